@@ -1,0 +1,76 @@
+#include "framework/base/tensor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace regatta {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+
+template <typename From>
+Tensor Converted(TensorType type, absl::Span<const From> values) {
+  Tensor tensor(std::move(type));
+  VisitDataType(tensor.dtype(), [&]<typename T>(T) {
+    std::copy_n(values.begin(), tensor.num_elements(), tensor.data<T>());
+  });
+  return tensor;
+}
+
+template <typename To>
+std::vector<To> Elements(const Tensor& tensor) {
+  std::vector<To> values(tensor.num_elements());
+  VisitDataType(tensor.dtype(), [&]<typename T>(T element) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      // A tensor that aliases a file may be unaligned.
+      std::memcpy(&element, tensor.bytes() + i * sizeof(T), sizeof(T));
+      values[i] = static_cast<To>(element);
+    }
+  });
+  return values;
+}
+
+}  // namespace
+
+Tensor::Tensor(TensorType type)
+    : type_(std::move(type)),
+      data_(static_cast<std::byte*>(
+          ::operator new(type_.byte_size(), kAlignment))),
+      owner_(data_,
+             [](std::byte* data) { ::operator delete(data, kAlignment); }) {}
+
+Tensor Tensor::Full(TensorType type, double value) {
+  Tensor tensor(std::move(type));
+  VisitDataType(tensor.dtype(), [&]<typename T>(T) {
+    std::fill_n(tensor.data<T>(), tensor.num_elements(), static_cast<T>(value));
+  });
+  return tensor;
+}
+
+Tensor Tensor::FromDoubles(TensorType type, absl::Span<const double> values) {
+  return Converted(std::move(type), values);
+}
+
+Tensor Tensor::FromInts(TensorType type, absl::Span<const int64_t> values) {
+  return Converted(std::move(type), values);
+}
+
+std::vector<double> Tensor::ToDoubles() const {
+  return Elements<double>(*this);
+}
+
+std::vector<int64_t> Tensor::ToInts() const { return Elements<int64_t>(*this); }
+
+Tensor Tensor::Clone() const {
+  Tensor copy(type_);
+  std::copy_n(data_, byte_size(), copy.data_);
+  return copy;
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return type_ == other.type_ &&
+         std::equal(data_, data_ + byte_size(), other.data_);
+}
+
+}  // namespace regatta
