@@ -1,0 +1,1 @@
+"""Models saved by real Paddle, with Paddle's own results, for tests and benchmarks."""
