@@ -13,9 +13,9 @@ namespace regatta::ops {
 
 // What splitting a factor means.
 enum class FactorKind : uint8_t {
-  kParallel,  // Each rank computes its own part. Every result has the factor.
+  kParallel,  // Each rank computes its own part.
   kWhole,     // It must not be split.
-  kSum,       // No result has the factor; each is left as a partial sum,
+  kSum,       // A result that lacks the factor is left as a partial sum,
   kMax,       // a partial maximum
   kMin,       // or a partial minimum.
 };
