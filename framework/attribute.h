@@ -70,13 +70,11 @@ struct OpaqueValue {
 class Attribute {
  public:
   // In the order of AttrType.
-  using Value =
-      std::variant<int32_t, float, std::string, std::vector<int32_t>,
-                   std::vector<float>, std::vector<std::string>, bool,
-                   std::vector<bool>, BlockRef, int64_t, std::vector<BlockRef>,
-                   std::vector<int64_t>, std::vector<double>, VarRef,
-                   std::vector<VarRef>, double, Scalar, std::vector<Scalar>,
-                   OpaqueValue>;
+  using Value = std::variant<
+      int32_t, float, std::string, std::vector<int32_t>, std::vector<float>,
+      std::vector<std::string>, bool, std::vector<bool>, BlockRef, int64_t,
+      std::vector<BlockRef>, std::vector<int64_t>, std::vector<double>, VarRef,
+      std::vector<VarRef>, double, Scalar, std::vector<Scalar>, OpaqueValue>;
 
   // Implicit, so that `op.SetAttr("axis", 1)` reads well.
   template <typename T>

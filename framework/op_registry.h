@@ -67,7 +67,8 @@ bool RegisterOpAtStartup(OpInfo info);
 
 }  // namespace regatta
 
-#define REGATTA_REGISTER_OP(...) REGATTA_REGISTER_OP_AT(__COUNTER__, __VA_ARGS__)
+#define REGATTA_REGISTER_OP(...) \
+  REGATTA_REGISTER_OP_AT(__COUNTER__, __VA_ARGS__)
 #define REGATTA_REGISTER_OP_AT(id, ...) REGATTA_REGISTER_OP_AS(id, __VA_ARGS__)
 #define REGATTA_REGISTER_OP_AS(id, ...)                           \
   [[maybe_unused]] static const bool regatta_registered_op_##id = \

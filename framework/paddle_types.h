@@ -11,8 +11,8 @@
 namespace regatta {
 
 // What a var holds, with Paddle's numbers. A file may hold others.
-enum class VarType : int32_t {  // NOLINT(performance-enum-size)
-  kLodTensor = 7,               // A dense tensor.
+enum class VarType : int32_t {
+  kLodTensor = 7,  // A dense tensor.
   kSelectedRows = 8,
   kFeedMinibatch = 9,
   kFetchList = 10,
@@ -32,8 +32,9 @@ enum class VarType : int32_t {  // NOLINT(performance-enum-size)
 };
 
 // Paddle's element types, with Paddle's numbers. There are more of them than
-// Regatta computes with, and a file may hold others still.
-enum class PaddleDataType : int32_t {  // NOLINT(performance-enum-size)
+// DataType has, and a file may hold others still.
+enum class PaddleDataType : int32_t {
+  kUndefined = -1,
   kBool = 0,
   kInt16 = 1,
   kInt32 = 2,
@@ -42,16 +43,16 @@ enum class PaddleDataType : int32_t {  // NOLINT(performance-enum-size)
   kFloat32 = 5,
   kFloat64 = 6,
   kSizeT = 19,
-  kUint8 = 20,
+  kUInt8 = 20,
   kInt8 = 21,
-  kBfloat16 = 22,
+  kBFloat16 = 22,
   kComplex64 = 23,
   kComplex128 = 24,
   kString = 29,
   kFloat8E4m3fn = 32,
   kFloat8E5m2 = 33,
-  kUint32 = 37,
-  kUint64 = 38,
+  kUInt32 = 37,
+  kUInt64 = 38,
 };
 
 // Such as "LOD_TENSOR"; for an unknown type, its number.
@@ -61,7 +62,7 @@ std::string VarTypeName(VarType type);
 std::string PaddleDataTypeName(PaddleDataType type);
 absl::StatusOr<PaddleDataType> ParsePaddleDataType(std::string_view name);
 
-// Unimplemented for a type that Regatta does not compute with.
+// Unimplemented for a type that DataType lacks.
 absl::StatusOr<DataType> FromPaddleDataType(PaddleDataType type);
 PaddleDataType ToPaddleDataType(DataType type);
 

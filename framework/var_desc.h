@@ -37,7 +37,7 @@ class VarDesc {
   void set_shape(std::vector<int64_t> shape) { shape_ = std::move(shape); }
 
   // The dtype and shape together. Unimplemented, naming the var, unless it is a
-  // dense tensor of a type that Regatta computes with.
+  // dense tensor whose dtype is a DataType.
   absl::StatusOr<TensorType> tensor_type() const;
 
   // Above 0, the tensor holds variable-length sequences.

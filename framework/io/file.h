@@ -37,6 +37,9 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
+  // Gives back the memory under part of bytes(), which stays readable.
+  void Evict(std::string_view part) const;
+
  private:
   explicit MappedFile(std::string_view bytes) : bytes_(bytes) {}
 

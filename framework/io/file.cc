@@ -1,0 +1,151 @@
+#include "framework/io/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+
+namespace regatta {
+namespace {
+
+// A fault in the path is bad input; any other, such as a full disk, is not.
+absl::Status FileError(const std::string& path, int error) {
+  const std::string message =
+      absl::StrCat(path, ": ", std::generic_category().message(error));
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR:
+      return absl::NotFoundError(message);
+    case EACCES:
+    case EISDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+    case EPERM:
+    case EROFS:
+      return absl::InvalidArgumentError(message);
+    default:
+      return absl::InternalError(message);
+  }
+}
+
+// Returns 0 or an errno, and closes `file`.
+int WriteAndClose(int file, absl::Span<const std::string_view> pieces) {
+  const absl::Cleanup closer = [file] { close(file); };
+  for (std::string_view rest : pieces) {
+    while (!rest.empty()) {
+      const ssize_t written = write(file, rest.data(), rest.size());
+      if (written < 0 && errno != EINTR) return errno;
+      if (written > 0) rest.remove_prefix(written);
+    }
+  }
+  // A pipe or device cannot be synced, and need not be.
+  return fsync(file) == 0 || errno == EINVAL ? 0 : errno;
+}
+
+// Returns 0 or an errno. `existing` is null for a new file.
+int Replace(const std::string& path, const struct stat* existing,
+            absl::Span<const std::string_view> pieces) {
+  static std::atomic<int> counter = 0;
+  std::string temporary;
+  int file = -1;
+  while (file < 0) {
+    temporary = absl::StrCat(path, ".tmp", getpid(), "-", counter++);
+    file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                existing == nullptr ? 0666 : existing->st_mode & 0777);
+    if (file < 0 && errno != EEXIST) return errno;
+  }
+  int error = WriteAndClose(file, pieces);
+  if (error == 0 && rename(temporary.c_str(), path.c_str()) != 0) error = errno;
+  if (error != 0) unlink(temporary.c_str());
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::string& path,
+                                     int64_t max_bytes) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return FileError(path, errno);
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat status = {};
+  if (fstat(file, &status) != 0) return FileError(path, errno);
+
+  std::string contents;
+  char buffer[1 << 16];
+  while (status.st_size <= max_bytes && std::ssize(contents) <= max_bytes) {
+    const ssize_t count = read(file, buffer, sizeof(buffer));
+    if (count == 0) return contents;
+    if (count < 0 && errno != EINTR) return FileError(path, errno);
+    if (count > 0) contents.append(buffer, count);
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      path, ": it is larger than the limit of ", max_bytes, " bytes"));
+}
+
+absl::Status WriteFile(const std::string& path, std::string_view contents) {
+  return WriteFilePieces(path, {contents});
+}
+
+absl::Status WriteFilePieces(const std::string& path,
+                             absl::Span<const std::string_view> pieces) {
+  struct stat status = {};
+  char target[PATH_MAX];
+  int error = 0;
+  if (stat(path.c_str(), &status) != 0) {
+    error = Replace(path, nullptr, pieces);
+  } else if (!S_ISREG(status.st_mode)) {
+    // A pipe or device is written to; renaming would destroy it.
+    const int file = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    error = file < 0 ? errno : WriteAndClose(file, pieces);
+  } else if (realpath(path.c_str(), target) == nullptr) {
+    error = errno;
+  } else {
+    error = Replace(target, &status, pieces);
+  }
+  return error == 0 ? absl::OkStatus() : FileError(path, error);
+}
+
+absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(
+    const std::string& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return FileError(path, errno);
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat status = {};
+  if (fstat(file, &status) != 0) return FileError(path, errno);
+  if (S_ISDIR(status.st_mode)) return FileError(path, EISDIR);
+  if (!S_ISREG(status.st_mode)) {
+    return absl::InvalidArgumentError(path + ": it is not a regular file");
+  }
+  std::string_view bytes;
+  if (status.st_size > 0) {
+    const void* data =
+        mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data == MAP_FAILED) return FileError(path, errno);
+    bytes = std::string_view(static_cast<const char*>(data), status.st_size);
+  }
+  return std::shared_ptr<const MappedFile>(new MappedFile(bytes));
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::Evict(std::string_view part) const {
+  if (part.empty()) return;
+  const size_t into_page = (part.data() - bytes_.data()) % getpagesize();
+  madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page,
+          MADV_DONTNEED);
+}
+
+}  // namespace regatta

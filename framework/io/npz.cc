@@ -1,0 +1,180 @@
+#include "framework/io/npz.h"
+
+#include <zip.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <deque>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/file.h"
+#include "framework/io/file_kind.h"
+#include "framework/io/npy.h"
+
+namespace regatta {
+namespace {
+
+// An archive may unpack to whichever of these is more.
+constexpr uint64_t kMaxUnpackedBytes = uint64_t{512} << 20;
+constexpr uint64_t kMaxUnpackedRatio = 100;
+
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+
+absl::Status ZipError(std::string_view what, zip_error_t* error) {
+  const std::string message =
+      absl::StrCat(what, " (", zip_error_strerror(error), ")");
+  // A failing disk is no fault of the input.
+  const int cause = zip_error_code_system(error);
+  return cause == ENOSPC || cause == EIO || cause == EDQUOT
+             ? absl::InternalError(message)
+             : absl::InvalidArgumentError(message);
+}
+
+absl::StatusOr<Archive> Open(const std::string& path, int flags,
+                             std::string_view what) {
+  int code = 0;
+  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  if (archive != nullptr) return archive;
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  absl::Status status = ZipError(what, &error);
+  zip_error_fini(&error);
+  return status;
+}
+
+absl::StatusOr<std::vector<zip_stat_t>> ListEntries(zip_t* archive,
+                                                    uint64_t file_size) {
+  const uint64_t limit =
+      std::max(kMaxUnpackedBytes, kMaxUnpackedRatio * file_size);
+  uint64_t total = 0;
+  std::vector<zip_stat_t> entries(zip_get_num_entries(archive, 0));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (zip_stat_index(archive, i, 0, &entries[i]) != 0) {
+      return ZipError("it is damaged", zip_get_error(archive));
+    }
+    if (entries[i].size > limit - total) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "it would unpack to more than the limit of ", limit,
+          " bytes for a file of its size; save it without compression"));
+    }
+    total += entries[i].size;
+  }
+  return entries;
+}
+
+absl::StatusOr<Tensor> ReadEntry(zip_t* archive, const zip_stat_t& entry) {
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+      zip_fopen_index(archive, entry.index, 0), zip_fclose);
+  if (file == nullptr) {
+    return ZipError("it cannot be unpacked", zip_get_error(archive));
+  }
+  const auto damaged = [&] {
+    return ZipError("it is damaged", zip_file_get_error(file.get()));
+  };
+  const auto read = [&](void* into, int64_t count) {
+    return zip_fread(file.get(), into, count) == count ? absl::OkStatus()
+                                                       : damaged();
+  };
+  REGATTA_ASSIGN_OR_RETURN(Tensor tensor,
+                           DecodeNpy(static_cast<int64_t>(entry.size), read));
+  // Reading past the end is what makes libzip compare the checksum.
+  char spare = 0;
+  if (zip_fread(file.get(), &spare, 1) != 0) return damaged();
+  return tensor;
+}
+
+absl::StatusOr<std::vector<NamedTensor>> ReadArchive(const std::string& path,
+                                                     std::string_view bytes) {
+  if (const FileKind kind = GuessFileKind(bytes); kind != FileKind::kZip) {
+    return WrongKindError(kind, "a NumPy .npz");
+  }
+  REGATTA_ASSIGN_OR_RETURN(
+      const Archive archive,
+      Open(path, ZIP_RDONLY, "it is truncated or damaged"));
+  REGATTA_ASSIGN_OR_RETURN(const auto entries,
+                           ListEntries(archive.get(), bytes.size()));
+  std::vector<NamedTensor> tensors;
+  absl::flat_hash_set<std::string_view> names;
+  for (const zip_stat_t& entry : entries) {
+    const std::string_view name = absl::StripSuffix(entry.name, ".npy");
+    if (!names.insert(name).second) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("two arrays are named '", name, "'"));
+    }
+    absl::StatusOr<Tensor> tensor = ReadEntry(archive.get(), entry);
+    if (!tensor.ok()) {
+      return Annotate(tensor.status(), absl::StrCat("array '", name, "'"));
+    }
+    tensors.push_back({std::string(name), *std::move(tensor)});
+  }
+  return tensors;
+}
+
+// libzip reads `header` and the tensor's data when the archive is closed.
+absl::Status AddEntry(zip_t* archive, const NamedTensor& named,
+                      std::string& header) {
+  constexpr zip_uint16_t kFirstDosDate = (1 << 5) | 1;
+  if (absl::StrContains(named.name, '\0')) {
+    return absl::InvalidArgumentError("its name holds a NUL");
+  }
+  REGATTA_ASSIGN_OR_RETURN(header, EncodeNpyHeader(named.tensor.type()));
+  const zip_buffer_fragment_t pieces[] = {
+      {reinterpret_cast<zip_uint8_t*>(header.data()), header.size()},
+      {const_cast<zip_uint8_t*>(named.tensor.data<zip_uint8_t>()),
+       static_cast<zip_uint64_t>(named.tensor.byte_size())},
+  };
+  zip_source_t* source = zip_source_buffer_fragment(archive, pieces, 2, 0);
+  const zip_int64_t index = zip_file_add(archive, (named.name + ".npy").c_str(),
+                                         source, ZIP_FL_ENC_GUESS);
+  if (index < 0) zip_source_free(source);
+  // With a fixed date, the same tensors give the same file.
+  if (index < 0 ||
+      zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) != 0 ||
+      zip_file_set_dostime(archive, index, 0, kFirstDosDate, 0) != 0) {
+    return ZipError("it cannot be added", zip_get_error(archive));
+  }
+  return absl::OkStatus();
+}
+
+// libzip writes a temporary file, and renames it.
+absl::Status WriteArchive(const std::string& path,
+                          absl::Span<const NamedTensor> tensors) {
+  REGATTA_ASSIGN_OR_RETURN(
+      Archive archive,
+      Open(path, ZIP_CREATE | ZIP_TRUNCATE, "it cannot be written"));
+  zip_set_archive_flag(archive.get(),
+                       ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
+  std::deque<std::string> headers;
+  for (const NamedTensor& named : tensors) {
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(AddEntry(archive.get(), named, headers.emplace_back()),
+                 absl::StrCat("array '", named.name, "'")));
+  }
+  zip_t* const closing = archive.release();
+  if (zip_close(closing) == 0) return absl::OkStatus();
+  archive.reset(closing);
+  return ZipError("it cannot be written", zip_get_error(closing));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  auto tensors = ReadArchive(path, file->bytes());
+  if (!tensors.ok()) return Annotate(tensors.status(), path);
+  return tensors;
+}
+
+absl::Status WriteNpz(const std::string& path,
+                      absl::Span<const NamedTensor> tensors) {
+  return Annotate(WriteArchive(path, tensors), path);
+}
+
+}  // namespace regatta

@@ -1,0 +1,153 @@
+// MapWeights, of model.h.
+
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "framework/base/status_macros.h"
+#include "framework/framework.pb.h"
+#include "framework/io/file.h"
+#include "framework/io/file_kind.h"
+#include "framework/io/model.h"
+#include "framework/io/model_files.h"
+#include "framework/paddle_types.h"
+
+namespace regatta {
+namespace {
+
+absl::StatusOr<std::string_view> Take(std::string_view& rest, uint64_t count) {
+  if (count > rest.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the file is truncated: ", count,
+                     " bytes are needed, and ", rest.size(), " are left"));
+  }
+  const std::string_view taken = rest.substr(0, count);
+  rest.remove_prefix(count);
+  return taken;
+}
+
+template <typename T>
+absl::StatusOr<T> TakeNumber(std::string_view& rest) {
+  REGATTA_ASSIGN_OR_RETURN(const auto bytes, Take(rest, sizeof(T)));
+  T number;
+  std::memcpy(&number, bytes.data(), sizeof(T));
+  return number;
+}
+
+absl::Status TakeVersion(std::string_view& rest) {
+  REGATTA_ASSIGN_OR_RETURN(const auto version, TakeNumber<uint32_t>(rest));
+  if (version == 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("its header is damaged: the version is ", version));
+}
+
+absl::StatusOr<TensorType> TakeHeader(std::string_view& rest) {
+  // Far more than a desc of the highest rank takes.
+  constexpr uint32_t kMaxDescBytes = 4096;
+  REGATTA_RETURN_IF_ERROR(TakeVersion(rest));
+  REGATTA_ASSIGN_OR_RETURN(const auto lod_levels, TakeNumber<uint64_t>(rest));
+  for (uint64_t level = 0; level < lod_levels; ++level) {
+    REGATTA_ASSIGN_OR_RETURN(const auto size, TakeNumber<uint64_t>(rest));
+    REGATTA_RETURN_IF_ERROR(Take(rest, size).status());
+  }
+  REGATTA_RETURN_IF_ERROR(TakeVersion(rest));
+  REGATTA_ASSIGN_OR_RETURN(const auto size, TakeNumber<uint32_t>(rest));
+  REGATTA_ASSIGN_OR_RETURN(const auto bytes, Take(rest, size));
+  proto::TensorDesc desc;
+  if (size > kMaxDescBytes || !desc.ParseFromString(bytes) ||
+      !desc.has_dtype()) {
+    return absl::InvalidArgumentError("its header is damaged");
+  }
+  TensorType type;
+  REGATTA_ASSIGN_OR_RETURN(
+      type.dtype,
+      FromPaddleDataType(static_cast<PaddleDataType>(desc.dtype())));
+  type.shape.assign(desc.shape().begin(), desc.shape().end());
+  return type;
+}
+
+absl::StatusOr<Tensor> TakeTensor(const std::shared_ptr<const MappedFile>& file,
+                                  const TensorType& wanted,
+                                  std::string_view& rest) {
+  REGATTA_ASSIGN_OR_RETURN(const TensorType type, TakeHeader(rest));
+  if (type != wanted) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the program needs ", wanted.ToString(),
+                     ", but the file has ", type.ToString()));
+  }
+  REGATTA_ASSIGN_OR_RETURN(const auto data, Take(rest, type.byte_size()));
+  std::shared_ptr<const void> owner(
+      data.data(), [file, data](const void*) { file->Evict(data); });
+  return Tensor(type, const_cast<char*>(data.data()), std::move(owner));
+}
+
+// The file must hold exactly `parameters`, in order.
+absl::Status AppendTensors(const std::shared_ptr<const MappedFile>& file,
+                           absl::Span<const ModelTensor> parameters,
+                           std::vector<NamedTensor>& tensors) {
+  std::string_view rest = file->bytes();
+  if (const FileKind kind = GuessFileKind(rest); kind != FileKind::kWeights) {
+    return WrongKindError(kind, "Paddle's weights");
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const ModelTensor& parameter = parameters[i];
+    if (rest.empty()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "it holds ", i, " tensors, but the program has ", parameters.size(),
+          "; the first without one is '", parameter.name, "'"));
+    }
+    absl::StatusOr<Tensor> tensor = TakeTensor(file, parameter.type, rest);
+    if (!tensor.ok()) {
+      return Annotate(tensor.status(),
+                      absl::StrCat("tensor '", parameter.name, "'"));
+    }
+    tensors.push_back({parameter.name, *std::move(tensor)});
+  }
+  if (!rest.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        rest.size(), " bytes follow '", parameters.back().name,
+        "', the last tensor that the program has; are these another model's "
+        "weights?"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MapFile(const std::string& path,
+                     absl::Span<const ModelTensor> parameters,
+                     std::vector<NamedTensor>& tensors) {
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  return Annotate(AppendTensors(file, parameters, tensors), path);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedTensor>> MapWeights(const Model& model) {
+  std::vector<NamedTensor> tensors;
+  if (model.parameters.empty()) return tensors;
+  if (model.weights_path.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat(model.program_path,
+                     ": its weights are missing: there is no .pdiparams "
+                     "of the same name beside it, nor a file for each of its ",
+                     model.parameters.size(), " parameters"));
+  }
+  if (!IsFolder(model.weights_path)) {
+    REGATTA_RETURN_IF_ERROR(
+        MapFile(model.weights_path, model.parameters, tensors));
+    return tensors;
+  }
+  for (const ModelTensor& parameter : model.parameters) {
+    REGATTA_ASSIGN_OR_RETURN(
+        const std::string path,
+        TensorFilePath(model.weights_path, parameter.name));
+    REGATTA_RETURN_IF_ERROR(MapFile(path, {&parameter, 1}, tensors));
+  }
+  return tensors;
+}
+
+}  // namespace regatta

@@ -1,0 +1,17 @@
+#include "ir/node.h"
+
+#include <utility>
+
+namespace regatta::ir {
+
+Node::Node(OpDesc op)
+    : type_(Type::kOperation), op_(std::make_unique<OpDesc>(std::move(op))) {}
+
+Node::Node(VarDesc var)
+    : name_(var.name()),
+      type_(Type::kVariable),
+      var_(std::make_unique<VarDesc>(std::move(var))) {}
+
+Node::Node(std::string name, Type type) : name_(std::move(name)), type_(type) {}
+
+}  // namespace regatta::ir
