@@ -1,0 +1,159 @@
+#include "cli/command_line.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "cli/output.h"
+#include "framework/base/status_macros.h"
+#include "gflags/gflags.h"
+
+// gflags' own parser knows no sub-commands, and exits with status 1.
+
+namespace regatta::cli {
+namespace {
+
+using Arguments = absl::Span<const std::string_view>;
+
+bool AsksForHelp(std::string_view argument) {
+  return argument == "--help" || argument == "-h";
+}
+
+std::string Spelling(std::string_view flag) {
+  return absl::StrCat("--", absl::StrReplaceAll(flag, {{"_", "-"}}));
+}
+
+std::string Overview(absl::Span<const Command> commands) {
+  Table rows;
+  for (const Command& command : commands) {
+    rows.push_back({absl::StrCat(command.name, " ", command.operand),
+                    std::string(command.summary)});
+  }
+  return absl::StrCat("Usage: regatta COMMAND [FLAGS]\n\n", FormatTable(rows),
+                      "\n'regatta COMMAND --help' lists a command's flags.\n");
+}
+
+std::string Help(const Command& command) {
+  Table rows;
+  std::vector<std::string_view> flags = command.flags;
+  flags.emplace_back("json");
+  for (std::string_view flag : flags) {
+    const auto info =
+        gflags::GetCommandLineFlagInfoOrDie(std::string(flag).c_str());
+    const bool is_on = info.type == "bool" && info.default_value == "true";
+    rows.push_back({Spelling(absl::StrCat(is_on ? "[no]" : "", flag)),
+                    info.description});
+  }
+  return absl::StrCat(command.summary, ".\n\n  regatta ", command.name, " ",
+                      command.example, "\n\n", FormatTable(rows));
+}
+
+std::optional<gflags::CommandLineFlagInfo> FindFlag(const Command& command,
+                                                    std::string_view name) {
+  if (name != "json" && std::ranges::count(command.flags, name) == 0) {
+    return std::nullopt;
+  }
+  return gflags::GetCommandLineFlagInfoOrDie(std::string(name).c_str());
+}
+
+// Sets the flag at the front of `arguments`, and removes it with its value.
+absl::Status TakeFlag(const Command& command, Arguments& arguments) {
+  const std::string_view argument = arguments.front();
+  arguments.remove_prefix(1);
+  const size_t equals = argument.find('=');
+  const std::string_view typed = argument.substr(0, equals);
+  const std::string name = absl::StrReplaceAll(
+      absl::AsciiStrToLower(typed.substr(absl::StartsWith(typed, "--") ? 2 : 1)),
+      {{"-", "_"}});
+
+  std::optional<std::string> value;
+  if (equals != std::string_view::npos) value = argument.substr(equals + 1);
+  auto flag = FindFlag(command, name);
+  if (!flag && !value && absl::StartsWith(name, "no")) {
+    flag = FindFlag(command, absl::StripPrefix(name.substr(2), "_"));
+    if (flag && flag->type != "bool") flag.reset();
+    value = "false";
+  }
+  if (!flag) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown flag ", typed, "; 'regatta ", command.name,
+                     " --help' lists the flags"));
+  }
+  if (!flag->is_default) {
+    return absl::InvalidArgumentError(absl::StrCat(typed, " is given twice"));
+  }
+  if (!value && flag->type == "bool") value = "true";
+  if (!value) {
+    if (arguments.empty() || absl::StartsWith(arguments.front(), "--")) {
+      return absl::InvalidArgumentError(absl::StrCat(typed, " needs a value"));
+    }
+    value = arguments.front();
+    arguments.remove_prefix(1);
+  }
+  if (gflags::SetCommandLineOption(flag->name.c_str(), value->c_str()).empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        typed, ": '", *value, "' is not a valid ", flag->type, " value"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunCommand(const Command& command, Arguments arguments) {
+  if (std::ranges::any_of(arguments, AsksForHelp)) {
+    Print(Help(command));
+    return absl::OkStatus();
+  }
+  std::optional<std::string> operand;
+  while (!arguments.empty()) {
+    if (absl::StartsWith(arguments.front(), "-")) {
+      REGATTA_RETURN_IF_ERROR(TakeFlag(command, arguments));
+    } else if (operand || command.operand.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("unexpected argument '", arguments.front(), "'"));
+    } else {
+      operand = arguments.front();
+      arguments.remove_prefix(1);
+    }
+  }
+  if (!operand && !command.operand.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(command.operand, " is missing, as in: regatta ",
+                     command.name, " ", command.example));
+  }
+  return command.run(operand.value_or(""));
+}
+
+}  // namespace
+
+absl::Status RunCommandLine(absl::Span<const Command> commands,
+                            Arguments arguments) {
+  if (arguments.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("no command given\n\n", Overview(commands)));
+  }
+  if (AsksForHelp(arguments.front()) || arguments.front() == "help") {
+    Print(Overview(commands));
+    return absl::OkStatus();
+  }
+  for (const Command& command : commands) {
+    if (absl::EqualsIgnoreCase(command.name, arguments.front())) {
+      return RunCommand(command, arguments.subspan(1));
+    }
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown command '", arguments.front(), "'\n\n", Overview(commands)));
+}
+
+int ExitStatusOf(const absl::Status& status) {
+  if (status.ok()) return 0;
+  return absl::IsInvalidArgument(status) || absl::IsNotFound(status) ||
+                 absl::IsUnimplemented(status)
+             ? 2
+             : 1;
+}
+
+}  // namespace regatta::cli

@@ -1,0 +1,23 @@
+#ifndef REGATTA_CLI_COMMAND_LINE_H_
+#define REGATTA_CLI_COMMAND_LINE_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "cli/command.h"
+
+namespace regatta::cli {
+
+// Sets the flags in `arguments` (which lack the program's name) and runs the
+// command that they name, or prints help.
+absl::Status RunCommandLine(absl::Span<const Command> commands,
+                            absl::Span<const std::string_view> arguments);
+
+// 0, 1 for a failed run or check, or 2 for bad input or usage.
+int ExitStatusOf(const absl::Status& status);
+
+}  // namespace regatta::cli
+
+#endif  // REGATTA_CLI_COMMAND_LINE_H_

@@ -1,0 +1,20 @@
+#ifndef REGATTA_CLI_FLAGS_H_
+#define REGATTA_CLI_FLAGS_H_
+
+// The flags that several commands share.
+
+#include "absl/status/statusor.h"
+#include "auto_parallel/layout/process_mesh.h"
+#include "gflags/gflags.h"
+
+DECLARE_bool(json);
+DECLARE_string(mesh);
+
+namespace regatta::cli {
+
+// An error if --mesh is malformed or missing.
+absl::StatusOr<ProcessMesh> MeshFromFlag();
+
+}  // namespace regatta::cli
+
+#endif  // REGATTA_CLI_FLAGS_H_
