@@ -20,7 +20,8 @@ struct RankProgram {
   ir::Function function;
   std::vector<ReshardStep> steps;
 
-  // For each value of the whole function, the value that holds its shard.
+  // For each value of the whole function but its constants, the value that
+  // holds its shard.
   std::vector<ir::ValueId> shards;
 
   // The layouts of the outputs, none of which is partial.

@@ -1,0 +1,30 @@
+#ifndef REGATTA_AUTO_PARALLEL_PARTITION_LOCAL_OP_H_
+#define REGATTA_AUTO_PARALLEL_PARTITION_LOCAL_OP_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "auto_parallel/layout/shard.h"
+#include "auto_parallel/propagate/plan.h"
+#include "auto_parallel/reshard/step.h"
+#include "ir/core/function.h"
+
+namespace regatta {
+
+// One device's share of an op.
+struct LocalOp {
+  std::optional<ReshardStep> halo;  // To be run on operand 0 first.
+  std::optional<ir::Attrs> attrs;   // If they are not the whole op's.
+  std::vector<TensorType> outputs;
+  bool is_idle = false;  // All of this device's results are empty.
+};
+
+// The same for all ops that share `split`.
+absl::StatusOr<LocalOp> Localize(const ir::Function& function, const ir::Op& op,
+                                 const Plan& plan, const OpSplit& split,
+                                 Coordinates device);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_PARTITION_LOCAL_OP_H_

@@ -1,0 +1,244 @@
+#include "auto_parallel/partition/partition.h"
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "auto_parallel/layout/shard.h"
+#include "auto_parallel/partition/local_op.h"
+#include "auto_parallel/reshard/geometry.h"
+#include "auto_parallel/reshard/planner.h"
+#include "framework/base/selection.h"
+#include "framework/base/status_macros.h"
+
+namespace regatta {
+namespace {
+
+using Origin = std::shared_ptr<const ir::Origin>;
+
+class Partitioner {
+ public:
+  Partitioner(const ir::Function& whole, const Plan& plan, int64_t position)
+      : whole_(whole),
+        plan_(plan),
+        device_(plan.mesh.CoordinatesAt(position)),
+        producers_(whole.Producers()),
+        prepared_(plan.splits.size()) {
+    program_.shards.assign(whole.values.size(), ir::kNoValue);
+    program_.function.ops.reserve(whole.ops.size() + whole.ops.size() / 4);
+  }
+
+  absl::StatusOr<RankProgram> Run() && {
+    program_.function.inputs = AddSources(whole_.inputs);
+    program_.function.parameters = AddSources(whole_.parameters);
+    for (size_t index = 0; index < whole_.ops.size(); ++index) {
+      if (whole_.ops[index].type == "constant") continue;  // See Fetch.
+      REGATTA_RETURN_IF_ERROR(AddOp(index));
+    }
+    for (const ir::Binding& output : whole_.outputs) {
+      REGATTA_RETURN_IF_ERROR(AddOutput(output));
+    }
+    return std::move(program_);
+  }
+
+ private:
+  // A step of the program, and the shape that it leaves on this device.
+  struct PlacedStep {
+    int index;
+    Shape result;
+  };
+  using Route = std::vector<PlacedStep>;
+
+  struct PreparedOp {
+    LocalOp local;
+    Route halo;
+  };
+
+  std::vector<ir::Binding> AddSources(std::vector<ir::Binding> sources) {
+    for (ir::Binding& source : sources) {
+      const ir::ValueId shard = program_.function.AddValue(
+          {whole_.TypeOf(source.value).dtype,
+           ShardShape(plan_.LayoutOf(source.value), device_)});
+      source.value = program_.shards[source.value] = shard;
+    }
+    return sources;
+  }
+
+  absl::Status AddOp(size_t index) {
+    const ir::Op& op = whole_.ops[index];
+    const OpSplit& split = plan_.SplitOf(index);
+    REGATTA_ASSIGN_OR_RETURN(const PreparedOp* prepared, Prepare(index));
+    const LocalOp& local = prepared->local;
+
+    ir::ValueIds inputs(op.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      REGATTA_ASSIGN_OR_RETURN(
+          inputs[i], Fetch(op.inputs[i], split.operands[i], op.origin));
+    }
+    if (local.halo) inputs[0] = Follow(prepared->halo, inputs[0], op.origin);
+
+    ir::ValueIds outputs;
+    if (local.is_idle) {
+      for (const TensorType& type : local.outputs) {
+        outputs.push_back(AddConstant(Tensor(type), op.origin));
+      }
+    } else {
+      outputs = program_.function.AddOp(
+          {op.type, std::move(inputs), {}, local.attrs ? *local.attrs : op.attrs,
+           op.origin, op.regions},
+          local.outputs);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const ir::ValueId value = op.outputs[i];
+      REGATTA_ASSIGN_OR_RETURN(
+          program_.shards[value],
+          Reshard(outputs[i], split.results[i], plan_.value_layouts[value],
+                  op.origin));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<const PreparedOp*> Prepare(size_t index) {
+    std::unique_ptr<PreparedOp>& prepared = prepared_[plan_.op_splits[index]];
+    if (prepared == nullptr) {
+      REGATTA_ASSIGN_OR_RETURN(LocalOp local,
+                               Localize(whole_, whole_.ops[index], plan_,
+                                        plan_.SplitOf(index), device_));
+      Route halo = local.halo ? Place({*local.halo}) : Route();
+      prepared = std::make_unique<PreparedOp>(std::move(local), std::move(halo));
+    }
+    return prepared.get();
+  }
+
+  absl::Status AddOutput(const ir::Binding& output) {
+    const Layout& held = plan_.LayoutOf(output.value);
+    const Layout& reduced =
+        program_.output_layouts.emplace_back(held.WithoutPartial());
+    ir::ValueId shard = program_.shards[output.value];
+    if (const Tensor* literal = LiteralOf(output.value)) {
+      shard = AddConstant(Select(*literal, ShardSelection(reduced, device_)),
+                          OriginOf(output.value, nullptr));
+    } else if (held.is_partial()) {
+      REGATTA_ASSIGN_OR_RETURN(
+          const Route route,
+          PlanRoute(held, reduced, whole_.TypeOf(output.value).dtype));
+      shard = Follow(route, shard, OriginOf(output.value, nullptr));
+    }
+    program_.function.outputs.push_back({output.name, shard});
+    return absl::OkStatus();
+  }
+
+  const Tensor* LiteralOf(ir::ValueId value) const {
+    if (producers_[value] < 0) return nullptr;
+    const ir::Op& op = whole_.ops[producers_[value]];
+    return op.type == "constant" ? &op.attrs.Literal("value") : nullptr;
+  }
+
+  // Reports name a redistribution after the op that computed the tensor, or
+  // else after its reader.
+  Origin OriginOf(ir::ValueId value, const Origin& reader) const {
+    return producers_[value] < 0 ? reader : whole_.ops[producers_[value]].origin;
+  }
+
+  // This device's shard of `value` in `layout`, made once for all readers.
+  absl::StatusOr<ir::ValueId> Fetch(ir::ValueId value, LayoutId layout,
+                                    const Origin& reader) {
+    const LayoutId held = plan_.value_layouts[value];
+    const Tensor* literal = LiteralOf(value);
+    if (layout == held && literal == nullptr) return program_.shards[value];
+    const auto [entry, is_new] = fetched_.try_emplace({value, layout});
+    if (!is_new) return entry->second;
+
+    const Origin origin = OriginOf(value, reader);
+    if (literal == nullptr) {
+      REGATTA_ASSIGN_OR_RETURN(
+          entry->second, Reshard(program_.shards[value], held, layout, origin));
+    } else {
+      REGATTA_ASSIGN_OR_RETURN(
+          entry->second, CutConstant(*literal, plan_.layouts[layout], origin));
+    }
+    return entry->second;
+  }
+
+  // Every device knows a constant, so it takes its shard without asking.
+  absl::StatusOr<ir::ValueId> CutConstant(const Tensor& literal,
+                                          const Layout& layout,
+                                          const Origin& origin) {
+    if (layout.is_replicated()) return AddConstant(literal, origin);
+    REGATTA_ASSIGN_OR_RETURN(
+        const Route route,
+        PlanRoute(layout.WithoutPartial(), layout, literal.dtype()));
+    return Follow(
+        route,
+        AddConstant(Select(literal, ShardSelection(layout, device_)), origin),
+        origin);
+  }
+
+  ir::ValueId AddConstant(const Tensor& value, const Origin& origin) {
+    return program_.function.AddOp(
+        {"constant", {}, {}, {{"value", value}}, origin}, {value.type()})[0];
+  }
+
+  absl::StatusOr<ir::ValueId> Reshard(ir::ValueId shard, LayoutId from,
+                                      LayoutId to, const Origin& origin) {
+    if (from == to) return shard;
+    const DataType dtype = program_.function.TypeOf(shard).dtype;
+    const auto [entry, is_new] = routes_.try_emplace({from, to, dtype});
+    if (is_new) {
+      REGATTA_ASSIGN_OR_RETURN(
+          entry->second, PlanRoute(plan_.layouts[from], plan_.layouts[to], dtype));
+    }
+    return Follow(entry->second, shard, origin);
+  }
+
+  absl::StatusOr<Route> PlanRoute(const Layout& from, const Layout& to,
+                                  DataType dtype) {
+    REGATTA_ASSIGN_OR_RETURN(std::vector<ReshardStep> steps,
+                             PlanReshard(from, to, plan_.mesh, {dtype}));
+    return Place(std::move(steps));
+  }
+
+  Route Place(std::vector<ReshardStep> steps) {
+    Route route;
+    for (ReshardStep& step : steps) {
+      route.push_back({static_cast<int>(program_.steps.size()),
+                       ResultShape(step, device_)});
+      program_.steps.push_back(std::move(step));
+    }
+    return route;
+  }
+
+  ir::ValueId Follow(const Route& route, ir::ValueId shard,
+                     const Origin& origin) {
+    const DataType dtype = program_.function.TypeOf(shard).dtype;
+    for (const PlacedStep& step : route) {
+      shard = program_.function.AddOp(
+          {std::string(kReshardOp), {shard}, {}, {{"step", step.index}}, origin},
+          {TensorType{dtype, step.result}})[0];
+    }
+    return shard;
+  }
+
+  const ir::Function& whole_;
+  const Plan& plan_;
+  const Ints device_;
+  const std::vector<int> producers_;
+  RankProgram program_;
+
+  std::vector<std::unique_ptr<PreparedOp>> prepared_;  // For each split.
+  absl::flat_hash_map<std::pair<ir::ValueId, LayoutId>, ir::ValueId> fetched_;
+  absl::flat_hash_map<std::tuple<LayoutId, LayoutId, DataType>, Route> routes_;
+};
+
+}  // namespace
+
+absl::StatusOr<RankProgram> Partition(const ir::Function& function,
+                                      const Plan& plan, int64_t position) {
+  return Partitioner(function, plan, position).Run();
+}
+
+}  // namespace regatta

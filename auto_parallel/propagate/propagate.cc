@@ -1,0 +1,228 @@
+#include "auto_parallel/propagate/propagate.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "auto_parallel/factors/infer.h"
+#include "auto_parallel/propagate/dim_structure.h"
+
+namespace regatta {
+namespace {
+
+void DropSingleDeviceAxes(Axes& axes) {
+  axes.erase(std::remove_if(axes.begin(), axes.end(),
+                            [](const AxisPart& part) { return part.size == 1; }),
+             axes.end());
+}
+
+Layout WithoutSingleDeviceAxes(const Layout& layout) {
+  std::vector<DimLayout> dims = layout.dims();
+  for (DimLayout& dim : dims) {
+    for (Piece& piece : dim) DropSingleDeviceAxes(piece.axes);
+  }
+  Axes partial = layout.partial();
+  DropSingleDeviceAxes(partial);
+  return Layout(std::move(dims), std::move(partial), layout.reduction());
+}
+
+// Pins that split the batch: the first dimension of the largest input, and of
+// the inputs that agree with it.
+std::vector<PinnedValue> BatchPins(const ir::Function& function,
+                                   const ProcessMesh& mesh,
+                                   absl::Span<const PinnedValue> pins) {
+  std::vector<bool> is_parameter(function.values.size());
+  for (const ir::Binding& parameter : function.parameters) {
+    is_parameter[parameter.value] = true;
+  }
+  std::vector<bool> is_named(mesh.ndim());
+  for (const PinnedValue& pin : pins) {
+    if (!is_parameter[pin.value]) return {};
+    for (const AxisPart& part : pin.layout.SplitAxes()) {
+      is_named[part.axis] = true;
+    }
+  }
+
+  Piece batch;
+  int64_t most_elements = 0;
+  for (const ir::Binding& input : function.inputs) {
+    const TensorType& type = function.TypeOf(input.value);
+    if (type.rank() > 0 && type.num_elements() > most_elements) {
+      most_elements = type.num_elements();
+      batch.size = type.shape[0];
+    }
+  }
+  for (int axis = 0; axis < mesh.ndim(); ++axis) {
+    if (!is_named[axis] && DeviceCount(batch.axes) < batch.size) {
+      batch.axes.push_back(AxisPart::Whole(mesh, axis));
+    }
+  }
+
+  std::vector<PinnedValue> batch_pins;
+  for (const ir::Binding& input : function.inputs) {
+    const Shape& shape = function.TypeOf(input.value).shape;
+    if (shape.empty() || shape[0] != batch.size) continue;
+    std::vector<DimLayout> dims = Layout::Replicated(shape).dims();
+    dims[0] = {batch};
+    batch_pins.push_back({input.value, Layout(std::move(dims))});
+  }
+  return batch_pins;
+}
+
+class Propagator {
+ public:
+  Propagator(const ir::Function& function, Plan& plan)
+      : function_(function),
+        plan_(plan),
+        uses_(function.UseCounts()),
+        pins_(function.values.size(), kNoLayout),
+        wanted_(function.values.size(), kNoLayout) {}
+
+  void Pin(ir::ValueId value, const Layout& layout) {
+    plan_.value_layouts[value] = pins_[value] = plan_.layouts.Add(layout);
+  }
+
+  void Run() {
+    for (size_t op = 0; op < function_.ops.size(); ++op) Forward(op);
+    for (size_t op = function_.ops.size(); op > 0; --op) Backward(op - 1);
+    for (const auto* sources : {&function_.inputs, &function_.parameters}) {
+      for (const ir::Binding& source : *sources) {
+        if (IsOpenAndWanted(source.value)) {
+          plan_.value_layouts[source.value] = wanted_[source.value];
+        }
+      }
+    }
+  }
+
+ private:
+  bool IsOpenAndWanted(ir::ValueId value) const {
+    return pins_[value] == kNoLayout && wanted_[value] != kNoLayout;
+  }
+
+  void Forward(size_t index) {
+    const ir::Op& op = function_.ops[index];
+    const int signature = plan_.SplitOf(index).signature;
+    LayoutIds known;
+    for (ir::ValueId input : op.inputs) {
+      known.push_back(plan_.value_layouts[input]);
+    }
+    for (ir::ValueId output : op.outputs) known.push_back(pins_[output]);
+    const auto [entry, is_new] = inferred_.try_emplace({signature, known});
+    if (is_new) {
+      entry->second = plan_.AddSplit(signature, Infer(op, signature, known));
+    }
+    SetSplit(index, entry->second);
+  }
+
+  Assignment Infer(const ir::Op& op, int signature_index,
+                   const LayoutIds& known) const {
+    std::vector<const Layout*> layouts;
+    for (LayoutId id : known) {
+      layouts.push_back(id == kNoLayout ? nullptr : &plan_.layouts[id]);
+    }
+    const auto all = absl::MakeConstSpan(layouts);
+    const ops::Signature& signature = plan_.signatures[signature_index];
+    Assignment assignment = InferAssignment(
+        signature, {all.first(op.inputs.size()), all.last(op.outputs.size())});
+    if (assignment.linearity < 0) return assignment;
+
+    // Putting off a reduction pays only if there is then no more to reduce.
+    int64_t growth = 0;
+    for (ir::ValueId output : op.outputs) {
+      growth += function_.TypeOf(output).num_elements();
+    }
+    for (int operand : signature.linear[assignment.linearity].operands) {
+      growth -= function_.TypeOf(op.inputs[operand]).num_elements();
+    }
+    if (growth > 0) return {std::move(assignment.factors)};
+    return assignment;
+  }
+
+  void SetSplit(size_t index, int split) {
+    plan_.op_splits[index] = split;
+    const ir::ValueIds& outputs = function_.ops[index].outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (pins_[outputs[i]] != kNoLayout) continue;
+      LayoutId layout = plan_.splits[split].results[i];
+      // Reduced here once, or else each reader would carry on a reduction.
+      if (uses_[outputs[i]] > 1) layout = Meet(layout, layout);
+      plan_.value_layouts[outputs[i]] = layout;
+    }
+  }
+
+  void Backward(size_t index) {
+    const ir::Op& op = function_.ops[index];
+    if (op.outputs.size() == 1 && IsOpenAndWanted(op.outputs[0])) {
+      SetSplit(index, Refine(plan_.op_splits[index], wanted_[op.outputs[0]]));
+    }
+    const LayoutIds& operands = plan_.SplitOf(index).operands;
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      LayoutId& wanted = wanted_[op.inputs[i]];
+      wanted = wanted == kNoLayout ? operands[i] : Meet(wanted, operands[i]);
+    }
+  }
+
+  int Refine(int split_index, LayoutId wanted) {
+    const OpSplit& split = plan_.splits[split_index];
+    if (split.results[0] == wanted) return split_index;
+    const auto [entry, is_new] =
+        refined_.try_emplace({split_index, wanted}, split_index);
+    if (is_new) {
+      Assignment finer =
+          RefineAssignment(plan_.signatures[split.signature], split.assignment,
+                           0, plan_.layouts[wanted]);
+      if (finer != split.assignment) {
+        entry->second = plan_.AddSplit(split.signature, std::move(finer));
+      }
+    }
+    return entry->second;
+  }
+
+  // The layout that splits the dimensions on which `a` and `b` agree, and is
+  // not partial.
+  LayoutId Meet(LayoutId a, LayoutId b) {
+    const Layout& first = plan_.layouts[a];
+    if (a == b && !first.is_partial()) return a;
+    const auto [entry, is_new] = meets_.try_emplace({a, b});
+    if (is_new) {
+      std::vector<DimLayout> dims = Layout::Replicated(first.shape()).dims();
+      for (int i = 0; i < first.rank(); ++i) {
+        if (first.dim(i) == plan_.layouts[b].dim(i)) dims[i] = first.dim(i);
+      }
+      entry->second = plan_.layouts.Add(Layout(std::move(dims)));
+    }
+    return entry->second;
+  }
+
+  const ir::Function& function_;
+  Plan& plan_;
+  const std::vector<int> uses_;
+  std::vector<LayoutId> pins_;
+  std::vector<LayoutId> wanted_;  // By all of a value's readers.
+
+  absl::flat_hash_map<std::pair<int, LayoutIds>, int> inferred_;
+  absl::flat_hash_map<std::pair<int, LayoutId>, int> refined_;
+  absl::flat_hash_map<std::pair<LayoutId, LayoutId>, LayoutId> meets_;
+};
+
+}  // namespace
+
+Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
+               absl::Span<const PinnedValue> pins) {
+  Plan plan(function, mesh);
+  if (mesh.size() == 1) return plan;
+
+  std::vector<PinnedValue> all_pins = BatchPins(function, mesh, pins);
+  all_pins.insert(all_pins.end(), pins.begin(), pins.end());
+  DimStructure structure(function, plan);
+  Propagator propagator(function, plan);
+  for (const PinnedValue& pin : all_pins) {
+    propagator.Pin(pin.value, structure.Align(
+                                  pin.value, WithoutSingleDeviceAxes(pin.layout)));
+  }
+  propagator.Run();
+  return plan;
+}
+
+}  // namespace regatta

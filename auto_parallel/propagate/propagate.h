@@ -1,0 +1,24 @@
+#ifndef REGATTA_AUTO_PARALLEL_PROPAGATE_PROPAGATE_H_
+#define REGATTA_AUTO_PARALLEL_PROPAGATE_PROPAGATE_H_
+
+#include "absl/types/span.h"
+#include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/propagate/pins.h"
+#include "auto_parallel/propagate/plan.h"
+#include "ir/core/function.h"
+
+namespace regatta {
+
+// Completes the pins to a plan, in time linear in the function and whatever the
+// number of devices. Unless an input or an activation is pinned, the mesh axes
+// that no pin names split the batch.
+//
+// A forward sweep gives each op the split that keeps most of its operands'
+// layouts. A backward sweep then splits further whatever all its readers want
+// only part of, such as the bias of a split weight.
+Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
+               absl::Span<const PinnedValue> pins);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_PROPAGATE_PROPAGATE_H_
