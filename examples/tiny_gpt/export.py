@@ -1,4 +1,4 @@
-"""Saves this example with real Paddle: tests/conformance/python examples/tiny_gpt/export.py."""
+"""Saves this example with real Paddle. Run it with tests/conformance/python."""
 
 import pathlib
 
@@ -18,10 +18,18 @@ def main() -> None:
     spec = paddle.static.InputSpec(INPUT_SHAPE, "int64", "ids")
     paddle.jit.save(model, str(folder / "model"), [spec])
 
-    inputs = {"ids": np.random.default_rng(0).integers(CONFIG.vocabulary, size=INPUT_SHAPE)}
-    predictor = reference.plain_predictor(folder / "model.json", folder / "model.pdiparams")
-    np.savez(folder / "inputs.npz", **inputs)
-    np.savez(folder / "paddle_outputs.npz", **reference.predict(predictor, inputs))
+    inputs = {
+        "ids": np.random.default_rng(0).integers(CONFIG.vocabulary, size=INPUT_SHAPE)
+    }
+    predictor = reference.plain_predictor(
+        folder / "model.json", folder / "model.pdiparams"
+    )
+    np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
+    np.savez(
+        folder / "paddle_outputs.npz",
+        allow_pickle=False,
+        **reference.predict(predictor, inputs),
+    )
 
 
 if __name__ == "__main__":

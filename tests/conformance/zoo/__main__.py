@@ -9,10 +9,14 @@ from tests.conformance.zoo.saved_model import FORMATS
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=catalog.RECIPES)
-    parser.add_argument("--format", choices=FORMATS, help="default: each that the model has")
+    parser.add_argument(
+        "--format", choices=FORMATS, help="default: each that the model has"
+    )
     arguments = parser.parse_args()
     for name in arguments.names:
-        for format_name in [arguments.format] if arguments.format else FORMATS:
+        for format_name in (
+            [arguments.format] if arguments.format else catalog.RECIPES[name].formats
+        ):
             print(cache.get(name, format_name).folder, flush=True)
 
 

@@ -20,7 +20,12 @@ class Bert(nn.Layer):
         self.norm = nn.LayerNorm(width, epsilon=1e-12)
         self.dropout = nn.Dropout(0.1)
         layer = nn.TransformerEncoderLayer(
-            width, heads, 4 * width, activation="gelu", act_dropout=0, layer_norm_eps=1e-12
+            width,
+            heads,
+            4 * width,
+            activation="gelu",
+            act_dropout=0,
+            layer_norm_eps=1e-12,
         )
         self.encoder = nn.TransformerEncoder(layer, depth)
         self.pooler = nn.Linear(width, width)
@@ -36,7 +41,9 @@ class Bert(nn.Layer):
         return x, paddle.tanh(self.pooler(x[:, 0]))
 
 
-def bert(width: int, heads: int, depth: int, vocabulary: int, length: int) -> Definition:
+def bert(
+    width: int, heads: int, depth: int, vocabulary: int, length: int
+) -> Definition:
     model = Bert(width, heads, depth, vocabulary)
     weights.randomize(model)
 

@@ -27,11 +27,13 @@ class Definition:
         paddle.jit.save(self.layer, str(saved.prefix), self.input_specs)
 
 
-def random_images(rng: np.random.Generator, batch: int, height: int, width: int) -> Array:
-    """Noise with a tint for each image, so that pooled features still tell images apart."""
-    tint = rng.standard_normal((batch, 3, 1, 1))
+def random_images(
+    rng: np.random.Generator, batch: int, height: int, width: int, channels: int = 3
+) -> Array:
+    """Noise with a tint for each image, so that pooled features tell them apart."""
+    tint = rng.standard_normal((batch, channels, 1, 1))
     tint /= np.sqrt(np.mean(tint**2, axis=1, keepdims=True))
-    noise = rng.standard_normal((batch, 3, height, width))
+    noise = rng.standard_normal((batch, channels, height, width))
     images: Array = (0.6 * tint + 0.8 * noise).astype(np.float32)
     return images
 
@@ -42,12 +44,12 @@ def padding_mask(rng: np.random.Generator, batch: int, length: int) -> Array:
     return mask
 
 
-def image_model(layer: paddle.nn.Layer, side: int) -> Definition:
+def image_model(layer: paddle.nn.Layer, side: int, channels: int = 3) -> Definition:
     """A model of square images, in batches of any size."""
     return Definition(
         layer,
-        [paddle.static.InputSpec([None, 3, side, side], "float32", "image")],
-        lambda rng, batch: {"image": random_images(rng, batch, side, side)},
+        [paddle.static.InputSpec([None, channels, side, side], "float32", "image")],
+        lambda rng, batch: {"image": random_images(rng, batch, side, side, channels)},
     )
 
 

@@ -10,7 +10,9 @@ from tests.conformance.zoo.definition import Arrays, Definition, padding_mask
 
 def transformer_encoder(width: int, heads: int, depth: int, length: int) -> Definition:
     """An encoder of vectors, with a boolean padding mask."""
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(width, heads, 4 * width), depth)
+    model = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(width, heads, 4 * width), depth
+    )
     weights.randomize(model)
 
     def make_inputs(rng: np.random.Generator, batch: int) -> Arrays:

@@ -1,7 +1,7 @@
-"""Saves one model and its samples: python -m tests.conformance.zoo.export NAME FORMAT FOLDER.
+"""Saves one model and its samples. Arguments: NAME FORMAT FOLDER.
 
-This is a process of its own because Paddle picks its format from the environment, and numbers
-its default parameter names, once for each process.
+This is a process of its own because Paddle picks its format from the environment, and
+numbers its default parameter names, once for each process.
 """
 
 import importlib

@@ -40,7 +40,9 @@ class Attention(nn.Layer):
         q, k, v = self.split_heads(q), self.split_heads(k), self.split_heads(v)
         scores = paddle.matmul(q, k, transpose_y=True) * self.head_width**-0.5
         mixed = paddle.matmul(nn.functional.softmax(scores + mask), v)
-        merged = mixed.transpose([0, 2, 1, 3]).reshape([0, 0, self.heads * self.head_width])
+        merged = mixed.transpose([0, 2, 1, 3]).reshape(
+            [0, 0, self.heads * self.head_width]
+        )
         return self.c_proj(merged)
 
 

@@ -7,9 +7,11 @@ from paddle import inference
 from tests.conformance.zoo.definition import Arrays
 
 
-def plain_predictor(program: pathlib.Path, weights: pathlib.Path) -> inference.Predictor:
+def plain_predictor(
+    program: pathlib.Path, weights: pathlib.Path
+) -> inference.Predictor:
     """Runs the ops as saved, with no rewriting that could bring faults of its own."""
-    config = inference.Config(str(program), str(weights))
+    config = inference.Config(str(program), str(weights) if weights.exists() else "")
     config.disable_glog_info()
     config.disable_onednn()
     config.switch_ir_optim(False)

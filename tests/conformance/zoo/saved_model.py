@@ -8,7 +8,7 @@ FORMATS = ("json", "pdmodel")
 
 @dataclasses.dataclass(frozen=True)
 class SavedModel:
-    """A folder with a program, its weights, and sample inputs with Paddle's outputs for them."""
+    """A folder with a program, its weights, and sample inputs and Paddle's outputs."""
 
     folder: pathlib.Path
     format: str

@@ -9,6 +9,9 @@ from tests.conformance.zoo.definition import Definition, image_model, random_ima
 
 def classifier(architecture: str, side: int) -> Definition:
     model = getattr(paddle.vision.models, architecture)()
+    channels = 1 if architecture == "LeNet" else 3
     weights.randomize(model)
-    weights.calibrate(model, random_images(np.random.default_rng(1), 4, side, side))
-    return image_model(model, side)
+    weights.calibrate(
+        model, random_images(np.random.default_rng(1), 4, side, side, channels)
+    )
+    return image_model(model, side, channels)

@@ -1,4 +1,4 @@
-"""The vision transformer. Its fused QKV is taken apart by indexing, where GPT-2 splits."""
+"""The vision transformer. It indexes its fused QKV, where GPT-2 splits it."""
 
 import paddle
 from paddle import nn
@@ -27,8 +27,13 @@ class Block(nn.Layer):
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         _, tokens, width = x.shape
         qkv = self.qkv(self.attention_norm(x))
-        qkv = qkv.reshape([-1, tokens, 3, self.heads, self.head_width]).transpose([2, 0, 3, 1, 4])
-        scores = paddle.matmul(qkv[0], qkv[1].transpose([0, 1, 3, 2])) * self.head_width**-0.5
+        qkv = qkv.reshape([-1, tokens, 3, self.heads, self.head_width]).transpose(
+            [2, 0, 3, 1, 4]
+        )
+        scores = (
+            paddle.matmul(qkv[0], qkv[1].transpose([0, 1, 3, 2]))
+            * self.head_width**-0.5
+        )
         mixed = paddle.matmul(nn.functional.softmax(scores), qkv[2])
         x = x + self.merge(mixed.transpose([0, 2, 1, 3]).reshape([-1, tokens, width]))
         return x + self.mlp(x)
@@ -37,12 +42,18 @@ class Block(nn.Layer):
 class Vit(nn.Layer):
     """Images to class logits."""
 
-    def __init__(self, side: int, patch: int, width: int, heads: int, depth: int) -> None:
+    def __init__(
+        self, side: int, patch: int, width: int, heads: int, depth: int
+    ) -> None:
         super().__init__()
         self.patches = nn.Conv2D(3, width, patch, stride=patch)
         self.class_token = self.create_parameter([1, 1, width], "class_token")
-        self.positions = self.create_parameter([1, (side // patch) ** 2 + 1, width], "positions")
-        self.blocks = nn.Sequential(*(Block(f"h{i}", width, heads) for i in range(depth)))
+        self.positions = self.create_parameter(
+            [1, (side // patch) ** 2 + 1, width], "positions"
+        )
+        self.blocks = nn.Sequential(
+            *(Block(f"h{i}", width, heads) for i in range(depth))
+        )
         self.norm = layers.layer_norm("ln_f", width, 1e-6)
         self.head = layers.linear("head", width, 1000)
 

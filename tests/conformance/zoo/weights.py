@@ -1,6 +1,6 @@
 """Seeded weights under which a mistake anywhere in a model shows in its output.
 
-Paddle's defaults would hide many: biases and means start at 0, scales and variances at 1.
+Paddle's defaults would hide many: biases and means are 0, scales and variances 1.
 """
 
 import math
@@ -12,7 +12,9 @@ from paddle import nn
 from tests.conformance.zoo.definition import Array
 
 
-def _draw(owner: nn.Layer, role: str, shape: list[int], rng: np.random.Generator) -> Array:
+def _draw(
+    owner: nn.Layer, role: str, shape: list[int], rng: np.random.Generator
+) -> Array:
     if role == "_variance" or (role == "weight" and len(shape) == 1):
         return rng.uniform(0.7, 1.3, shape)
     noise = rng.standard_normal(shape, np.float32)
@@ -29,12 +31,14 @@ def randomize(model: nn.Layer) -> None:
     rng = np.random.default_rng(0)
     for layer in model.sublayers(include_self=True):
         for role, parameter in layer.named_parameters(include_sublayers=False):
-            parameter.set_value(_draw(layer, role, parameter.shape, rng).astype(np.float32))
+            parameter.set_value(
+                _draw(layer, role, parameter.shape, rng).astype(np.float32)
+            )
     model.eval()
 
 
 def calibrate(model: nn.Layer, images: Array) -> None:
-    """Scales each convolution and linear layer to give values of size 1 on these images."""
+    """Scales each convolution and linear layer to give values of size 1 on images."""
 
     def rescale(layer: nn.Layer, _: object, output: paddle.Tensor) -> paddle.Tensor:
         size = output.square().mean().sqrt()

@@ -1,0 +1,79 @@
+"""Drives the regatta command as a user does."""
+
+import dataclasses
+import json
+import pathlib
+import subprocess
+from typing import Any
+
+from tests.conformance import comparison
+from tests.conformance.zoo.saved_model import SavedModel
+
+Report = dict[str, Any]
+
+# Only there to turn a deadlock between ranks into a failure.
+_TIMEOUT_SECONDS = 600
+
+
+@dataclasses.dataclass(frozen=True)
+class Regatta:
+    """The binary under test, and a folder for what it writes."""
+
+    binary: pathlib.Path
+    scratch: pathlib.Path
+
+    def call(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+        command = [str(word) for word in (self.binary, *arguments)]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=_TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                # Unlike a kill, this lets it stop its ranks.
+                process.terminate()
+                raise
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def report(self, *arguments: object) -> Report:
+        """What a command that must succeed prints with --json."""
+        process = self.call(*arguments, "--json")
+        assert process.returncode == 0, f"{' '.join(process.args)}\n{process.stderr}"
+        report: Report = json.loads(process.stdout)
+        return report
+
+    def run_and_compare(
+        self,
+        saved: SavedModel,
+        batch: int,
+        mesh: str,
+        pins: str = "",
+        path: pathlib.Path | None = None,
+    ) -> Report:
+        """Requires Paddle's outputs for a sample, from `path` if that is given."""
+        outputs = self.scratch / "outputs.npz"
+        outputs.unlink(missing_ok=True)
+        flags = [
+            f"--mesh={mesh}",
+            f"--inputs={saved.inputs(batch)}",
+            f"--outputs={outputs}",
+        ]
+        if pins:
+            flags.append(f"--shard={pins}")
+        report = self.report("run", path or saved.program, *flags)
+        comparison.assert_same_outputs(
+            comparison.load(outputs), comparison.load(saved.outputs(batch))
+        )
+        # These can be large, and pytest keeps its folders.
+        outputs.unlink()
+        return report
+
+
+def axis_sizes(mesh: str) -> dict[str, int]:
+    return dict(zip("xyzw", map(int, mesh.split("x")), strict=False))
+
+
+def assert_flops_shared_evenly(report: Report, ranks: int) -> None:
+    assert len(report["flops_per_rank"]) == ranks
+    assert report["flops_unsplit"] > 0
+    assert max(report["flops_per_rank"]) <= 1.1 * report["flops_unsplit"] / ranks

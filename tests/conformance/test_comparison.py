@@ -1,0 +1,35 @@
+"""The comparison that every other test rests on must be able to fail."""
+
+import numpy as np
+import pytest
+
+from tests.conformance.comparison import assert_same_outputs
+
+VALUES = np.array([[100, 0], [100, 0]], np.float32)
+COUNTS = np.array([1_000_000], np.int64)
+EXPECTED = {"values": VALUES, "counts": COUNTS}
+
+
+def test_error_is_measured_against_the_largest_value():
+    assert_same_outputs({**EXPECTED, "values": VALUES + 0.009}, EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "actual",
+    [
+        pytest.param({**EXPECTED, "values": VALUES + 0.011}, id="too far"),
+        pytest.param({**EXPECTED, "values": VALUES * np.nan}, id="not a number"),
+        pytest.param(
+            {**EXPECTED, "values": VALUES[:1]}, id="shape that would broadcast"
+        ),
+        pytest.param(
+            {**EXPECTED, "values": VALUES.astype(np.float64)}, id="other type"
+        ),
+        pytest.param({**EXPECTED, "counts": COUNTS + 1}, id="integer off by one"),
+        pytest.param({"counts": COUNTS, "values": VALUES}, id="other order"),
+        pytest.param({"values": VALUES}, id="missing output"),
+    ],
+)
+def test_difference_is_caught(actual):
+    with pytest.raises(AssertionError):
+        assert_same_outputs(actual, EXPECTED)
