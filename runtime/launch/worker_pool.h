@@ -60,14 +60,15 @@ class WorkerPool {
   virtual absl::StatusOr<std::string> Call(std::string_view request) = 0;
 };
 
-// For a command's `main`: makes Ctrl-C and SIGTERM stop the ranks of every pool,
-// print one line that starts with "`program`: ", and end the process by that
-// signal. `program` is a literal. Without this, ranks still end with the caller.
+// For a command's `main`: makes Ctrl-C and SIGTERM stop the ranks of every
+// pool, print one line that starts with "`program`: ", and end the process by
+// that signal. `program` is a literal. Without this, ranks still end with the
+// caller.
 void ExitOnInterrupt(const char* program);
 
 // Call this before printing an error that came before or from Start. Under the
-// user's mpirun or srun every rank has probably met the same one, so ranks other
-// than 0 pause here, long enough to be ended if rank 0 reports it.
+// user's mpirun or srun every rank has probably met the same one, so ranks
+// other than 0 pause here, long enough to be ended if rank 0 reports it.
 void LetRankZeroReportFirst();
 
 }  // namespace regatta

@@ -1,0 +1,17 @@
+#ifndef REGATTA_RUNTIME_LAUNCH_SPAWNED_POOL_H_
+#define REGATTA_RUNTIME_LAUNCH_SPAWNED_POOL_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "runtime/launch/worker_pool.h"
+
+namespace regatta {
+
+// A pool whose ranks are new processes on this machine.
+absl::StatusOr<std::unique_ptr<WorkerPool>> StartSpawnedPool(
+    const WorkerPoolOptions& options);
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_LAUNCH_SPAWNED_POOL_H_
