@@ -11,14 +11,14 @@
 // out and then reads as zero or false. Axes, sizes and pads are never negative,
 // and a list has one entry for each dimension unless it says otherwise. Ops
 // have one result, of operand 0's dtype, unless they say otherwise. Any tensor
-// may be empty.
+// may be empty. An attribute that an op does not list is refused.
 //
 // "Floats" are float32 and float64, "integers" are uint8, int32 and int64, and
 // "numbers" are both. Integer overflow wraps. Indices are int32 or int64.
 
 namespace regatta::ops {
 
-// neg abs sign relu (x)         numbers; sign(NaN) is 0
+// neg abs sign relu (x)         numbers; sign keeps a NaN, and relu(NaN) is 0
 // floor ceil round trunc (x)    numbers; round takes halves to the even side
 // exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan tanh erf sigmoid
 //   (x)                         floats
@@ -68,7 +68,7 @@ std::vector<OpDef> ReduceOps();
 // These work along one axis, which is never split.
 //
 // arg_max arg_min (x; axis, [keep_dims]) -> int64    bool and numbers; the
-//   first of equals, or the first NaN. The axis is not empty.
+//   first of equals. NaNs are passed over. The axis is not empty.
 // cumsum(x; axis, [exclusive], [reverse])            numbers
 // top_k(x; axis, k, [smallest]) -> values, int64 indices    bool and numbers;
 //   the k largest (or smallest) from the best down. Equals keep their order,

@@ -23,8 +23,8 @@ namespace regatta::ops {
 // float32 scalar: read sizes with `Dim`, or check the rank before indexing.
 class Builder {
  public:
-  // `function` outlives the builder. Add inputs and parameters to it directly,
-  // at any time.
+  // `function` outlives the builder. Inputs, parameters and ops may be added to
+  // it directly meanwhile, but nothing may be changed or removed.
   explicit Builder(ir::Function& function);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
@@ -66,7 +66,7 @@ class Builder {
   int64_t Dim(ir::ValueId value, int64_t axis);
 
   // The contents of a value that has been folded, or else null. A result is not
-  // folded if it exceeds both kMaxFoldedElements and its operands together.
+  // folded if it has over 65,536 elements and more than its operands together.
   const Tensor* ConstantValue(ir::ValueId value) const;
 
   // Whether `value` depends on constants alone, folded or not.
@@ -77,7 +77,6 @@ class Builder {
   // about `what` (such as "the shape") and returns an empty vector.
   Tensor DemandConstant(ir::ValueId value, std::string_view what);
 
-  static constexpr int64_t kMaxFoldedElements = int64_t{1} << 16;
   static constexpr int64_t kMaxDemandedElements = int64_t{1} << 26;
 
   // Records `error`, with the origin's name before it, unless there already is

@@ -19,7 +19,7 @@ absl::Status FoldConstants(ir::Function& function);
 void MergeReshapesAndTransposes(ir::Function& function);
 
 // Keeps the first of the ops with equal types, operands and attributes. Random
-// ops and those with regions are never merged.
+// ops, those with regions and those without a definition are never merged.
 void RemoveCommonSubexpressions(ir::Function& function);
 
 // Removes the ops, parameters and activations that no output needs. Inputs

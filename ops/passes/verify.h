@@ -6,8 +6,9 @@
 
 namespace regatta::ops {
 
-// Checks that each value is defined once and before it is read or named, that
-// each op is registered, and that its results have the types that it infers.
+// Checks that each value is defined once and before it is read or named, and
+// that results have the types that their op infers. An op without a definition,
+// such as a user's Paddle op, is taken at its word.
 absl::Status Verify(const ir::Function& function);
 
 }  // namespace regatta::ops

@@ -1,0 +1,275 @@
+#include <algorithm>
+#include <utility>
+
+#include "framework/base/status_macros.h"
+#include "ops/defs/arithmetic.h"
+#include "ops/defs/checks.h"
+#include "ops/defs/core_ops.h"
+#include "ops/defs/example.h"
+#include "ops/defs/rows.h"
+#include "ops/defs/signatures.h"
+#include "ops/defs/windows.h"
+
+namespace regatta::ops {
+namespace {
+
+// Where there are several groups, this factor counts them.
+constexpr int kGroupFactor = 0;
+
+// How many channels each group reads and writes.
+struct Channels {
+  Channels(const Shape& w, int64_t groups, bool transposed)
+      : groups(groups), in(w[1]), out(w[0] / groups) {
+    if (transposed) std::swap(in, out);
+  }
+
+  int64_t groups;
+  int64_t in;
+  int64_t out;
+};
+
+absl::Status CheckConv(Types inputs, const ir::Attrs& attrs, bool transposed) {
+  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 2, Accepts::kFloats));
+  REGATTA_RETURN_IF_ERROR(
+      CheckAttrs(attrs, {List("strides"),
+                         List("dilations"),
+                         List("pads_before"),
+                         List("pads_after"),
+                         {"groups"},
+                         Optional("output_padding", ir::Attr::Kind::kInts)}));
+  if (!transposed && attrs.Has("output_padding")) {
+    return Refuse("has no attribute 'output_padding'");
+  }
+  const TensorType& x = inputs[0];
+  const Shape& w = inputs[1].shape;
+  const int64_t groups = attrs.Int("groups");
+  const auto refuse = [&] {
+    return Refuse("a filter of shape ", ShapeToString(w), " in ", groups,
+                  " groups does not suit ", x.ToString());
+  };
+  if (w.size() < kFirstImageDim) return refuse();
+  REGATTA_RETURN_IF_ERROR(CheckSlidings(x, ImageOf(w), attrs));
+  if (groups < 1 || w[0] % groups != 0 || w[1] > kMaxElements / groups ||
+      Channels(w, groups, transposed).in * groups != x.shape[1]) {
+    return refuse();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shape> TransposedImage(const TensorType& x,
+                                      const std::vector<Sliding>& slidings,
+                                      const ir::Attrs& attrs) {
+  Shape image(slidings.size(), 0);
+  if (attrs.Has("output_padding")) {
+    REGATTA_RETURN_IF_ERROR(
+        CheckList(attrs, "output_padding", image.size(), 0));
+    image = attrs.IntList("output_padding");
+  }
+  for (size_t dim = 0; dim < image.size(); ++dim) {
+    const Sliding& sliding = slidings[dim];
+    const int64_t size = x.shape[dim + kFirstImageDim];
+    if (size > kMaxElements / sliding.stride) {
+      return Refuse("the result is past the limit of 2^48 elements");
+    }
+    image[dim] += (size - 1) * sliding.stride + sliding.extent() -
+                  sliding.pad_before - sliding.pad_after;
+    if (image[dim] < 0) {
+      return Refuse("the pads take more than all of dimension ",
+                    dim + kFirstImageDim);
+    }
+  }
+  return image;
+}
+
+Inferred Infer(Types inputs, const ir::Attrs& attrs, bool transposed) {
+  REGATTA_RETURN_IF_ERROR(CheckConv(inputs, attrs, transposed));
+  const TensorType& x = inputs[0];
+  const Shape& w = inputs[1].shape;
+  const std::vector<Sliding> slidings = ReadSlidings(ImageOf(w), attrs);
+  REGATTA_ASSIGN_OR_RETURN(Shape shape,
+                           transposed ? TransposedImage(x, slidings, attrs)
+                                      : CountPositions(x, slidings));
+  const Channels channels(w, attrs.Int("groups"), transposed);
+  shape.insert(shape.begin(), {x.shape[0], channels.groups * channels.out});
+  return OneResult(x.dtype, std::move(shape));
+}
+
+void AppendWhole(Signature& signature, const Shape& shape,
+                 TensorFactors& tensor) {
+  for (int64_t size : ImageOf(shape)) {
+    tensor.push_back({signature.AddFactor(size, FactorKind::kWhole)});
+  }
+}
+
+//   (n (g c) ...), ((g o) c ...) -> (n (g o) ...)      c: sum
+// The transposed filter is ((g c) o ...).
+Signature ConvSignature(const OpView& op, bool transposed) {
+  const Shape& w = op.inputs[1].shape;
+  const Channels channels(w, op.attrs.Int("groups"), transposed);
+  Signature signature;
+  DimFactors group;
+  if (channels.groups > 1) group = {signature.AddFactor(channels.groups)};
+  // A depthwise filter's channels are the groups alone.
+  const auto within_group = [&](int64_t size, FactorKind kind) {
+    if (size == 1 && !group.empty()) return DimFactors{};
+    return DimFactors{signature.AddFactor(size, kind)};
+  };
+  const auto grouped = [&](DimFactors dim) {
+    dim.insert(dim.begin(), group.begin(), group.end());
+    return dim;
+  };
+  const DimFactors batch = {signature.AddFactor(op.inputs[0].shape[0])};
+  const DimFactors in = within_group(channels.in, FactorKind::kSum);
+  const DimFactors out = within_group(channels.out, FactorKind::kParallel);
+  signature.operands = {
+      {batch, grouped(in)},
+      {grouped(transposed ? in : out), transposed ? out : in}};
+  signature.results = {{batch, grouped(out)}};
+  if (transposed) {
+    AppendWhole(signature, op.inputs[0].shape, signature.operands[0]);
+    AppendWhole(signature, op.outputs[0].shape, signature.results[0]);
+  } else {
+    AddWindowFactors(op, ReadSlidings(ImageOf(w), op.attrs), signature);
+  }
+  AppendWhole(signature, w, signature.operands[1]);
+  signature.linear = {{Reduction::kSum, {0}}, {Reduction::kSum, {1}}};
+  return signature;
+}
+
+void Localize(const OpView& whole, const ShardView& shard, ir::Attrs& attrs,
+              bool transposed) {
+  if (whole.attrs.Int("groups") > 1) {
+    attrs.Set("groups", shard.factor_sizes[kGroupFactor]);
+  }
+  if (transposed) return;
+  LocalizePads(whole, ReadSlidings(ImageOf(whole.inputs[1].shape), whole.attrs),
+               shard, attrs);
+}
+
+// Applies one filter to one channel. A convolution reads the image and writes
+// the window's positions; a transposed one does the opposite.
+class Correlator {
+ public:
+  Correlator(const ir::Attrs& attrs, const Shape& x, const Shape& w,
+             const Shape& result, bool transposed) {
+    const std::vector<Sliding> slidings = ReadSlidings(ImageOf(w), attrs);
+    runs_ = TapRuns(slidings, ImageOf(transposed ? x : result),
+                    ImageOf(transposed ? result : x));
+    (transposed ? write_step_ : read_step_) = slidings.back().stride;
+    transposed_ = transposed;
+  }
+
+  template <typename T>
+  void AddTo(double* sums, const T* channel, const T* filter) const {
+    for (const TapRun& run : runs_) {
+      const double weight = filter[run.tap];
+      const T* from = channel + (transposed_ ? run.position : run.image);
+      double* to = sums + (transposed_ ? run.image : run.position);
+      for (int64_t i = 0; i < run.count; ++i) {
+        to[i * write_step_] += weight * from[i * read_step_];
+      }
+    }
+  }
+
+ private:
+  std::vector<TapRun> runs_;
+  int64_t read_step_ = 1;
+  int64_t write_step_ = 1;
+  bool transposed_ = false;
+};
+
+template <typename T>
+void Convolve(const ir::Attrs& attrs, const Tensor& x, const Tensor& w,
+              Tensor& result, bool transposed) {
+  const Channels channels(w.shape(), attrs.Int("groups"), transposed);
+  const Correlator correlator(attrs, x.shape(), w.shape(), result.shape(),
+                              transposed);
+  const int64_t image_size = NumElements(ImageOf(x.shape()));
+  const int64_t taps = NumElements(ImageOf(w.shape()));
+  std::vector<double> sums(NumElements(ImageOf(result.shape())));
+  T* next = result.data<T>();
+  for (int64_t part = 0; part < x.shape()[0] * channels.groups; ++part) {
+    const T* images = x.data<T>() + part * channels.in * image_size;
+    const T* filters = w.data<T>() + part % channels.groups * channels.in *
+                                         channels.out * taps;
+    for (int64_t o = 0; o < channels.out; ++o) {
+      std::ranges::fill(sums, 0);
+      for (int64_t c = 0; c < channels.in; ++c) {
+        const int64_t filter =
+            transposed ? c * channels.out + o : o * channels.in + c;
+        correlator.AddTo(sums.data(), images + c * image_size,
+                         filters + filter * taps);
+      }
+      for (double sum : sums) *next++ = static_cast<T>(sum);
+    }
+  }
+}
+
+// The forward convolution's sizes, so that the pads leave something.
+void TransposeExample(ExampleSource& source, WindowExample& example) {
+  Shape shape = example.image;
+  shape.insert(shape.begin(), {1, 1});
+  example.image = *CountPositions({DataType::kFloat32, shape},
+                                  ReadSlidings(example.window, example.attrs));
+  Ints output_padding;
+  for (int64_t stride : example.attrs.IntList("strides")) {
+    output_padding.push_back(stride - 1 + source.Int(0, 1));
+  }
+  example.attrs.Set("output_padding", output_padding);
+}
+
+OpExample Example(ExampleSource& source, bool transposed) {
+  WindowExample example = DrawWindow(source, true);
+  if (transposed) TransposeExample(source, example);
+  const int64_t groups = source.Pick({1, 1, 1, 2, 3, 4});
+  const int64_t in = source.Size(groups == 1 ? 6 : 2);
+  const int64_t out = source.Size(groups == 1 ? 6 : 2);
+  Shape x = example.image;
+  x.insert(x.begin(), {source.Size(3), groups * in});
+  Shape w = example.window;
+  w.insert(w.begin(),
+           {groups * (transposed ? in : out), transposed ? out : in});
+  example.attrs.Set("groups", groups);
+  const DataType dtype = source.FloatType();
+  return {{source.Data({dtype, x}), source.Data({dtype, w})}, example.attrs};
+}
+
+OpDef Define(const char* type, const char* summary, bool transposed) {
+  OpDef def{.type = type, .summary = summary};
+  def.infer = [transposed](Types inputs, const ir::Attrs& attrs) {
+    return Infer(inputs, attrs, transposed);
+  };
+  def.signature = [transposed](const OpView& op) {
+    return ConvSignature(op, transposed);
+  };
+  def.localize = [transposed](const OpView& whole, const ShardView& shard,
+                              ir::Attrs& attrs) {
+    Localize(whole, shard, attrs, transposed);
+  };
+  def.flops = [transposed](const OpView& op) {
+    return MultiplyAddFlops(
+        (transposed ? op.inputs : op.outputs)[0].num_elements(),
+        NumElements(Sizes(op.inputs[1].shape).subspan(1)));
+  };
+  def.evaluate = [transposed](const ir::Attrs& attrs, Inputs inputs,
+                              Outputs outputs) {
+    if (outputs[0].num_elements() == 0) return absl::OkStatus();
+    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
+      Convolve<T>(attrs, inputs[0], inputs[1], outputs[0], transposed);
+    });
+    return absl::OkStatus();
+  };
+  def.example = [transposed](ExampleSource& source) {
+    return Example(source, transposed);
+  };
+  return def;
+}
+
+}  // namespace
+
+std::vector<OpDef> ConvOps() {
+  return {Define("conv", "Convolution, in groups", false),
+          Define("conv_transpose", "Transposed convolution, in groups", true)};
+}
+
+}  // namespace regatta::ops

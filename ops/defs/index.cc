@@ -1,0 +1,288 @@
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "framework/base/status_macros.h"
+#include "ops/defs/arithmetic.h"
+#include "ops/defs/checks.h"
+#include "ops/defs/core_ops.h"
+#include "ops/defs/example.h"
+#include "ops/defs/rows.h"
+#include "ops/defs/signatures.h"
+
+namespace regatta::ops {
+namespace {
+
+// What one index picks: all that lies at that place on the axis, or only the
+// element that shares the index's own other coordinates.
+enum class Picks : uint8_t { kRows, kElements };
+
+// A row that another rank owns.
+constexpr int64_t kElsewhere = -1;
+
+// The shape of what `indices` pick from `x`.
+absl::StatusOr<Shape> PickedShape(Picks picks, const TensorType& x,
+                                  const TensorType& indices, int64_t axis) {
+  REGATTA_RETURN_IF_ERROR(CheckDataType(indices.dtype, Accepts::kIndices));
+  REGATTA_RETURN_IF_ERROR(CheckAxis(axis, x));
+  Shape shape = x.shape;
+  if (picks == Picks::kRows) {
+    shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(),
+                 indices.shape.end());
+    return shape;
+  }
+  if (indices.rank() == x.rank()) shape[axis] = indices.shape[axis];
+  if (shape != indices.shape) {
+    return Refuse("indices of shape ", ShapeToString(indices.shape),
+                  " must match ", ShapeToString(x.shape), " except along axis ",
+                  axis);
+  }
+  return shape;
+}
+
+// The indices as rows of an operand that has `size` of them, or kElsewhere.
+absl::StatusOr<std::vector<int64_t>> LocalRows(const Tensor& indices,
+                                               int64_t size,
+                                               const ir::Attrs& attrs) {
+  const int64_t extent = attrs.Int("extent") > 0 ? attrs.Int("extent") : size;
+  const int64_t offset = attrs.Int("offset");
+  const int64_t lowest = attrs.Bool("from_end") ? -extent : 0;
+  std::vector<int64_t> rows = indices.ToInts();
+  for (int64_t& row : rows) {
+    if (row < lowest || row >= extent) {
+      return Refuse("index ", row, " is out of range for an axis of size ",
+                    extent);
+    }
+    row += (row < 0 ? extent : 0) - offset;
+    if (row < 0 || row >= size) row = kElsewhere;
+  }
+  return rows;
+}
+
+// Visits each run of `count` picked elements, with its offset in operand 0 (or
+// kElsewhere) and its offset among the picked elements.
+absl::Status ForEachPick(
+    Picks picks, const ir::Attrs& attrs, Inputs inputs,
+    absl::FunctionRef<void(int64_t in_x, int64_t in_picked, int64_t count)>
+        visit) {
+  const int64_t axis = attrs.Int("axis");
+  const AroundAxis dims(inputs[0].shape(), axis);
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int64_t> rows,
+                           LocalRows(inputs[1], dims.size, attrs));
+  if (rows.empty() || dims.inner == 0) return absl::OkStatus();
+  const bool by_rows = picks == Picks::kRows;
+  const int64_t places = by_rows ? std::ssize(rows) : inputs[1].shape()[axis];
+  const int64_t count = by_rows ? dims.inner : 1;
+  int64_t picked = 0;
+  for (int64_t o = 0; o < dims.outer; ++o) {
+    for (int64_t place = 0; place < places; ++place) {
+      for (int64_t i = 0; i < dims.inner; i += count, picked += count) {
+        const int64_t row = rows[by_rows ? place : picked];
+        visit(row == kElsewhere ? row : (o * dims.size + row) * dims.inner + i,
+              picked, count);
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+Signature PickSignature(Picks picks, const OpView& op, FactorKind kind) {
+  const auto build =
+      picks == Picks::kRows ? GatherSignature : GatherElementsSignature;
+  return build(op.inputs[0].shape, op.inputs[1].shape,
+               static_cast<int>(op.attrs.Int("axis")), kind);
+}
+
+// Operand 0, its indices, and the attributes that gathers and scatters share.
+OpExample PickExample(Picks picks, ExampleSource& source, DataType dtype) {
+  const Tensor x = source.Data({dtype, source.RandomShape(1, 3, 48)});
+  const int64_t axis = source.Int(0, x.rank() - 1);
+  const int64_t size = x.shape()[axis];
+  Shape shape = x.shape();
+  shape[axis] = size == 0 ? 0 : source.Size(7);
+  if (picks == Picks::kRows && size > 0) shape = source.RandomShape(0, 2, 12);
+  const bool from_end = source.Bool();
+  const auto last = static_cast<double>(size - 1);
+  return {{x, source.Data({source.IndexType(), shape}, from_end ? -last - 1 : 0,
+                          last)},
+          {{"axis", axis}, {"from_end", from_end}}};
+}
+
+Inferred InferGather(Picks picks, Types inputs, const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 2));
+  REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"},
+                                             Optional("from_end"),
+                                             Optional("offset"),
+                                             Optional("extent")}));
+  const int64_t axis = attrs.Int("axis");
+  REGATTA_ASSIGN_OR_RETURN(Shape shape,
+                           PickedShape(picks, inputs[0], inputs[1], axis));
+  const int64_t size = inputs[0].shape[axis];
+  const int64_t offset = attrs.Int("offset");
+  const int64_t extent = attrs.Int("extent") != 0 ? attrs.Int("extent") : size;
+  if (offset < 0 || extent < size || offset > extent - size) {
+    return Refuse(size, " rows from offset ", offset, " are not among ",
+                  extent);
+  }
+  return OneResult(inputs[0].dtype, std::move(shape));
+}
+
+// One rank has each row, and the others give zero, or false.
+FactorKind GatheredKind(DataType dtype) {
+  if (!IsComputable(dtype)) return FactorKind::kWhole;
+  return dtype == DataType::kBool ? FactorKind::kMax : FactorKind::kSum;
+}
+
+void LocalizeGather(const OpView& whole, const ShardView& shard,
+                    ir::Attrs& attrs) {
+  const int64_t axis = whole.attrs.Int("axis");
+  const int64_t size = whole.inputs[0].shape[axis];
+  const int64_t local_size = shard.inputs[0].shape[axis];
+  if (local_size == size) return;
+  const int64_t offset = local_size == 0 ? 0 : shard.input_offsets[0][axis];
+  attrs.Set("offset", whole.attrs.Int("offset") + offset);
+  attrs.Set("extent", std::max(whole.attrs.Int("extent"), size));
+}
+
+OpDef Gather(const char* type, const char* summary, Picks picks) {
+  OpDef def{.type = type, .summary = summary};
+  def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
+    return InferGather(picks, inputs, attrs);
+  };
+  def.signature = [picks](const OpView& op) {
+    const DataType dtype = op.inputs[0].dtype;
+    Signature signature = PickSignature(picks, op, GatheredKind(dtype));
+    signature.linear = MovementLinearity(dtype, {0});
+    return signature;
+  };
+  def.localize = LocalizeGather;
+  def.evaluate = [picks](const ir::Attrs& attrs, Inputs inputs,
+                         Outputs outputs) {
+    const int64_t bytes = SizeOf(inputs[0].dtype());
+    return ForEachPick(picks, attrs, inputs,
+                       [&](int64_t from, int64_t to, int64_t count) {
+                         std::byte* target = outputs[0].bytes() + to * bytes;
+                         if (from == kElsewhere) {
+                           std::memset(target, 0, count * bytes);
+                         } else {
+                           std::memcpy(target, inputs[0].bytes() + from * bytes,
+                                       count * bytes);
+                         }
+                       });
+  };
+  def.example = [picks](ExampleSource& source) {
+    return PickExample(picks, source, source.AnyType());
+  };
+  return def;
+}
+
+// How an update meets the element that it lands on. Null for an unknown mode.
+template <typename W>
+auto Combiner(std::string_view mode) -> W (*)(W, W) {
+  if (mode == "overwrite") return [](W, W update) { return update; };
+  if (mode == "add") return Add;
+  if (mode == "mul") return Multiply;
+  if (mode == "max") return Max<W>;
+  if (mode == "min") return Min<W>;
+  return nullptr;
+}
+
+Inferred InferScatter(Picks picks, Types inputs, const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 3));
+  REGATTA_RETURN_IF_ERROR(CheckAttrs(
+      attrs,
+      {{"axis"}, {"mode", ir::Attr::Kind::kString}, Optional("from_end")}));
+  const std::string& mode = attrs.String("mode");
+  if (Combiner<double>(mode) == nullptr) {
+    return Refuse("mode '", mode, "' is not overwrite, add, mul, max or min");
+  }
+  REGATTA_RETURN_IF_ERROR(CheckOperands({inputs[0], inputs[2]}, 2,
+                                        mode == "add" || mode == "mul"
+                                            ? Accepts::kNumbers
+                                            : Accepts::kComputable));
+  REGATTA_ASSIGN_OR_RETURN(
+      const Shape shape,
+      PickedShape(picks, inputs[0], inputs[1], attrs.Int("axis")));
+  REGATTA_RETURN_IF_ERROR(CheckOperandShape("the updates", inputs[2], shape));
+  return OneResult(inputs[0].dtype, inputs[0].shape);
+}
+
+// A gather backwards. Any update may land anywhere on the axis, so the axis and
+// the indices along it are whole.
+Signature ScatterSignature(Picks picks, const OpView& op) {
+  Signature signature = PickSignature(picks, op, FactorKind::kWhole);
+  for (size_t factor = op.inputs[0].rank(); factor < signature.factors.size();
+       ++factor) {
+    signature.factors[factor].kind = FactorKind::kWhole;
+  }
+  signature.operands.push_back(signature.results[0]);
+  signature.results[0] = signature.operands[0];
+  const std::string& mode = op.attrs.String("mode");
+  if (mode == "overwrite") {
+    signature.linear = MovementLinearity(op.inputs[0].dtype, {0, 2});
+  }
+  if (mode == "add") signature.linear = {{Reduction::kSum, {0, 2}}};
+  if (mode == "max") signature.linear = {{Reduction::kMax, {0, 2}}};
+  if (mode == "min") signature.linear = {{Reduction::kMin, {0, 2}}};
+  return signature;
+}
+
+absl::Status EvaluateScatter(Picks picks, const ir::Attrs& attrs, Inputs inputs,
+                             Tensor& result) {
+  CopyAll(inputs[0], result);
+  return VisitDataType(result.dtype(), [&]<typename T>(T) {
+    const auto combine = Combiner<Wide<T>>(attrs.String("mode"));
+    return ForEachPick(
+        picks, attrs, inputs, [&](int64_t to, int64_t from, int64_t count) {
+          T* target = result.data<T>() + to;
+          const T* updates = inputs[2].data<T>() + from;
+          for (int64_t i = 0; i < count; ++i) {
+            target[i] = static_cast<T>(combine(target[i], updates[i]));
+          }
+        });
+  });
+}
+
+OpDef Scatter(const char* type, const char* summary, Picks picks) {
+  OpDef def{.type = type, .summary = summary};
+  def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
+    return InferScatter(picks, inputs, attrs);
+  };
+  def.signature = [picks](const OpView& op) {
+    return ScatterSignature(picks, op);
+  };
+  def.evaluate = [picks](const ir::Attrs& attrs, Inputs inputs,
+                         Outputs outputs) {
+    return EvaluateScatter(picks, attrs, inputs, outputs[0]);
+  };
+  def.example = [picks](ExampleSource& source) {
+    const std::string mode = source.Pick(
+        {"overwrite", "overwrite", "add", "add", "mul", "max", "min"});
+    const DataType dtype =
+        mode == "add" || mode == "mul" ? source.NumberType() : source.AnyType();
+    OpExample example = PickExample(picks, source, dtype);
+    example.attrs.Set("mode", mode);
+    const Shape shape =
+        *PickedShape(picks, example.inputs[0].type(), example.inputs[1].type(),
+                     example.attrs.Int("axis"));
+    example.inputs.push_back(source.Data({dtype, shape}, -2, 2));
+    return example;
+  };
+  return def;
+}
+
+}  // namespace
+
+std::vector<OpDef> IndexOps() {
+  return {
+      Gather("gather", "Picks rows by index", Picks::kRows),
+      Gather("gather_elements", "Picks elements by index", Picks::kElements),
+      Scatter("scatter", "Updates rows by index", Picks::kRows),
+      Scatter("scatter_elements", "Updates elements by index",
+              Picks::kElements),
+  };
+}
+
+}  // namespace regatta::ops

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <limits>
+#include <string_view>
+#include <utility>
+
+#include "framework/base/status_macros.h"
+#include "ops/defs/arithmetic.h"
+#include "ops/defs/checks.h"
+#include "ops/defs/core_ops.h"
+#include "ops/defs/example.h"
+#include "ops/defs/rows.h"
+#include "ops/defs/signatures.h"
+#include "ops/defs/windows.h"
+
+namespace regatta::ops {
+namespace {
+
+using Kind = ir::Attr::Kind;
+
+bool IsAverage(const ir::Attrs& attrs) { return attrs.String("mode") == "avg"; }
+
+std::vector<Sliding> SlidingsOf(const ir::Attrs& attrs) {
+  return ReadSlidings(attrs.IntList("window"), attrs);
+}
+
+// Zeros if the list is left out.
+Ints Counted(const ir::Attrs& attrs, std::string_view name) {
+  Ints counted = attrs.IntList(name);
+  counted.resize(attrs.IntList("window").size(), 0);
+  return counted;
+}
+
+absl::Status CheckCounted(const ir::Attrs& attrs, std::string_view name,
+                          std::string_view pads_name) {
+  if (!attrs.Has(name)) return absl::OkStatus();
+  const Ints& pads = attrs.IntList(pads_name);
+  REGATTA_RETURN_IF_ERROR(CheckList(attrs, name, pads.size(), 0));
+  for (size_t dim = 0; dim < pads.size(); ++dim) {
+    if (attrs.IntList(name)[dim] > pads[dim]) {
+      return Refuse("'", name, "' is more than '", pads_name, "'");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Inferred Infer(Types inputs, const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kFloats));
+  REGATTA_RETURN_IF_ERROR(
+      CheckAttrs(attrs, {{"mode", Kind::kString},
+                         List("window"),
+                         List("strides"),
+                         List("pads_before"),
+                         List("pads_after"),
+                         Optional("counted_before", Kind::kInts),
+                         Optional("counted_after", Kind::kInts)}));
+  if (!IsAverage(attrs) && attrs.String("mode") != "max") {
+    return Refuse("mode '", attrs.String("mode"), "' is not max or avg");
+  }
+  const TensorType& x = inputs[0];
+  REGATTA_RETURN_IF_ERROR(CheckSlidings(x, attrs.IntList("window"), attrs));
+  REGATTA_RETURN_IF_ERROR(CheckCounted(attrs, "counted_before", "pads_before"));
+  REGATTA_RETURN_IF_ERROR(CheckCounted(attrs, "counted_after", "pads_after"));
+  REGATTA_ASSIGN_OR_RETURN(Shape shape, CountPositions(x, SlidingsOf(attrs)));
+  shape.insert(shape.begin(), {x.shape[0], x.shape[1]});
+  return OneResult(x.dtype, std::move(shape));
+}
+
+Signature PoolSignature(const OpView& op) {
+  const Shape planes = {op.inputs[0].shape[0], op.inputs[0].shape[1]};
+  Signature signature = ElementwiseSignature({planes}, planes);
+  AddWindowFactors(op, SlidingsOf(op.attrs), signature);
+  signature.linear = {
+      {IsAverage(op.attrs) ? Reduction::kSum : Reduction::kMax, {0}}};
+  return signature;
+}
+
+// The counted range keeps its place in the whole image, as far as the shard's
+// padding reaches. No window reads the part of the image that the shard lacks.
+void Localize(const OpView& whole, const ShardView& shard, ir::Attrs& attrs) {
+  LocalizePads(whole, SlidingsOf(whole.attrs), shard, attrs);
+  if (!attrs.Has("counted_before") && !attrs.Has("counted_after")) return;
+  Ints before = Counted(whole.attrs, "counted_before");
+  Ints after = Counted(whole.attrs, "counted_after");
+  for (size_t index = 0; index < before.size(); ++index) {
+    const size_t dim = index + kFirstImageDim;
+    const int64_t size = shard.inputs[0].shape[dim];
+    const int64_t skipped = size == 0 ? 0 : shard.input_offsets[0][dim];
+    const int64_t rest = whole.inputs[0].shape[dim] - skipped - size;
+    before[index] =
+        std::min(before[index] + skipped, attrs.IntList("pads_before")[index]);
+    after[index] =
+        std::min(after[index] + rest, attrs.IntList("pads_after")[index]);
+  }
+  attrs.Set("counted_before", std::move(before));
+  attrs.Set("counted_after", std::move(after));
+}
+
+// What an average divides by at each position; 1 where it sums nothing.
+std::vector<double> Divisors(const ir::Attrs& attrs, const Shape& image,
+                             const Shape& positions) {
+  const std::vector<Sliding> slidings = SlidingsOf(attrs);
+  const Ints before = Counted(attrs, "counted_before");
+  const Ints after = Counted(attrs, "counted_after");
+  std::vector<double> divisors = {1};
+  for (size_t dim = 0; dim < image.size(); ++dim) {
+    std::vector<double> extended;
+    for (double outer : divisors) {
+      for (int64_t i = 0; i < positions[dim]; ++i) {
+        const int64_t start =
+            i * slidings[dim].stride - slidings[dim].pad_before;
+        const int64_t count =
+            std::min(start + slidings[dim].taps, image[dim] + after[dim]) -
+            std::max(start, -before[dim]);
+        extended.push_back(outer * std::max<int64_t>(count, 1));
+      }
+    }
+    divisors = std::move(extended);
+  }
+  return divisors;
+}
+
+template <typename T>
+void Pool(const ir::Attrs& attrs, const Tensor& x, Tensor& result) {
+  const std::vector<Sliding> slidings = SlidingsOf(attrs);
+  const Shape image = ImageOf(x.shape());
+  const Shape positions = ImageOf(result.shape());
+  const std::vector<TapRun> runs = TapRuns(slidings, positions, image);
+  const std::vector<double> divisors = Divisors(attrs, image, positions);
+  const int64_t step = slidings.back().stride;
+  const bool average = IsAverage(attrs);
+  std::vector<double> totals(divisors.size());
+  T* next = result.data<T>();
+  for (int64_t plane = 0; plane < x.shape()[0] * x.shape()[1]; ++plane) {
+    const T* elements = x.data<T>() + plane * NumElements(image);
+    std::ranges::fill(totals, average ? 0 : std::numeric_limits<T>::lowest());
+    for (const TapRun& run : runs) {
+      for (int64_t i = 0; i < run.count; ++i) {
+        double& total = totals[run.position + i];
+        const double value = elements[run.image + i * step];
+        total = average ? total + value : Max(total, value);
+      }
+    }
+    for (size_t i = 0; i < totals.size(); ++i) {
+      *next++ = static_cast<T>(average ? totals[i] / divisors[i] : totals[i]);
+    }
+  }
+}
+
+OpExample Example(ExampleSource& source) {
+  auto [shape, window, attrs] = DrawWindow(source, false);
+  attrs.Set("window", window);
+  attrs.Set("mode", source.Pick({"max", "avg", "avg"}));
+  if (IsAverage(attrs) && !source.OneIn(3)) {
+    Ints before = attrs.IntList("pads_before");
+    Ints after = attrs.IntList("pads_after");
+    for (Ints* side : {&before, &after}) {
+      for (int64_t& pad : *side) pad = source.Bool() ? pad : source.Int(0, pad);
+    }
+    attrs.Set("counted_before", before);
+    attrs.Set("counted_after", after);
+  }
+  shape.insert(shape.begin(), {source.Size(3), source.Size(4)});
+  return {{source.Data({source.FloatType(), shape})}, attrs};
+}
+
+}  // namespace
+
+std::vector<OpDef> PoolOps() {
+  OpDef def{.type = "pool", .summary = "Maximum or average over windows"};
+  def.infer = Infer;
+  def.signature = PoolSignature;
+  def.localize = Localize;
+  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
+    if (outputs[0].num_elements() == 0) return absl::OkStatus();
+    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
+      Pool<T>(attrs, inputs[0], outputs[0]);
+    });
+    return absl::OkStatus();
+  };
+  def.example = Example;
+  return {def};
+}
+
+}  // namespace regatta::ops

@@ -1,0 +1,82 @@
+#include "ops/defs/registry.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "ops/defs/core_ops.h"
+
+namespace regatta::ops {
+namespace {
+
+using Table = absl::node_hash_map<std::string, OpDef>;
+
+const Table& CoreTable() {
+  static const absl::NoDestructor<Table> kTable([] {
+    Table table;
+    for (auto family :
+         {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps, IndexOps,
+          MatmulOps, ConvOps, PoolOps, NormOps, RandomOps}) {
+      for (const OpDef& def : family()) table.emplace(def.type, def);
+    }
+    return table;
+  }());
+  return *kTable;
+}
+
+struct Registered {
+  absl::Mutex mutex;
+  Table table ABSL_GUARDED_BY(mutex);
+};
+
+Registered& RegisteredOps() {
+  static absl::NoDestructor<Registered> registered;
+  return *registered;
+}
+
+const OpDef* Find(const Table& table, std::string_view type) {
+  const auto found = table.find(type);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+}  // namespace
+
+const OpDef* FindOp(std::string_view type) {
+  if (const OpDef* def = Find(CoreTable(), type)) return def;
+  Registered& registered = RegisteredOps();
+  const absl::MutexLock lock(registered.mutex);
+  return Find(registered.table, type);
+}
+
+std::vector<const OpDef*> AllOps() {
+  std::vector<const OpDef*> defs;
+  for (const auto& [type, def] : CoreTable()) defs.push_back(&def);
+  Registered& registered = RegisteredOps();
+  const absl::MutexLock lock(registered.mutex);
+  for (const auto& [type, def] : registered.table) defs.push_back(&def);
+  std::ranges::sort(defs, {}, &OpDef::type);
+  return defs;
+}
+
+absl::Status RegisterOp(OpDef def) {
+  const std::string type = def.type;
+  if (type.empty() || !def.infer || !def.evaluate) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("op '", type, "' needs a name, `infer` and `evaluate`"));
+  }
+  Registered& registered = RegisteredOps();
+  const absl::MutexLock lock(registered.mutex);
+  if (CoreTable().contains(type) ||
+      !registered.table.try_emplace(type, std::move(def)).second) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("op '", type, "' is already registered"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace regatta::ops
