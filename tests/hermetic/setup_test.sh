@@ -55,6 +55,13 @@ test_new_pins_get_a_new_prefix() {
   [[ $second != "$first" ]] || fail "other pins, same prefix"
 }
 
+test_setup_runs_in_a_new_prefix() {
+  first=$("$install" "$lock")
+  echo 'touch adjusted' >"$WORK/demo.setup"
+  second=$("$install" "$lock")
+  [[ ! -e $first/adjusted && -e $second/adjusted ]] || fail "not set up"
+}
+
 test_concurrent_starts_install_once() {
   DELAY=0.5 "$install" "$lock" >"$WORK/first" &
   second=$(DELAY=0.5 "$install" "$lock")
