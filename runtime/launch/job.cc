@@ -61,9 +61,8 @@ std::vector<std::string> Environment(Share share) {
       "OMPI_MCA_pml=ob1",
       "OMPI_MCA_btl=self,sm",
       "OMPI_MCA_osc=sm",
-      "OMPI_MCA_coll=basic,libnbc,self",
+      "OMPI_MCA_coll=basic,libnbc,self,tuned",
       "OMPI_MCA_accelerator=null",
-      "UCX_MEM_EVENTS=no",
       // The ranks sleep when they wait, and the pool reports their deaths.
       "OMPI_MCA_mpi_yield_when_idle=0",
       "OMPI_MCA_opal_signal=",
