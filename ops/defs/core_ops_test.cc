@@ -312,6 +312,33 @@ TEST(CoreOpsTest, RandomNumbersDependOnSeedAndCounterAlone) {
   for (int count : cells) EXPECT_NEAR(count, 1250, 4 * 34);
 }
 
+// The attributes for a shard of an op whose operands are vectors.
+std::string Localized(const char* type, Operands inputs, const ir::Attrs& attrs,
+                      int64_t size, int64_t offset, int64_t result_size) {
+  const OpDef& def = *FindOp(type);
+  const std::vector<TensorType> whole = TypesOf(inputs);
+  std::vector<TensorType> shard = whole;
+  shard[0].shape = {size};
+  ir::Attrs local = attrs;
+  def.localize(
+      {whole, def.infer(whole, attrs).value(), attrs},
+      {shard, {{kFloat32, {result_size}}}, {}, {Ints{offset}, Ints{0}}}, local);
+  return local.ToString();
+}
+
+TEST(CoreOpsTest, LocalizesOffsets) {
+  // The last of three blocks of 4, of which the shard has 3 elements each.
+  EXPECT_EQ(
+      Localized("slice", {Iota({12})},
+                {{"starts", Ints{8}}, {"sizes", Ints{4}}, {"steps", Ints{1}}},
+                9, 0, 3),
+      "sizes=[3], starts=[6], steps=[1]");
+  EXPECT_EQ(Localized("gather", {Iota({5}), L({0})}, {{"axis", 0}}, 2, 3, 1),
+            "axis=0, extent=5, offset=3");
+  EXPECT_EQ(Localized("gather", {Iota({5}), L({0})}, {{"axis", 0}}, 5, 0, 1),
+            "axis=0");
+}
+
 TEST(CoreOpsTest, RefusesBadOperands) {
   const Tensor x = Iota({2, 3});
   ExpectRefused("add", {x}, {}, "takes 2 operands, not 1");

@@ -71,11 +71,11 @@ absl::Status RegisterOp(OpDef def) {
   }
   Registered& registered = RegisteredOps();
   const absl::MutexLock lock(registered.mutex);
-  if (CoreTable().contains(type) ||
-      !registered.table.try_emplace(type, std::move(def)).second) {
+  if (CoreTable().contains(type) || registered.table.contains(type)) {
     return absl::AlreadyExistsError(
         absl::StrCat("op '", type, "' is already registered"));
   }
+  registered.table[type] = std::move(def);
   return absl::OkStatus();
 }
 

@@ -105,6 +105,46 @@ TEST(RegistryTest, ExamplesRunAndFitTheirSignatures) {
   }
 }
 
+// Compares f(a) combined with f(b) to f(a combined with b), where the uses a
+// and b differ in the linear operands.
+void CheckLinearity(const OpDef& def, const OpExample& a,
+                    const Linearity& linear, ExampleSource& source) {
+  const auto combine = [&](const Tensor& x, const Tensor& y) {
+    constexpr const char* kOps[] = {"add", "max", "min"};
+    return RunOp(kOps[static_cast<int>(linear.reduction)], {{x, y}}).value()[0];
+  };
+  OpExample b = a;
+  OpExample both = a;
+  for (int operand : linear.operands) {
+    b.inputs[operand] = source.Data(a.inputs[operand].type());
+    both.inputs[operand] = combine(a.inputs[operand], b.inputs[operand]);
+  }
+  const std::vector<double> parts =
+      combine(RunOp(def.type, a).value()[0], RunOp(def.type, b).value()[0])
+          .ToDoubles();
+  const std::vector<double> whole =
+      RunOp(def.type, both).value()[0].ToDoubles();
+  EXPECT_TRUE(std::ranges::equal(parts, whole, [](double x, double y) {
+    return x == y || std::abs(x - y) < 1e-5;
+  }));
+}
+
+TEST(RegistryTest, OpsAreAsLinearAsTheySay) {
+  ExampleSource source(2);
+  for (const OpDef* def : AllOps()) {
+    for (int seed = 0; seed < kSeeds / 2 && def->signature; ++seed) {
+      SCOPED_TRACE(testing::Message() << def->type << ", seed " << seed);
+      const OpExample use = DrawExample(def->type, seed);
+      const std::vector<TensorType> inputs = TypesOf(use.inputs);
+      ASSERT_OK_AND_ASSIGN(const auto outputs, def->infer(inputs, use.attrs));
+      const Signature signature = def->signature({inputs, outputs, use.attrs});
+      for (const Linearity& linear : signature.linear) {
+        CheckLinearity(*def, use, linear, source);
+      }
+    }
+  }
+}
+
 // Takes operands and attributes from different examples, even of other ops.
 TEST(RegistryTest, MismatchedUsesAreRefusedOrWellFormed) {
   const std::vector<const OpDef*> all = AllOps();
