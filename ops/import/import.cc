@@ -1,0 +1,201 @@
+#include "ops/import/import.h"
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
+#include "framework/base/shape.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/model.h"
+#include "framework/op_desc.h"
+#include "framework/program_desc.h"
+#include "framework/var_desc.h"
+#include "ir/core/function.h"
+#include "ir/graph.h"
+#include "ir/graph_traversal.h"
+#include "ir/node.h"
+#include "ops/import/custom_ops.h"
+#include "ops/import/lowering.h"
+#include "ops/import/value.h"
+#include "ops/import/walker.h"
+
+namespace regatta::ops {
+namespace {
+
+using OpCounts = std::map<std::string, int64_t>;
+
+std::vector<std::string> OutputVars(const Model& model) {
+  std::vector<std::string> vars;
+  vars.reserve(model.outputs.size());
+  for (const ModelTensor& output : model.outputs) vars.push_back(output.var);
+  return vars;
+}
+
+absl::StatusOr<std::vector<ir::Node*>> OpsToImport(const Model& model,
+                                                   const ir::Graph& graph) {
+  if (model.outputs.empty()) return ir::TopologicalOrder(graph);
+  return lowering::NeededOps(graph, OutputVars(model));
+}
+
+// Counts among `ops` and all the ops of their sub-blocks.
+OpCounts CountUnsupported(const ProgramDesc& program,
+                          absl::Span<ir::Node* const> ops) {
+  std::vector<const OpDesc*> pending;
+  for (const ir::Node* node : ops) pending.push_back(node->op());
+  OpCounts counts;
+  while (!pending.empty()) {
+    const OpDesc& op = *pending.back();
+    pending.pop_back();
+    if (!IsSupportedOp(op.type())) {
+      ++counts[std::string(lowering::WithoutDialect(op.type()))];
+    }
+    for (const int32_t block : op.SubBlocks()) {
+      for (const OpDesc& inner : program.block(block).ops()) {
+        pending.push_back(&inner);
+      }
+    }
+  }
+  return counts;
+}
+
+absl::Status CheckSupported(const OpCounts& unsupported) {
+  if (unsupported.empty()) return absl::OkStatus();
+  std::vector<std::string> items;
+  for (const auto& [type, count] : unsupported) {
+    items.push_back(absl::StrCat(type, " (", count, ")"));
+  }
+  return absl::UnimplementedError(
+      absl::StrCat("unsupported ops: ", absl::StrJoin(items, ", ")));
+}
+
+absl::Status CheckInputNames(const Model& model, const InputShapes& shapes) {
+  std::vector<std::string_view> names;
+  names.reserve(model.inputs.size());
+  for (const ModelTensor& input : model.inputs) names.push_back(input.name);
+  const absl::flat_hash_set<std::string_view> known(names.begin(), names.end());
+  for (const auto& [name, shape] : shapes) {
+    if (known.contains(name)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model has no input '", name,
+                     "'; its inputs are: ", absl::StrJoin(names, ", ")));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorType> InputType(const Model& model,
+                                     const ModelTensor& input,
+                                     const InputShapes& shapes) {
+  const std::string subject = absl::StrCat("input '", input.name, "'");
+  const VarDesc* var = model.program.block(0).FindVar(input.var);
+  if (var != nullptr && var->lod_level() > 0) {
+    return absl::UnimplementedError(absl::StrCat(
+        subject,
+        " holds variable-length (LoD) sequences, which are not supported"));
+  }
+  const Shape& declared = input.type.shape;
+  const auto given = shapes.find(input.name);
+  if (given == shapes.end() &&
+      absl::c_any_of(declared, [](int64_t size) { return size < 0; })) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(subject, " has unknown sizes (", ShapeToString(declared),
+                     "), so its shape must be given"));
+  }
+  const Shape& shape = given == shapes.end() ? declared : given->second;
+  REGATTA_RETURN_IF_ERROR(Annotate(CheckShape(shape), subject));
+  const auto fits = [](int64_t wanted, int64_t size) {
+    return wanted < 0 || wanted == size;
+  };
+  if (!absl::c_equal(declared, shape, fits)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(subject, " has the shape ", ShapeToString(shape),
+                     ", but the model takes ", ShapeToString(declared)));
+  }
+  return TensorType{input.type.dtype, shape};
+}
+
+ir::Binding BindArgument(lowering::Walker& walker, const ModelTensor& tensor,
+                         TensorType type) {
+  const ir::ValueId id = walker.function().AddValue(std::move(type));
+  walker.Bind(tensor.var, {lowering::Value(walker.builder(), id)});
+  return {tensor.name, id};
+}
+
+void BindParameters(const Model& model, absl::Span<ir::Node* const> ops,
+                    lowering::Walker& walker) {
+  absl::flat_hash_set<std::string_view> read;
+  for (const ir::Node* op : ops) {
+    for (const ir::Node* var : op->inputs()) read.insert(var->name());
+  }
+  for (const ModelTensor& output : model.outputs) read.insert(output.var);
+  for (const ModelTensor& parameter : model.parameters) {
+    if (!read.contains(parameter.var)) continue;
+    walker.function().parameters.push_back(
+        BindArgument(walker, parameter, parameter.type));
+  }
+}
+
+absl::Status BindOutputs(const Model& model, lowering::Walker& walker) {
+  for (const ModelTensor& output : model.outputs) {
+    const lowering::Values* values = walker.Find(output.var);
+    if (values == nullptr || values->size() != 1) {
+      return Annotate(lowering::NoValueError(output.var),
+                      absl::StrCat("output '", output.name, "'"));
+    }
+    walker.function().outputs.push_back({output.name, values->front().id()});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Function> Import(const Model& model,
+                                    const InputShapes& shapes) {
+  const ir::Graph graph(model.program);
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
+                           OpsToImport(model, graph));
+  if (model.outputs.empty()) {
+    return absl::InvalidArgumentError(
+        "the program has no outputs; save it for inference, with "
+        "paddle.jit.save or paddle.static.save_inference_model");
+  }
+  REGATTA_RETURN_IF_ERROR(CheckSupported(CountUnsupported(model.program, ops)));
+  REGATTA_RETURN_IF_ERROR(CheckInputNames(model, shapes));
+
+  ir::Function function;
+  lowering::Walker walker(graph, function);
+  for (const ModelTensor& input : model.inputs) {
+    REGATTA_ASSIGN_OR_RETURN(TensorType type, InputType(model, input, shapes));
+    function.inputs.push_back(BindArgument(walker, input, std::move(type)));
+  }
+  BindParameters(model, ops, walker);
+  walker.LowerBlock(0, OutputVars(model));
+  REGATTA_RETURN_IF_ERROR(walker.builder().status());
+  REGATTA_RETURN_IF_ERROR(BindOutputs(model, walker));
+  return function;
+}
+
+std::map<std::string, int64_t> UnsupportedOps(const Model& model) {
+  const ir::Graph graph(model.program);
+  // Only a graph that was edited can have a cycle.
+  return CountUnsupported(
+      model.program,
+      OpsToImport(model, graph).value_or(std::vector<ir::Node*>()));
+}
+
+bool IsSupportedOp(std::string_view type) {
+  return lowering::FindForm(type) != nullptr || lowering::IsCustomOp(type);
+}
+
+std::vector<std::string> LoweredOpTypes() { return lowering::FormTypes(); }
+
+}  // namespace regatta::ops

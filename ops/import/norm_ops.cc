@@ -1,0 +1,177 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "framework/base/shape.h"
+#include "ops/import/lowering.h"
+#include "ops/import/paddle_op.h"
+#include "ops/import/value.h"
+#include "ops/import/window.h"
+
+namespace regatta::ops::lowering {
+namespace {
+
+// An optional scale or bias in this shape, or else `neutral` throughout.
+Value ReadAffine(PaddleOp& op, std::string_view name, Value x, IntSpan shape,
+                 double neutral) {
+  const std::optional<Value> given = op.OptionalInput(name);
+  return given ? Reshape(Cast(*given, x.dtype()), shape)
+               : Broadcast(x.Like(neutral), shape);
+}
+
+Value ScaleChannels(PaddleOp& op, Value x, int64_t axis) {
+  if (const std::optional<Value> scale = op.OptionalInput("scale")) {
+    x = x * AlongAxis(*scale, axis, x.rank());
+  }
+  const std::optional<Value> bias = op.OptionalInput("bias");
+  return bias ? x + AlongAxis(*bias, axis, x.rank()) : x;
+}
+
+// The mean and the biased variance, which keep their axes.
+std::pair<Value, Value> Moments(Value x, IntSpan axes) {
+  const Value mean = Mean(x, axes);
+  const Value centred = x - mean;
+  return {mean, Mean(centred * centred, axes)};
+}
+
+Value Standardize(PaddleOp& op, Value x, IntSpan axes) {
+  const auto [mean, variance] = Moments(x, axes);
+  const Value centred = x - mean;
+  return centred * Rsqrt(variance + op.Float("epsilon", 1e-5));
+}
+
+void LowerBatchNorm(PaddleOp& op) {
+  const bool channels_last = op.ChannelsLast();
+  const Value x = ToChannelsFirst(op.Input("x"), channels_last);
+  const Shape channels = {x.dim(1)};
+  const Value scale = ReadAffine(op, "scale", x, channels, 1);
+  const Value bias = ReadAffine(op, "bias", x, channels, 0);
+  Value mean = op.Input("mean");
+  Value variance = op.Input("variance");
+  const bool trainable = op.Bool("trainable_statistics");
+  if (op.Bool("use_global_stats") || (op.Bool("is_test") && !trainable)) {
+    op.Ignore({"momentum"});
+    op.Set(mean, 1);
+    op.Set(variance, 2);
+  } else {
+    Ints axes = AxisRange(2, x.rank());
+    axes.insert(axes.begin(), 0);
+    const auto [batch_mean, batch_variance] = Moments(x, axes);
+    const Value momentum = op.Number("momentum", x.dtype(), 0.9);
+    const auto update = [&](Value& running, Value batch, size_t output) {
+      batch = Reshape(batch, channels);
+      const Value kept = running * momentum;
+      op.Set(kept + batch * (1 - momentum), output);
+      running = batch;
+    };
+    update(mean, batch_mean, 1);
+    update(variance, batch_variance, 2);
+    // Paddle leaves a single sample as it is.
+    if (x.num_elements() == channels[0]) {
+      op.Ignore({"epsilon"});
+      op.Set(op.Input("x"));
+      return;
+    }
+  }
+  op.Set(FromChannelsFirst(Emit("batch_norm", {x, scale, bias, mean, variance},
+                                {{"epsilon", op.Float("epsilon", 1e-5)}}),
+                           channels_last));
+}
+
+void LowerLayerNorm(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t begin = op.Axis("begin_norm_axis", x.rank(), 1);
+  if (!op.ok()) return;
+  const IntSpan normalized = IntSpan(x.shape()).subspan(begin);
+  op.Set(Emit("layer_norm",
+              {x, ReadAffine(op, "scale", x, normalized, 1),
+               ReadAffine(op, "bias", x, normalized, 0)},
+              {{"begin_axis", begin}, {"epsilon", op.Float("epsilon", 1e-5)}}));
+}
+
+void LowerRmsNorm(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t count =
+      std::max<int64_t>(std::ssize(op.IntList("normalized_shape")), 1);
+  if (!op.RequireRank(x, count, kMaxRank)) return;
+  const Value power = Mean(x * x, AxisRange(x.rank() - count, x.rank()));
+  const Value normalized = x * Rsqrt(power + op.Float("epsilon", 1e-5));
+  const std::optional<Value> scale = op.OptionalInput("scale");
+  op.Set(scale ? normalized * Reshape(*scale, IntSpan(x.shape()).last(count))
+               : normalized);
+}
+
+void LowerInstanceNorm(PaddleOp& op) {
+  const Value x = op.Input("x");
+  op.RequireRank(x, 2, kMaxRank);
+  op.Set(ScaleChannels(op, Standardize(op, x, AxisRange(2, x.rank())), 1));
+}
+
+void LowerGroupNorm(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t axis = op.ChannelsLast() ? x.rank() - 1 : 1;
+  const int64_t groups = op.Size("groups");
+  const Value grouped = SplitAxis(x, axis, {groups, x.dim(axis) / groups});
+  Ints axes;
+  for (int64_t other = 1; other < grouped.rank(); ++other) {
+    if (other != axis) axes.push_back(other);
+  }
+  op.Set(ScaleChannels(op, Reshape(Standardize(op, grouped, axes), x.shape()),
+                       axis));
+}
+
+void LowerAffineChannel(PaddleOp& op) {
+  const Value x = op.Input("x");
+  op.Set(ScaleChannels(op, x, op.ChannelsLast() ? x.rank() - 1 : 1));
+}
+
+// Divides by a power of the squares of the `n` nearest channels.
+void LowerLocalResponseNorm(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t axis = op.ChannelsLast() ? x.rank() - 1 : 1;
+  const int64_t width = op.Int("n", 5);
+  if (!op.Require(width >= 1 && width <= 1024, "'n' must be from 1 to 1024"))
+    return;
+  const Value squares = PadAxis(x * x, axis, (width - 1) / 2, width / 2);
+  Value sum = Slice(squares, axis, 0, x.dim(axis));
+  for (int64_t i = 1; i < width; ++i)
+    sum = sum + Slice(squares, axis, i, x.dim(axis));
+  op.Set(x * Pow(sum * op.Float("alpha", 1e-4) + op.Float("k", 2),
+                 -op.Float("beta", 0.75)));
+}
+
+void LowerL2Normalize(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const Value length = Sqrt(Sum(x * x, {op.Axis("axis", x.rank(), 1)}) +
+                            op.Float("epsilon", 1e-10));
+  op.Set(x / length);
+  op.Set(length, 1);
+}
+
+}  // namespace
+
+std::vector<Lowering> NormLowerings() {
+  return {
+      {"batch_norm,sync_batch_norm(x mean variance scale bias "
+       "data_format=data_format|data_layout)",
+       "batch_norm,sync_batch_norm(data_format=data_layout|data_format) -> Y "
+       "MeanOut VarianceOut",
+       LowerBatchNorm},
+      {"layer_norm(x scale bias)", "layer_norm -> Y", LowerLayerNorm},
+      {"rms_norm(x scale)", "rms_norm -> y", LowerRmsNorm},
+      {"instance_norm(x scale bias)", "instance_norm -> Y", LowerInstanceNorm},
+      {"group_norm(x scale bias)", "group_norm(data_format=data_layout) -> Y",
+       LowerGroupNorm},
+      {"affine_channel(x scale bias data_format=data_layout)",
+       "affine_channel(data_format=data_layout)", LowerAffineChannel},
+      {"lrn(x)", "lrn", LowerLocalResponseNorm},
+      {"norm(x)", "norm -> Out Norm", LowerL2Normalize},
+  };
+}
+
+}  // namespace regatta::ops::lowering

@@ -1,0 +1,117 @@
+#include "ops/import/random_ops.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <numbers>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/status/status.h"
+#include "framework/base/data_type.h"
+#include "framework/base/shape.h"
+#include "ops/import/lowering.h"
+#include "ops/import/paddle_op.h"
+#include "ops/import/value.h"
+
+namespace regatta::ops::lowering {
+namespace {
+
+// Numbers in [0, 1). They depend on the op's seed and name, so that two ops
+// differ and every rank agrees; they are not Paddle's numbers.
+Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw) {
+  if (const absl::Status status = CheckShape(shape); !status.ok()) {
+    return {op.builder(), op.builder().Fail(status)};
+  }
+  op.Ignore({"fix_seed"});
+  const auto name = static_cast<uint32_t>(absl::ComputeCrc32c(op.name()));
+  const uint64_t seed = (static_cast<uint64_t>(op.Int("seed")) << 44) ^
+                        (static_cast<uint64_t>(draw) << 32) ^ name;
+  const Shape sizes = shape.empty() ? Shape{1} : shape;
+  const Ints strides = RowMajorStrides(sizes);
+  Values positions;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    positions.push_back(IntTable(op.builder(), sizes[axis],
+                                 [&](int64_t i) { return i * strides[axis]; }));
+  }
+  return Reshape(Emit("random_uniform", positions,
+                      {{"seed", static_cast<int64_t>(seed)}, {"dtype", dtype}}),
+                 shape);
+}
+
+Value KeepMask(PaddleOp& op, Value x, double rate, int64_t draw) {
+  op.Require(rate >= 0 && rate <= 1, "the dropout rate must be from 0 to 1");
+  return LessEqual(rate, Uniform(op, x.shape(), DataType::kFloat32, draw));
+}
+
+Value ScaleUp(Value kept, double rate) {
+  return rate == 1 ? kept : kept * (1 / (1 - rate));
+}
+
+void LowerDropout(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const double rate = op.Float("p", 0.5);
+  const bool upscale =
+      op.Choice("mode", {"downgrade_in_infer", "downscale_in_infer",
+                         "upscale_in_train"}) == "upscale_in_train";
+  if (op.Bool("is_test") || rate == 0) {
+    op.Ignore({"seed", "fix_seed"});
+    op.Set(upscale || rate == 0 ? x : x * (1 - rate));
+    return;
+  }
+  const Value mask = KeepMask(op, x, rate, 0);
+  const Value kept = Where(mask, x, 0);
+  op.Set(upscale ? ScaleUp(kept, rate) : kept);
+  if (op.Needs(1)) op.Set(Cast(mask, DataType::kUInt8), 1);
+}
+
+void LowerUniform(PaddleOp& op) {
+  if (op.Int("diag_num") != 0) op.Refuse("diag_num");
+  op.Ignore({"diag_step", "diag_val"});
+  const DataType dtype = op.Type("dtype", DataType::kFloat32);
+  const Value low = op.Number("min", dtype, -1);
+  const Value width = op.Number("max", dtype, 1) - low;
+  op.Set(Uniform(op, op.IntList("shape"), dtype, 0) * width + low);
+}
+
+// By the Box-Muller transform.
+void LowerGaussian(PaddleOp& op) {
+  const DataType dtype = op.Type("dtype", DataType::kFloat32);
+  const Shape shape = op.IntList("shape");
+  const Value radius = Sqrt(Log1p(-Uniform(op, shape, dtype, 0)) * -2);
+  const Value angle = Uniform(op, shape, dtype, 1) * (2 * std::numbers::pi);
+  op.Set(radius * Unary("cos", angle) * op.Float("std", 1) + op.Float("mean"));
+}
+
+void LowerRandint(PaddleOp& op) {
+  const double low = op.Float("low");
+  const double count = op.Float("high") - low;
+  op.Require(count > 0, "'low' must be below 'high'");
+  const Value unit = Uniform(op, op.IntList("shape"), DataType::kFloat64, 0);
+  op.Set(Cast(Floor(unit * count) + low, op.Type("dtype", DataType::kInt64)));
+}
+
+void LowerBernoulli(PaddleOp& op) {
+  const Value chance = op.Input("x");
+  op.Set(Cast(Less(Uniform(op, chance.shape(), chance.dtype(), 0), chance),
+              chance.dtype()));
+}
+
+}  // namespace
+
+Value Dropout(PaddleOp& op, Value x, double rate, int64_t draw) {
+  return ScaleUp(Where(KeepMask(op, x, rate, draw), x, 0), rate);
+}
+
+std::vector<Lowering> RandomLowerings() {
+  return {
+      {"dropout(x seed p)",
+       "dropout(p=dropout_prob mode=dropout_implementation) -> Out Mask",
+       LowerDropout},
+      {"uniform(shape min max)", "uniform_random", LowerUniform},
+      {"gaussian(shape)", "gaussian_random", LowerGaussian},
+      {"randint(shape)", "randint", LowerRandint},
+      {"bernoulli(x)", "bernoulli", LowerBernoulli},
+  };
+}
+
+}  // namespace regatta::ops::lowering

@@ -1,0 +1,17 @@
+#ifndef REGATTA_OPS_IMPORT_RANDOM_OPS_H_
+#define REGATTA_OPS_IMPORT_RANDOM_OPS_H_
+
+#include <cstdint>
+
+#include "ops/import/paddle_op.h"
+#include "ops/import/value.h"
+
+namespace regatta::ops::lowering {
+
+// Zeroes each element with probability `rate`, and scales up the others. Each
+// `draw` of one op has its own mask.
+Value Dropout(PaddleOp& op, Value x, double rate, int64_t draw);
+
+}  // namespace regatta::ops::lowering
+
+#endif  // REGATTA_OPS_IMPORT_RANDOM_OPS_H_
