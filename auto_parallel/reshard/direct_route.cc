@@ -100,8 +100,8 @@ class Builder {
   // Leaves in `pool` the atoms for which no slot has a use.
   void Distribute(Placement& next, Axes& pool) const {
     PushIntoPlace(next, pool);
-    for (const AxisPart& atom : std::exchange(pool, {})) {
-      if (!PushWhereLacking(next, atom)) pool.push_back(atom);
+    for (const AxisPart& atom : Axes(pool)) {
+      if (PushWhereLacking(next, atom)) Remove(pool, atom);
     }
   }
 
