@@ -92,7 +92,7 @@ absl::Status RegisterOp(OpInfo info) {
   REGATTA_RETURN_IF_ERROR(Annotate(CheckSchema(info.schema), context));
   Registry& registry = GlobalRegistry();
   const std::scoped_lock lock(registry.mutex);
-  if (!registry.ops.try_emplace(type, std::move(info)).second) {
+  if (!registry.ops.insert({type, std::move(info)}).second) {
     return absl::AlreadyExistsError(context + ": it is already registered");
   }
   return absl::OkStatus();

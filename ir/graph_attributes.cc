@@ -17,7 +17,7 @@ absl::Status GraphAttributes::Erase(std::string_view name) {
 }
 
 absl::Status GraphAttributes::Insert(std::string_view name, std::any value) {
-  if (!values_.try_emplace(std::string(name), std::move(value)).second) {
+  if (!values_.insert({std::string(name), std::move(value)}).second) {
     return absl::AlreadyExistsError(About(name, "is already set"));
   }
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "framework/base/testing.h"
 #include "framework/io/file.h"
@@ -170,7 +171,9 @@ TEST(MapWeightsTest, ReadsEachLayoutOfFiles) {
   };
   for (const auto& files : layouts) {
     const std::string folder = MakeTestFolder();
-    for (const auto& [name, bytes] : files) PutFile(folder + "/" + name, bytes);
+    for (const auto& [name, bytes] : files) {
+      PutFile(absl::StrCat(folder, "/", name), bytes);
+    }
     ASSERT_OK_AND_ASSIGN(const auto weights, LoadWeights(folder));
     ASSERT_EQ(weights.size(), 2);
     EXPECT_EQ(BytesOf(weights[0]), "vvvvvvvv");
@@ -258,7 +261,8 @@ TEST(PublishedModelsTest, LoadAndAreWrittenBackByteForByte) {
   };
   for (const auto& [folder, inputs, first_input, has_weights] : published) {
     SCOPED_TRACE(folder);
-    ASSERT_OK_AND_ASSIGN(const Model model, LoadModel(models + "/" + folder));
+    ASSERT_OK_AND_ASSIGN(const Model model,
+                         LoadModel(absl::StrCat(models, "/", folder)));
     ASSERT_EQ(model.inputs.size(), inputs);
     EXPECT_TRUE(first_input.empty() || model.inputs[0].name == first_input);
     EXPECT_EQ(model.outputs.empty(), inputs == 0);

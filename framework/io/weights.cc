@@ -35,7 +35,7 @@ template <typename T>
 absl::StatusOr<T> TakeNumber(std::string_view& rest) {
   REGATTA_ASSIGN_OR_RETURN(const auto bytes, Take(rest, sizeof(T)));
   T number;
-  std::memcpy(&number, bytes.data(), sizeof(T));
+  std::memcpy(&number, bytes.data(), bytes.size());
   return number;
 }
 
@@ -81,9 +81,10 @@ absl::StatusOr<Tensor> TakeTensor(const std::shared_ptr<const MappedFile>& file,
                      ", but the file has ", type.ToString()));
   }
   REGATTA_ASSIGN_OR_RETURN(const auto data, Take(rest, type.byte_size()));
+  char* const start = const_cast<char*>(data.data());
   std::shared_ptr<const void> owner(
-      data.data(), [file, data](const void*) { file->Evict(data); });
-  return Tensor(type, const_cast<char*>(data.data()), std::move(owner));
+      start, [file, data](const void*) { file->Evict(data); });
+  return Tensor(type, start, std::move(owner));
 }
 
 // The file must hold exactly `parameters`, in order.

@@ -4,6 +4,7 @@ Run it with tests/conformance/python.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import paddle
@@ -36,7 +37,7 @@ def save_model() -> None:
 
 def save_arrays() -> None:
     ramp = np.arange(24).reshape(2, 3, 4)
-    arrays = {
+    arrays: dict[str, Any] = {
         "plain": ramp.astype("<f4"),
         "fortran": np.asfortranarray(ramp.astype("<i8")),
         "big_endian": ramp.astype(">f8"),
