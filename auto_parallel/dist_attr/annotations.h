@@ -1,0 +1,56 @@
+#ifndef REGATTA_AUTO_PARALLEL_DIST_ATTR_ANNOTATIONS_H_
+#define REGATTA_AUTO_PARALLEL_DIST_ATTR_ANNOTATIONS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "auto_parallel/dist_attr/operator_dist_attr.h"
+#include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/propagate/pins.h"
+#include "auto_parallel/propagate/plan.h"
+#include "ir/core/function.h"
+
+// Distributed attributes on their way into planning, and out of it.
+
+namespace regatta {
+
+// A user's wishes. An attr's mesh is the one that the model runs on, or empty.
+struct Annotations {
+  // By the name of an input, weight, output or activation. Each is a pin.
+  TensorDistAttrs tensors;
+
+  // By the name of the op's first output. Of an op's tensors, those whose
+  // "dims_mapping" is marked annotated are pins.
+  std::map<std::string, OperatorDistAttr> ops;
+};
+
+// Gives the core ops that came from an annotated op its stream, priority and
+// is_recompute. Call it before passes remove ops: an unknown name is an error.
+absl::Status ApplyScheduling(const Annotations& annotations,
+                             ir::Function& function);
+
+// The annotations' pins, together with `pins`, which override them.
+absl::StatusOr<std::vector<PinnedValue>> ResolveAnnotations(
+    const Annotations& annotations, absl::Span<const Pin> pins,
+    const ir::Function& function, const ProcessMesh& mesh);
+
+struct PlannedOp {
+  std::string name;  // Of its first output.
+  OperatorDistAttr dist_attr;
+};
+
+// What `plan` makes of each Paddle op that is left in `function`, in order: how
+// it reads and writes its named tensors. What the user chose is annotated.
+std::vector<PlannedOp> PlannedDistAttrs(const ir::Function& function,
+                                        const Plan& plan,
+                                        absl::Span<const PinnedValue> pinned);
+
+std::string ToString(absl::Span<const PlannedOp> ops);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_DIST_ATTR_ANNOTATIONS_H_
