@@ -28,6 +28,7 @@
 #include "runtime/launch/keeper.h"
 #include "runtime/launch/placement.h"
 #include "runtime/launch/posix.h"
+#include "runtime/launch/topology.h"
 
 namespace regatta {
 namespace {
@@ -124,11 +125,14 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Start(const std::string& program,
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
   REGATTA_ASSIGN_OR_RETURN(Descriptor log, MakeMemoryFile(""));
-  REGATTA_ASSIGN_OR_RETURN(
-      const pid_t keeper,
+  const std::vector<int> bound = BoundCpus();
+  REGATTA_RETURN_IF_ERROR(BindToCpus(AllowedCpus()));
+  const absl::StatusOr<pid_t> keeper =
       Spawn({program, address, absl::StrCat(ranks), program},
-            Environment(share), theirs, log));
-  return std::make_unique<Job>(keeper, std::move(ours), std::move(log));
+            Environment(share), theirs, log);
+  BindToCpus(bound).IgnoreError();
+  REGATTA_RETURN_IF_ERROR(keeper.status());
+  return std::make_unique<Job>(*keeper, std::move(ours), std::move(log));
 }
 
 Job::Job(pid_t keeper, Descriptor lifeline, Descriptor log)

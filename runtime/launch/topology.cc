@@ -1,12 +1,12 @@
 #include "runtime/launch/topology.h"
 
+#include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <fstream>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +16,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "framework/io/file.h"
+#include "runtime/launch/posix.h"
 
 namespace regatta {
 namespace {
@@ -24,10 +26,7 @@ using CpuMask = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
 
 // Empty if the file is missing.
 std::string ReadText(const std::string& path) {
-  std::ifstream file(path);
-  std::string text;
-  std::getline(file, text, '\0');
-  return text;
+  return ReadFile(path).value_or("");
 }
 
 // Such as "0-3,8".
@@ -103,6 +102,17 @@ Topology ReadTopology(const std::vector<int>& allowed,
 }
 
 std::vector<int> AllowedCpus() {
+  std::set<int> placed;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, ids.data());
+    placed.insert(ids.begin(), ids.end());
+  }
+  return placed.empty() ? BoundCpus()
+                        : std::vector<int>(placed.begin(), placed.end());
+}
+
+std::vector<int> BoundCpus() {
   CpuMask mask{};
   sched_getaffinity(0, sizeof(mask), mask.data());
   std::vector<int> cpus;
@@ -118,8 +128,7 @@ absl::Status BindToCpus(const std::vector<int>& cpus) {
   if (sched_setaffinity(0, sizeof(mask), mask.data()) == 0) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError(
-      absl::ErrnoToStatus(errno, "cannot bind to its cores").message());
+  return SystemError("bind to cores");
 }
 
 }  // namespace regatta

@@ -28,9 +28,14 @@ struct Topology {
 Topology ReadTopology(const std::vector<int>& allowed,
                       const std::string& root = "");
 
-// The affinity of the calling thread, which threads that it starts inherit.
 inline constexpr int kMostCpus = 8192;
+
+// The processors that this process may use. With OMP_PROC_BIND set they are
+// more than BoundCpus, since OpenMP binds the first thread before `main`.
 std::vector<int> AllowedCpus();
+
+// The affinity of the calling thread, which what it starts inherits.
+std::vector<int> BoundCpus();
 absl::Status BindToCpus(const std::vector<int>& cpus);
 
 }  // namespace regatta

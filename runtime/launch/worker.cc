@@ -71,10 +71,11 @@ absl::Status Serve(const Descriptor& pool, const WorkerHandler& handler) {
                                      FindLauncher().value_or(Launcher()).rank,
                                      -1));
   REGATTA_ASSIGN_OR_RETURN(const WorkerSetup setup, ReceiveSetup(pool));
-  const std::unique_ptr<MpiTransport> transport = MpiTransport::Start(
+  // These outlive the handler, whose state may hold started operations.
+  static const std::unique_ptr<MpiTransport> transport = MpiTransport::Start(
       [&pool](const absl::Status& status, bool) { ReportFatal(pool, status); });
   REGATTA_RETURN_IF_ERROR(ReceiveOutput(pool));
-  World world(*transport);
+  static World world(*transport);
   const WorkerContext context{world.communicator(), setup.threads};
 
   // The first result says that this rank has reached all the others.

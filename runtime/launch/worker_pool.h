@@ -56,7 +56,9 @@ class WorkerPool {
   // Runs the handler on every rank and returns rank 0's response. An error on
   // one rank stops the call on all, and is returned with its code; the message
   // names the rank unless every rank had that error. The pool can then be
-  // called again, but not after a rank has died or stalled.
+  // called again, but not after a rank has died, stalled, or gone on computing
+  // for seconds after the error. Under the user's mpirun or srun, those end the
+  // process instead.
   virtual absl::StatusOr<std::string> Call(std::string_view request) = 0;
 };
 

@@ -1,16 +1,14 @@
 // WorkerPool on real processes, when nothing dies.
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <set>
 #include <string>
+#include <string_view>
+#include <system_error>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "framework/base/testing.h"
 #include "gtest/gtest.h"
 #include "runtime/launch/topology.h"
@@ -77,8 +75,12 @@ TEST(PlacementTest, RanksAreBoundToDifferentProcessors) {
   const std::string both = absl::StrCat(cpus[0], ",", cpus[1]);
   EXPECT_EQ(Output(Program(2, {"placement"})),
             absl::StrCat("1:", cpus[0], " 1:", cpus[1], "\n"));
-  EXPECT_EQ(Output(Program(3, {"placement"})),
-            absl::StrCat("1:", both, " 1:", both, " 1:", both, "\n"));
+  EXPECT_EQ(
+      Output(Command{"env", "OMP_PROC_BIND=true"} + Program(2, {"placement"})),
+      absl::StrCat("1:", cpus[0], " 1:", cpus[1], "\n"));
+  EXPECT_EQ(
+      Output(Command{"env", "OMP_PROC_BIND=true"} + Program(3, {"placement"})),
+      absl::StrCat("1:", both, " 1:", both, " 1:", both, "\n"));
   EXPECT_EQ(Output(Program(2, {"placement"}, 4)),
             absl::StrCat("4:", both, " 4:", both, "\n"));
   EXPECT_EQ(Output(Mpirun() + Command{"--bind-to", "none", "-n", "2"} +

@@ -42,7 +42,7 @@ using Response = absl::StatusOr<std::string>;
 Response DescribePlacement(const WorkerContext& context) {
   std::string own;
   std::thread([&] {
-    own = absl::StrCat(context.threads, ":", absl::StrJoin(AllowedCpus(), ","));
+    own = absl::StrCat(context.threads, ":", absl::StrJoin(BoundCpus(), ","));
   }).join();
   Communicator& world = context.communicator;
   std::vector<std::string> all;
