@@ -162,7 +162,7 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> StartJoinedPool(
         "under mpirun or srun, a process can start only one pool of ranks");
   }
   auto pool = std::make_unique<JoinedPool>(options);
-  const absl::Status status = pool->Join();
+  absl::Status status = pool->Join();
   if (pool->is_caller()) {
     if (!status.ok()) return status;
     return pool;
