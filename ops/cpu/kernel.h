@@ -9,9 +9,16 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "framework/base/data_type.h"
 #include "framework/base/tensor.h"
 
 namespace regatta::cpu {
+
+// Whether the elements may be read through a pointer to their type.
+inline bool IsAligned(const Tensor& tensor) {
+  const auto address = reinterpret_cast<uintptr_t>(tensor.bytes());
+  return address % SizeOf(tensor.dtype()) == 0;
+}
 
 // The form in which a kernel wants a weight. It is made once, at load.
 struct Packing {

@@ -1,0 +1,17 @@
+#ifndef REGATTA_OPS_CPU_AVX2_CONV_H_
+#define REGATTA_OPS_CPU_AVX2_CONV_H_
+
+#include <memory>
+
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/request.h"
+
+namespace regatta::cpu::avx2 {
+
+// The kernel for a kConvOp, or null if it has three image dimensions, filters
+// that are not weights, or groups without being depthwise.
+std::unique_ptr<Kernel> MakeConv(const KernelRequest& request);
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_CONV_H_

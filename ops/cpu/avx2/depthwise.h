@@ -1,0 +1,18 @@
+#ifndef REGATTA_OPS_CPU_AVX2_DEPTHWISE_H_
+#define REGATTA_OPS_CPU_AVX2_DEPTHWISE_H_
+
+#include <memory>
+
+#include "ops/cpu/avx2/conv_geometry.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+
+namespace regatta::cpu::avx2 {
+
+// For a convolution with one filter for each channel.
+std::unique_ptr<Kernel> MakeDepthwiseConv(const ConvGeometry& conv,
+                                          const Epilogue& epilogue);
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_DEPTHWISE_H_

@@ -1,0 +1,141 @@
+#include "ops/cpu/avx2/epilogue.h"
+
+#include <cstdint>
+
+#include "ops/cpu/avx2/vector.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/parallel.h"
+
+namespace regatta::cpu::avx2 {
+namespace {
+
+using Kind = Activation::Kind;
+
+constexpr int64_t kElementsPerThread = 8192;
+
+struct ClampVectors {
+  Vector slope;
+  Vector offset;
+  Vector low;
+  Vector high;
+};
+
+// The standard normal distribution function, from formula 7.1.26 of Abramowitz
+// and Stegun, whose error is below 1e-7 here.
+REGATTA_AVX2_INLINE Vector NormalCdf(Vector x) {
+  const Vector magnitude = _mm256_andnot_ps(Splat(-0.0F), x);
+  const Vector t =
+      Splat(1) / MulAdd(magnitude, Splat(0.3275911F * 0.70710678F), Splat(1));
+  Vector series = MulAdd(Splat(1.061405429F / 2), t, Splat(-1.453152027F / 2));
+  series = MulAdd(series, t, Splat(1.421413741F / 2));
+  series = MulAdd(series, t, Splat(-0.284496736F / 2));
+  series = MulAdd(series, t, Splat(0.254829592F / 2));
+  const Vector tail = series * t * Exp(x * x * Splat(-0.5F));
+  return _mm256_blendv_ps(Splat(1) - tail, tail, x);
+}
+
+template <Kind kKind>
+REGATTA_AVX2_INLINE Vector Activate(Vector x, const ClampVectors& clamp) {
+  if constexpr (kKind == Kind::kRelu) {
+    return _mm256_max_ps(x, Splat(0));
+  } else if constexpr (kKind == Kind::kClamp || kKind == Kind::kGatedClamp) {
+    const Vector clamped =
+        Clamp(MulAdd(x, clamp.slope, clamp.offset), clamp.low, clamp.high);
+    return kKind == Kind::kClamp ? clamped : x * clamped;
+  } else if constexpr (kKind == Kind::kSigmoid) {
+    return Splat(1) / (Splat(1) + Exp(-x));
+  } else if constexpr (kKind == Kind::kSilu) {
+    return x / (Splat(1) + Exp(-x));
+  } else if constexpr (kKind == Kind::kGeluErf) {
+    return x * NormalCdf(x);
+  } else if constexpr (kKind == Kind::kGeluTanh) {
+    // (1 + tanh(u)) / 2 is sigmoid(2 u).
+    constexpr float kFactor = -2 * 0.79788456F;
+    const Vector minus_two_u =
+        x * MulAdd(x * x, Splat(kFactor * 0.044715F), Splat(kFactor));
+    return x / (Splat(1) + Exp(minus_two_u));
+  } else {
+    return x;
+  }
+}
+
+template <Kind kKind>
+REGATTA_AVX2_INLINE void ApplyToVector(const ClampVectors& clamp,
+                                       const EpilogueOperands& operands,
+                                       const float* raw, int64_t column,
+                                       int64_t position, int64_t count,
+                                       float* result) {
+  Vector x = Load(raw, count);
+  if (operands.bias != nullptr) x += Load(operands.bias + column, count);
+  if (operands.residual != nullptr) {
+    x += Load(operands.residual + position, count);
+  }
+  x = Activate<kKind>(x, clamp);
+  if (operands.scale != nullptr) {
+    x = MulAdd(x, Load(operands.scale + column, count),
+               Load(operands.shift + column, count));
+  }
+  Store(result + position, x, count);
+}
+
+// The structs come by value, so that stores cannot be thought to change them.
+template <Kind kKind>
+REGATTA_AVX2 void Apply(const Activation& activation, EpilogueOperands operands,
+                        const float* raw, int64_t raw_stride, Block block,
+                        float* result, int64_t width) {
+  const ClampVectors clamp = {Splat(activation.slope), Splat(activation.offset),
+                              Splat(activation.low), Splat(activation.high)};
+  for (int64_t row = 0; row < block.rows; ++row, raw += raw_stride) {
+    const int64_t start = (block.row + row) * width + block.column;
+    int64_t i = 0;
+    for (; i + kLanes <= block.columns; i += kLanes) {
+      ApplyToVector<kKind>(clamp, operands, raw + i, block.column + i,
+                           start + i, kLanes, result);
+    }
+    if (i < block.columns) {
+      ApplyToVector<kKind>(clamp, operands, raw + i, block.column + i,
+                           start + i, block.columns - i, result);
+    }
+  }
+}
+
+bool DoesNothing(const Activation& activation,
+                 const EpilogueOperands& operands) {
+  return activation.kind == Kind::kNone && operands.bias == nullptr &&
+         operands.residual == nullptr && operands.scale == nullptr;
+}
+
+}  // namespace
+
+void ApplyEpilogue(const Activation& activation,
+                   const EpilogueOperands& operands, const float* raw,
+                   int64_t raw_stride, const Block& block, float* result,
+                   int64_t width) {
+  static constexpr decltype(&Apply<Kind::kNone>) kByKind[] = {
+      Apply<Kind::kNone>,       Apply<Kind::kRelu>,    Apply<Kind::kClamp>,
+      Apply<Kind::kGatedClamp>, Apply<Kind::kSigmoid>, Apply<Kind::kSilu>,
+      Apply<Kind::kGeluErf>,    Apply<Kind::kGeluTanh>};
+  kByKind[static_cast<int>(activation.kind)](activation, operands, raw,
+                                             raw_stride, block, result, width);
+}
+
+void ApplyEpilogueInPlace(const Activation& activation,
+                          const EpilogueOperands& operands, const Block& block,
+                          float* result, int64_t width) {
+  if (DoesNothing(activation, operands)) return;
+  ApplyEpilogue(activation, operands, result + block.row * width + block.column,
+                width, block, result, width);
+}
+
+void ApplyEpilogueInParallel(const Activation& activation,
+                             const EpilogueOperands& operands, float* result,
+                             int64_t height, int64_t width) {
+  if (DoesNothing(activation, operands)) return;
+  ParallelFor(
+      height, kElementsPerThread / width, [&](int64_t begin, int64_t end) {
+        ApplyEpilogueInPlace(activation, operands,
+                             {begin, end - begin, 0, width}, result, width);
+      });
+}
+
+}  // namespace regatta::cpu::avx2

@@ -1,0 +1,97 @@
+#ifndef REGATTA_OPS_CPU_AVX2_GEMM_H_
+#define REGATTA_OPS_CPU_AVX2_GEMM_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ops/cpu/avx2/epilogue.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/sizes.h"
+#include "ops/cpu/view.h"
+
+// A matrix product whose right side is packed once, and whose left side is read
+// where it lies, so that a convolution needs no copy of its windows.
+
+namespace regatta::cpu::avx2 {
+
+// The right side is cut into panels of this many columns, each row-major, and
+// the last padded with zeros. That suits any left side.
+inline constexpr int64_t kPanelWidth = 16;
+
+inline int64_t PackedElements(int64_t depth, int64_t width) {
+  return CeilDiv(width, kPanelWidth) * kPanelWidth * depth;
+}
+
+// Packs the matrix that `view` shows of a weight. Its rows are a filter's
+// channels times its `taps`, and are reordered to taps times channels.
+Packing PanelPacking(const View& view, int64_t taps);
+
+// One panel of that. `floats` may be unaligned.
+void PackPanel(const std::byte* floats, const View& view, int64_t taps,
+               int64_t panel, float* to);
+
+// Where the left side's rows start. They are the points of a grid of images,
+// lines and pixels; a plain matrix is one line.
+struct RowGrid {
+  int64_t lines = 1;
+  int64_t pixels = 1;
+  int64_t image_stride = 0;
+  int64_t line_stride = 0;
+  int64_t pixel_stride = 0;
+};
+
+// Consecutive elements of each row, from its start.
+struct Segment {
+  int64_t offset = 0;
+  int64_t length = 0;
+};
+
+class Gemm {
+ public:
+  struct Operands {
+    const float* left = nullptr;
+    const float* packed = nullptr;
+    float* result = nullptr;  // Row-major. It may be the residual.
+    EpilogueOperands epilogue;
+
+    // Whether the caller's next product has its weights just after these.
+    bool more_weights_follow = false;
+  };
+
+  // Each row of the left side is its `segments`, one after another.
+  Gemm(const RowGrid& grid, const std::vector<Segment>& segments, int64_t width,
+       const Activation& activation);
+
+  int64_t depth() const { return depth_; }
+  int64_t width() const { return width_; }
+
+  // Computes `block` on the calling thread. It starts at a panel's edge.
+  void Run(const Operands& operands, const Block& block) const;
+
+  // Computes `height` whole rows on all threads.
+  void RunInParallel(const Operands& operands, int64_t height) const;
+
+ private:
+  // As much of the depth as is summed in registers.
+  struct Slab {
+    int64_t start = 0;
+    int64_t depth = 0;
+    std::vector<Segment> segments;
+  };
+
+  void RunSlab(const Operands& operands, const Block& block, const Slab& slab,
+               const float* next_weights) const;
+
+  RowGrid grid_;
+  std::vector<Slab> slabs_;
+  int64_t depth_ = 0;
+  int64_t width_;
+  int64_t block_width_;
+  Activation activation_;
+};
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_GEMM_H_

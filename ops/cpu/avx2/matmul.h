@@ -1,0 +1,18 @@
+#ifndef REGATTA_OPS_CPU_AVX2_MATMUL_H_
+#define REGATTA_OPS_CPU_AVX2_MATMUL_H_
+
+#include <memory>
+
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/view.h"
+
+namespace regatta::cpu::avx2 {
+
+// The product of two matrices: `a` is row-major, and `b` is a weight.
+std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
+                                         const Epilogue& epilogue);
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_MATMUL_H_

@@ -1,0 +1,171 @@
+#include "ops/cpu/avx2/pool.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "ops/cpu/avx2/vector.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/sizes.h"
+#include "ops/defs/op_def.h"
+
+namespace regatta::cpu::avx2 {
+namespace {
+
+constexpr int kVectors = 4;
+constexpr int64_t kBlockChannels = kVectors * kLanes;
+constexpr int64_t kReadsPerThread = 1 << 15;
+
+// What one result reads along one image dimension.
+struct Span {
+  int64_t begin = 0;  // These two are offsets in the image.
+  int64_t end = 0;
+  int64_t counted = 1;  // For an average.
+};
+
+// An image has three dimensions here, the missing ones first.
+struct Axis {
+  int64_t step = 1;
+  std::vector<Span> spans = {{0, 1, 1}};
+};
+
+template <bool kMax>
+REGATTA_AVX2_INLINE Vector Combine(Vector total, Vector x) {
+  if constexpr (!kMax) return total + x;
+  // All bits set is a NaN too, and the maximum then keeps it.
+  return _mm256_or_ps(_mm256_max_ps(x, total),
+                      _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+}
+
+// Summing each line apart keeps the rounding error of a large window small.
+template <bool kMax>
+REGATTA_AVX2_INLINE void PoolPixel(const std::array<Axis, 3>& axes,
+                                   const Span& z, const Span& y, const Span& x,
+                                   const float* image, int64_t channels,
+                                   float* result) {
+  const Vector start = Splat(kMax ? std::numeric_limits<float>::lowest() : 0);
+  Vector totals[kVectors] = {start, start, start, start};
+  for (int64_t i = z.begin; i < z.end; i += axes[0].step) {
+    for (int64_t j = y.begin; j < y.end; j += axes[1].step) {
+      Vector line[kVectors] = {start, start, start, start};
+      for (int64_t k = x.begin; k < x.end; k += axes[2].step) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          line[v] = Combine<kMax>(line[v], Load(image + i + j + k + v * kLanes,
+                                                channels - v * kLanes));
+        }
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        totals[v] = Combine<kMax>(totals[v], line[v]);
+      }
+    }
+  }
+  const Vector divisor = Splat(static_cast<float>(
+      std::max<int64_t>(z.counted * y.counted * x.counted, 1)));
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    Store(result + v * kLanes, kMax ? totals[v] : totals[v] / divisor,
+          channels - v * kLanes);
+  }
+}
+
+template <bool kMax>
+REGATTA_AVX2 void PoolLine(const std::array<Axis, 3>& axes, const Span& z,
+                           const Span& y, const float* image, int64_t channels,
+                           float* result) {
+  for (const Span& x : axes[2].spans) {
+    if (channels >= kBlockChannels) {
+      PoolPixel<kMax>(axes, z, y, x, image, kBlockChannels, result);
+    } else {
+      PoolPixel<kMax>(axes, z, y, x, image, channels, result);
+    }
+    result += axes[2].step;
+  }
+}
+
+Axis AxisOf(const ops::OpView& op, int d) {
+  const auto attribute = [&](std::string_view name) {
+    const Ints& list = op.attrs.IntList(name);
+    return list.empty() ? 0 : list[d];
+  };
+  const int64_t size = op.inputs[0].shape[1 + d];
+  Axis axis{RowMajorStrides(op.inputs[0].shape)[1 + d], {}};
+  for (int64_t i = 0; i < op.outputs[0].shape[1 + d]; ++i) {
+    const int64_t begin = i * attribute("strides") - attribute("pads_before");
+    const int64_t end = begin + attribute("window");
+    const int64_t counted = std::min(end, size + attribute("counted_after")) -
+                            std::max(begin, -attribute("counted_before"));
+    axis.spans.push_back({std::clamp<int64_t>(begin, 0, size) * axis.step,
+                          std::clamp<int64_t>(end, 0, size) * axis.step,
+                          std::max<int64_t>(counted, 0)});
+  }
+  return axis;
+}
+
+class Pool : public Kernel {
+ public:
+  explicit Pool(const ops::OpView& op)
+      : is_max_(op.attrs.String("mode") == "max"),
+        window_size_(NumElements(op.attrs.IntList("window"))) {
+    const int rank = op.inputs[0].rank() - 2;
+    for (int d = 0; d < rank; ++d) axes_[3 - rank + d] = AxisOf(op, d);
+  }
+
+  std::string name() const override { return "avx2:pool"; }
+
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
+                   std::byte* /*scratch*/) override {
+    const int64_t batch = inputs[0].shape()[0];
+    const int64_t channels = inputs[0].shape().back();
+    const int64_t image_size = inputs[0].num_elements() / batch;
+    const int64_t blocks = CeilDiv(channels, kBlockChannels);
+    const int64_t depth = std::ssize(axes_[0].spans);
+    const int64_t height = std::ssize(axes_[1].spans);
+    const int64_t width = std::ssize(axes_[2].spans);
+    const auto pool = [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t line = task / blocks;
+        const int64_t channel = task % blocks * kBlockChannels;
+        (is_max_ ? PoolLine<true>
+                 : PoolLine<false>)(axes_,
+                                    axes_[0].spans[line / height % depth],
+                                    axes_[1].spans[line % height],
+                                    inputs[0].data<float>() +
+                                        line / height / depth * image_size +
+                                        channel,
+                                    channels - channel,
+                                    outputs[0].data<float>() +
+                                        line * width * channels + channel);
+      }
+    };
+    ParallelFor(batch * depth * height * blocks,
+                kReadsPerThread / kBlockChannels / width / window_size_, pool);
+    return absl::OkStatus();
+  }
+
+ private:
+  bool is_max_;
+  int64_t window_size_;
+  std::array<Axis, 3> axes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakePool(const KernelRequest& request) {
+  return std::make_unique<Pool>(request.op);
+}
+
+}  // namespace regatta::cpu::avx2

@@ -1,0 +1,125 @@
+#include "ops/cpu/kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "framework/base/data_type.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "ops/cpu/attention.h"
+#include "ops/cpu/avx2/conv.h"
+#include "ops/cpu/avx2/pool.h"
+#include "ops/cpu/evaluate_kernel.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/gather.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/matmul.h"
+#include "ops/cpu/onednn/kernels.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/softmax.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/registry.h"
+
+namespace regatta::cpu {
+namespace {
+
+// Runs a kernel that is right only for finite inputs, or else an exact one.
+class IfFinite : public Kernel {
+ public:
+  IfFinite(std::unique_ptr<Kernel> fast, std::unique_ptr<Kernel> exact)
+      : fast_(std::move(fast)), exact_(std::move(exact)) {}
+
+  std::string name() const override { return fast_->name(); }
+  int64_t scratch_bytes() const override { return fast_->scratch_bytes(); }
+
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
+                   std::byte* scratch) override {
+    const float* data = inputs[0].data<float>();
+    const bool finite = std::all_of(data, data + inputs[0].num_elements(),
+                                    [](float x) { return std::isfinite(x); });
+    return (finite ? fast_ : exact_)->Run(inputs, outputs, scratch);
+  }
+
+ private:
+  std::unique_ptr<Kernel> fast_;
+  std::unique_ptr<Kernel> exact_;
+};
+
+bool HasEmptyTensor(const ops::OpView& op) {
+  const auto is_empty = [](const TensorType& type) {
+    return type.num_elements() == 0;
+  };
+  return std::ranges::any_of(op.inputs, is_empty) ||
+         std::ranges::any_of(op.outputs, is_empty);
+}
+
+std::unique_ptr<Kernel> MakeOwnConv(const KernelRequest& request) {
+  return request.type == kConvOp && request.backend == Backend::kAvx2
+             ? avx2::MakeConv(request)
+             : nullptr;
+}
+
+std::unique_ptr<Kernel> MakeFusedKernel(const KernelRequest& request) {
+  if (request.type == kMatmulOp) return MakeMatmul(request);
+  if (request.type == kAttentionOp) return MakeAttention(request);
+  if (request.type == kPoolOp) return avx2::MakePool(request);
+  if (request.type != kConvOp && request.type != kConvTransposeOp) {
+    return nullptr;
+  }
+  if (auto kernel = MakeOwnConv(request)) return kernel;
+  return onednn::MakeConv(request);
+}
+
+// Null if `evaluate` is all there is.
+std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
+                                       const ops::OpDef& def) {
+  const std::string_view type = request.type;
+  const auto exact = [&] { return MakeEvaluateKernel(def, request.op); };
+  const auto if_finite = [&](std::unique_ptr<Kernel> fast) {
+    return fast ? std::make_unique<IfFinite>(std::move(fast), exact())
+                : nullptr;
+  };
+  if (request.op.inputs.empty() || HasEmptyTensor(request.op)) return nullptr;
+  if (type == "gather") return MakeGather(request, exact());
+  if (request.op.inputs[0].dtype != DataType::kFloat32) return nullptr;
+  if (type == "matmul") return MakeMatmul(request);
+  if (type == "conv" || type == "conv_transpose") {
+    return onednn::MakeConv(request);
+  }
+  if (type == "layer_norm") return onednn::MakeLayerNorm(request);
+  if (type == "batch_norm") return onednn::MakeBatchNorm(request);
+  if (type == "pool") return if_finite(onednn::MakePool(request));
+  if (type == "softmax") {
+    if (auto kernel = MakeRowSoftmax(request)) return kernel;
+    return if_finite(onednn::MakeSoftmax(request));
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(
+    const KernelRequest& request) {
+  if (auto kernel = MakeFusedKernel(request)) return kernel;
+  const ops::OpDef* def = ops::FindOp(request.type);
+  if (def == nullptr || !def->evaluate) {
+    return absl::UnimplementedError("it has no CPU kernel");
+  }
+  if (auto kernel = MakeCoreKernel(request, *def)) return kernel;
+  return MakeEvaluateKernel(*def, request.op);
+}
+
+bool HasChannelsLastConv(const KernelRequest& request) {
+  return MakeOwnConv(request) != nullptr || onednn::HasConv(request);
+}
+
+}  // namespace regatta::cpu

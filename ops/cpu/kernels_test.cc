@@ -1,0 +1,131 @@
+#include "ops/cpu/kernels.h"
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/fixed_array.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "framework/base/data_type.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "framework/base/testing.h"
+#include "gtest/gtest.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/testing.h"
+#include "ops/cpu/view.h"
+#include "ops/defs/example.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/registry.h"
+#include "ops/passes/evaluate.h"
+
+namespace regatta::cpu {
+namespace {
+
+class CoreKernelTest : public testing::TestWithParam<std::string> {};
+
+TEST_P(CoreKernelTest, MatchesEvaluate) {
+  const ops::OpDef& def = *ops::FindOp(GetParam());
+  int fast_kernels = 0;
+  for (int seed = 0; seed < 200; ++seed) {
+    ops::ExampleSource source(seed);
+    ops::OpExample example = def.example(source);
+    if (source.OneIn(3)) AddSpecialValues(source, example.inputs[0]);
+    ASSERT_OK_AND_ASSIGN(
+        const std::vector<Tensor> expected,
+        ops::EvaluateOp(def.type, example.inputs, example.attrs));
+
+    std::vector<TensorType> inputs;
+    absl::FixedArray<bool> is_weight(example.inputs.size());
+    for (const Tensor& input : example.inputs) inputs.push_back(input.type());
+    for (bool& flag : is_weight) flag = source.Bool();
+    const TensorType outputs[] = {expected[0].type()};
+    const KernelRequest request = {
+        def.type,
+        {inputs, outputs, example.attrs},
+        is_weight,
+        HasAvx2() && source.Bool() ? Backend::kAvx2 : Backend::kOneDnn};
+    const ThreadScope threads(source.OneIn(20) ? 2 : 1);
+    ASSERT_OK_AND_ASSIGN(const auto kernel, MakeKernel(request));
+    SCOPED_TRACE(absl::StrCat("seed ", seed, ": ", kernel->name(), " of ",
+                              inputs[0].ToString(), " with ",
+                              example.attrs.ToString()));
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> actual,
+                         RunKernel(*kernel, request, example.inputs));
+    ASSERT_TRUE(IsClose(actual[0], expected[0]));
+    EXPECT_FALSE(absl::StrContains(kernel->name(), "ref"));
+    fast_kernels += kernel->name().starts_with("evaluate") ? 0 : 1;
+  }
+  EXPECT_GE(fast_kernels, 20);
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, CoreKernelTest,
+                         testing::Values("matmul", "conv", "conv_transpose",
+                                         "pool", "softmax", "layer_norm",
+                                         "batch_norm", "gather"),
+                         [](const auto& info) { return info.param; });
+
+TEST(KernelsTest, RefusesAnUnknownOp) {
+  EXPECT_TRUE(
+      FailsWith(MakeKernel({"mystery", {{}, {}, {}}}), "no CPU kernel"));
+}
+
+TEST(ParallelTest, CoversEachIndexOnceWithDistinctThreads) {
+  const ThreadScope threads(3);
+  for (const int64_t count : {0, 1, 2, 7, 100}) {
+    std::vector<std::atomic<int>> visits(count);
+    std::vector<std::atomic<int>> calls(3);
+    ParallelFor(count, 1, [&](int64_t begin, int64_t end) {
+      ++calls[ThreadIndex()];
+      for (int64_t i = begin; i < end; ++i) ++visits[i];
+    });
+    for (const auto& visit : visits) EXPECT_EQ(visit, 1);
+    for (const auto& call : calls) EXPECT_LE(call, 1);
+  }
+}
+
+// The offsets of a view's elements, in row-major order.
+std::vector<int64_t> OffsetsOf(const View& view) {
+  std::vector<int64_t> offsets = {view.offset};
+  for (int d = 0; d < view.rank(); ++d) {
+    std::vector<int64_t> next;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < view.shape[d]; ++i) {
+        next.push_back(offset + i * view.strides[d]);
+      }
+    }
+    offsets = next;
+  }
+  return offsets;
+}
+
+TEST(ViewTest, AReshapeKeepsTheElements) {
+  int views = 0;
+  for (int seed = 0; seed < 500; ++seed) {
+    ops::ExampleSource source(seed);
+    const Shape whole = {source.Int(1, 4), source.Int(1, 6), source.Int(2, 6)};
+    const Ints sizes = {whole[0], whole[1], source.Int(1, whole[2])};
+    const View view = View::Dense(whole)
+                          .Sliced({0, 0, whole[2] - sizes[2]}, sizes, {1, 1, 1})
+                          .Transposed(source.Permutation(3));
+    Shape to;
+    for (int64_t rest = NumElements(sizes); rest > 1;) {
+      const int64_t size = source.Int(1, rest);
+      if (rest % size == 0) rest /= to.emplace_back(size);
+    }
+    EXPECT_TRUE(View::Dense(sizes).Reshaped(to)->IsDense());
+    if (const std::optional<View> reshaped = view.Reshaped(to)) {
+      EXPECT_EQ(OffsetsOf(*reshaped), OffsetsOf(view)) << "seed " << seed;
+      ++views;
+    }
+  }
+  EXPECT_GT(views, 100);
+  EXPECT_FALSE(View::Dense({2, 3}).Transposed({1, 0}).Reshaped({6}));
+}
+
+}  // namespace
+}  // namespace regatta::cpu

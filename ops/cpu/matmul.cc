@@ -1,0 +1,111 @@
+#include "ops/cpu/matmul.h"
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "ops/cpu/avx2/epilogue.h"
+#include "ops/cpu/avx2/matmul.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/onednn/kernels.h"
+#include "ops/cpu/onednn/sgemm.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/view.h"
+#include "ops/defs/op_def.h"
+
+namespace regatta::cpu {
+namespace {
+
+constexpr int64_t kMultiplyAddsPerThread = 1 << 17;
+
+// One call of oneDNN's sgemm for each matrix. Where nothing can be packed ahead
+// that is faster than its matmul primitive, and compiles nothing for a shape.
+class BatchedMatmul : public Kernel {
+ public:
+  BatchedMatmul(View a, View b, const Epilogue& epilogue)
+      : a_(std::move(a)), b_(std::move(b)), epilogue_(epilogue) {}
+
+  std::string name() const override { return "onednn:sgemm"; }
+  int64_t flops() const override {
+    return 2 * NumElements(a_.shape) * b_.columns();
+  }
+
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
+                   std::byte* /*scratch*/) override {
+    const int64_t m = a_.rows();
+    const int64_t n = b_.columns();
+    const int64_t k = a_.columns();
+    const int64_t batch = a_.batch_size();
+    float* result = outputs[0].data<float>();
+    std::atomic<bool> ok = true;
+    const auto multiply = [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        if (!onednn::Multiply(m, n, k, 1,
+                              onednn::MatrixOf(a_, inputs[0].data<float>(), i),
+                              onednn::MatrixOf(b_, inputs[1].data<float>(), i),
+                              result + i * m * n, n)) {
+          ok = false;
+        }
+      }
+    };
+    // Threads take whole matrices if those divide well; otherwise each is
+    // split.
+    if (batch % ThreadCount() == 0 || batch > 4 * ThreadCount()) {
+      ParallelFor(batch, kMultiplyAddsPerThread / (m * n * k), multiply);
+    } else {
+      multiply(0, batch);
+    }
+    if (!ok) return absl::ResourceExhaustedError("oneDNN's sgemm failed");
+    avx2::ApplyEpilogueInParallel(
+        epilogue_.activation, epilogue_.Operands(inputs), result, batch * m, n);
+    return absl::OkStatus();
+  }
+
+ private:
+  View a_;
+  View b_;
+  Epilogue epilogue_;
+};
+
+View OperandView(const KernelRequest& request, int operand) {
+  const ops::OpView& op = request.op;
+  if (request.type == kMatmulOp) {
+    return View::Read(op.attrs, operand == 0 ? "a" : "b");
+  }
+  return View::Dense(op.inputs[operand].shape)
+      .AsOperand(op.attrs.Bool(operand == 0 ? "transpose_a" : "transpose_b"),
+                 op.outputs[0].shape);
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request) {
+  View a = OperandView(request, 0);
+  View b = OperandView(request, 1);
+  const Epilogue epilogue = Epilogue::Read(request.op.attrs);
+  if (const std::optional<View> shared = b.SharedMatrix()) {
+    if (const std::optional<View> stacked = a.StackedRows()) {
+      a = *stacked;
+      b = *shared;
+    }
+  }
+  if (request.is_weight[1] && a.rank() == 2 && a.IsRowMajor()) {
+    if (request.backend == Backend::kAvx2) {
+      return avx2::MakePackedMatmul(a, b, epilogue);
+    }
+    if (auto kernel = onednn::MakePackedMatmul(a, b, epilogue)) return kernel;
+  }
+  return std::make_unique<BatchedMatmul>(a, b, epilogue);
+}
+
+}  // namespace regatta::cpu

@@ -1,0 +1,227 @@
+#include "ops/cpu/onednn/kernels.h"
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <string_view>
+#include <utility>
+
+#include "absl/types/span.h"
+#include "framework/base/shape.h"
+#include "ir/core/attrs.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/onednn/primitive.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/view.h"
+#include "ops/defs/op_def.h"
+
+namespace regatta::cpu::onednn {
+namespace {
+
+// With channels as dimension 1, wherever they are in memory.
+View ImageView(const Shape& shape, bool channels_last) {
+  Ints perm(shape.size());
+  std::iota(perm.begin(), perm.end(), 0);
+  if (channels_last) std::rotate(perm.begin() + 1, perm.end() - 1, perm.end());
+  return View::Dense(shape).Transposed(perm);
+}
+
+// [groups,] filters, channels, window...
+View FilterView(Shape shape, int64_t groups, bool transposed) {
+  if (groups > 1) {
+    shape[0] /= groups;
+    shape.insert(shape.begin(), groups);
+  }
+  View view = View::Dense(shape);
+  if (transposed) {
+    const int d = groups > 1 ? 1 : 0;
+    std::swap(view.shape[d], view.shape[d + 1]);
+    std::swap(view.strides[d], view.strides[d + 1]);
+  }
+  return view;
+}
+
+// An optional attribute with one entry for each image dimension.
+Ints ListOrZeros(const ops::OpView& op, std::string_view name) {
+  const Ints& list = op.attrs.IntList(name);
+  return list.empty() ? Ints(op.inputs[0].rank() - 2, 0) : list;
+}
+
+// `shape` as the sizes before, from `begin` up to `end`, and after.
+Shape AroundAxes(absl::Span<const int64_t> shape, size_t begin, size_t end) {
+  return {NumElements(shape.first(begin)),
+          NumElements(shape.subspan(begin, end - begin)),
+          NumElements(shape.subspan(end))};
+}
+
+PrimitivePlan ConvPlan(const KernelRequest& request) {
+  const ops::OpView& op = request.op;
+  const bool transposed =
+      request.type == "conv_transpose" || request.type == kConvTransposeOp;
+  const bool channels_last =
+      request.type == kConvOp || request.type == kConvTransposeOp;
+  const View image = ImageView(op.inputs[0].shape, channels_last);
+  const View result = ImageView(op.outputs[0].shape, channels_last);
+  PrimitivePlan plan{
+      .arguments = {{DNNL_ARG_SRC, 0}},
+      .weights =
+          FilterView(op.inputs[1].shape, op.attrs.Int("groups"), transposed),
+      .packs_weights = request.is_weight[1],
+      .epilogue = Epilogue::Read(op.attrs),
+      .result = result,
+      .flops = 2 * (transposed ? op.inputs : op.outputs)[0].num_elements() *
+               (op.inputs[1].num_elements() / op.inputs[1].shape[0])};
+  Desc bias;
+  if (plan.epilogue.bias != 0) {
+    bias = Describe(View::Dense({result.shape[1]}));
+    plan.arguments.push_back({DNNL_ARG_BIAS, plan.epilogue.bias});
+  }
+
+  // oneDNN counts the gaps of a dilation, and has no output padding.
+  Ints gaps = op.attrs.IntList("dilations");
+  Ints after = op.attrs.IntList("pads_after");
+  const Ints output_padding = ListOrZeros(op, "output_padding");
+  for (size_t d = 0; d < gaps.size(); ++d) {
+    --gaps[d];
+    after[d] -= output_padding[d];
+  }
+  plan.describe = [=, weights = AnyLayout(plan.weights->shape),
+                   strides = op.attrs.IntList("strides"),
+                   before = op.attrs.IntList("pads_before")](
+                      auto* desc, auto engine, auto attributes) {
+    return (transposed ? dnnl_deconvolution_forward_primitive_desc_create
+                       : dnnl_convolution_forward_primitive_desc_create)(
+        desc, engine, dnnl_forward_inference,
+        transposed ? dnnl_deconvolution_direct : dnnl_convolution_direct,
+        Describe(image).get(), weights.get(), bias.get(),
+        Describe(result).get(), strides.data(), gaps.data(), before.data(),
+        after.data(), attributes);
+  };
+  return plan;
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
+  return MakePrimitiveKernel(ConvPlan(request));
+}
+
+bool HasConv(const KernelRequest& request) { return IsFast(ConvPlan(request)); }
+
+std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
+                                         const Epilogue& epilogue) {
+  const View result = View::Dense({a.rows(), b.columns()});
+  PrimitivePlan plan{.arguments = {{DNNL_ARG_SRC, 0, a.offset}},
+                     .weights = b,
+                     .packs_weights = true,
+                     .epilogue = epilogue,
+                     .result = result,
+                     .flops = 2 * a.rows() * a.columns() * b.columns()};
+  Desc bias;
+  if (epilogue.bias != 0) {
+    bias = Describe(View::Dense({1, b.columns()}));
+    plan.arguments.push_back({DNNL_ARG_BIAS, epilogue.bias});
+  }
+  const View left = {a.shape,
+                     {a.rows() == 1 ? a.columns() : a.row_stride(), 1}};
+  plan.describe = [=](auto* desc, auto engine, auto attributes) {
+    return dnnl_matmul_primitive_desc_create(
+        desc, engine, Describe(left).get(), AnyLayout(b.shape).get(),
+        bias.get(), Describe(result).get(), attributes);
+  };
+  return MakePrimitiveKernel(plan);
+}
+
+std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request) {
+  const ops::OpView& op = request.op;
+  const int64_t width = op.inputs[1].num_elements();
+  const Desc data =
+      Describe(View::Dense({op.inputs[0].num_elements() / width, width}));
+  const auto epsilon = static_cast<float>(op.attrs.Float("epsilon"));
+  return MakePrimitiveKernel(
+      {.describe =
+           [=](auto* desc, auto engine, auto attributes) {
+             return dnnl_layer_normalization_forward_primitive_desc_create(
+                 desc, engine, dnnl_forward_inference, data.get(), data.get(),
+                 nullptr, epsilon, dnnl_use_scale | dnnl_use_shift, attributes);
+           },
+       .arguments = {{DNNL_ARG_SRC, 0},
+                     {DNNL_ARG_SCALE, 1},
+                     {DNNL_ARG_SHIFT, 2}},
+       .in_place = true});
+}
+
+std::unique_ptr<Kernel> MakeBatchNorm(const KernelRequest& request) {
+  const Desc data =
+      Describe(View::Dense(AroundAxes(request.op.inputs[0].shape, 1, 2)));
+  const auto epsilon = static_cast<float>(request.op.attrs.Float("epsilon"));
+  return MakePrimitiveKernel(
+      {.describe =
+           [=](auto* desc, auto engine, auto attributes) {
+             return dnnl_batch_normalization_forward_primitive_desc_create(
+                 desc, engine, dnnl_forward_inference, data.get(), data.get(),
+                 epsilon,
+                 dnnl_use_global_stats | dnnl_use_scale | dnnl_use_shift,
+                 attributes);
+           },
+       .arguments = {{DNNL_ARG_SRC, 0},
+                     {DNNL_ARG_SCALE, 1},
+                     {DNNL_ARG_SHIFT, 2},
+                     {DNNL_ARG_MEAN, 3},
+                     {DNNL_ARG_VARIANCE, 4}},
+       .in_place = true});
+}
+
+std::unique_ptr<Kernel> MakePool(const KernelRequest& request) {
+  const ops::OpView& op = request.op;
+  const Ints& window = op.attrs.IntList("window");
+  const Ints& before = op.attrs.IntList("pads_before");
+  const Ints& after = op.attrs.IntList("pads_after");
+  for (size_t d = 0; d < window.size(); ++d) {
+    if (std::max(before[d], after[d]) >= window[d]) return nullptr;
+  }
+  const Ints zeros(window.size(), 0);
+  const auto counts = [&](const Ints& first, const Ints& last) {
+    return ListOrZeros(op, "counted_before") == first &&
+           ListOrZeros(op, "counted_after") == last;
+  };
+  dnnl_alg_kind_t kind = dnnl_pooling_max;
+  if (op.attrs.String("mode") == "avg") {
+    if (!counts(zeros, zeros) && !counts(before, after)) return nullptr;
+    kind = counts(zeros, zeros) ? dnnl_pooling_avg_exclude_padding
+                                : dnnl_pooling_avg_include_padding;
+  }
+  const Desc image = Describe(View::Dense(op.inputs[0].shape));
+  const Desc result = Describe(View::Dense(op.outputs[0].shape));
+  return MakePrimitiveKernel(
+      {.describe =
+           [=, strides = op.attrs.IntList("strides")](auto* desc, auto engine,
+                                                      auto attributes) {
+             return dnnl_pooling_forward_primitive_desc_create(
+                 desc, engine, dnnl_forward_inference, kind, image.get(),
+                 result.get(), strides.data(), window.data(), zeros.data(),
+                 before.data(), after.data(), attributes);
+           },
+       .arguments = {{DNNL_ARG_SRC, 0}}});
+}
+
+std::unique_ptr<Kernel> MakeSoftmax(const KernelRequest& request) {
+  const int64_t axis = request.op.attrs.Int("axis");
+  const Desc data = Describe(
+      View::Dense(AroundAxes(request.op.inputs[0].shape, axis, axis + 1)));
+  return MakePrimitiveKernel(
+      {.describe =
+           [=](auto* desc, auto engine, auto attributes) {
+             return dnnl_softmax_forward_primitive_desc_create(
+                 desc, engine, dnnl_forward_inference, dnnl_softmax_accurate,
+                 data.get(), data.get(), 1, attributes);
+           },
+       .arguments = {{DNNL_ARG_SRC, 0}}});
+}
+
+}  // namespace regatta::cpu::onednn

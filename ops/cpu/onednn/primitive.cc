@@ -1,0 +1,350 @@
+#include "ops/cpu/onednn/primitive.h"
+
+#include <oneapi/dnnl/dnnl.h>
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "framework/base/shape.h"
+#include "framework/base/status_macros.h"
+#include "framework/base/tensor.h"
+#include "ops/cpu/avx2/epilogue.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/sizes.h"
+#include "ops/cpu/view.h"
+
+namespace regatta::cpu::onednn {
+namespace {
+
+using PrimitiveDesc = std::shared_ptr<dnnl_primitive_desc>;
+
+// Calls `create`, which gives its result through its first parameter.
+template <typename T, typename Create, typename... Args>
+std::shared_ptr<T> Own(dnnl_status_t (*destroy)(T*), const Create& create,
+                       Args... args) {
+  T* handle = nullptr;
+  if (create(&handle, args...) != dnnl_success) return nullptr;
+  return std::shared_ptr<T>(handle, destroy);
+}
+
+absl::Status Check(dnnl_status_t status) {
+  if (status == dnnl_success) return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat("oneDNN failed: ", dnnl_status2str(status)));
+}
+
+dnnl_engine_t Engine() {
+  static dnnl_engine* const engine = [] {
+    dnnl_engine_t created = nullptr;
+    dnnl_engine_create(&created, dnnl_cpu, 0);
+    return created;
+  }();
+  return engine;
+}
+
+// Scratch comes from the arena.
+std::shared_ptr<dnnl_primitive_attr> NewAttributes() {
+  auto attributes =
+      Own(dnnl_primitive_attr_destroy, dnnl_primitive_attr_create);
+  dnnl_primitive_attr_set_scratchpad_mode(attributes.get(),
+                                          dnnl_scratchpad_mode_user);
+  return attributes;
+}
+
+std::string NameOf(const PrimitiveDesc& desc) {
+  const char* name = "";
+  dnnl_primitive_desc_query(desc.get(), dnnl_query_impl_info_str, 0, &name);
+  return name;
+}
+
+const_dnnl_memory_desc_t LayoutOf(const PrimitiveDesc& desc, int argument) {
+  return dnnl_primitive_desc_query_md(desc.get(), dnnl_query_exec_arg_md,
+                                      argument);
+}
+
+int64_t BytesOf(const PrimitiveDesc& desc, int argument) {
+  return RoundUp(dnnl_memory_desc_get_size(LayoutOf(desc, argument)),
+                 FloatBytes(kFloatsPerCacheLine));
+}
+
+// A primitive with a handle for each of its arguments.
+class Call {
+ public:
+  static std::unique_ptr<Call> Create(const PrimitiveDesc& desc,
+                                      absl::Span<const int> names) {
+    if (desc == nullptr) return nullptr;
+    auto call = std::make_unique<Call>();
+    call->primitive_ =
+        Own(dnnl_primitive_destroy, dnnl_primitive_create, desc.get());
+    call->stream_ = Own(dnnl_stream_destroy, dnnl_stream_create, Engine(),
+                        dnnl_stream_default_flags);
+    if (!call->primitive_ || !call->stream_) return nullptr;
+    for (const int name : names) {
+      const auto& memory = call->memories_.emplace_back(
+          Own(dnnl_memory_destroy, dnnl_memory_create, LayoutOf(desc, name),
+              Engine(), DNNL_MEMORY_NONE));
+      if (memory == nullptr) return nullptr;
+      call->arguments_.push_back({name, memory.get()});
+    }
+    return call;
+  }
+
+  // One buffer for each name.
+  absl::Status Run(absl::Span<const void* const> buffers) {
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      REGATTA_RETURN_IF_ERROR(Check(dnnl_memory_set_data_handle(
+          memories_[i].get(), const_cast<void*>(buffers[i]))));
+    }
+    REGATTA_RETURN_IF_ERROR(Check(dnnl_primitive_execute(
+        primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()),
+        arguments_.data())));
+    return Check(dnnl_stream_wait(stream_.get()));
+  }
+
+ private:
+  std::shared_ptr<dnnl_primitive> primitive_;
+  std::shared_ptr<dnnl_stream> stream_;
+  std::vector<std::shared_ptr<dnnl_memory>> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+};
+
+struct Eltwise {
+  dnnl_alg_kind_t kind;
+  float alpha = 0;
+  float beta = 0;
+};
+
+// oneDNN's clamps turn a NaN into a bound, so it is given only relu, which
+// should, and activations that end by multiplying by x.
+std::optional<Eltwise> PostOpOf(const Activation& activation) {
+  switch (activation.kind) {
+    case Activation::Kind::kRelu:
+      return Eltwise{dnnl_eltwise_relu};
+    case Activation::Kind::kGeluErf:
+      return Eltwise{dnnl_eltwise_gelu_erf};
+    case Activation::Kind::kGeluTanh:
+      return Eltwise{dnnl_eltwise_gelu_tanh};
+    case Activation::Kind::kSilu:
+      return Eltwise{dnnl_eltwise_swish, 1};
+    case Activation::Kind::kGatedClamp:
+      if (activation.low != 0 || activation.high != 1) return std::nullopt;
+      return Eltwise{dnnl_eltwise_hardswish, activation.slope,
+                     activation.offset};
+    default:
+      return std::nullopt;
+  }
+}
+
+// A plan's primitive, and what it leaves of the epilogue for a second pass.
+struct Choice {
+  PrimitiveDesc desc;
+  std::vector<Argument> arguments;
+  Epilogue rest;
+};
+
+// Moves as much of `choice.rest` as it can into post-ops.
+void AppendPostOps(const View& result, dnnl_post_ops_t post_ops,
+                   Choice& choice) {
+  Epilogue& rest = choice.rest;
+  const auto append = [&](dnnl_alg_kind_t kind, int& operand,
+                          const View& view) {
+    if (operand == 0) return;
+    choice.arguments.push_back(
+        {DNNL_ARG_ATTR_MULTIPLE_POST_OP(dnnl_post_ops_len(post_ops)) |
+             DNNL_ARG_SRC_1,
+         std::exchange(operand, 0)});
+    dnnl_post_ops_append_binary(post_ops, kind, Describe(view).get());
+  };
+  append(dnnl_binary_add, rest.residual, result);
+  if (const auto post_op = PostOpOf(rest.activation)) {
+    dnnl_post_ops_append_eltwise(post_ops, post_op->kind, post_op->alpha,
+                                 post_op->beta);
+    rest.activation = {};
+  }
+  if (rest.activation.kind != Activation::Kind::kNone || rest.scale == 0)
+    return;
+  Shape channels(result.rank(), 1);
+  channels[1] = result.shape[1];
+  append(dnnl_binary_mul, rest.scale, View::Dense(channels));
+  append(dnnl_binary_add, rest.shift, View::Dense(channels));
+}
+
+std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
+  Choice choice{.arguments = plan.arguments, .rest = plan.epilogue};
+  choice.rest.bias = 0;
+  const auto attributes = NewAttributes();
+  if (with_post_ops) {
+    const auto post_ops = Own(dnnl_post_ops_destroy, dnnl_post_ops_create);
+    AppendPostOps(plan.result, post_ops.get(), choice);
+    if (dnnl_primitive_attr_set_post_ops(attributes.get(), post_ops.get()) !=
+        dnnl_success) {
+      return std::nullopt;
+    }
+  }
+  choice.desc = Own(dnnl_primitive_desc_destroy, plan.describe, Engine(),
+                    attributes.get());
+  if (choice.desc == nullptr || absl::StrContains(NameOf(choice.desc), "ref")) {
+    return std::nullopt;
+  }
+  return choice;
+}
+
+// The reorder of a plan's weights to the layout that `desc` wants.
+class WeightReorder {
+ public:
+  WeightReorder(const View& view, const PrimitiveDesc& desc)
+      : view_(view),
+        desc_(Own(dnnl_primitive_desc_destroy,
+                  dnnl_reorder_primitive_desc_create, Describe(view).get(),
+                  Engine(), LayoutOf(desc, DNNL_ARG_WEIGHTS), Engine(),
+                  nullptr)) {}
+
+  bool exists() const { return desc_ != nullptr; }
+  int64_t bytes() const { return BytesOf(desc_, DNNL_ARG_TO); }
+
+  std::string Key() const {
+    size_t size = 0;
+    auto* layout = const_cast<dnnl_memory_desc_t>(LayoutOf(desc_, DNNL_ARG_TO));
+    dnnl_memory_desc_get_blob(nullptr, &size, layout);
+    std::string blob(size, '\0');
+    dnnl_memory_desc_get_blob(reinterpret_cast<uint8_t*>(blob.data()), &size,
+                              layout);
+    return absl::StrCat("oneDNN's ", view_.ToString(), " as ", blob);
+  }
+
+  absl::Status Run(const Tensor& weights, std::byte* to) {
+    if (call_ == nullptr) {
+      call_ = Call::Create(desc_, {DNNL_ARG_FROM, DNNL_ARG_TO});
+      if (call_ == nullptr) return Check(dnnl_runtime_error);
+    }
+    return call_->Run({weights.data<float>() + view_.offset, to});
+  }
+
+ private:
+  View view_;
+  PrimitiveDesc desc_;
+  std::shared_ptr<Call> call_;
+};
+
+class PrimitiveKernel : public Kernel {
+ public:
+  PrimitiveKernel(PrimitivePlan plan, Choice choice, std::unique_ptr<Call> call,
+                  std::optional<WeightReorder> reorder)
+      : plan_(std::move(plan)),
+        choice_(std::move(choice)),
+        call_(std::move(call)),
+        reorder_(std::move(reorder)),
+        primitive_scratch_(BytesOf(choice_.desc, DNNL_ARG_SCRATCHPAD)) {}
+
+  std::string name() const override { return "onednn:" + NameOf(choice_.desc); }
+  int64_t flops() const override { return plan_.flops; }
+  int64_t scratch_bytes() const override {
+    return primitive_scratch_ + (reorders_in_step() ? reorder_->bytes() : 0);
+  }
+  bool CanOverwrite(int input) const override {
+    return plan_.in_place && input == 0;
+  }
+
+  std::optional<Packing> PackingOf(int input) const override {
+    if (input != 1 || !plan_.packs_weights) return std::nullopt;
+    return Packing{
+        reorder_->Key(), reorder_->bytes(),
+        [reorder = *reorder_](const Tensor& weight, std::byte* packed) mutable {
+          return reorder.Run(IsAligned(weight) ? weight : weight.Clone(),
+                             packed);
+        }};
+  }
+
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
+                   std::byte* scratch) override {
+    buffers_.clear();
+    for (const Argument& argument : choice_.arguments) {
+      buffers_.push_back(inputs[argument.operand].data<float>() +
+                         argument.offset);
+    }
+    buffers_.push_back(outputs[0].bytes());
+    buffers_.push_back(scratch);
+    if (reorders_in_step()) {
+      std::byte* weights = scratch + primitive_scratch_;
+      REGATTA_RETURN_IF_ERROR(reorder_->Run(inputs[1], weights));
+      buffers_.push_back(weights);
+    } else if (reorder_) {
+      buffers_.push_back(inputs[1].bytes());
+    }
+    REGATTA_RETURN_IF_ERROR(call_->Run(buffers_));
+    if (plan_.result.rank() > 0) {
+      const int64_t width = plan_.result.shape[1];
+      avx2::ApplyEpilogueInParallel(
+          choice_.rest.activation, choice_.rest.Operands(inputs),
+          outputs[0].data<float>(), outputs[0].num_elements() / width, width);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool reorders_in_step() const { return reorder_ && !plan_.packs_weights; }
+
+  PrimitivePlan plan_;
+  Choice choice_;
+  std::unique_ptr<Call> call_;
+  std::optional<WeightReorder> reorder_;
+  int64_t primitive_scratch_;
+  std::vector<const void*> buffers_;
+};
+
+}  // namespace
+
+Desc Describe(const View& view) {
+  // A stride means nothing where the size is 1, but oneDNN checks it.
+  Ints strides = view.strides;
+  for (int d = 0; d < view.rank(); ++d) {
+    if (view.shape[d] == 1) strides[d] = std::max<int64_t>(strides[d], 1);
+  }
+  return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_strides,
+             view.rank(), view.shape.data(), dnnl_f32, strides.data());
+}
+
+Desc AnyLayout(const Shape& shape) {
+  return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_tag,
+             static_cast<int>(shape.size()), shape.data(), dnnl_f32,
+             dnnl_format_tag_any);
+}
+
+bool IsFast(const PrimitivePlan& plan) {
+  return Choose(plan, /*with_post_ops=*/false).has_value();
+}
+
+std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan) {
+  std::optional<Choice> choice = Choose(plan, /*with_post_ops=*/true);
+  if (!choice) choice = Choose(plan, /*with_post_ops=*/false);
+  if (!choice) return nullptr;
+
+  std::vector<int> names;
+  for (const Argument& argument : choice->arguments) {
+    names.push_back(argument.name);
+  }
+  names.insert(names.end(), {DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD});
+  std::optional<WeightReorder> reorder;
+  if (plan.weights) {
+    names.push_back(DNNL_ARG_WEIGHTS);
+    if (!reorder.emplace(*plan.weights, choice->desc).exists()) return nullptr;
+  }
+  std::unique_ptr<Call> call = Call::Create(choice->desc, names);
+  if (call == nullptr) return nullptr;
+  return std::make_unique<PrimitiveKernel>(plan, *std::move(choice),
+                                           std::move(call), std::move(reorder));
+}
+
+}  // namespace regatta::cpu::onednn

@@ -1,0 +1,62 @@
+#ifndef REGATTA_OPS_CPU_ONEDNN_PRIMITIVE_H_
+#define REGATTA_OPS_CPU_ONEDNN_PRIMITIVE_H_
+
+#include <oneapi/dnnl/dnnl.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "framework/base/shape.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/view.h"
+
+// oneDNN's primitives as kernels, through its C interface: the C++ one throws.
+
+namespace regatta::cpu::onednn {
+
+// Of float32 memory. Null if oneDNN refuses it, and then so it does the op.
+using Desc = std::shared_ptr<dnnl_memory_desc>;
+Desc Describe(const View& view);  // Without its offset.
+Desc AnyLayout(const Shape& shape);
+
+struct Argument {
+  int name = 0;  // Such as DNNL_ARG_SRC.
+  int operand = 0;
+  int64_t offset = 0;  // In elements.
+};
+
+struct PrimitivePlan {
+  // Calls the primitive's `dnnl_*_primitive_desc_create`.
+  std::function<dnnl_status_t(dnnl_primitive_desc_t*, dnnl_engine_t,
+                              const_dnnl_primitive_attr_t)>
+      describe;
+
+  std::vector<Argument> arguments;  // All the inputs but the weights.
+
+  // Operand 1 as it is given. It is reordered to the layout that oneDNN picks:
+  // at load if it can be packed, or else in each step.
+  std::optional<View> weights;
+  bool packs_weights = false;
+
+  // The bias is `describe`'s to add. The rest needs `result`, which is dense
+  // with dimension 1 last in memory.
+  Epilogue epilogue;
+  View result;
+
+  bool in_place = false;
+  int64_t flops = 0;
+};
+
+// Whether oneDNN has more than a reference implementation.
+bool IsFast(const PrimitivePlan& plan);
+
+// Null unless it has.
+std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan);
+
+}  // namespace regatta::cpu::onednn
+
+#endif  // REGATTA_OPS_CPU_ONEDNN_PRIMITIVE_H_

@@ -1,0 +1,14 @@
+#ifndef REGATTA_RUNTIME_EXECUTOR_REWRITE_BATCH_NORM_H_
+#define REGATTA_RUNTIME_EXECUTOR_REWRITE_BATCH_NORM_H_
+
+#include "runtime/executor/rewrite/editor.h"
+
+namespace regatta::rewrite {
+
+// Makes a batch norm whose statistics are weights into one multiplication and
+// one addition, which fold into a convolution and suit any layout.
+void ExpandBatchNorms(Editor& editor);
+
+}  // namespace regatta::rewrite
+
+#endif  // REGATTA_RUNTIME_EXECUTOR_REWRITE_BATCH_NORM_H_

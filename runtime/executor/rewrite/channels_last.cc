@@ -1,0 +1,197 @@
+#include "runtime/executor/rewrite/channels_last.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+#include <numeric>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "framework/base/shape.h"
+#include "ir/core/attrs.h"
+#include "ir/core/function.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/view.h"
+#include "runtime/executor/rewrite/editor.h"
+
+namespace regatta::rewrite {
+namespace {
+
+// The elementwise ops that are met between convolutions. Any other is still
+// right, but is given its operands with channels first.
+bool IsElementwise(std::string_view type) {
+  constexpr std::string_view kTypes[] = {
+      "abs",   "add",   "and",   "cast",  "div",    "equal",      "erf",
+      "exp",   "expm1", "floor", "gelu",  "less",   "less_equal", "log",
+      "log1p", "max",   "min",   "mul",   "neg",    "not",        "or",
+      "pow",   "relu",  "round", "rsqrt", "select", "sigmoid",    "sign",
+      "sqrt",  "sub",   "tanh"};
+  return std::ranges::find(kTypes, type) != std::end(kTypes);
+}
+
+// A list with one entry for each dimension, with entry 1 moved to the end.
+Ints Moved(Ints list) {
+  std::rotate(list.begin() + 1, list.begin() + 2, list.end());
+  return list;
+}
+
+int64_t MovedAxis(int64_t axis, int rank) {
+  if (axis == 0) return 0;
+  return axis == 1 ? rank - 1 : axis - 1;
+}
+
+TensorType Moved(const TensorType& type) {
+  return {type.dtype, Moved(type.shape)};
+}
+
+Ints Axes(int rank) {
+  Ints axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+// Each op that is moved defines a channels-last *twin* of its result, and then
+// the result as a transpose of that, which is dead if only twins are read.
+class Mover {
+ public:
+  Mover(Editor& editor, cpu::Backend backend)
+      : editor_(editor), backend_(backend) {}
+
+  void Visit(const ir::Op& op) {
+    if (op.outputs.size() != 1 || editor_.IsWeight(op.outputs[0])) return;
+    if (op.type == "conv") return MoveConv(op, cpu::kConvOp);
+    if (op.type == "conv_transpose") return MoveConv(op, cpu::kConvTransposeOp);
+
+    const TensorType result = editor_.TypeOf(op.outputs[0]);
+    const auto first = std::ranges::find_if(
+        op.inputs, [&](ir::ValueId v) { return moved_.contains(v); });
+    if (first == op.inputs.end() || result.num_elements() == 0) return;
+    const int rank = editor_.TypeOf(*first).rank();
+    if (op.type.starts_with("reduce_")) return MoveReduction(op, rank);
+    if (result.rank() != rank) return;
+
+    if (op.type == "pool" && editor_.IsCandidate(op)) {
+      MoveWhole(op, cpu::kPoolOp);
+    } else if (IsElementwise(op.type) || op.type == "concat" ||
+               op.type == "softmax") {
+      Move(op, op.inputs.size(), {});
+    } else if (op.type == "gather" && first == op.inputs.begin()) {
+      Move(op, 1, {});
+    } else if (op.type == "slice") {
+      Move(op, 1, {"starts", "sizes", "steps"});
+    } else if (op.type == "pad") {
+      Move(op, 1, {"before", "after"});
+    } else if (op.type == "broadcast") {
+      Move(op, 1, {"shape"});
+    }
+  }
+
+ private:
+  // `value` with channels last, as an operand that broadcasts to `rank`.
+  ir::ValueId TwinOf(ir::ValueId value, int rank) {
+    Shape shape = editor_.ShapeOf(value);
+    const auto [entry, is_new] = twins_.try_emplace({value, rank}, value);
+    if (!is_new || NumElements(shape) == 1) return entry->second;
+    shape.insert(shape.begin(), rank - shape.size(), 1);
+    // A fill stays recognisable as one.
+    if (const std::optional<double> fill = editor_.ScalarOf(value)) {
+      return entry->second = editor_.Emit("broadcast", {editor_.Scalar(*fill)},
+                                          {{"shape", Moved(shape)}});
+    }
+    return entry->second =
+               editor_.Emit("transpose", {editor_.Reshape(value, shape)},
+                            {{"perm", Moved(Axes(rank))}});
+  }
+
+  void DefineByTwin(const ir::Op& op, ir::ValueId twin) {
+    const ir::ValueId result = op.outputs[0];
+    const int rank = editor_.TypeOf(result).rank();
+    Ints back = Axes(rank);
+    for (int64_t& axis : back) axis = MovedAxis(axis, rank);
+    editor_.Define(result, "transpose", {twin}, {{"perm", back}});
+    twins_[{result, rank}] = twin;
+    moved_.insert(result);
+  }
+
+  // For an op whose first `images` operands have channels, and whose `lists`
+  // have an entry for each dimension.
+  void Move(const ir::Op& op, size_t images,
+            const std::vector<std::string_view>& lists) {
+    const int rank = editor_.TypeOf(op.outputs[0]).rank();
+    editor_.Replace(op);
+    ir::ValueIds inputs = op.inputs;
+    for (size_t i = 0; i < images; ++i) inputs[i] = TwinOf(inputs[i], rank);
+    ir::Attrs attrs = op.attrs;
+    for (const std::string_view name : lists) {
+      attrs.Set(name, Moved(attrs.IntList(name)));
+    }
+    if (attrs.Has("axis"))
+      attrs.Set("axis", MovedAxis(attrs.Int("axis"), rank));
+    DefineByTwin(op, editor_.Emit(op.type, inputs, attrs));
+  }
+
+  void MoveWhole(const ir::Op& op, std::string_view type) {
+    const TensorType result = editor_.TypeOf(op.outputs[0]);
+    editor_.Replace(op);
+    ir::ValueIds inputs = op.inputs;
+    inputs[0] = TwinOf(inputs[0], result.rank());
+    DefineByTwin(op, editor_.EmitTyped(type, inputs, op.attrs, Moved(result)));
+  }
+
+  void MoveConv(const ir::Op& op, std::string_view type) {
+    if (!editor_.IsCandidate(op)) return;
+    const TensorType inputs[] = {Moved(editor_.TypeOf(op.inputs[0])),
+                                 editor_.TypeOf(op.inputs[1])};
+    const TensorType outputs[] = {Moved(editor_.TypeOf(op.outputs[0]))};
+    // Filters that are a constant or a broadcast may never be packed.
+    const ir::Op* producer = editor_.ProducerOf(op.inputs[1]);
+    const bool is_weight[] = {
+        false, editor_.IsWeight(op.inputs[1]) &&
+                   (producer == nullptr || (producer->type != "constant" &&
+                                            producer->type != "broadcast"))};
+    if (cpu::HasChannelsLastConv(
+            {type, {inputs, outputs, op.attrs}, is_weight, backend_})) {
+      MoveWhole(op, type);
+    }
+  }
+
+  void MoveReduction(const ir::Op& op, int rank) {
+    Ints axes = op.attrs.IntList("axes");
+    Shape kept = editor_.ShapeOf(op.inputs[0]);
+    for (int64_t& axis : axes) {
+      kept[axis] = 1;
+      axis = MovedAxis(axis, rank);
+    }
+    const bool keep_dims = op.attrs.Bool("keep_dims");
+    const bool same_order =
+        cpu::View::Dense(kept).Transposed(Moved(Axes(rank))).IsDense();
+    if (!keep_dims && !same_order) return;
+    editor_.Replace(op);
+    const ir::ValueId twin =
+        editor_.Emit(op.type, {TwinOf(op.inputs[0], rank)},
+                     {{"axes", axes}, {"keep_dims", true}});
+    if (keep_dims) return DefineByTwin(op, twin);
+    editor_.Define(op.outputs[0], "reshape", {twin},
+                   {{"shape", editor_.ShapeOf(op.outputs[0])}});
+  }
+
+  Editor& editor_;
+  cpu::Backend backend_;
+  absl::flat_hash_map<std::pair<ir::ValueId, int>, ir::ValueId> twins_;
+  absl::flat_hash_set<ir::ValueId> moved_;  // Those made from their twins.
+};
+
+}  // namespace
+
+void MoveChannelsLast(Editor& editor, cpu::Backend backend) {
+  Mover mover(editor, backend);
+  for (const ir::Op& op : editor.ops()) mover.Visit(op);
+}
+
+}  // namespace regatta::rewrite
