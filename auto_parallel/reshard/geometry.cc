@@ -75,16 +75,16 @@ Axes Numbering(const Layout& layout, AxisSpan permuted,
   return numbering;
 }
 
-std::vector<Peer> PermutePeers(const ReshardStep& step, const ProcessMesh& mesh,
+std::vector<PeerTraffic> PermutePeers(const ReshardStep& step, const ProcessMesh& mesh,
                                Coordinates device) {
   const Axes before = Numbering(step.from, step.axes, mesh);
   const Axes after = Numbering(step.to, step.axes, mesh);
   const Selection input = ShardSelection(step.from, device);
   const Selection output = ShardSelection(step.to, device);
-  Peer target{
+  PeerTraffic target{
       ProcessAt(mesh, DeviceAlong(after, IndexAlong(before, device), device)),
       Overlapping(input, input), std::nullopt};
-  Peer source{
+  PeerTraffic source{
       ProcessAt(mesh, DeviceAlong(before, IndexAlong(after, device), device)),
       std::nullopt, Overlapping(output, output)};
   if (target.process_id != source.process_id) return {target, source};
@@ -92,11 +92,11 @@ std::vector<Peer> PermutePeers(const ReshardStep& step, const ProcessMesh& mesh,
   return {target};
 }
 
-std::vector<Peer> GroupPeers(const ReshardStep& step, AxisSpan group,
+std::vector<PeerTraffic> GroupPeers(const ReshardStep& step, AxisSpan group,
                              const ProcessMesh& mesh, Coordinates device) {
   const Selection input = ShardSelection(step.from, device);
   const Selection output = ResultSelection(step, device);
-  std::vector<Peer> peers(DeviceCount(group));
+  std::vector<PeerTraffic> peers(DeviceCount(group));
   for (int64_t i = 0; i < std::ssize(peers); ++i) {
     const Ints peer = DeviceAlong(group, i, device);
     peers[i] = {ProcessAt(mesh, peer),
@@ -106,9 +106,9 @@ std::vector<Peer> GroupPeers(const ReshardStep& step, AxisSpan group,
   return peers;
 }
 
-void DropIdle(std::vector<Peer>& peers) {
+void DropIdle(std::vector<PeerTraffic>& peers) {
   std::erase_if(peers,
-                [](const Peer& peer) { return !peer.send && !peer.receive; });
+                [](const PeerTraffic& peer) { return !peer.send && !peer.receive; });
 }
 
 // Decides which copy of a shard each process of another mesh reads.
@@ -166,23 +166,23 @@ Shape ResultShape(const ReshardStep& step, Coordinates device) {
   return shape;
 }
 
-Exchange ExchangeOf(const ReshardStep& step, const ProcessMesh& mesh,
+Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
                     Coordinates device) {
-  Exchange exchange{ShardShape(step.from, device), ResultShape(step, device)};
+  Traffic traffic{ShardShape(step.from, device), ResultShape(step, device)};
   if (step.kind == StepKind::kPermute) {
-    exchange.peers = PermutePeers(step, mesh, device);
-    DropIdle(exchange.peers);
+    traffic.peers = PermutePeers(step, mesh, device);
+    DropIdle(traffic.peers);
   } else if (Communicates(step.kind)) {
-    exchange.peers = GroupPeers(step, step.axes, mesh, device);
-    if (step.kind == StepKind::kHalo) DropIdle(exchange.peers);
+    traffic.peers = GroupPeers(step, step.axes, mesh, device);
+    if (step.kind == StepKind::kHalo) DropIdle(traffic.peers);
   } else if (step.kind == StepKind::kSlice || KeepsItsCopy(step, device)) {
-    exchange.peers = GroupPeers(step, {}, mesh, device);
-    DropIdle(exchange.peers);
+    traffic.peers = GroupPeers(step, {}, mesh, device);
+    DropIdle(traffic.peers);
   }
-  return exchange;
+  return traffic;
 }
 
-Exchange ExchangeBetween(const MeshLayout& from, const MeshLayout& to,
+Traffic TrafficBetween(const MeshLayout& from, const MeshLayout& to,
                          int64_t process_id) {
   struct Roles {
     std::optional<Ints> sender;
@@ -196,12 +196,12 @@ Exchange ExchangeBetween(const MeshLayout& from, const MeshLayout& to,
     processes[to.mesh.process_ids()[i]].reader = to.mesh.CoordinatesAt(i);
   }
   const Roles& own = processes[process_id];
-  Exchange exchange{
+  Traffic traffic{
       own.sender ? ShardShape(from.layout, *own.sender) : Shape{0},
       own.reader ? ShardShape(to.layout, *own.reader) : Shape{0}};
   const Suppliers suppliers(from, to);
   for (const auto& [id, other] : processes) {
-    Peer peer{id};
+    PeerTraffic peer{id};
     if (own.sender && other.reader &&
         suppliers.Supplies(*own.sender, *other.reader, other.sender)) {
       peer.send = Overlapping(ShardSelection(from.layout, *own.sender),
@@ -212,9 +212,9 @@ Exchange ExchangeBetween(const MeshLayout& from, const MeshLayout& to,
       peer.receive = Overlapping(ShardSelection(to.layout, *own.reader),
                                  ShardSelection(from.layout, *other.sender));
     }
-    if (peer.send || peer.receive) exchange.peers.push_back(std::move(peer));
+    if (peer.send || peer.receive) traffic.peers.push_back(std::move(peer));
   }
-  return exchange;
+  return traffic;
 }
 
 }  // namespace regatta

@@ -23,7 +23,7 @@ Interval HaloBounds(const Halo& halo, const Layout& layout, Coordinates device);
 Shape ResultShape(const ReshardStep& step, Coordinates device);
 
 // What passes between a device and one member of its group.
-struct Peer {
+struct PeerTraffic {
   int64_t process_id = 0;
   std::optional<Selection> send;     // Part of the device's input, if any.
   std::optional<Selection> receive;  // Part of its output, if any.
@@ -32,16 +32,16 @@ struct Peer {
 // One device's part in a step. What it sends to itself is a local copy. In a
 // reduction the received parts combine; after kMakePartial, what is not
 // received is the identity; otherwise each output element arrives once.
-struct Exchange {
+struct Traffic {
   Shape input_shape;
   Shape output_shape;
 
   // For a collective, the whole group, in the same order on each member. For
   // other steps, those with which something passes.
-  std::vector<Peer> peers;
+  std::vector<PeerTraffic> peers;
 };
 
-Exchange ExchangeOf(const ReshardStep& step, const ProcessMesh& mesh,
+Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
                     Coordinates device);
 
 // A tensor's layout, and the mesh that it is on.
@@ -53,7 +53,7 @@ struct MeshLayout {
 // The part of any process in moving a tensor between meshes; neither layout is
 // partial. An element goes once to each process that needs it and lacks it. On
 // a side where the process is not on the mesh, its shape is {0}.
-Exchange ExchangeBetween(const MeshLayout& from, const MeshLayout& to,
+Traffic TrafficBetween(const MeshLayout& from, const MeshLayout& to,
                          int64_t process_id);
 
 }  // namespace regatta

@@ -18,7 +18,10 @@ using reshard::SearchResult;
 using reshard::Space;
 
 // The edges that the searches of one redistribution may try between them.
-constexpr int64_t kSearchBudget = 16'000;
+constexpr int64_t kSearchBudget = 14'000;
+
+// With more atoms than this, a search seldom gets far on that budget.
+constexpr size_t kMostPrimesSearched = 4;
 
 bool OnlyDropsPartialAxes(const Space& space) {
   return space.from.stacks == space.to.stacks &&
@@ -54,6 +57,7 @@ std::vector<ReshardStep> Plan(const Layout& from, const Layout& to,
   const Space fine = MakeSpace(from, to, mesh, Grain::kPrime);
   if (first.exhaustive && fine.atoms == coarse.atoms) return best;
   offer(fine, DirectRoute(fine));
+  if (fine.atoms.size() > kMostPrimesSearched) return best;
   const SearchResult second = SearchRoute(fine, model, best_score, budget);
   if (second.route) offer(fine, *second.route);
   return best;

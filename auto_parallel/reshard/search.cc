@@ -14,6 +14,9 @@ namespace {
 
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
+// Meeting a state takes about as long as trying this many edges to known ones.
+constexpr int64_t kWorkPerState = 6;
+
 class Search {
  public:
   Search(const StateGraph& graph, const ReshardCostModel& model,
@@ -110,9 +113,11 @@ class Search {
     // Two permutes in a row are one.
     graph_.AppendEdges(source.state, source.arrival != StepKind::kPermute,
                        budget, edges_);
-    budget -= std::ssize(edges_);
     for (const StateGraph::Edge& edge : edges_) {
+      if (budget <= 0) return;
+      const size_t known = nodes_.size();
       const int target = NodeOf(edge.target);
+      budget -= nodes_.size() > known ? kWorkPerState : 1;
       Node& node = nodes_[target];
       int64_t cost = source.cost;
       if (edge.kind != StepKind::kSlice) {

@@ -25,7 +25,7 @@ struct SearchResult {
   bool unbeatable = false;     // Nor is any in a finer one.
 };
 
-// Looks for the best route by A*. Each edge that it tries is taken off
+// Looks for the best route by A*. Its work, counted in edges, is taken off
 // `budget`; when that runs out, the best route so far is the result.
 SearchResult SearchRoute(const Space& space, const ReshardCostModel& model,
                          const Score& rival, int64_t& budget);

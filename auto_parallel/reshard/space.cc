@@ -283,6 +283,9 @@ std::vector<ReshardStep> StepsOf(const Space& space, const Route& route,
                                             : StepKind::kMakePartial,
         space.to, true);
   }
+  // Cutting an axis of 6 as 3x2 in place of 2x3 moves nothing.
+  std::erase_if(steps,
+                [](const ReshardStep& step) { return step.from == step.to; });
   return steps;
 }
 

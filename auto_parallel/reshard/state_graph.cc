@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -61,6 +62,8 @@ class StateGraph::Stacks {
     if (depth[slot] == 0) split &= ~Bit(slot);
     return atom;
   }
+
+  Stack Of(int slot) const { return {atoms[slot], depth[slot]}; }
 
   // Makes unused atoms partial, and partial atoms unused.
   void TogglePartial(Mask toggled) {
@@ -189,19 +192,6 @@ class StateGraph::EdgeLister {
     return count;
   }
 
-  bool CutsLike(const Stacks& original, int slot) const {
-    std::array<AxisPart, kMaxAtoms> a;
-    std::array<AxisPart, kMaxAtoms> b;
-    for (int i = 0; i < original.depth[slot]; ++i) {
-      a[i] = graph_.atoms_[original.atoms[slot][i]].part;
-    }
-    for (int i = 0; i < now_.depth[slot]; ++i) {
-      b[i] = graph_.atoms_[now_.atoms[slot][i]].part;
-    }
-    return CutAlike(graph_.slots_[slot].size, {a.data(), original.depth[slot]},
-                    {b.data(), now_.depth[slot]});
-  }
-
   // Splits `slot` and later ones into the shards of `original`, in every way.
   void RefillFrom(const Stacks& original, int slot) {
     while (slot < slot_count_ && original.depth[slot] == 0) ++slot;
@@ -217,7 +207,9 @@ class StateGraph::EdgeLister {
 
   void Refill(const Stacks& original, int slot, int remaining) {
     if (remaining == 1) {
-      if (CutsLike(original, slot)) RefillFrom(original, slot + 1);
+      if (graph_.CutsAlike(slot, original.Of(slot), now_.Of(slot))) {
+        RefillFrom(original, slot + 1);
+      }
       return;
     }
     for (int atom = 0; atom < atom_count_ && !IsFull(); ++atom) {
@@ -295,7 +287,7 @@ bool StateGraph::AddSlots() {
     const SearchedSlot slot{i, space_->slots[i].size};
     if (!space_->from.stacks[i].empty() || !space_->to.stacks[i].empty()) {
       slots_.push_back(slot);
-    } else if (slot.size > 1) {
+    } else {
       spare.push_back(slot);
     }
   }
@@ -357,12 +349,40 @@ Placement StateGraph::PlacementOf(State state) const {
   return placement;
 }
 
+bool StateGraph::CutsAlike(int slot, Stack a, Stack b) const {
+  std::array<AxisPart, kMaxAtoms> parts_a;
+  std::array<AxisPart, kMaxAtoms> parts_b;
+  for (size_t i = 0; i < a.size(); ++i) parts_a[i] = atoms_[a[i]].part;
+  for (size_t i = 0; i < b.size(); ++i) parts_b[i] = atoms_[b[i]].part;
+  const AxisSpan span_a(parts_a.data(), a.size());
+  const AxisSpan span_b(parts_b.data(), b.size());
+  return DeviceCount(span_a) == DeviceCount(span_b) &&
+         CutAlike(slots_[slot].size, span_a, span_b);
+}
+
+// Each atom must become partial, or already cut what it cuts at the end.
+bool StateGraph::CanBecomePartial(const Stacks& stacks) const {
+  for (int slot = 0; slot < std::ssize(slots_); ++slot) {
+    const Stack now = stacks.Of(slot);
+    const Stack last(slots_[slot].final_stack.data(), slots_[slot].final_depth);
+    for (size_t depth = 0; depth < now.size(); ++depth) {
+      if ((atoms_[now[depth]].covers & ~final_partial_) == 0) continue;
+      const size_t end = std::ranges::find(last, now[depth]) - last.begin();
+      if (end == last.size() ||
+          !CutsAlike(slot, now.first(depth), last.first(end))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 StateGraph::Estimate StateGraph::Evaluate(State state) const {
   const Stacks stacks(state);
   int64_t whole = 1;       // Over the slots that are split now or at the end:
   int64_t held = 1;        // their size, the first device's share of it now,
   int64_t kept = 1;        // and how much of that share it ends with.
-  Mask misplaced = 0;      // Atoms that must leave their stacks.
+  bool moves = false;      // Whether some atom is not in its final place.
   bool crosses = false;    // Whether some device keeps nothing.
   for (int i = 0; i < std::ssize(slots_); ++i) {
     const SearchedSlot& slot = slots_[i];
@@ -380,7 +400,7 @@ StateGraph::Estimate StateGraph::Evaluate(State state) const {
         crosses |= (atoms_[atom].overlaps & Bit(slot.final_stack[depth])) == 0;
       }
       in_place = false;
-      misplaced |= atoms_[atom].covers;
+      moves = true;
     }
     const int64_t extent = Extent(slot.size, count);
     whole *= slot.size;
@@ -390,9 +410,9 @@ StateGraph::Estimate StateGraph::Evaluate(State state) const {
   const int64_t rest = space_->elements / whole;
   const Mask may_stay_partial = space_->same_reduction ? final_partial_ : 0;
   const bool reduces = (stacks.partial & ~may_stay_partial) != 0;
-  const bool moves = (misplaced & ~final_partial_) != 0;
-  // One permute can do both, if what is partial stays so on other atoms.
-  if (final_partial_ != 0) return {rest * held, reduces || moves ? 1 : 0, 0};
+  if (final_partial_ != 0) {
+    return {rest * held, !reduces && CanBecomePartial(stacks) ? 0 : 1, 0};
+  }
   // Each device receives at least the part of its last shard that it lacks.
   return {rest * held, (reduces ? 1 : 0) + (moves ? 1 : 0),
           reduces ? final_shard_

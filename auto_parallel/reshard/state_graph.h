@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
 #include "auto_parallel/reshard/space.h"
 #include "auto_parallel/reshard/step.h"
 
@@ -52,6 +53,7 @@ class StateGraph {
 
  private:
   using Mask = uint32_t;  // A set of atoms or of slots.
+  using Stack = absl::Span<const uint8_t>;
   class Stacks;
   class EdgeLister;
 
@@ -75,6 +77,8 @@ class StateGraph {
   bool AddSlots();
   int IndexOf(const AxisPart& part) const;
   State StateOf(const Placement& placement) const;
+  bool CutsAlike(int slot, Stack a, Stack b) const;
+  bool CanBecomePartial(const Stacks& stacks) const;
 
   const Space* space_;
   absl::InlinedVector<Atom, kMaxAtoms> atoms_;

@@ -51,10 +51,10 @@ std::optional<int64_t> ContiguousOffset(const TensorType& type,
   return first * SizeOf(type.dtype);
 }
 
-Side MakeSide(TensorType type, std::vector<Peer>& peers,
-              std::optional<Selection> Peer::* direction) {
+Side MakeSide(TensorType type, std::vector<PeerTraffic>& peers,
+              std::optional<Selection> PeerTraffic::* direction) {
   Side side{std::move(type)};
-  for (Peer& peer : peers) {
+  for (PeerTraffic& peer : peers) {
     std::optional<Selection>& selection = peer.*direction;
     side.bytes.push_back(0);
     if (!selection) continue;
@@ -122,15 +122,15 @@ bool IsCollective(StepKind kind) {
 class Transfer::State {
  public:
   // `communicator` is the group for a collective, and otherwise the world.
-  State(StepKind kind, Reduction reduction, DataType dtype, Exchange exchange,
+  State(StepKind kind, Reduction reduction, DataType dtype, Traffic traffic,
         Communicator& communicator)
       : kind_(kind),
         reduction_(reduction),
         communicator_(communicator),
-        sent_(MakeSide({dtype, exchange.input_shape}, exchange.peers,
-                       &Peer::send)),
-        received_(MakeSide({dtype, exchange.output_shape}, exchange.peers,
-                           &Peer::receive)) {
+        sent_(MakeSide({dtype, traffic.input_shape}, traffic.peers,
+                       &PeerTraffic::send)),
+        received_(MakeSide({dtype, traffic.output_shape}, traffic.peers,
+                           &PeerTraffic::receive)) {
     if (IsCollective(kind)) {
       PrepareCollective();
     } else {
@@ -299,19 +299,19 @@ absl::StatusOr<Transfer> Transfer::Create(const ReshardStep& step,
   }
   REGATTA_ASSIGN_OR_RETURN(const int64_t position,
                            mesh.FindPosition(world.rank()));
-  Exchange exchange = ExchangeOf(step, mesh, mesh.CoordinatesAt(position));
+  Traffic traffic = TrafficOf(step, mesh, mesh.CoordinatesAt(position));
   Communicator* communicator = &world;
   if (IsCollective(step.kind)) {
     std::vector<int> group;
-    group.reserve(exchange.peers.size());
-    for (const Peer& peer : exchange.peers) {
+    group.reserve(traffic.peers.size());
+    for (const PeerTraffic& peer : traffic.peers) {
       group.push_back(static_cast<int>(peer.process_id));
     }
     REGATTA_ASSIGN_OR_RETURN(communicator, world.Group(group));
   }
   return Transfer(std::make_unique<State>(
       step.kind, (makes_partial ? step.to : step.from).reduction(), dtype,
-      std::move(exchange), *communicator));
+      std::move(traffic), *communicator));
 }
 
 absl::StatusOr<Transfer> Transfer::CreateBetween(
@@ -330,7 +330,7 @@ absl::StatusOr<Transfer> Transfer::CreateBetween(
   // Like a permute, it is only messages between pairs.
   return Transfer(std::make_unique<State>(
       StepKind::kPermute, Reduction::kSum, dtype,
-      ExchangeBetween({from_mesh, from}, {to_mesh, to}, world.rank()), world));
+      TrafficBetween({from_mesh, from}, {to_mesh, to}, world.rank()), world));
 }
 
 Transfer::Transfer(std::unique_ptr<State> state) : state_(std::move(state)) {}
