@@ -94,7 +94,7 @@ class Call {
     for (const int name : names) {
       const auto& memory = call->memories_.emplace_back(
           Own(dnnl_memory_destroy, dnnl_memory_create, LayoutOf(desc, name),
-              Engine(), DNNL_MEMORY_NONE));
+              Engine(), nullptr));
       if (memory == nullptr) return nullptr;
       call->arguments_.push_back({name, memory.get()});
     }
