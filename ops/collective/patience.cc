@@ -10,7 +10,8 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 constexpr double kCrowdedSpinSeconds = 20e-6;
-constexpr double kSpinSeconds = 20e-3;
+// Spinning for longer uses up the time slice if another program wants the core.
+constexpr double kSpinSeconds = 500e-6;
 constexpr double kLongestSleepSeconds = 2e-3;
 
 // A longer gap between two polls means that the job was suspended.
