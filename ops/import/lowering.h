@@ -58,6 +58,7 @@ std::vector<Lowering> ActivationLowerings();
 std::vector<Lowering> ArithmeticLowerings();
 std::vector<Lowering> ConvLowerings();
 std::vector<Lowering> CreationLowerings();
+std::vector<Lowering> DetectionLowerings();
 std::vector<Lowering> DiagonalLowerings();
 std::vector<Lowering> EinsumLowerings();
 std::vector<Lowering> IndexLowerings();
