@@ -64,8 +64,7 @@ Value IsClose(PaddleOp& op) {
   const Value y = Cast(op.Input("y"), DataType::kFloat64);
   const Value bound =
       Abs(y) * tolerance("rtol", 1e-5) + tolerance("atol", 1e-8);
-  const Value close =
-      Or(Equal(x, y), And(IsFinite(y), LessEqual(Abs(x - y), bound)));
+  const Value close = Or(Equal(x, y), LessEqual(Abs(x - y), bound));
   return op.Bool("equal_nan") ? Or(close, And(IsNan(x), IsNan(y))) : close;
 }
 

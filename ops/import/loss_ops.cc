@@ -104,7 +104,7 @@ void LowerSigmoidCrossEntropy(PaddleOp& op) {
   const Value label = op.Input("label");
   Value surprise = Log1p(Exp(-Abs(x))) + Relu(-x);
   if (const std::optional<Value> weight = op.OptionalInput("pos_weight")) {
-    surprise = surprise * ((*weight - 1) * label + 1);
+    surprise = surprise * *weight;  // Paddle has already applied the label.
   }
   const Value ignored =
       Equal(Unary("trunc", label), op.Float("ignore_index", -100));

@@ -61,13 +61,14 @@ Forms ParseForms() {
   Forms forms;
   for (const auto family : {
            ActivationLowerings, ArithmeticLowerings, ConvLowerings,
-           CreationLowerings,   DiagonalLowerings,   EinsumLowerings,
-           IndexLowerings,      JoinLowerings,       LogicLowerings,
-           LossLowerings,       MathLowerings,       MatmulLowerings,
-           NormLowerings,       PadLowerings,        PoolLowerings,
-           RandomLowerings,     RearrangeLowerings,  ReduceLowerings,
-           ResizeLowerings,     RnnLowerings,        SampleLowerings,
-           ScanLowerings,       ShapeLowerings,      SliceLowerings,
+           CreationLowerings,   DetectionLowerings,  DiagonalLowerings,
+           EinsumLowerings,     IndexLowerings,      JoinLowerings,
+           LogicLowerings,      LossLowerings,       MathLowerings,
+           MatmulLowerings,     NormLowerings,       PadLowerings,
+           PoolLowerings,       RandomLowerings,     RearrangeLowerings,
+           ReduceLowerings,     ResizeLowerings,     RnnLowerings,
+           SampleLowerings,     ScanLowerings,       ShapeLowerings,
+           SliceLowerings,
        }) {
     for (const Lowering& lowering : family()) {
       AddForms(lowering.pir, /*is_pir=*/true, lowering.lower, forms);

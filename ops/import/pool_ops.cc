@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -144,6 +145,35 @@ void LowerPool(PaddleOp& op) {
       FromChannelsFirst(Pool(x, windows, is_max, !exclusive), channels_last));
 }
 
+void LowerLpPool(PaddleOp& op) {
+  op.Ignore({"pooling_type", "exclusive"});
+  const bool channels_last = op.ChannelsLast();
+  Value x = ToChannelsFirst(op.Input("x"), channels_last);
+  const double order = op.Float("norm_type");
+  std::vector<Windows> all = ReadWindows(op, x);
+  if (op.Bool("adaptive")) op.Refuse("adaptive");
+  if (!op.RequireRank(x, 4, 4)) return;
+  if (std::isinf(order)) {
+    op.Set(
+        FromChannelsFirst(Pool(x, all, /*is_max=*/true, false), channels_last));
+    return;
+  }
+  // With the padding in the image, a sum is a fixed multiple of the average.
+  x = Pow(x, order);
+  double area = 1;
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    Windows& windows = all[i];
+    const int64_t overhang = windows.End(windows.count - 1) - windows.size;
+    x = PadAxis(x, 2 + i, windows.before, std::max<int64_t>(overhang, 0));
+    windows.size = x.dim(2 + i);
+    windows.before = 0;
+    area *= static_cast<double>(windows.width);
+  }
+  op.Set(FromChannelsFirst(
+      Pow(Pool(x, all, /*is_max=*/false, false) * area, 1 / order),
+      channels_last));
+}
+
 // Where each maximum is, as an index into its flattened image.
 Value MaxPositions(Value x, const std::vector<Windows>& all) {
   const int64_t count = std::ssize(all);
@@ -206,6 +236,7 @@ std::vector<Lowering> PoolLowerings() {
        "max_pool2d_with_index,max_pool3d_with_index(kernel_size=ksize) -> Out "
        "Mask",
        LowerMaxPoolWithIndex},
+      {"lp_pool2d(x kernel_size)", "lp_pool2d", LowerLpPool},
       {"unpool,unpool3d(x indices output_size)", "unpool,unpool3d",
        LowerUnpool},
   };

@@ -111,9 +111,6 @@ std::vector<Resize> ReadResizes(PaddleOp& op, Value x) {
   }
   if (listed || op.Has("out_size"))
     sizes = op.Sizes(listed ? "size_tensor" : "out_size", count);
-  // Paddle 1's ops use the scale only to find the size.
-  const bool by_scale =
-      !scales.empty() && (op.is_pir() || op.type().ends_with("_v2"));
   const bool align_corners = op.Bool("align_corners", true);
   std::vector<Resize> resizes;
   for (int64_t i = 0; i < count; ++i) {
@@ -122,10 +119,11 @@ std::vector<Resize> ReadResizes(PaddleOp& op, Value x) {
                "the size of the input or the output is out of range");
     const auto from = static_cast<float>(resize.from);
     const auto to = static_cast<float>(resize.to);
-    if (align_corners) {
-      resize.ratio = resize.to > 1 ? (from - 1) / (to - 1) : 0;
-    } else {
-      resize.ratio = by_scale ? static_cast<float>(1 / scales[i]) : from / to;
+    const float plain =
+        scales.empty() ? from / to : static_cast<float>(1 / scales[i]);
+    // A single result is the first input, except in a line or a volume.
+    if (resize.to > 1 || (count != 2 && !align_corners)) {
+      resize.ratio = align_corners ? (from - 1) / (to - 1) : plain;
     }
     resizes.push_back(resize);
   }

@@ -101,6 +101,36 @@ void LowerKthValue(PaddleOp& op) {
   op.Set(lane.Reduced(Slice(indices, lane.axis, k - 1, 1), keep_dim), 1);
 }
 
+// Of an even number, the lower middle one or the mean of the two. A NaN wins.
+void LowerMedian(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const bool whole = op.IntList("axis").empty() || x.rank() == 0;
+  const Lane lane =
+      whole ? Lane{Reshape(x, {x.num_elements()}), 0, false} : ReadLane(op);
+  const bool keep_dim = op.Bool("keepdim", true);
+  const auto finish = [&](Value result) {
+    return whole ? Reshape(result, Shape(keep_dim ? x.rank() : 0, 1))
+                 : lane.Reduced(result, keep_dim);
+  };
+  const int64_t size = lane.x.dim(lane.axis);
+  const auto [sorted, indices] = TopK(lane, size, /*smallest=*/true);
+  const auto at = [&](Value all, int64_t i) {
+    return Slice(all, lane.axis, i, 1);
+  };
+  Value median = at(sorted, (size - 1) / 2);
+  if (op.Choice("mode", {"avg", "min"}) == "avg") {
+    if (size % 2 == 0) median = (median + at(sorted, size / 2)) / 2;
+  } else if (op.Needs(1)) {
+    const Value first_nan =
+        ArgExtreme({IsNan(lane.x), lane.axis, false}, false);
+    op.Set(finish(Where(IsNan(at(sorted, size - 1)), first_nan,
+                        at(indices, (size - 1) / 2))),
+           1);
+  }
+  const Value last = at(sorted, size - 1);
+  op.Set(finish(Where(IsNan(last), last, median)));
+}
+
 void LowerCumsum(PaddleOp& op) {
   const Lane lane = ReadLane(op);
   const Value x = Cast(lane.x, op.Type("dtype", lane.x.dtype()));
@@ -204,6 +234,7 @@ std::vector<Lowering> ScanLowerings() {
       {"topk(x k)", "top_k,top_k_v2 -> Out Indices", LowerTopK},
       {"argsort(x)", "argsort -> Out Indices", LowerArgsort},
       {"kthvalue(x)", "kthvalue -> Out Indices", LowerKthValue},
+      {"median(x)", "median -> out medians", LowerMedian},
       {"cumsum(x axis)", "cumsum", LowerCumsum},
       {"cumprod(x axis=dim)", "cumprod(axis=dim)", LowerCumprod},
       {"logcumsumexp(x)", "logcumsumexp", LowerLogCumsumExp},

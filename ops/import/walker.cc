@@ -39,6 +39,13 @@ bool Agrees(const std::vector<int64_t>& declared, const Shape& shape) {
   return true;
 }
 
+// Paddle itself declares some results of these ops wrongly (a matmul's, where
+// its batch dimensions broadcast), and then all that follows from them.
+bool IsMisdeclared(std::string_view op_type) {
+  return op_type == "pd_op.matmul" || op_type == "matmul_v2" ||
+         op_type == "matmul" || op_type == "expand";
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<ir::Node*>> NeededOps(
@@ -132,10 +139,8 @@ void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
   const VarDesc* declared = Declaration(var);
   if (declared != nullptr && declared->type() == VarType::kLodTensor &&
       values.size() == 1) {
-    if (!rewritten_.contains(declared)) {
-      values[0] =
-          Conform(*declared, values[0], !op.Output(kPirResults).empty());
-    }
+    if (!rewritten_.contains(declared))
+      values[0] = Conform(op, *declared, values[0]);
     const ir::ValueId id = values[0].id();
     if (!builder_.IsKnown(id) && !declared->persistable()) {
       function_.activations.push_back({std::string(var), id});
@@ -144,8 +149,8 @@ void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
   Bind(var, std::move(values));
 }
 
-Value Walker::Conform(const VarDesc& declared, Value value, bool is_pir) {
-  if (!is_pir) {
+Value Walker::Conform(const OpDesc& op, const VarDesc& declared, Value value) {
+  if (op.Output(kPirResults).empty()) {
     // Paddle never worked out this shape, or the var is a scalar.
     if (declared.shape().empty()) return value;
     // Before 2.5, Paddle had vectors of one element in place of scalars.
@@ -153,14 +158,15 @@ Value Walker::Conform(const VarDesc& declared, Value value, bool is_pir) {
       return AtLeastVector(value);
     }
   }
-  // A .pdmodel's dtypes are often only defaults.
-  if (!Agrees(declared.shape(), value.shape()) ||
-      (is_pir && declared.dtype() != ToPaddleDataType(value.dtype()))) {
+  if (!trust_declarations_ || Agrees(declared.shape(), value.shape()))
+    return value;
+  if (IsMisdeclared(op.type())) {
+    trust_declarations_ = false;
+  } else {
     builder_.Fail(absl::StrCat("with these input shapes '", declared.name(),
-                               "' is ", value.type().ToString(),
+                               "' has the shape ", ShapeToString(value.shape()),
                                ", but the program declares ",
-                               PaddleDataTypeName(declared.dtype()), "[",
-                               ShapeToString(declared.shape()), "]"));
+                               ShapeToString(declared.shape())));
   }
   return value;
 }

@@ -55,7 +55,8 @@ class Walker {
   void Unbind(std::string_view var);
   const Values* Find(std::string_view var) const;  // Null if it is not bound.
 
-  // Binds an output of `op`, once it agrees with what the file declares.
+  // Binds an output of `op`, once its shape agrees with what the file declares.
+  // Declared dtypes are too often wrong to check.
   void BindResult(const OpDesc& op, std::string_view var, Values values);
 
   // Whether an op that is being lowered, or the caller, reads `var`.
@@ -67,12 +68,13 @@ class Walker {
  private:
   void NoteRewrittenVars();
   void LowerOp(const OpDesc& op);
-  Value Conform(const VarDesc& declared, Value value, bool is_pir);
+  Value Conform(const OpDesc& op, const VarDesc& declared, Value value);
 
   const ir::Graph& program_;
   ir::Function& function_;
   Builder builder_;
   int32_t block_index_ = 0;
+  bool trust_declarations_ = true;
   absl::flat_hash_map<std::string, Values> vars_;
   absl::flat_hash_set<std::string> read_;
   // What a .pdmodel declares fits only one of such a var's values.
