@@ -1,0 +1,1 @@
+"""Several hundred small uses of ops, compared with Paddle in both formats."""

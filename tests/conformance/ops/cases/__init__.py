@@ -1,0 +1,1 @@
+"""Each module packs the cases of one family into one program, in `add_cases`."""
