@@ -33,6 +33,7 @@
 #include "runtime/executor/split_weights.h"
 #include "runtime/executor/transfers.h"
 #include "runtime/executor/workspace.h"
+#include "runtime/fusion/fusion_kernel.h"
 
 namespace regatta {
 namespace {
@@ -57,6 +58,10 @@ absl::StatusOr<ir::Function> Lower(ir::Function& function,
     load = SplitOffWeights(function, steps);
     dump("load", load);
     dump("step", function);
+    if (options.fuse) {
+      FuseRegions(function);
+      dump("fused", function);
+    }
   }
   OrderByPriority(steps, function);
   SplitCollectives(steps, function);
@@ -68,6 +73,7 @@ absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeKernel(
     Transfers* transfers, const ir::Function& function, const ir::Op& op,
     absl::Span<const bool> is_weight) {
   if (auto kernel = transfers->MakeKernel(op)) return kernel;
+  if (IsFusion(op)) return MakeFusionKernel(op);
   const std::vector<TensorType> inputs = function.TypesOf(op.inputs);
   const std::vector<TensorType> outputs = function.TypesOf(op.outputs);
   return cpu::MakeKernel({op.type, {inputs, outputs, op.attrs}, is_weight});

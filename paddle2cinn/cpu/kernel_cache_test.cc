@@ -1,0 +1,165 @@
+#include "paddle2cinn/cpu/kernel_cache.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "framework/base/data_type.h"
+#include "framework/base/testing.h"
+#include "framework/io/file.h"
+#include "framework/io/test_files.h"
+#include "gtest/gtest.h"
+#include "paddle2cinn/cpu/disk_cache.h"
+#include "paddle2cinn/cpu/tiling.h"
+#include "paddle2cinn/loop/body.h"
+
+namespace regatta::cinn {
+namespace {
+
+TileKernel FillWith(int32_t value) {
+  return {{.instructions = {{Opcode::kConstant, DataType::kInt32, {}, value}},
+           .stores = {{0, 0}}},
+          {Walk::kNext}};
+}
+
+void ExpectFills(const std::shared_ptr<void>& code, int32_t value) {
+  std::vector<int32_t> data(12, -1);
+  char* const origin = reinterpret_cast<char*>(data.data());
+  const int64_t strides[] = {0, sizeof(int32_t)};
+  EXPECT_EQ(reinterpret_cast<TileFunction>(code.get())(&origin, strides, 1, 11),
+            0);
+  EXPECT_EQ(data[10], value);
+  EXPECT_EQ(data[11], -1);
+}
+
+void ExpectWorks(KernelCache& cache, int32_t value) {
+  ASSERT_OK_AND_ASSIGN(const auto code, cache.Get(FillWith(value)));
+  ExpectFills(code, value);
+}
+
+// As a new process would.
+int64_t CompilationsOfANewCache(const std::string& folder) {
+  KernelCache cache({.folder = folder});
+  ExpectWorks(cache, 7);
+  ExpectWorks(cache, 7);
+  return cache.counts().compiled;
+}
+
+std::vector<std::string> FilesIn(const std::string& folder) {
+  std::vector<std::string> files;
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    files.push_back(file.path());
+  }
+  return files;
+}
+
+TEST(KernelCache, CompilesOnceForAllProcesses) {
+  const std::string folder = MakeTestFolder() + "/not/there/yet";
+  EXPECT_EQ(CompilationsOfANewCache(folder), 1);
+  EXPECT_EQ(CompilationsOfANewCache(folder), 0);
+}
+
+TEST(KernelCache, RebuildsADamagedEntry) {
+  const std::string folder = MakeTestFolder();
+  CompilationsOfANewCache(folder);
+  const std::string path = FilesIn(folder).at(0);
+  ASSERT_OK_AND_ASSIGN(const std::string good, ReadFile(path));
+  std::vector<std::string> damaged = {
+      "", good.substr(0, 20), good.substr(0, good.size() - 1), good + "x"};
+  for (const size_t place :
+       {size_t{3}, size_t{25}, size_t{60}, good.size() - 700}) {
+    damaged.push_back(good);
+    damaged.back()[place] ^= 1;
+  }
+  for (const std::string& bytes : damaged) {
+    PutFile(path, bytes);
+    EXPECT_EQ(CompilationsOfANewCache(folder), 1);
+    EXPECT_EQ(CompilationsOfANewCache(folder), 0);
+  }
+}
+
+TEST(KernelCache, WorksWithoutAFolder) {
+  EXPECT_EQ(CompilationsOfANewCache(""), 1);
+  const std::string file = PutFile(MakeTestFolder() + "/file", "");
+  EXPECT_EQ(CompilationsOfANewCache(file + "/kernels"), 1);
+}
+
+TEST(KernelCache, UnloadsOnlyWhatNothingHolds) {
+  std::shared_ptr<void> held;
+  {
+    KernelCache cache({.folder = MakeTestFolder(), .max_loaded = 3});
+    ASSERT_OK_AND_ASSIGN(held, cache.Get(FillWith(100)));
+    for (int i = 0; i < 10; ++i) ExpectWorks(cache, i % 5);
+    ExpectWorks(cache, 100);
+    EXPECT_EQ(cache.counts().loaded, 3);
+    EXPECT_EQ(cache.counts().compiled, 6);
+    EXPECT_EQ(cache.counts().read_from_disk, 5);
+  }
+  ExpectFills(held, 100);
+}
+
+TEST(KernelCache, RanksMayStartTogether) {
+  const std::string folder = MakeTestFolder();
+  KernelCache shared({.folder = folder, .max_loaded = 2});
+  std::vector<std::jthread> ranks;
+  for (int rank = 0; rank < 4; ++rank) {
+    ranks.emplace_back([&] {
+      KernelCache own({.folder = folder});
+      for (int i = 0; i < 8; ++i) {
+        ExpectWorks(own, i);
+        ExpectWorks(shared, i);
+      }
+    });
+  }
+  ranks.clear();
+  EXPECT_EQ(FilesIn(folder).size(), 8);
+}
+
+TEST(DiskCache, AnEntryAnswersOnlyForItsKey) {
+  const std::string folder = MakeTestFolder();
+  DiskCache cache(folder, 10000);
+  cache.Put("key", "value");
+  const std::filesystem::path path = FilesIn(folder).at(0);
+  for (const char* other : {"ke", "kez"}) {
+    std::filesystem::copy(
+        path, folder + "/" + StableHash(other) + path.extension().string());
+    EXPECT_FALSE(cache.Find(other).has_value());
+  }
+  EXPECT_EQ(cache.Find("key"), "value");
+}
+
+TEST(DiskCache, StaysWithinItsSizeAndLeavesOtherFiles) {
+  const std::string folder = MakeTestFolder();
+  const std::string other = PutFile(folder + "/notes.txt", "");
+  DiskCache cache(folder, 10000);
+  for (int i = 0; i < 40; ++i) {
+    cache.Put(std::to_string(i), std::string(900, 'x'));
+    EXPECT_TRUE(cache.Find("0").has_value());
+    uintmax_t bytes = 0;
+    for (const std::string& file : FilesIn(folder)) {
+      bytes += std::filesystem::file_size(file);
+    }
+    EXPECT_LE(bytes, 10000);
+  }
+  EXPECT_TRUE(std::filesystem::exists(other));
+}
+
+TEST(DiskCache, FindsItsFolder) {
+  setenv("REGATTA_CACHE_DIR", "/own", 1);
+  setenv("XDG_CACHE_HOME", "/xdg", 1);
+  setenv("HOME", "/home/a", 1);
+  EXPECT_EQ(DefaultCacheFolder(), "/own");
+  setenv("REGATTA_CACHE_DIR", "", 1);
+  EXPECT_EQ(DefaultCacheFolder(), "/xdg/regatta/kernels");
+  unsetenv("XDG_CACHE_HOME");
+  EXPECT_EQ(DefaultCacheFolder(), "/home/a/.cache/regatta/kernels");
+  unsetenv("HOME");
+  EXPECT_EQ(DefaultCacheFolder(), "");
+}
+
+}  // namespace
+}  // namespace regatta::cinn

@@ -1,0 +1,78 @@
+#include "paddle2cinn/loop/loop.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "framework/base/data_type.h"
+#include "framework/base/shape.h"
+
+namespace regatta::cinn {
+namespace {
+
+bool IsSameMemory(const Access& a, const Access& b) {
+  return SizeOf(a.dtype) == SizeOf(b.dtype) && a.offset == b.offset &&
+         a.strides == b.strides;
+}
+
+}  // namespace
+
+void Loop::Collapse() {
+  for (int dim = std::ssize(extents) - 1; dim > 0; --dim) {
+    const bool joins = std::ranges::all_of(accesses, [&](const Access& access) {
+      return access.strides[dim - 1] == access.strides[dim] * extents[dim];
+    });
+    if (!joins) continue;
+    extents[dim] *= extents[dim - 1];
+    extents.erase(extents.begin() + dim - 1);
+    for (Access& access : accesses) {
+      access.strides.erase(access.strides.begin() + dim - 1);
+    }
+  }
+}
+
+std::string Loop::ToString() const {
+  std::string text = absl::StrCat("loop ", ShapeToString(extents), "\n");
+  for (size_t i = 0; i < accesses.size(); ++i) {
+    const Access& access = accesses[i];
+    absl::StrAppend(&text, "  access ", i, ": buffer ", access.buffer, " from ",
+                    access.offset, " by [", absl::StrJoin(access.strides, ","),
+                    "]\n");
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    absl::StrAppend(&text, "  parameter ", i, ": 0x", absl::Hex(parameters[i]),
+                    "\n");
+  }
+  return text + body.ToString();
+}
+
+bool LoopProgram::WorksInPlace(int input) const {
+  bool is_overwritten = false;
+  for (const Loop& loop : loops) {
+    if (!loop.body.failures.empty()) return false;
+    const auto output =
+        std::ranges::find(loop.accesses, input_count, &Access::buffer);
+    const bool overwrites = output != loop.accesses.end();
+    for (const Access& access : loop.accesses) {
+      if (access.buffer != input) continue;
+      if (is_overwritten || (overwrites && !IsSameMemory(access, *output))) {
+        return false;
+      }
+    }
+    is_overwritten |= overwrites;
+  }
+  return true;
+}
+
+std::string LoopProgram::ToString() const {
+  std::string text = absl::StrCat("inputs ", input_count, ", outputs ",
+                                  output_count, ", temporary bytes [",
+                                  absl::StrJoin(temporary_bytes, ","), "]\n");
+  for (const Loop& loop : loops) text += loop.ToString();
+  return text;
+}
+
+}  // namespace regatta::cinn
