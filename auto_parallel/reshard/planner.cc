@@ -20,8 +20,10 @@ using reshard::Space;
 // The edges that the searches of one redistribution may try between them.
 constexpr int64_t kSearchBudget = 14'000;
 
-// With more atoms than this, a search seldom gets far on that budget.
-constexpr size_t kMostPrimesSearched = 4;
+// With more atoms than this, only a search for a few steps ends in time. So
+// coarse atoms then get a small budget, and prime ones none.
+constexpr size_t kFewAtoms = 4;
+constexpr int64_t kSmallSearchBudget = 5'000;
 
 bool OnlyDropsPartialAxes(const Space& space) {
   return space.from.stacks == space.to.stacks &&
@@ -49,7 +51,8 @@ std::vector<ReshardStep> Plan(const Layout& from, const Layout& to,
   if (OnlyDropsPartialAxes(coarse)) {
     return StepsOf(coarse, {{StepKind::kAllReduce, coarse.to}}, from, to, mesh);
   }
-  int64_t budget = kSearchBudget;
+  int64_t budget =
+ coarse.atoms.size() > kFewAtoms ? kSmallSearchBudget : kSearchBudget;
   const SearchResult first = SearchRoute(coarse, model, best_score, budget);
   if (first.route) offer(coarse, *first.route);
   if (first.unbeatable) return best;
@@ -57,7 +60,7 @@ std::vector<ReshardStep> Plan(const Layout& from, const Layout& to,
   const Space fine = MakeSpace(from, to, mesh, Grain::kPrime);
   if (first.exhaustive && fine.atoms == coarse.atoms) return best;
   offer(fine, DirectRoute(fine));
-  if (fine.atoms.size() > kMostPrimesSearched) return best;
+  if (fine.atoms.size() > kFewAtoms) return best;
   const SearchResult second = SearchRoute(fine, model, best_score, budget);
   if (second.route) offer(fine, *second.route);
   return best;

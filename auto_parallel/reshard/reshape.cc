@@ -81,6 +81,7 @@ void AddWaypoints(AxisSpan parts, DimLayout& pieces, const Shape& old_shape,
 // The layouts of the old shape in which to try reshaping.
 std::vector<Layout> Waypoints(const Layout& from, const Layout& to,
                               const ProcessMesh& mesh) {
+  if (from.shape() == to.shape()) return {from};
   std::vector<Layout> waypoints;
   if (ReshapeLayout(from, to.shape())) waypoints.push_back(from);
   if (std::optional<Layout> last = ReshapeLayout(to, from.shape())) {

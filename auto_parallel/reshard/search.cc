@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
 // Meeting a state takes about as long as trying this many edges to known ones.
-constexpr int64_t kWorkPerState = 6;
+constexpr int64_t kWorkPerState = 5;
 
 class Search {
  public:
@@ -117,7 +117,7 @@ class Search {
       if (budget <= 0) return;
       const size_t known = nodes_.size();
       const int target = NodeOf(edge.target);
-      budget -= nodes_.size() > known ? kWorkPerState : 1;
+      if (nodes_.size() > known) budget -= kWorkPerState;
       Node& node = nodes_[target];
       int64_t cost = source.cost;
       if (edge.kind != StepKind::kSlice) {

@@ -2,7 +2,6 @@
 #define REGATTA_AUTO_PARALLEL_RESHARD_STATE_GRAPH_H_
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -47,8 +46,8 @@ class StateGraph {
   Estimate Evaluate(State state) const;
 
   // Appends the edges that leave `state`; of permutes, only `with_permutes`.
-  // Stops once `edges` has `limit` of them.
-  void AppendEdges(State state, bool with_permutes, size_t limit,
+  // Each try is taken off `budget`, and the list is cut short if that runs out.
+  void AppendEdges(State state, bool with_permutes, int64_t& budget,
                    std::vector<Edge>& edges) const;
 
  private:
