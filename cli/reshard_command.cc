@@ -43,13 +43,13 @@ struct Answer {
   int64_t communicated_bytes = 0;
   int64_t peak_bytes = 0;
 
-  void AddSteps(const std::vector<ReshardStep>& steps, const ProcessMesh& mesh) {
+  void AddSteps(const std::vector<ReshardStep>& steps,
+                const ProcessMesh& mesh) {
     for (const ReshardStep& step : steps) {
-      rows.push_back({StepKindName(step.kind), AxesToString(step.axes, mesh),
-                      LayoutToString(step.from, mesh),
-                      LayoutToString(step.to, mesh),
-                      CommunicatedBytes(step, dtype),
-                      LargestShardBytes(step.to, dtype)});
+      rows.push_back(
+          {StepKindName(step.kind), AxesToString(step.axes, mesh),
+           LayoutToString(step.from, mesh), LayoutToString(step.to, mesh),
+           CommunicatedBytes(step, dtype), LargestShardBytes(step.to, dtype)});
     }
   }
 };
@@ -80,8 +80,9 @@ absl::Status PlanOnOneMesh(const Layout& from, const ProcessMesh& mesh,
                            Answer& answer) {
   REGATTA_ASSIGN_OR_RETURN(
       const Shape shape,
-      FLAGS_to_tensor.empty() ? from.shape()
-                              : OfFlag("--to-tensor", ParseShape(FLAGS_to_tensor)));
+      FLAGS_to_tensor.empty()
+          ? from.shape()
+          : OfFlag("--to-tensor", ParseShape(FLAGS_to_tensor)));
   REGATTA_ASSIGN_OR_RETURN(const Layout to,
                            OfFlag("--to", ParseLayout(FLAGS_to, shape, mesh)));
   REGATTA_ASSIGN_OR_RETURN(const ReshapePlan plan,
@@ -100,8 +101,9 @@ absl::Status PlanOnOneMesh(const Layout& from, const ProcessMesh& mesh,
 
 absl::Status PlanBetweenMeshes(const Layout& from, const ProcessMesh& mesh,
                                Answer& answer) {
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh to_mesh,
-                           OfFlag("--to-mesh", ProcessMesh::Parse(FLAGS_to_mesh)));
+  REGATTA_ASSIGN_OR_RETURN(
+      const ProcessMesh to_mesh,
+      OfFlag("--to-mesh", ProcessMesh::Parse(FLAGS_to_mesh)));
   REGATTA_ASSIGN_OR_RETURN(
       const Layout to,
       OfFlag("--to", ParseLayout(FLAGS_to, from.shape(), to_mesh)));
@@ -149,8 +151,9 @@ absl::Status Run(const std::string& /*operand*/) {
   REGATTA_RETURN_IF_ERROR(RequireFlags());
   REGATTA_ASSIGN_OR_RETURN(const Shape shape,
                            OfFlag("--tensor", ParseShape(FLAGS_tensor)));
-  REGATTA_ASSIGN_OR_RETURN(const Layout from,
-                           OfFlag("--from", ParseLayout(FLAGS_from, shape, mesh)));
+  REGATTA_ASSIGN_OR_RETURN(
+      const Layout from,
+      OfFlag("--from", ParseLayout(FLAGS_from, shape, mesh)));
   Answer answer;
   REGATTA_ASSIGN_OR_RETURN(answer.dtype,
                            OfFlag("--dtype", ParseDataType(FLAGS_dtype)));
@@ -168,7 +171,8 @@ Command ReshardCommand() {
       .name = "reshard",
       .summary = "Show the steps that turn one layout into another",
       .example = "--mesh=2x3 --tensor=12x12 --from='[x,y]' --to='[y,x]'",
-      .flags = {"mesh", "tensor", "from", "to", "dtype", "to_tensor", "to_mesh"},
+      .flags = {"mesh", "tensor", "from", "to", "dtype", "to_tensor",
+                "to_mesh"},
       .run = Run,
   };
 }

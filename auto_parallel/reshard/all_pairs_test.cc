@@ -71,7 +71,7 @@ TEST_P(AllPairsTest, AreRightAndAsCheapAsAnExhaustiveSearchFinds) {
 
 std::vector<Case> Cases() {
   std::vector<Case> cases;
-  const std::vector<Shape> shapes = {{},     {12},   {10},   {1},       {12, 12},
+  const std::vector<Shape> shapes = {{},     {12},   {10},   {1},      {12, 12},
                                      {7, 5}, {6, 2}, {1, 3}, {6, 4, 5}};
   for (const char* mesh : {"2", "3", "4", "2x2", "2x3"}) {
     for (const Shape& shape : shapes) {
@@ -89,7 +89,7 @@ std::vector<Case> Cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(SmallMeshes, AllPairsTest, testing::ValuesIn(Cases()),
-testing::PrintToStringParamName());
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace regatta

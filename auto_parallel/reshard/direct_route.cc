@@ -40,7 +40,8 @@ class Builder {
     Ints sizes;
     for (const Axes& stack : now_.stacks) {
       for (const AxisPart& atom : stack) {
-        if (std::ranges::count(sizes, atom.size) == 0) sizes.push_back(atom.size);
+        if (std::ranges::count(sizes, atom.size) == 0)
+          sizes.push_back(atom.size);
       }
     }
     for (int64_t size : sizes) AllToAll(static_cast<int>(size));

@@ -75,8 +75,9 @@ Axes Numbering(const Layout& layout, AxisSpan permuted,
   return numbering;
 }
 
-std::vector<PeerTraffic> PermutePeers(const ReshardStep& step, const ProcessMesh& mesh,
-                               Coordinates device) {
+std::vector<PeerTraffic> PermutePeers(const ReshardStep& step,
+                                      const ProcessMesh& mesh,
+                                      Coordinates device) {
   const Axes before = Numbering(step.from, step.axes, mesh);
   const Axes after = Numbering(step.to, step.axes, mesh);
   const Selection input = ShardSelection(step.from, device);
@@ -93,7 +94,8 @@ std::vector<PeerTraffic> PermutePeers(const ReshardStep& step, const ProcessMesh
 }
 
 std::vector<PeerTraffic> GroupPeers(const ReshardStep& step, AxisSpan group,
-                             const ProcessMesh& mesh, Coordinates device) {
+                                    const ProcessMesh& mesh,
+                                    Coordinates device) {
   const Selection input = ShardSelection(step.from, device);
   const Selection output = ResultSelection(step, device);
   std::vector<PeerTraffic> peers(DeviceCount(group));
@@ -107,8 +109,9 @@ std::vector<PeerTraffic> GroupPeers(const ReshardStep& step, AxisSpan group,
 }
 
 void DropIdle(std::vector<PeerTraffic>& peers) {
-  std::erase_if(peers,
-                [](const PeerTraffic& peer) { return !peer.send && !peer.receive; });
+  std::erase_if(peers, [](const PeerTraffic& peer) {
+    return !peer.send && !peer.receive;
+  });
 }
 
 // Decides which copy of a shard each process of another mesh reads.
@@ -167,7 +170,7 @@ Shape ResultShape(const ReshardStep& step, Coordinates device) {
 }
 
 Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
-                    Coordinates device) {
+                  Coordinates device) {
   Traffic traffic{ShardShape(step.from, device), ResultShape(step, device)};
   if (step.kind == StepKind::kPermute) {
     traffic.peers = PermutePeers(step, mesh, device);
@@ -183,7 +186,7 @@ Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
 }
 
 Traffic TrafficBetween(const MeshLayout& from, const MeshLayout& to,
-                         int64_t process_id) {
+                       int64_t process_id) {
   struct Roles {
     std::optional<Ints> sender;
     std::optional<Ints> reader;
@@ -196,9 +199,8 @@ Traffic TrafficBetween(const MeshLayout& from, const MeshLayout& to,
     processes[to.mesh.process_ids()[i]].reader = to.mesh.CoordinatesAt(i);
   }
   const Roles& own = processes[process_id];
-  Traffic traffic{
-      own.sender ? ShardShape(from.layout, *own.sender) : Shape{0},
-      own.reader ? ShardShape(to.layout, *own.reader) : Shape{0}};
+  Traffic traffic{own.sender ? ShardShape(from.layout, *own.sender) : Shape{0},
+                  own.reader ? ShardShape(to.layout, *own.reader) : Shape{0}};
   const Suppliers suppliers(from, to);
   for (const auto& [id, other] : processes) {
     PeerTraffic peer{id};

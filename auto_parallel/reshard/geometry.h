@@ -42,7 +42,7 @@ struct Traffic {
 };
 
 Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
-                    Coordinates device);
+                  Coordinates device);
 
 // A tensor's layout, and the mesh that it is on.
 struct MeshLayout {
@@ -54,7 +54,7 @@ struct MeshLayout {
 // partial. An element goes once to each process that needs it and lacks it. On
 // a side where the process is not on the mesh, its shape is {0}.
 Traffic TrafficBetween(const MeshLayout& from, const MeshLayout& to,
-                         int64_t process_id);
+                       int64_t process_id);
 
 }  // namespace regatta
 

@@ -52,7 +52,7 @@ std::vector<ReshardStep> Plan(const Layout& from, const Layout& to,
     return StepsOf(coarse, {{StepKind::kAllReduce, coarse.to}}, from, to, mesh);
   }
   int64_t budget =
- coarse.atoms.size() > kFewAtoms ? kSmallSearchBudget : kSearchBudget;
+      coarse.atoms.size() > kFewAtoms ? kSmallSearchBudget : kSearchBudget;
   const SearchResult first = SearchRoute(coarse, model, best_score, budget);
   if (first.route) offer(coarse, *first.route);
   if (first.unbeatable) return best;

@@ -46,6 +46,12 @@ TEST(PlanReshardTest, ChoosesTheExpectedSteps) {
       {"2", {4}, "[x]", "[_]+x", "make_partial(x) [_]+x", 0},
       {"4", {8}, "[x]", "[x/2]", "all_gather(x%2) [x/2]", 2},
       {"2", {16}, "[(2,8:x)]", "[x]", "all_to_all(x) [x]", 4},
+      {"2x3",
+       {10},
+       "[x*y]",
+       "[y*x]",
+       "all_gather(x*y) [_]; slice(y*x) [y*x]",
+       10},
       {"1x2", {4}, "[x]+y", "[_]", "all_reduce(y) [_]", 4},
       {"2", {0, 4}, "[_,x]", "[x,_]", "slice(_) [x,_]", 0},
   };
@@ -55,7 +61,8 @@ TEST(PlanReshardTest, ChoosesTheExpectedSteps) {
     const Layout to = TestLayout(c.to, c.shape, mesh);
     ASSERT_OK_AND_ASSIGN(const auto steps, PlanReshard(from, to, mesh));
     EXPECT_EQ(Describe(steps, mesh), c.steps);
-    EXPECT_EQ(CommunicatedBytes(steps, kFloat), 4 * c.elements_moved) << c.steps;
+    EXPECT_EQ(CommunicatedBytes(steps, kFloat), 4 * c.elements_moved)
+        << c.steps;
     EXPECT_OK(CheckSteps(steps, from, to, mesh));
   }
 }
@@ -88,7 +95,8 @@ TEST(PlanReshardTest, RandomLayoutsWithPiecesAndAxisPartsAreRight) {
   uint64_t seed = 0;
   for (const char* text : {"6", "12", "4x2", "1x4x3", "2x2x2x2", "8x4"}) {
     const ProcessMesh mesh = TestMesh(text);
-    for (const Shape& shape : {Shape{24}, {12, 8}, {6, 5, 4}, {2, 1, 9}, {3, 0}}) {
+    for (const Shape& shape :
+         {Shape{24}, {12, 8}, {6, 5, 4}, {2, 1, 9}, {3, 0}}) {
       for (int i = 0; i < 30; ++i) {
         const Layout from = RandomLayout(shape, mesh, true, ++seed);
         const Layout to = RandomLayout(shape, mesh, true, ++seed);

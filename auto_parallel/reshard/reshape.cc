@@ -41,7 +41,9 @@ DimLayout SharedPieces(const Shape& a, const Shape& b) {
   DimLayout pieces;
   int64_t last = 1;
   for (int64_t cut : candidates) {
-    const auto nests = [&](int64_t at) { return at % cut == 0 || cut % at == 0; };
+    const auto nests = [&](int64_t at) {
+      return at % cut == 0 || cut % at == 0;
+    };
     if (cut > last && cut % last == 0 && std::ranges::all_of(fixed, nests)) {
       pieces.push_back({cut / last});
       last = cut;
@@ -75,7 +77,8 @@ void AddWaypoints(AxisSpan parts, DimLayout& pieces, const Shape& old_shape,
                  waypoints);
     piece.axes.pop_back();
   }
-  AddWaypoints(parts.subspan(1), pieces, old_shape, new_shape, limit, waypoints);
+  AddWaypoints(parts.subspan(1), pieces, old_shape, new_shape, limit,
+               waypoints);
 }
 
 // The layouts of the old shape in which to try reshaping.

@@ -20,9 +20,10 @@ struct Score {
 };
 
 struct SearchResult {
-  std::optional<Route> route;  // Nothing if none was found that beats the rival.
-  bool exhaustive = false;     // No route in this space is better.
-  bool unbeatable = false;     // Nor is any in a finer one.
+  std::optional<Route>
+      route;                // Nothing if none was found that beats the rival.
+  bool exhaustive = false;  // No route in this space is better.
+  bool unbeatable = false;  // Nor is any in a finer one.
 };
 
 // Looks for the best route by A*. Its work, counted in edges, is taken off

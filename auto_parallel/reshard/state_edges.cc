@@ -95,7 +95,8 @@ class StateGraph::EdgeLister {
   void Spread(const Lifted& lifted, int first, int remaining) {
     if (remaining == 1) return Add(lifted.kind, lifted.group);
     for (int atom = 0; atom < atom_count_ && !IsSpent(); ++atom) {
-      if (!IsFree(atom) || (graph_.atoms_[atom].covers & ~lifted.covered) != 0) {
+      if (!IsFree(atom) ||
+          (graph_.atoms_[atom].covers & ~lifted.covered) != 0) {
         continue;
       }
       const int rest = remaining / SizeOf(atom);

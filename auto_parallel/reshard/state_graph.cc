@@ -54,7 +54,8 @@ bool StateGraph::AddAtoms() {
   for (Atom& atom : atoms_) {
     for (int i = 0; i < std::ssize(atoms_); ++i) {
       if (Overlap(atom.part, atoms_[i].part)) atom.overlaps |= Bit(i);
-      if (i < std::ssize(space_->atoms) && Contains(atom.part, atoms_[i].part)) {
+      if (i < std::ssize(space_->atoms) &&
+          Contains(atom.part, atoms_[i].part)) {
         atom.covers |= Bit(i);
       }
     }
@@ -160,11 +161,11 @@ bool StateGraph::CanBecomePartial(const Stacks& stacks) const {
 
 StateGraph::Estimate StateGraph::Evaluate(State state) const {
   const Stacks stacks(state);
-  int64_t whole = 1;       // Over the slots that are split now or at the end:
-  int64_t held = 1;        // their size, the first device's share of it now,
-  int64_t kept = 1;        // and how much of that share it ends with.
-  bool moves = false;      // Whether some atom is not in its final place.
-  bool crosses = false;    // Whether some device keeps nothing.
+  int64_t whole = 1;     // Over the slots that are split now or at the end:
+  int64_t held = 1;      // their size, the first device's share of it now,
+  int64_t kept = 1;      // and how much of that share it ends with.
+  bool moves = false;    // Whether some atom is not in its final place.
+  bool crosses = false;  // Whether some device keeps nothing.
   for (int i = 0; i < std::ssize(slots_); ++i) {
     const SearchedSlot& slot = slots_[i];
     if (stacks.depth[i] == 0 &&

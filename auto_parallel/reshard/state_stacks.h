@@ -30,7 +30,8 @@ class StateGraph::Stacks {
   }
 
   void Push(int slot, int atom) {
-    state |= static_cast<State>(1 + slot * kMaxAtoms + depth[slot]) << (8 * atom);
+    state |= static_cast<State>(1 + slot * kMaxAtoms + depth[slot])
+             << (8 * atom);
     atoms[slot][depth[slot]++] = atom;
     used |= Bit(atom);
     split |= Bit(slot);

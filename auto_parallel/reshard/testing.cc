@@ -34,7 +34,8 @@ void Combine(Reduction reduction, const Tensor& part, Tensor& total) {
   }
 }
 
-int64_t PartOf(int64_t value, int64_t part, int64_t parts, Reduction reduction) {
+int64_t PartOf(int64_t value, int64_t part, int64_t parts,
+               Reduction reduction) {
   if (reduction == Reduction::kSum) {
     const int64_t others = 1000 * parts * (parts - 1) / 2;
     return part == 0 ? value - others : 1000 * part;
@@ -118,7 +119,8 @@ absl::StatusOr<Tensor> Receive(const ReshardStep& step, const ProcessMesh& mesh,
     }
     Tensor block = Select(inputs[source], *sender->send);
     if (reduces) Combine(reduction, Select(output, *peer.receive), block);
-    UnpackSelection(output.type(), *peer.receive, block.bytes(), output.bytes());
+    UnpackSelection(output.type(), *peer.receive, block.bytes(),
+                    output.bytes());
   }
   return output;
 }

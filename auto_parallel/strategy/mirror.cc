@@ -19,7 +19,8 @@ absl::StatusOr<std::vector<int64_t>> MirrorGroup(const Layout& layout,
   const Axes axes = MirrorAxes(layout, mesh);
   std::vector<int64_t> group(DeviceCount(axes));
   for (int64_t i = 0; i < std::ssize(group); ++i) {
-    group[i] = mesh.process_ids()[mesh.PositionAt(DeviceAlong(axes, i, device))];
+    group[i] =
+        mesh.process_ids()[mesh.PositionAt(DeviceAlong(axes, i, device))];
   }
   return group;
 }

@@ -88,8 +88,8 @@ absl::StatusOr<Assignment> AssignStrategy(const ops::Signature& signature,
     assignment.factors[found.factors[i]][0].axes = axes[i];
   }
   if (!IsValid(signature, assignment)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the op cannot be split as ", StrategyToString(strategy)));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the op cannot be split as ", StrategyToString(strategy)));
   }
   return assignment;
 }

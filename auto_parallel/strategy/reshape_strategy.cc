@@ -28,8 +28,8 @@ absl::StatusOr<Sides> SplitByBatch(const ReshapeSite& site,
   }
   Ints slices(site.output_shape.size(), 1);
   if (!slices.empty()) slices[0] = batch_slices;
-  REGATTA_ASSIGN_OR_RETURN(Layout input,
-                           LayoutForSlices(strategy[0], site.input_shape, mesh));
+  REGATTA_ASSIGN_OR_RETURN(
+      Layout input, LayoutForSlices(strategy[0], site.input_shape, mesh));
   REGATTA_ASSIGN_OR_RETURN(Layout output,
                            LayoutForSlices(slices, site.output_shape, mesh));
   return Sides{{std::move(input)}, {std::move(output)}};
@@ -73,7 +73,8 @@ absl::StatusOr<std::vector<Layout>> OrReplicated(
   return layouts;
 }
 
-absl::StatusOr<Sides> SidesOf(const ReshapeSite& site, const ProcessMesh& mesh) {
+absl::StatusOr<Sides> SidesOf(const ReshapeSite& site,
+                              const ProcessMesh& mesh) {
   if (site.strategy) return SplitByBatch(site, *site.strategy, mesh);
   Sides sides;
   REGATTA_ASSIGN_OR_RETURN(sides.inputs,

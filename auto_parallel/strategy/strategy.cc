@@ -45,8 +45,8 @@ absl::Status CheckSlices(absl::Span<const int64_t> slices, int64_t devices) {
   int64_t left = devices;
   for (int64_t count : slices) {
     if (count < 1) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a dimension has at least 1 slice, not ", count));
+      return absl::InvalidArgumentError(
+          absl::StrCat("a dimension has at least 1 slice, not ", count));
     }
     if (left < 1 || left % count != 0) {
       return absl::InvalidArgumentError(
@@ -65,12 +65,14 @@ absl::StatusOr<Strategy> ParseStrategy(std::string_view text) {
   std::string_view rest = text;
   const bool is_list = ReadList(rest, [&] {
     Ints& slices = strategy.emplace_back();
-    return ReadList(rest, [&] { return ReadNumber(rest, slices.emplace_back()); });
+    return ReadList(rest,
+                    [&] { return ReadNumber(rest, slices.emplace_back()); });
   });
   if (!is_list || !absl::StripAsciiWhitespace(rest).empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "'", text, "' is not a strategy: list each input's slices, as in "
-        "((2,1),(1,4))"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", text,
+                     "' is not a strategy: list each input's slices, as in "
+                     "((2,1),(1,4))"));
   }
   return strategy;
 }
@@ -87,9 +89,9 @@ std::string StrategyToString(const Strategy& strategy) {
 absl::Status CheckStrategy(const Strategy& strategy,
                            absl::Span<const int> input_ranks, int64_t devices) {
   if (strategy.size() != input_ranks.size()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the strategy's input count is ", strategy.size(), ", but the op's is ",
-        input_ranks.size()));
+    return absl::InvalidArgumentError(
+        absl::StrCat("the strategy's input count is ", strategy.size(),
+                     ", but the op's is ", input_ranks.size()));
   }
   for (size_t i = 0; i < strategy.size(); ++i) {
     if (std::ssize(strategy[i]) != input_ranks[i]) {

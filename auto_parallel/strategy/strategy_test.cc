@@ -61,17 +61,20 @@ TEST(StrategyTest, ConvertsToAndFromLayouts) {
   const ops::Signature matmul = Matmul();
   for (const auto& c : cases) {
     const ProcessMesh mesh = TestMesh(c.mesh);
-    ASSERT_OK_AND_ASSIGN(const Assignment split, Assign(matmul, c.strategy, mesh));
+    ASSERT_OK_AND_ASSIGN(const Assignment split,
+                         Assign(matmul, c.strategy, mesh));
     const Layout a = OperandLayout(matmul, split, 0);
     const Layout b = OperandLayout(matmul, split, 1);
-    EXPECT_EQ(absl::StrCat(LayoutToString(a, mesh), " ", LayoutToString(b, mesh),
-                           " ", LayoutToString(ResultLayout(matmul, split, 0), mesh)),
-              c.layouts);
+    EXPECT_EQ(
+        absl::StrCat(LayoutToString(a, mesh), " ", LayoutToString(b, mesh), " ",
+                     LayoutToString(ResultLayout(matmul, split, 0), mesh)),
+        c.layouts);
     EXPECT_EQ(RepeatedCalculation(split, mesh), c.repeats);
     ASSERT_OK_AND_ASSIGN(const Strategy strategy, StrategyOf({a, b}));
     EXPECT_EQ(StrategyToString(strategy), c.strategy);
-    EXPECT_EQ(ShapeToString(DeviceMatrix(matmul, strategy, mesh).value().shape()),
-              c.matrix);
+    EXPECT_EQ(
+        ShapeToString(DeviceMatrix(matmul, strategy, mesh).value().shape()),
+        c.matrix);
   }
 }
 
@@ -123,13 +126,15 @@ TEST(MirrorTest, RepeatedCalculationCountsTheGradientOnce) {
   const ops::Signature matmul = Matmul();
   for (const char* strategy :
        {"((8,1),(1,1))", "((2,1),(1,1))", "((1,2),(2,2))", "((1,1),(1,1))"}) {
-    ASSERT_OK_AND_ASSIGN(const Assignment split, Assign(matmul, strategy, mesh));
+    ASSERT_OK_AND_ASSIGN(const Assignment split,
+                         Assign(matmul, strategy, mesh));
     const Layout x = OperandLayout(matmul, split, 0);
     ASSERT_OK_AND_ASSIGN(const std::vector<int64_t> group,
                          MirrorGroup(OperandLayout(matmul, split, 1), mesh, 5));
     int64_t gradient = 0;
     for (int64_t process : group) {
-      const Interval rows = ShardBounds(x.dim(0)[0], mesh.CoordinatesAt(process));
+      const Interval rows =
+          ShardBounds(x.dim(0)[0], mesh.CoordinatesAt(process));
       for (int64_t row = rows.begin; row < rows.end; ++row) gradient += row;
     }
     EXPECT_EQ(gradient,

@@ -26,7 +26,8 @@ double CpuMicroseconds() {
          static_cast<double>(now.tv_nsec) / 1e3;
 }
 
-// A pair's time is its least over the iterations, which leaves out interruptions.
+// A pair's time is its least over the iterations, which leaves out
+// interruptions.
 void Sample(benchmark::State& state, std::string_view mesh_text,
             const Shape& shape, bool fine) {
   const ProcessMesh mesh = TestMesh(mesh_text);
@@ -88,7 +89,8 @@ void RegisterBenchmarks() {
                {"permute", "[x,y,_]", "[y,x,_]"},
                {"reduce_scatter", "[x,_,_]+y", "[x,y,_]"}};
   for (const auto& c : cases) {
-    benchmark::RegisterBenchmark(c.name, Common, c.from, c.to)->Iterations(1000);
+    benchmark::RegisterBenchmark(c.name, Common, c.from, c.to)
+        ->Iterations(1000);
   }
 }
 

@@ -21,7 +21,8 @@ struct Block {
   Selection selection;
   int64_t bytes = 0;
 
-  // Where its contiguous bytes are: in the scratch if packed, else in the shard.
+  // Where its contiguous bytes are: in the scratch if packed, else in the
+  // shard.
   int64_t offset = 0;
   bool packed = false;
 };
@@ -83,7 +84,8 @@ template <typename T>
 T Identity(Reduction reduction) {
   using Limits = std::numeric_limits<T>;
   if constexpr (Limits::has_infinity) {
-    if (reduction == Reduction::kSum) return -T{0};  // 0 + -0 would lose a sign.
+    if (reduction == Reduction::kSum)
+      return -T{0};  // 0 + -0 would lose a sign.
     return reduction == Reduction::kMax ? -Limits::infinity()
                                         : Limits::infinity();
   } else {

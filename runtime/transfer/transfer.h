@@ -28,12 +28,9 @@ class Transfer {
 
   // From one mesh to another; neither layout is partial. The input or output
   // of a rank that is not on that mesh has no elements.
-  static absl::StatusOr<Transfer> CreateBetween(const Layout& from,
-                                                const ProcessMesh& from_mesh,
-                                                const Layout& to,
-                                                const ProcessMesh& to_mesh,
-                                                DataType dtype,
-                                                Communicator& world);
+  static absl::StatusOr<Transfer> CreateBetween(
+      const Layout& from, const ProcessMesh& from_mesh, const Layout& to,
+      const ProcessMesh& to_mesh, DataType dtype, Communicator& world);
 
   Transfer(Transfer&&) noexcept;
   Transfer& operator=(Transfer&&) noexcept;

@@ -24,8 +24,8 @@ absl::Status RunSteps(const std::vector<ReshardStep>& steps,
                       const ProcessMesh& mesh, Communicator& world,
                       Tensor& shard) {
   for (const ReshardStep& step : steps) {
-    REGATTA_ASSIGN_OR_RETURN(Transfer transfer,
-                             Transfer::Create(step, shard.dtype(), mesh, world));
+    REGATTA_ASSIGN_OR_RETURN(
+        Transfer transfer, Transfer::Create(step, shard.dtype(), mesh, world));
     REGATTA_RETURN_IF_ERROR(transfer.Run(shard).status());
     REGATTA_ASSIGN_OR_RETURN(shard, transfer.Run(shard));
   }
@@ -86,8 +86,10 @@ TEST(TransferTest, BecomingPartialKeepsInfinitiesAndSignedZeros) {
   for (const char* text : {"[_]+x", "[_]+max(x)", "[_]+min(x)"}) {
     const Layout partial = TestLayout(text, {4}, mesh);
     std::vector<Tensor> shards = {values, values};
-    ASSERT_OK(RunOnMesh(PlanReshard(whole, partial, mesh).value(), mesh, shards));
-    ASSERT_OK(RunOnMesh(PlanReshard(partial, whole, mesh).value(), mesh, shards));
+    ASSERT_OK(
+        RunOnMesh(PlanReshard(whole, partial, mesh).value(), mesh, shards));
+    ASSERT_OK(
+        RunOnMesh(PlanReshard(partial, whole, mesh).value(), mesh, shards));
     EXPECT_TRUE(shards[1] == values) << text;
   }
 }
@@ -135,22 +137,27 @@ TEST(TransferTest, ExchangesHalosWithCornersFarNeighboursAndEmptyShards) {
   const ops::Window windows[] = {{8, 3, 1, 1}, {7, 7, 1, 3}, {3, 2, 1, 0},
                                  {9, 1, 3, 2}, {2, 1, 1, 4}, {11, 4, 2, 0}};
   const auto halo = [](int dim, const ops::Window& w) {
-    return Halo{dim, (w.input_size + 2 * w.pad_before - w.extent) / w.stride + 1, w};
+    return Halo{dim,
+                (w.input_size + 2 * w.pad_before - w.extent) / w.stride + 1, w};
   };
   for (const ops::Window& rows : windows) {
     for (const ops::Window& columns : windows) {
       const Tensor whole = Counting({2, rows.input_size, columns.input_size});
       const Layout layout = TestLayout("[_,x,y]", whole.shape(), mesh);
-      const ReshardStep step{StepKind::kHalo, layout.SplitAxes(), layout, layout,
+      const ReshardStep step{StepKind::kHalo,
+                             layout.SplitAxes(),
+                             layout,
+                             layout,
                              {halo(1, rows), halo(2, columns)}};
       std::vector<Tensor> shards = Distribute(whole, layout, mesh);
       ASSERT_OK(RunOnMesh({step}, mesh, shards));
       for (int64_t i = 0; i < mesh.size(); ++i) {
         const Ints device = mesh.CoordinatesAt(i);
-        EXPECT_TRUE(shards[i] ==
-                    Select(whole, {{{0, 2}},
-                                   IndicesRead(step.halos[0], layout, device),
-                                   IndicesRead(step.halos[1], layout, device)}));
+        EXPECT_TRUE(
+            shards[i] ==
+            Select(whole, {{{0, 2}},
+                           IndicesRead(step.halos[0], layout, device),
+                           IndicesRead(step.halos[1], layout, device)}));
       }
     }
   }
@@ -159,7 +166,10 @@ TEST(TransferTest, ExchangesHalosWithCornersFarNeighboursAndEmptyShards) {
 TEST(TransferTest, AHaloCostsWhatAnInnerDeviceReceives) {
   const ProcessMesh mesh = TestMesh("4x4");
   const Layout layout = TestLayout("[x,y]", {16, 16}, mesh);
-  const ReshardStep step{StepKind::kHalo, layout.SplitAxes(), layout, layout,
+  const ReshardStep step{StepKind::kHalo,
+                         layout.SplitAxes(),
+                         layout,
+                         layout,
                          {{0, 16, {16, 3, 1, 1}}, {1, 16, {16, 3, 1, 1}}}};
   EXPECT_EQ(CommunicatedBytes(step, DataType::kUInt8), 6 * 6 - 4 * 4);
   EXPECT_EQ(PeakBytesPerDevice({step}, DataType::kUInt8), 6 * 6);
@@ -185,7 +195,8 @@ void CheckTraffic(const MeshChangePlan& plan, const ProcessMesh& from_mesh,
   }
 }
 
-absl::Status ChangeMesh(const MeshChangePlan& plan, const ProcessMesh& from_mesh,
+absl::Status ChangeMesh(const MeshChangePlan& plan,
+                        const ProcessMesh& from_mesh,
                         const ProcessMesh& to_mesh, Communicator& world,
                         Tensor& shard) {
   if (from_mesh.FindPosition(world.rank()).ok()) {
@@ -252,16 +263,17 @@ TEST(TransferTest, RefusesBadInput) {
   const ProcessMesh one = TestMesh("1");
   const Layout whole = Layout::Replicated({4});
   const Layout partial = TestLayout("[_]+x", {4}, one);
-  EXPECT_TRUE(FailsWith(GatherToRoot(Counting({4}), whole, TestMesh("2"), *solo),
-                        "has process 1"));
+  EXPECT_TRUE(
+      FailsWith(GatherToRoot(Counting({4}), whole, TestMesh("2"), *solo),
+                "has process 1"));
   EXPECT_TRUE(FailsWith(GatherToRoot(Counting({3}), whole, one, *solo),
                         "int64[4], not int64[3]"));
   EXPECT_TRUE(
       FailsWith(GatherToRoot(Counting({4}), partial, one, *solo), "partial"));
-  EXPECT_TRUE(FailsWith(
-      Transfer::Create({StepKind::kAllReduce, partial.partial(), partial, whole},
-                       DataType::kComplex64, one, *solo),
-      "all_reduce does not support complex64"));
+  EXPECT_TRUE(FailsWith(Transfer::Create({StepKind::kAllReduce,
+                                          partial.partial(), partial, whole},
+                                         DataType::kComplex64, one, *solo),
+                        "all_reduce does not support complex64"));
 }
 
 }  // namespace
