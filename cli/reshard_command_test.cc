@@ -1,5 +1,6 @@
 #include "cli/reshard_command.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,13 +21,16 @@ using Flags = std::vector<std::string_view>;
 // Flags that are not given have valid values.
 absl::StatusOr<std::string> Reshard(Flags flags) {
   const gflags::FlagSaver saver;
-  gflags::SetCommandLineOption("mesh", "2");
-  gflags::SetCommandLineOption("tensor", "4");
-  gflags::SetCommandLineOption("from", "[x]");
-  gflags::SetCommandLineOption("to", "[_]");
+  for (std::string_view usual :
+       {"--mesh=2", "--tensor=4", "--from=[x]", "--to=[_]"}) {
+    const auto is_given = [&](std::string_view flag) {
+      return flag.starts_with(usual.substr(0, usual.find('=') + 1));
+    };
+    if (std::ranges::none_of(flags, is_given)) flags.push_back(usual);
+  }
   flags.insert(flags.begin(), "reshard");
   testing::internal::CaptureStdout();
-  const absl::Status status = RunCommandLine({ReshardCommand()}, flags);
+  absl::Status status = RunCommandLine({ReshardCommand()}, flags);
   std::string output = testing::internal::GetCapturedStdout();
   if (!status.ok()) return status;
   return output;
@@ -70,9 +74,9 @@ TEST(ReshardCommandTest, PrintsTheTableInTheDocs) {
   EXPECT_EQ(output,
             "  step        over  from     to       communicated  shard\n"
             "  all_to_all  x     [x,y]    [_,y*x]  48 B          96 B\n"
-            "  permute     x*y   [_,y*x]  [_,x*y]  96 B          96 B\n"
-            "  all_to_all  y     [_,x*y]  [y,x]    64 B          96 B\n"
-            "3 steps. The busiest device communicates 208 B, and the largest "
+            "  all_to_all  y*x   [_,y*x]  [y*x,_]  80 B          96 B\n"
+            "  all_to_all  x     [y*x,_]  [y,x]    48 B          96 B\n"
+            "3 steps. The busiest device communicates 176 B, and the largest "
             "shard is 96 B.\n");
 }
 
