@@ -103,7 +103,8 @@ void LowerConvTranspose(PaddleOp& op) {
 std::vector<Lowering> ConvLowerings() {
   return {
       {"conv2d,conv3d,depthwise_conv2d(x filter)",
-       "conv2d,conv3d,depthwise_conv2d(x=Input) -> Output", LowerConv},
+       "conv2d,conv3d,depthwise_conv2d,fused_conv2d(x=Input) -> Output",
+       LowerConv},
       {"depthwise_conv2d_bias,depthwise_conv3d_bias(x filter bias)",
        "depthwise_conv2d_bias,depthwise_conv3d_bias(x=input)", LowerConv},
       {"conv2d_transpose,conv3d_transpose,depthwise_conv2d_transpose(x filter "

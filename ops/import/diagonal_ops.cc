@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -102,16 +103,39 @@ void LowerDiag(PaddleOp& op) {
   op.Set(x.rank() == 1 ? Embed(x, offset, elsewhere) : Diagonal(x, offset));
 }
 
+// Undoes a transpose to `order`.
+Value TransposeBack(Value x, const Ints& order) {
+  Ints perm = AxisRange(0, std::ssize(order));
+  std::ranges::sort(perm, {}, [&](int64_t axis) { return order[axis]; });
+  return Transpose(x, perm);
+}
+
 void LowerDiagEmbed(PaddleOp& op) {
   const Value matrices = Embed(op.Input("x"), ReadOffset(op, "offset"), 0);
   const int64_t rank = matrices.rank();
   const int64_t first = op.Axis("dim1", rank, -2);
   const int64_t second = op.Axis("dim2", rank, -1);
-  if (!op.Require(first != second, "'dim1' and 'dim2' are the same")) return;
-  const Ints order = WithLast(rank, first, second);
-  Ints perm(rank);
-  for (int64_t axis = 0; axis < rank; ++axis) perm[order[axis]] = axis;
-  op.Set(Transpose(matrices, perm));
+  op.Set(TransposeBack(matrices, WithLast(rank, first, second)));
+}
+
+void LowerFillDiagonal(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t first = op.Axis("dim1", x.rank(), 0);
+  const Ints order = WithLast(x.rank(), first, op.Axis("dim2", x.rank(), 1));
+  const Value matrices = Transpose(x, order);
+  const int64_t offset = ReadOffset(op, "offset");
+  const int64_t width = matrices.dim(-1);
+  const auto [diagonal, columns] =
+      DiagonalAndColumns(op.builder(), matrices.dim(-2), width, offset);
+  const Value values =
+      Reshape(op.Input("y"), Diagonal(matrices, offset).shape());
+  const int64_t last = values.rank() - 1;
+  const int64_t before = std::clamp<int64_t>(offset, 0, width);
+  const Value by_column =
+      PadAxis(values, last, before, width - before - values.dim(-1));
+  op.Set(TransposeBack(
+      Where(Equal(diagonal, columns), Unsqueeze(by_column, last), matrices),
+      order));
 }
 
 }  // namespace
@@ -122,6 +146,7 @@ std::vector<Lowering> DiagonalLowerings() {
       {"eye(num_rows num_columns)", "eye", LowerEye},
       {"diagonal(x)", "diagonal(x=Input)", LowerDiagonal},
       {"trace(x)", "trace(x=Input)", LowerTrace},
+      {"fill_diagonal_tensor(x y)", "fill_diagonal_tensor", LowerFillDiagonal},
       {"diag(x)", "diag_v2", LowerDiag},
       {"diag_embed(x)", "diag_embed(x=Input)", LowerDiagEmbed},
   };

@@ -210,6 +210,26 @@ void LowerPutAlongAxis(PaddleOp& op) {
   op.Set(part);
 }
 
+// Follows each beam of [time, batch, beams] back through its parents.
+void LowerGatherTree(PaddleOp& op) {
+  constexpr int64_t kMaxSteps = 1 << 15;
+  const Value ids = op.Input("ids");
+  const Value parents = op.Input("parents");
+  const int64_t steps = ids.dim(0);
+  if (!op.Require(steps >= 1 && steps <= kMaxSteps,
+                  "it must have from 1 to 32768 steps"))
+    return;
+  Value beams =
+      Broadcast(Iota(op.builder(), ids.dim(2)), {ids.dim(1), ids.dim(2)});
+  Values rows;
+  for (int64_t time = steps - 1; time >= 0; --time) {
+    rows.push_back(GatherElements(Pick(ids, 0, time), beams, 1));
+    beams = GatherElements(Pick(parents, 0, time), beams, 1);
+  }
+  std::ranges::reverse(rows);
+  op.Set(Stack(rows, 0));
+}
+
 // Row i comes from the input that index[i] names.
 void LowerMultiplex(PaddleOp& op) {
   const Value stacked = Stack(op.Inputs("x"), 0);
@@ -233,6 +253,7 @@ std::vector<Lowering> IndexLowerings() {
       {"take_along_axis(x index)", "take_along_axis(x=Input) -> Result",
        LowerTakeAlongAxis},
       {"index_sample(x index)", "index_sample", LowerTakeAlongAxis},
+      {"gather_tree(ids parents)", "gather_tree", LowerGatherTree},
       {"multiplex(x index)", "multiplex(index=Ids)", LowerMultiplex},
       {"scatter(x index updates)", "scatter(index=Ids)", LowerScatter},
       {"scatter_nd_add(x index updates)", "scatter_nd_add", LowerScatterNdAdd},

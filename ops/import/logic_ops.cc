@@ -52,6 +52,24 @@ void LowerBitwise(PaddleOp& op) {
   op.Set(Binary(CoreName(op), x, y));
 }
 
+// A shift by the whole width or more, or by less than 0, leaves only the sign.
+void LowerShift(PaddleOp& op) {
+  const auto [x, y] = ReadOperands(op);
+  const bool left = op.type() == "bitwise_left_shift";
+  if (!op.Bool("is_arithmetic", true) && !left && x.dtype() != DataType::kUInt8)
+    op.Refuse("is_arithmetic");
+  const auto width = static_cast<double>(8 * SizeOf(x.dtype()));
+  const Value not_negative = LessEqual(0, y);
+  const Value bits = Where(And(not_negative, Less(y, width)), y, width);
+  // In three parts, as the whole power of 2 may overflow.
+  Value result = x;
+  for (const double part : {0, 1, 2}) {
+    const Value factor = Pow(2, (bits + part) / 3);
+    result = Binary(left ? "mul" : "floor_div", result, factor);
+  }
+  op.Set(result);
+}
+
 Value IsClose(PaddleOp& op) {
   const auto tolerance = [&](std::string_view name, double fallback) {
     if (op.IsTensor(name)) return op.Float(name);
@@ -104,6 +122,8 @@ std::vector<Lowering> LogicLowerings() {
       {"logical_not(x)", "logical_not", LowerUnary<LogicalNot>},
       {"bitwise_and,bitwise_or,bitwise_xor(x y)",
        "bitwise_and,bitwise_or,bitwise_xor", LowerBitwise},
+      {"bitwise_left_shift,bitwise_right_shift(x y)",
+       "bitwise_left_shift,bitwise_right_shift", LowerShift},
       {"bitwise_not(x)", "bitwise_not", LowerUnary<Not>},
       {"isnan(x)", "isnan_v2", LowerUnary<IsNan>},
       {"isinf(x)", "isinf_v2", LowerUnary<IsInf>},

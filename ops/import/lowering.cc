@@ -65,10 +65,10 @@ Forms ParseForms() {
            EinsumLowerings,     IndexLowerings,      JoinLowerings,
            LogicLowerings,      LossLowerings,       MathLowerings,
            MatmulLowerings,     NormLowerings,       PadLowerings,
-           PoolLowerings,       RandomLowerings,     RearrangeLowerings,
-           ReduceLowerings,     ResizeLowerings,     RnnLowerings,
-           SampleLowerings,     ScanLowerings,       ShapeLowerings,
-           SliceLowerings,
+           PoolLowerings,       QuantizeLowerings,   RandomLowerings,
+           RearrangeLowerings,  ReduceLowerings,     ResizeLowerings,
+           RnnLowerings,        SampleLowerings,     ScanLowerings,
+           ShapeLowerings,      SliceLowerings,
        }) {
     for (const Lowering& lowering : family()) {
       AddForms(lowering.pir, /*is_pir=*/true, lowering.lower, forms);

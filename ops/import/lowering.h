@@ -70,6 +70,7 @@ std::vector<Lowering> MatmulLowerings();
 std::vector<Lowering> NormLowerings();
 std::vector<Lowering> PadLowerings();
 std::vector<Lowering> PoolLowerings();
+std::vector<Lowering> QuantizeLowerings();
 std::vector<Lowering> RandomLowerings();
 std::vector<Lowering> RearrangeLowerings();
 std::vector<Lowering> ReduceLowerings();

@@ -145,6 +145,26 @@ void LowerLocalResponseNorm(PaddleOp& op) {
                  -op.Float("beta", 0.75)));
 }
 
+// Divides a weight by its largest singular value, found by power iteration.
+void LowerSpectralNorm(PaddleOp& op) {
+  const Value weight = op.Input("weight");
+  const Value matrix = MergeAxes(
+      MoveAxis(weight, op.Axis("dim", weight.rank(), 0), 0), 1, weight.rank());
+  const double epsilon = op.Float("eps", 1e-12);
+  const int64_t rounds = op.Int("power_iters", 1);
+  if (!op.Require(rounds <= 1024, "'power_iters' must be at most 1024")) return;
+  const auto unit = [&](Value column) {
+    return column / (Sqrt(SumAll(column * column)) + epsilon);
+  };
+  Value u = AlongAxis(op.Input("u"), 0, 2);
+  Value v = AlongAxis(op.Input("v"), 0, 2);
+  for (int64_t i = 0; i < rounds; ++i) {
+    v = unit(Matmul(matrix, u, /*transpose_a=*/true));
+    u = unit(Matmul(matrix, v));
+  }
+  op.Set(weight / SumAll(u * Matmul(matrix, v)));
+}
+
 void LowerL2Normalize(PaddleOp& op) {
   const Value x = op.Input("x");
   const Value length = Sqrt(Sum(x * x, {op.Axis("axis", x.rank(), 1)}) +
@@ -169,6 +189,7 @@ std::vector<Lowering> NormLowerings() {
        LowerGroupNorm},
       {"affine_channel(x scale bias data_format=data_layout)",
        "affine_channel(data_format=data_layout)", LowerAffineChannel},
+      {"spectral_norm(weight u v)", "spectral_norm", LowerSpectralNorm},
       {"lrn(x)", "lrn", LowerLocalResponseNorm},
       {"norm(x)", "norm -> Out Norm", LowerL2Normalize},
   };

@@ -143,6 +143,18 @@ Value Distance(Value x, const Reducer& /*reduce*/, PaddleOp& op) {
                      op.Float("p", 2));
 }
 
+// Sums over the axes along which the target would broadcast to x.
+void LowerReduceAs(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const Value target = op.Input("target");
+  Ints axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const int64_t back = x.rank() - axis;
+    if (back > target.rank() || target.dim(-back) == 1) axes.push_back(axis);
+  }
+  op.Set(Reshape(SumOf(x, Reducer(axes, false), op), target.shape()));
+}
+
 void LowerSquaredL2Norm(PaddleOp& op) {
   const Value x = op.Input("x");
   op.Set(AtLeastVector(SumAll(x * x)));
@@ -178,6 +190,7 @@ std::vector<Lowering> ReduceLowerings() {
       {"frobenius_norm(x axis)", "frobenius_norm(axis=dim dtype=out_dtype)",
        LowerFormula<PNorm>},
       {"l1_norm(x)", "l1_norm", LowerFormula<L1Norm>},
+      {"reduce_as(x target)", "reduce_as", LowerReduceAs},
       {"dist(x y)", "dist", LowerFormula<Distance>},
       {"squared_l2_norm(x)", "squared_l2_norm", LowerSquaredL2Norm},
   };

@@ -1,7 +1,7 @@
 """Saves families of cases: python -m tests.conformance.ops.export FOLDER FAMILY...
 
-FLAGS_enable_pir_api picks the format. Each family gets a folder with its model, inputs.npz,
-Paddle's results in expected.npz, and a line for each of those in labels.txt.
+FLAGS_enable_pir_api picks the format. Each family gets a folder with its model,
+inputs.npz, Paddle's results in expected.npz, and a line for each in labels.txt.
 """
 
 import importlib

@@ -1,7 +1,8 @@
 """Lets the same cases build a .pdmodel.
 
-Paddle 3.3 moved some functions into C++, where they only build the new kind of program. Its old
-kind still has their ops, so these stand-ins append them as earlier releases did.
+Paddle 3.3 moved some functions into C++, where they only build the new kind of
+program. Its old kind still has their ops, so these stand-ins append them as earlier
+releases did.
 """
 
 import functools

@@ -33,7 +33,7 @@ def append_op(
 
 
 class Program:
-    """Makes inputs, and records cases. Calling it adds `function(*arguments)` as a case."""
+    """Makes inputs and records cases. A call adds `function(*arguments)` as one."""
 
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []

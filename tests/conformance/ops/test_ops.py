@@ -21,7 +21,7 @@ Exports = Callable[[str], pathlib.Path]
 
 @pytest.fixture(scope="module")
 def exports(tmp_path_factory: pytest.TempPathFactory) -> Exports:
-    """The folder of every family in a format. One process writes them, as Paddle starts slowly."""
+    """The folder of all families in a format, which one process writes."""
 
     @functools.cache
     def export(format_name: str) -> pathlib.Path:
@@ -41,7 +41,7 @@ def exports(tmp_path_factory: pytest.TempPathFactory) -> Exports:
 
 
 def differences(folder: pathlib.Path, outputs: pathlib.Path) -> list[str]:
-    """A report on each case whose result is not Paddle's. NaNs and infinities must match too."""
+    """A report on each result that is not Paddle's, NaNs and infinities included."""
     reports = []
     for label, actual, expected in zip(
         (folder / "labels.txt").read_text().splitlines(),

@@ -92,6 +92,10 @@ def add_logic(case: Program) -> None:
     for function in (paddle.logical_not, paddle.bitwise_not):
         case(function, mask)
         case(function, x)
+    for function in (paddle.bitwise_left_shift, paddle.bitwise_right_shift):
+        for dtype in ("int32", "int64"):
+            bits = case.data([0, 1, 5, 30, 31, 32, 63, 64, -1], dtype)
+            case.pir(function, case.data([[-1000], [77]], dtype), bits)
     case(paddle.isclose, left, right)
     case(paddle.isclose, left, right, rtol=0.5, equal_nan=True)
     case(paddle.allclose, left, left)
@@ -105,6 +109,37 @@ def add_logic(case: Program) -> None:
     case(paddle.masked_fill, values, other, -np.inf)
 
 
+def add_quantization(case: Program) -> None:
+    x, one = case.normal(6, 4, 3), case.data([1.5], unknown=0)
+    each = case.data([1, 2, 0.5, 3], unknown=0)
+    for round_type in (0, 1):
+        options = {"bit_length": 4, "round_type": round_type}
+        outputs = "Out OutScale"
+        case.legacy("fake_quantize_dequantize_abs_max", {"X": x}, outputs, **options)
+        case.legacy(
+            "fake_channel_wise_quantize_dequantize_abs_max",
+            {"X": x},
+            outputs,
+            quant_axis=1,
+            **options,
+        )
+        case.legacy(
+            "fake_quantize_dequantize_moving_average_abs_max",
+            {"X": x, "InScale": one},
+            outputs,
+            is_test=True,
+            **options,
+        )
+        for op_type in ("quantize_linear", "dequantize_linear"):
+            for axis, scale in ((-1, one), (1, each)):
+                inputs = {"X": x, "Scale": scale, "ZeroPoint": scale * 0}
+                case.legacy(
+                    op_type, inputs, "Y", quant_axis=axis, round_type=round_type
+                )
+    case.legacy("moving_average_abs_max_scale", {"X": x}, "Out OutScale", is_test=True)
+
+
 def add_cases(case: Program) -> None:
+    add_quantization(case)
     add_arithmetic(case)
     add_logic(case)

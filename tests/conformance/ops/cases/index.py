@@ -86,6 +86,7 @@ def add_gathers(case: Program) -> None:
         [case.normal(6, 3), case.normal(6, 3)],
         case.integers(0, 2, 6, 1, dtype="int32"),
     )
+    case(F.gather_tree, case.integers(0, 99, 4, 6, 3), case.integers(0, 3, 4, 6, 3))
     table = case.normal(5, 3)
     for padding in (None, 0, -2):
         case(F.embedding, case.integers(0, 5, 6, 4), table, padding)

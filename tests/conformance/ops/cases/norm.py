@@ -1,6 +1,7 @@
 """Normalisation and losses."""
 
 import numpy as np
+import paddle
 import paddle.nn.functional as F
 
 from tests.conformance.ops.program import Program
@@ -63,6 +64,7 @@ def add_norms(case: Program) -> None:
             "lrn", {"X": x}, "Out MidOut", n=3, alpha=0.5, data_format=data_format
         )
     case(F.group_norm, case.normal(6, 4, 5), 4, 0.1, data_format="NCL")
+    case(paddle.nn.SpectralNorm([6, 4, 3], dim=1, power_iters=2), case.normal(6, 4, 3))
     case.pir(F.normalize, x)
     case.pir(F.normalize, x, p=1, axis=-1)
     case.legacy("norm", {"X": x}, "Out Norm", axis=2, epsilon=0.1)

@@ -49,6 +49,7 @@ def add_reductions(case: Program) -> None:
         case(paddle.linalg.vector_norm, x, p=order, axis=1)
     case(paddle.linalg.vector_norm, x, keepdim=True)
     case(paddle.linalg.norm, x, p="fro", axis=[1, 2])
+    case(paddle.reduce_as, x, case.normal(3, 1))
     case(paddle.dist, x, case.normal(3, 4), 3)
     case.legacy("mean", {"X": x})
     case.legacy("squared_l2_norm", {"X": x})

@@ -76,6 +76,8 @@ def add_joins(case: Program) -> None:
         case(paddle.diag, case.normal(3), offset, padding_value=2)
         case(paddle.diag, case.normal(3, 5), offset)
     case(paddle.diagonal, x, 1, 2, 0)
+    case.pir(paddle.diagonal_scatter, case.normal(6, 4, 5), case.normal(4, 4), 1, 0, 2)
+    case.pir(paddle.diagonal_scatter, case.normal(6, 4), case.normal(3), -3)
     case(paddle.diag_embed, case.normal(2, 3), 1, 2, 0)
     case(paddle.tril, case.bools(3, 4))
 

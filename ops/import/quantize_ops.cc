@@ -1,0 +1,111 @@
+// Quantized models as PaddleSlim saves them: floats, rounded to a few levels.
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "framework/base/shape.h"
+#include "ops/import/lowering.h"
+#include "ops/import/paddle_op.h"
+#include "ops/import/value.h"
+
+namespace regatta::ops::lowering {
+namespace {
+
+double ReadTopLevel(PaddleOp& op) {
+  const int64_t bits = op.Int("bit_length", 8);
+  if (bits < 1 || bits > 16) op.Refuse("bit_length");
+  const double top = std::pow(2, static_cast<double>(bits) - 1) - 1;
+  // Other values of these two stand for 8-bit floats.
+  if (op.Float("qmax", top) != top) op.Refuse("qmax");
+  if (op.Float("qmin", -top - 1) != -top - 1) op.Refuse("qmin");
+  return top;
+}
+
+// `scale` becomes the level `top`.
+Value Quantize(PaddleOp& op, Value x, Value scale, double top,
+               int64_t default_round_type) {
+  const Value gain =
+      1 / Where(LessEqual(scale, 1e-30), scale + 1e-6, scale) * top;
+  if (op.Int("round_type", default_round_type) == 0) {
+    return Clamp(Unary("round", x * gain), -top - 1, top);
+  }
+  // Here halves go away from zero.
+  const Value levels = Clamp(x, -scale, scale) * gain;
+  const Value whole = Unary("trunc", levels);
+  return whole + Unary("trunc", (levels - whole) * 2);
+}
+
+void SetRounded(PaddleOp& op, Value x, Value scale) {
+  const double top = ReadTopLevel(op);
+  op.Set(Quantize(op, x, scale, top, 1) * scale / top);
+}
+
+// In training, the scale follows the data.
+void RequireFixedScale(PaddleOp& op, bool fallback) {
+  if (!op.Bool("is_test", fallback)) op.Refuse("is_test");
+  op.Ignore({"in_accum", "in_state", "moving_rate"});
+}
+
+void LowerRoundByMaximum(PaddleOp& op) {
+  const Value x = op.Input("x");
+  Ints axes = AxisRange(0, x.rank());
+  if (absl::StrContains(op.type(), "channel_wise") &&
+      op.RequireRank(x, 1, kMaxRank)) {
+    axes.erase(axes.begin() + op.Axis("quant_axis", x.rank(), 0));
+  }
+  SetRounded(op, x, Reduce("reduce_max", Abs(x), axes));
+}
+
+void LowerRoundByAverage(PaddleOp& op) {
+  RequireFixedScale(op, false);
+  const Value x = op.Input("x");
+  SetRounded(op, x, op.Number("in_scale", x.dtype()));
+}
+
+void LowerLinear(PaddleOp& op) {
+  RequireFixedScale(op, true);
+  op.Ignore({"zero_point", "round_type"});  // Paddle takes the first to be 0.
+  const Value x = op.Input("x");
+  const Value scale =
+      op.Int("quant_axis") < 0
+          ? op.Number("scale", x.dtype())
+          : AlongAxis(op.Input("scale"), op.Axis("quant_axis", x.rank(), 0),
+                      x.rank());
+  const double top = ReadTopLevel(op);
+  if (op.Bool("only_observer")) {
+    op.Set(x);
+  } else {
+    op.Set(op.type() == "quantize_linear" ? Quantize(op, x, scale, top, 0)
+                                          : x * scale / top);
+  }
+}
+
+// It only records a scale.
+void LowerObserver(PaddleOp& op) {
+  op.Ignore({"in_accum", "in_state", "moving_rate"});
+  op.Set(op.Input("x"));
+}
+
+}  // namespace
+
+std::vector<Lowering> QuantizeLowerings() {
+  return {
+      {"fake_quantize_dequantize_abs_max,fake_channel_wise_quantize_dequantize_"
+       "abs_max(x)",
+       "fake_quantize_dequantize_abs_max,fake_channel_wise_quantize_dequantize_"
+       "abs_max",
+       LowerRoundByMaximum},
+      {"fake_quantize_dequantize_moving_average_abs_max(x in_scale in_accum "
+       "in_state)",
+       "fake_quantize_dequantize_moving_average_abs_max", LowerRoundByAverage},
+      {"quantize_linear,dequantize_linear(x scale zero_point in_accum "
+       "in_state)",
+       "quantize_linear,dequantize_linear -> Y", LowerLinear},
+      {"moving_average_abs_max_scale(x in_accum in_state)",
+       "moving_average_abs_max_scale", LowerObserver},
+  };
+}
+
+}  // namespace regatta::ops::lowering
