@@ -126,7 +126,8 @@ std::optional<std::vector<DimLayout>> CutExactly(
   Axes axes = AxesOf(dim);
   if (axes.empty() || DimSize(dim) == 0) {
     for (size_t i = 0; i < sizes.size(); ++i) {
-      factors[i] = {{sizes[i], sizes[i] == 0 ? std::exchange(axes, {}) : Axes()}};
+      factors[i] = {
+          {sizes[i], sizes[i] == 0 ? std::exchange(axes, {}) : Axes()}};
     }
     return factors;
   }

@@ -136,7 +136,7 @@ TEST(LayoutTest, SimplifyingAndCuttingMoveNoElement) {
   const AxisPart low{0, 1, 2};
   const AxisPart y{1, 1, 3};
   const std::pair<Axes, Axes> splits[] = {
-      {{x}, {}},       {{}, {x}},         {{x}, {y}},    {{y, x}, {}},
+      {{x}, {}},       {{}, {x}},         {{x}, {y}},        {{y, x}, {}},
       {{high}, {low}}, {{high, low}, {}}, {{low}, {high, y}}};
   int cuts = 0;
   for (int64_t a : {0, 1, 2, 3, 4, 6, 12}) {

@@ -143,9 +143,9 @@ class LayoutParser {
   static absl::Status BindSizes(absl::Span<const int64_t> shape,
                                 std::vector<DimLayout>& dims) {
     if (dims.size() != shape.size()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "it has ", dims.size(), " dimensions, but the tensor (",
-          ShapeToString(shape), ") has ", shape.size()));
+      return absl::InvalidArgumentError(
+          absl::StrCat("it has ", dims.size(), " dimensions, but the tensor (",
+                       ShapeToString(shape), ") has ", shape.size()));
     }
     for (size_t i = 0; i < dims.size(); ++i) {
       if (dims[i][0].size == kUnknownSize) dims[i][0].size = shape[i];
@@ -199,9 +199,9 @@ std::string LayoutToString(const Layout& layout, const ProcessMesh& mesh) {
   if (layout.reduction() == Reduction::kSum) {
     return absl::StrCat(text, "+", axes);
   }
-  return absl::StrCat(
-      text, layout.reduction() == Reduction::kMax ? "+max(" : "+min(", axes,
-      ")");
+  return absl::StrCat(text,
+                      layout.reduction() == Reduction::kMax ? "+max(" : "+min(",
+                      axes, ")");
 }
 
 std::string AxesToString(absl::Span<const AxisPart> axes,

@@ -61,7 +61,9 @@ absl::Status CheckNames(const std::vector<std::string>& names, size_t ndim) {
     return absl::InvalidArgumentError(absl::StrCat(
         "a mesh of ", ndim, " axes has ", names.size(), " axis names"));
   }
-  const auto in_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  const auto in_word = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_';
+  };
   for (size_t axis = 0; axis < ndim; ++axis) {
     const std::string& name = names[axis];
     if (name.empty() || !absl::ascii_isalpha(name[0]) ||

@@ -36,7 +36,8 @@ std::optional<ReshardStep> HaloStep(const ops::Signature& signature,
   for (int dim = 0; dim < image.rank(); ++dim) {
     const Axes axes = AxesOf(image.dim(dim));
     if (axes.empty()) continue;
-    const ops::Factor& factor = signature.factors[signature.operands[0][dim][0]];
+    const ops::Factor& factor =
+        signature.factors[signature.operands[0][dim][0]];
     const ops::Window pointwise{.input_size = factor.size};
     if (factor.window.value_or(pointwise) == pointwise) continue;
     step.halos.push_back({dim, factor.size, factor.window.value_or(pointwise)});
@@ -87,9 +88,9 @@ absl::StatusOr<LocalOp> Localize(const ir::Function& function, const ir::Op& op,
       inputs.offsets[0][halo.dim] = bounds.begin;
     }
   }
-  local.is_idle = std::ranges::all_of(local.outputs, [](const TensorType& type) {
-    return type.num_elements() == 0;
-  });
+  local.is_idle = std::ranges::all_of(
+      local.outputs,
+      [](const TensorType& type) { return type.num_elements() == 0; });
   if (local.is_idle) return local;
 
   const ops::OpDef& def = *ops::FindOp(op.type);

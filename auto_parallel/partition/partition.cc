@@ -87,17 +87,19 @@ class Partitioner {
         outputs.push_back(AddConstant(Tensor(type), op.origin));
       }
     } else {
-      outputs = program_.function.AddOp(
-          {op.type, std::move(inputs), {}, local.attrs ? *local.attrs : op.attrs,
-           op.origin, op.regions},
-          local.outputs);
+      outputs = program_.function.AddOp({op.type,
+                                         std::move(inputs),
+                                         {},
+                                         local.attrs ? *local.attrs : op.attrs,
+                                         op.origin,
+                                         op.regions},
+                                        local.outputs);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ir::ValueId value = op.outputs[i];
-      REGATTA_ASSIGN_OR_RETURN(
-          program_.shards[value],
-          Reshard(outputs[i], split.results[i], plan_.value_layouts[value],
-                  op.origin));
+      REGATTA_ASSIGN_OR_RETURN(program_.shards[value],
+                               Reshard(outputs[i], split.results[i],
+                                       plan_.value_layouts[value], op.origin));
     }
     return absl::OkStatus();
   }
@@ -109,7 +111,8 @@ class Partitioner {
                                Localize(whole_, whole_.ops[index], plan_,
                                         plan_.SplitOf(index), device_));
       Route halo = local.halo ? Place({*local.halo}) : Route();
-      prepared = std::make_unique<PreparedOp>(std::move(local), std::move(halo));
+      prepared =
+          std::make_unique<PreparedOp>(std::move(local), std::move(halo));
     }
     return prepared.get();
   }
@@ -141,7 +144,8 @@ class Partitioner {
   // Reports name a redistribution after the op that computed the tensor, or
   // else after its reader.
   Origin OriginOf(ir::ValueId value, const Origin& reader) const {
-    return producers_[value] < 0 ? reader : whole_.ops[producers_[value]].origin;
+    return producers_[value] < 0 ? reader
+                                 : whole_.ops[producers_[value]].origin;
   }
 
   // This device's shard of `value` in `layout`, made once for all readers.
@@ -190,7 +194,8 @@ class Partitioner {
     const auto [entry, is_new] = routes_.try_emplace({from, to, dtype});
     if (is_new) {
       REGATTA_ASSIGN_OR_RETURN(
-          entry->second, PlanRoute(plan_.layouts[from], plan_.layouts[to], dtype));
+          entry->second,
+          PlanRoute(plan_.layouts[from], plan_.layouts[to], dtype));
     }
     return Follow(entry->second, shard, origin);
   }
@@ -216,9 +221,12 @@ class Partitioner {
                      const Origin& origin) {
     const DataType dtype = program_.function.TypeOf(shard).dtype;
     for (const PlacedStep& step : route) {
-      shard = program_.function.AddOp(
-          {std::string(kReshardOp), {shard}, {}, {{"step", step.index}}, origin},
-          {TensorType{dtype, step.result}})[0];
+      shard = program_.function.AddOp({std::string(kReshardOp),
+                                       {shard},
+                                       {},
+                                       {{"step", step.index}},
+                                       origin},
+                                      {TensorType{dtype, step.result}})[0];
     }
     return shard;
   }

@@ -38,7 +38,7 @@ class DimStructure {
   DimLayout AlignDim(int node, const Axes& axes);
 
   std::vector<Node> nodes_;
-  std::vector<int> first_dim_;               // For each value, a node.
+  std::vector<int> first_dim_;                // For each value, a node.
   absl::flat_hash_map<int, Nodes> products_;  // A set's factors, if it has any.
 };
 

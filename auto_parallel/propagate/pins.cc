@@ -43,8 +43,8 @@ class NameIndex {
   std::string Hint(const std::string& pattern) const {
     constexpr size_t kExamples = 4;
     Bindings near = Glob(pattern, FNM_CASEFOLD);
-    std::string hint = near.empty() ? "names here include"
-                                    : "names are case-sensitive; try";
+    std::string hint =
+        near.empty() ? "names here include" : "names are case-sensitive; try";
     if (near.empty()) near = all_;
     for (size_t i = 0; i < std::min(near.size(), kExamples); ++i) {
       absl::StrAppend(&hint, i == 0 ? " '" : ", '", near[i]->name, "'");
@@ -110,12 +110,13 @@ absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
   for (const Pin& pin : pins) {
     const Bindings matches = names.Find(pin.pattern);
     if (matches.empty()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "pin '", pin.pattern,
-          "' matches no input, weight, output or activation (",
-          names.Hint(pin.pattern), ")"));
+      return absl::InvalidArgumentError(
+          absl::StrCat("pin '", pin.pattern,
+                       "' matches no input, weight, output or activation (",
+                       names.Hint(pin.pattern), ")"));
     }
-    for (const ir::Binding* match : matches) latest[match->value] = {&pin, match};
+    for (const ir::Binding* match : matches)
+      latest[match->value] = {&pin, match};
   }
 
   const std::vector<int> producers = function.Producers();

@@ -1,9 +1,14 @@
 #include "auto_parallel/propagate/plan.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
 #include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "auto_parallel/layout/layout_text.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 
@@ -16,7 +21,9 @@ struct OpKey {
   const ir::Op* op;
 
   // A constant's contents can be large, and do not matter to its split.
-  bool HasAttrs() const { return !op->inputs.empty() || op->type != "constant"; }
+  bool HasAttrs() const {
+    return !op->inputs.empty() || op->type != "constant";
+  }
 
   bool operator==(const OpKey& other) const {
     const auto same_type = [&](ir::ValueId a, ir::ValueId b) {
@@ -68,8 +75,7 @@ ops::Signature SignatureFor(const ir::Function& function, const ir::Op& op) {
 }  // namespace
 
 LayoutId LayoutTable::Add(const Layout& layout) {
-  const auto [entry, is_new] =
-      ids_.try_emplace(layout, static_cast<LayoutId>(layouts_.size()));
+  const auto [entry, is_new] = ids_.try_emplace(layout, size());
   if (is_new) layouts_.push_back(layout);
   return entry->second;
 }
@@ -85,7 +91,8 @@ Plan::Plan(const ir::Function& function, ProcessMesh mesh)
   absl::flat_hash_map<OpKey, int> replicated_splits;
   op_splits.reserve(function.ops.size());
   for (const ir::Op& op : function.ops) {
-    const auto [entry, is_new] = replicated_splits.try_emplace({&function, &op});
+    const auto [entry, is_new] =
+        replicated_splits.try_emplace({&function, &op});
     if (is_new) {
       signatures.push_back(SignatureFor(function, op));
       entry->second = AddSplit(static_cast<int>(signatures.size()) - 1,
@@ -110,6 +117,18 @@ int Plan::AddSplit(int signature, Assignment assignment) {
         layouts.Add(ResultLayout(factors, split.assignment, i)));
   }
   return static_cast<int>(splits.size()) - 1;
+}
+
+uint32_t Plan::Fingerprint() const {
+  std::string text = mesh.ToString();
+  for (LayoutId id = 0; id < layouts.size(); ++id) {
+    text += LayoutToString(layouts[id], mesh);
+  }
+  for (int split : op_splits) {
+    absl::StrAppend(&text, absl::StrJoin(splits[split].operands, ","), ";");
+  }
+  text += absl::StrJoin(value_layouts, ",");
+  return static_cast<uint32_t>(absl::ComputeCrc32c(text));
 }
 
 }  // namespace regatta

@@ -24,6 +24,7 @@ class LayoutTable {
  public:
   LayoutId Add(const Layout& layout);
   const Layout& operator[](LayoutId id) const { return layouts_[id]; }
+  LayoutId size() const { return static_cast<LayoutId>(layouts_.size()); }
 
  private:
   std::deque<Layout> layouts_;
@@ -55,6 +56,9 @@ struct Plan {
   const ops::Signature& SignatureOf(size_t op) const {
     return signatures[SplitOf(op).signature];
   }
+
+  // Of the mesh and of all layouts. The same in every process.
+  uint32_t Fingerprint() const;
 
   ProcessMesh mesh;
   LayoutTable layouts;

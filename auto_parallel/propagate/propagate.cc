@@ -12,9 +12,10 @@ namespace regatta {
 namespace {
 
 void DropSingleDeviceAxes(Axes& axes) {
-  axes.erase(std::remove_if(axes.begin(), axes.end(),
-                            [](const AxisPart& part) { return part.size == 1; }),
-             axes.end());
+  axes.erase(
+      std::remove_if(axes.begin(), axes.end(),
+                     [](const AxisPart& part) { return part.size == 1; }),
+      axes.end());
 }
 
 Layout WithoutSingleDeviceAxes(const Layout& layout) {
@@ -125,18 +126,30 @@ class Propagator {
     const ops::Signature& signature = plan_.signatures[signature_index];
     Assignment assignment = InferAssignment(
         signature, {all.first(op.inputs.size()), all.last(op.outputs.size())});
-    if (assignment.linearity < 0) return assignment;
+    if (assignment.linearity >= 0 &&
+        !ShouldStayPartial(op, signature.linear[assignment.linearity])) {
+      return {std::move(assignment.factors)};
+    }
+    return assignment;
+  }
 
-    // Putting off a reduction pays only if there is then no more to reduce.
+  // Putting off a reduction pays only if there is then no more to reduce. And
+  // it is exact only without other float operands: parts of 3 and 0, each
+  // multiplied by an infinity, would sum to NaN.
+  bool ShouldStayPartial(const ir::Op& op, const ops::Linearity& linear) const {
     int64_t growth = 0;
     for (ir::ValueId output : op.outputs) {
       growth += function_.TypeOf(output).num_elements();
     }
-    for (int operand : signature.linear[assignment.linearity].operands) {
-      growth -= function_.TypeOf(op.inputs[operand]).num_elements();
+    for (int i = 0; i < std::ssize(op.inputs); ++i) {
+      const TensorType& type = function_.TypeOf(op.inputs[i]);
+      if (std::ranges::count(linear.operands, i) > 0) {
+        growth -= type.num_elements();
+      } else if (IsFloat(type.dtype)) {
+        return false;
+      }
     }
-    if (growth > 0) return {std::move(assignment.factors)};
-    return assignment;
+    return growth <= 0;
   }
 
   void SetSplit(size_t index, int split) {
@@ -218,8 +231,9 @@ Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
   DimStructure structure(function, plan);
   Propagator propagator(function, plan);
   for (const PinnedValue& pin : all_pins) {
-    propagator.Pin(pin.value, structure.Align(
-                                  pin.value, WithoutSingleDeviceAxes(pin.layout)));
+    propagator.Pin(
+        pin.value,
+        structure.Align(pin.value, WithoutSingleDeviceAxes(pin.layout)));
   }
   propagator.Run();
   return plan;

@@ -8,11 +8,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define REGATTA_RETURN_IF_ERROR(expr)                      \
-  do {                                                     \
-    if (absl::Status failure_ = (expr); !failure_.ok()) {  \
-      return failure_;                                     \
-    }                                                      \
+#define REGATTA_RETURN_IF_ERROR(expr)                     \
+  do {                                                    \
+    if (absl::Status failure_ = (expr); !failure_.ok()) { \
+      return failure_;                                    \
+    }                                                     \
   } while (false)
 
 #define REGATTA_JOIN_TOKENS(a, b) a##b
@@ -35,9 +35,8 @@ namespace regatta {
 inline absl::Status Annotate(const absl::Status& status,
                              std::string_view context) {
   if (status.ok()) return status;
-  return absl::Status(
-      status.code(),
-      std::string(context).append(": ").append(status.message()));
+  return absl::Status(status.code(), std::string(context).append(": ").append(
+                                         status.message()));
 }
 
 }  // namespace regatta

@@ -141,9 +141,10 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
-void MappedFile::Evict(std::string_view part) const {
+void MappedFile::Evict(std::string_view part) {
   if (part.empty()) return;
-  const size_t into_page = (part.data() - bytes_.data()) % getpagesize();
+  const size_t into_page =
+      reinterpret_cast<uintptr_t>(part.data()) % getpagesize();
   madvise(const_cast<char*>(part.data()) - into_page, part.size() + into_page,
           MADV_DONTNEED);
 }

@@ -37,8 +37,8 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
-  // Gives back the memory under part of bytes(), which stays readable.
-  void Evict(std::string_view part) const;
+  // Gives back the memory under part of a file's bytes(), which stays readable.
+  static void Evict(std::string_view part);
 
  private:
   explicit MappedFile(std::string_view bytes) : bytes_(bytes) {}

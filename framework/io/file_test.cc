@@ -26,7 +26,7 @@ TEST(FileTest, ReadsAndMapsWhatItWrote) {
     ASSERT_OK(WriteFile(path, contents));
     EXPECT_EQ(ReadFile(path).value(), contents);
     ASSERT_OK_AND_ASSIGN(const auto mapped, MappedFile::Open(path));
-    mapped->Evict(mapped->bytes().substr(contents.size() / 2));
+    MappedFile::Evict(mapped->bytes().substr(contents.size() / 2));
     EXPECT_EQ(mapped->bytes(), contents);
   }
 }

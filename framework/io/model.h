@@ -51,7 +51,6 @@ absl::StatusOr<Model> LoadModel(const std::string& path);
 // Maps the weights and checks them against the program. The result follows
 // `model.parameters`. Each tensor aliases the mapping and keeps it alive, and
 // none of its data has been read, so a rank pays only for the shard it copies.
-// Dropping a tensor gives back the pages that were read.
 //
 // The data is read-only and MAY BE UNALIGNED, as Paddle does not pad it: copy
 // it out with memcpy, and never read it through a typed pointer.

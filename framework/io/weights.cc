@@ -81,10 +81,7 @@ absl::StatusOr<Tensor> TakeTensor(const std::shared_ptr<const MappedFile>& file,
                      ", but the file has ", type.ToString()));
   }
   REGATTA_ASSIGN_OR_RETURN(const auto data, Take(rest, type.byte_size()));
-  char* const start = const_cast<char*>(data.data());
-  std::shared_ptr<const void> owner(
-      start, [file, data](const void*) { file->Evict(data); });
-  return Tensor(type, start, std::move(owner));
+  return Tensor(type, const_cast<char*>(data.data()), file);
 }
 
 // The file must hold exactly `parameters`, in order.

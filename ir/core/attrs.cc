@@ -173,9 +173,10 @@ size_t Attrs::Hash() const {
 }
 
 std::string Attrs::ToString() const {
-  return absl::StrJoin(entries_, ", ", [](std::string* out, const Entry& entry) {
-    absl::StrAppend(out, entry.name, "=", entry.value.ToString());
-  });
+  return absl::StrJoin(
+      entries_, ", ", [](std::string* out, const Entry& entry) {
+        absl::StrAppend(out, entry.name, "=", entry.value.ToString());
+      });
 }
 
 }  // namespace regatta::ir

@@ -79,8 +79,8 @@ struct Function {
   std::vector<Op> ops;  // Each comes after those that define its inputs.
 
   std::vector<Binding> inputs;
-  std::vector<Binding> parameters;  // Weights: never constants.
-  std::vector<Binding> outputs;     // Any values, even inputs or repeats.
+  std::vector<Binding> parameters;   // Weights: never constants.
+  std::vector<Binding> outputs;      // Any values, even inputs or repeats.
   std::vector<Binding> activations;  // The Paddle vars between, for pins.
 };
 
