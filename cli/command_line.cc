@@ -46,8 +46,8 @@ std::string Help(const Command& command) {
     const auto info =
         gflags::GetCommandLineFlagInfoOrDie(std::string(flag).c_str());
     const bool is_on = info.type == "bool" && info.default_value == "true";
-    rows.push_back({Spelling(absl::StrCat(is_on ? "[no]" : "", flag)),
-                    info.description});
+    rows.push_back(
+        {Spelling(absl::StrCat(is_on ? "[no]" : "", flag)), info.description});
   }
   return absl::StrCat(command.summary, ".\n\n  regatta ", command.name, " ",
                       command.example, "\n\n", FormatTable(rows));
@@ -68,7 +68,8 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
   const size_t equals = argument.find('=');
   const std::string_view typed = argument.substr(0, equals);
   const std::string name = absl::StrReplaceAll(
-      absl::AsciiStrToLower(typed.substr(absl::StartsWith(typed, "--") ? 2 : 1)),
+      absl::AsciiStrToLower(
+          typed.substr(absl::StartsWith(typed, "--") ? 2 : 1)),
       {{"-", "_"}});
 
   std::optional<std::string> value;
@@ -80,9 +81,9 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
     value = "false";
   }
   if (!flag) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown flag ", typed, "; 'regatta ", command.name,
-                     " --help' lists the flags"));
+    return absl::InvalidArgumentError(absl::StrCat("unknown flag ", typed,
+                                                   "; 'regatta ", command.name,
+                                                   " --help' lists the flags"));
   }
   if (!flag->is_default) {
     return absl::InvalidArgumentError(absl::StrCat(typed, " is given twice"));
@@ -95,14 +96,15 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
     value = arguments.front();
     arguments.remove_prefix(1);
   }
-  if (gflags::SetCommandLineOption(flag->name.c_str(), value->c_str()).empty()) {
+  if (gflags::SetCommandLineOption(flag->name.c_str(), value->c_str())
+          .empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
         typed, ": '", *value, "' is not a valid ", flag->type, " value"));
   }
   return absl::OkStatus();
 }
 
-absl::Status RunCommand(const Command& command, Arguments arguments) {
+absl::Status Dispatch(const Command& command, Arguments arguments) {
   if (std::ranges::any_of(arguments, AsksForHelp)) {
     Print(Help(command));
     return absl::OkStatus();
@@ -141,7 +143,7 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
   }
   for (const Command& command : commands) {
     if (absl::EqualsIgnoreCase(command.name, arguments.front())) {
-      return RunCommand(command, arguments.subspan(1));
+      return Dispatch(command, arguments.subspan(1));
     }
   }
   return absl::InvalidArgumentError(absl::StrCat(

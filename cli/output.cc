@@ -51,7 +51,8 @@ std::string FormatTable(const Table& rows) {
   for (const auto& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppendFormat(&line, "  %-*s", static_cast<int>(widths[i]), row[i]);
+      absl::StrAppendFormat(&line, "  %-*s", static_cast<int>(widths[i]),
+                            row[i]);
     }
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }

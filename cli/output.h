@@ -26,8 +26,8 @@ void PrintJson(const Json& object);
 using Table = std::vector<std::vector<std::string>>;
 std::string FormatTable(const Table& rows);
 
-std::string FormatBytes(int64_t bytes);       // "1.50 MiB"
-std::string FormatSeconds(double seconds);    // "12.3 ms"
+std::string FormatBytes(int64_t bytes);               // "1.50 MiB"
+std::string FormatSeconds(double seconds);            // "12.3 ms"
 std::string Count(int64_t n, std::string_view noun);  // "1 rank", "2 ranks"
 
 }  // namespace regatta::cli

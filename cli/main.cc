@@ -1,0 +1,48 @@
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/command.h"
+#include "cli/command_line.h"
+#include "cli/inspect_command.h"
+#include "cli/output.h"
+#include "cli/run_command.h"
+#include "runtime/launch/worker.h"
+#include "runtime/launch/worker_pool.h"
+#include "runtime/session/rank_server.h"
+
+namespace regatta::cli {
+namespace {
+
+absl::Status Main(const std::vector<std::string_view>& arguments) {
+  // `bazel run` starts programs elsewhere, and says where the user was.
+  const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
+  if (folder != nullptr && chdir(folder) != 0) {
+    return absl::ErrnoToStatus(errno, folder);
+  }
+  const Command commands[] = {
+      InspectCommand(),
+      RunCommand(),
+  };
+  return RunCommandLine(commands, arguments);
+}
+
+}  // namespace
+}  // namespace regatta::cli
+
+int main(int argc, char** argv) {
+  if (regatta::IsWorker()) {
+    return regatta::WorkerMain(argc, argv, regatta::NewRankServer());
+  }
+  regatta::ExitOnInterrupt("regatta");
+  const absl::Status status = regatta::cli::Main({argv + 1, argv + argc});
+  if (!status.ok()) {
+    regatta::LetRankZeroReportFirst();
+    regatta::cli::PrintProblem(status.message());
+  }
+  return regatta::cli::ExitStatusOf(status);
+}

@@ -1,0 +1,227 @@
+#include "cli/run_command.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/propagate/plan_file.h"
+#include "cli/flags.h"
+#include "cli/output.h"
+#include "cli/profile_report.h"
+#include "cli/run_report.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/npz.h"
+#include "gflags/gflags.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/session.h"
+
+DEFINE_string(inputs, "", "An .npz of the inputs (default: seeded random)");
+DEFINE_string(outputs, "", "An .npz to write the outputs to");
+DEFINE_string(shape, "", "Unknown input sizes, as ids=8x128,mask=8x128");
+DEFINE_string(shard, "", "Layouts by name or glob, as 'ids=[x,_];*.w_0=[_,y]'");
+DEFINE_string(plan, "",
+              "A saved plan, which gives the mesh, sizes and layouts");
+DEFINE_string(save_plan, "", "A file to save the plan to");
+DEFINE_bool(check, false, "Also run the model unsplit, and compare");
+DEFINE_double(tolerance, 1e-4,
+              "The error that --check allows, over an output's largest value "
+              "(default 1e-4)");
+DEFINE_int32(repeat, 1, "How many steps to run and take the median time of");
+DEFINE_int32(threads, 0, "Threads for each rank (default: its share of cores)");
+DEFINE_string(device, "cpu", "Where the ranks compute: cpu");
+DEFINE_double(timeout, 600,
+              "Seconds until a rank that others wait for is named as stalled "
+              "(default 600; 0 for never)");
+DEFINE_uint64(seed, 0, "For the random inputs");
+DEFINE_bool(fuse, true, "Whether ops are fused into kernels (default: yes)");
+DEFINE_string(dump_dir, "", "A folder for the graph after each stage");
+DEFINE_bool(profile, false, "Print the costliest ops, and write a trace");
+DEFINE_string(trace, "regatta-trace.json",
+              "Where --profile writes its trace, for Perfetto "
+              "(default regatta-trace.json)");
+
+namespace regatta::cli {
+namespace {
+
+constexpr int kMaxRepeat = 1'000'000;
+constexpr int kMaxThreads = 1024;
+
+// Finds out now, and not after the run, that a result could not be stored.
+absl::Status RequireWritable(std::string_view flag, const std::string& path) {
+  if (path.empty()) return absl::OkStatus();
+  std::error_code error;
+  const std::string folder =
+      std::filesystem::absolute(path, error).parent_path();
+  if (std::filesystem::is_directory(path, error)) {
+    errno = EISDIR;
+  } else if (access((folder + "/.").c_str(), W_OK) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(flag, ": cannot write ", path, ": ", std::strerror(errno)));
+}
+
+absl::Status CheckFlags() {
+  if (absl::EqualsIgnoreCase(FLAGS_device, "cuda")) {
+    return absl::UnimplementedError(
+        "--device=cuda: this Regatta has no CUDA support; use --device=cpu");
+  }
+  const std::pair<bool, std::string> rules[] = {
+      {absl::EqualsIgnoreCase(FLAGS_device, "cpu"), "--device must be cpu"},
+      {FLAGS_repeat >= 1 && FLAGS_repeat <= kMaxRepeat,
+       absl::StrCat("--repeat must be from 1 to ", kMaxRepeat)},
+      {FLAGS_threads >= 0 && FLAGS_threads <= kMaxThreads,
+       absl::StrCat("--threads must be from 1 to ", kMaxThreads)},
+      {FLAGS_timeout >= 0, "--timeout must be 0 or more"},
+      {FLAGS_tolerance >= 0 && FLAGS_tolerance < 1,
+       "--tolerance must be at least 0 and below 1"},
+  };
+  for (const auto& [holds, message] : rules) {
+    if (!holds) return absl::InvalidArgumentError(message);
+  }
+  REGATTA_RETURN_IF_ERROR(RequireWritable("--outputs", FLAGS_outputs));
+  REGATTA_RETURN_IF_ERROR(RequireWritable("--save-plan", FLAGS_save_plan));
+  return RequireWritable("--trace", FLAGS_profile ? FLAGS_trace : "");
+}
+
+absl::StatusOr<StoredPlan> ReadPlanFlag(const Model& model) {
+  REGATTA_ASSIGN_OR_RETURN(StoredPlan plan, ReadPlan(FLAGS_plan));
+  if (plan.model_fingerprint != model.fingerprint) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        FLAGS_plan, " was made for another model than ", model.program_path));
+  }
+  if (FLAGS_mesh.empty()) return plan;
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
+  if (mesh.shape() != plan.mesh.shape()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--mesh is ", mesh.ToString(), ", but ", FLAGS_plan,
+                     " is for ", plan.mesh.ToString()));
+  }
+  return plan;
+}
+
+// The mesh, sizes and pins of --plan, if any, with --shard on top.
+absl::StatusOr<StoredPlan> RequestedPlan(const Model& model) {
+  StoredPlan plan;
+  if (FLAGS_plan.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(plan.mesh, MeshFromFlag());
+  } else {
+    REGATTA_ASSIGN_OR_RETURN(plan, ReadPlanFlag(model));
+  }
+  const absl::StatusOr<std::vector<Pin>> pins = ParsePins(FLAGS_shard);
+  REGATTA_RETURN_IF_ERROR(Annotate(pins.status(), "--shard"));
+  plan.pins.insert(plan.pins.end(), pins->begin(), pins->end());
+  return plan;
+}
+
+absl::StatusOr<std::vector<Tensor>> ReadInputsFlag(const Model& model) {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
+                           ReadNpz(FLAGS_inputs));
+  absl::StatusOr<std::vector<Tensor>> inputs = MatchInputs(model, tensors);
+  REGATTA_RETURN_IF_ERROR(Annotate(inputs.status(), FLAGS_inputs));
+  return inputs;
+}
+
+// Sizes come from --inputs and --shape, which must agree, or else from a plan.
+absl::StatusOr<ops::InputShapes> BindShapes(ops::InputShapes of_inputs,
+                                            const ops::InputShapes& of_plan) {
+  const absl::StatusOr<ops::InputShapes> of_flag =
+      ParseInputShapes(FLAGS_shape);
+  REGATTA_RETURN_IF_ERROR(Annotate(of_flag.status(), "--shape"));
+  ops::InputShapes shapes = std::move(of_inputs);
+  for (const auto& [name, shape] : *of_flag) {
+    const Shape& bound = shapes.try_emplace(name, shape).first->second;
+    if (bound != shape) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--shape gives '", name, "' as ", ShapeToString(shape), ", but in ",
+          FLAGS_inputs, " it is ", ShapeToString(bound)));
+    }
+  }
+  shapes.insert(of_plan.begin(), of_plan.end());
+  return shapes;
+}
+
+absl::Status Run(const std::string& path) {
+  const auto start = std::chrono::steady_clock::now();
+  REGATTA_RETURN_IF_ERROR(CheckFlags());
+  REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
+  REGATTA_ASSIGN_OR_RETURN(StoredPlan requested, RequestedPlan(loaded.model()));
+  Session session(std::move(loaded), {.mesh = std::move(requested.mesh),
+                                      .pins = std::move(requested.pins),
+                                      .threads = FLAGS_threads,
+                                      .timeout_seconds = FLAGS_timeout,
+                                      .fuse = FLAGS_fuse,
+                                      .profile = FLAGS_profile,
+                                      .dump_dir = FLAGS_dump_dir});
+  const Model& model = session.model();
+
+  std::vector<Tensor> inputs;
+  if (!FLAGS_inputs.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(inputs, ReadInputsFlag(model));
+  }
+  REGATTA_ASSIGN_OR_RETURN(
+      const ops::InputShapes shapes,
+      BindShapes(ShapesOf(model, inputs), requested.input_shapes));
+  REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
+                           session.Compile(shapes));
+  if (FLAGS_inputs.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(inputs,
+                             RandomInputs(compiled.function, FLAGS_seed));
+  }
+
+  REGATTA_ASSIGN_OR_RETURN(
+      const RunResult result,
+      session.Run(inputs, FLAGS_repeat, FLAGS_check || !FLAGS_outputs.empty()));
+  const std::chrono::duration<double> elapsed =
+      std::chrono::steady_clock::now() - start;
+  if (!FLAGS_outputs.empty()) {
+    REGATTA_RETURN_IF_ERROR(WriteNpz(FLAGS_outputs, result.outputs));
+  }
+  if (!FLAGS_save_plan.empty()) {
+    REGATTA_RETURN_IF_ERROR(WritePlan(FLAGS_save_plan, compiled.function,
+                                      compiled.plan, model.fingerprint));
+  }
+  std::optional<CheckResult> check;
+  if (FLAGS_check) {
+    REGATTA_ASSIGN_OR_RETURN(check,
+                             session.Check(inputs, result, FLAGS_tolerance));
+  }
+
+  REGATTA_RETURN_IF_ERROR(
+      ReportRun(model, compiled, result, check, elapsed.count()));
+  if (FLAGS_profile) {
+    REGATTA_RETURN_IF_ERROR(ReportProfile(result.ranks, FLAGS_trace));
+  }
+  if (check && !check->failure.empty()) {
+    return absl::DataLossError(
+        absl::StrCat("--check failed: ", check->failure));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command RunCommand() {
+  return {
+      .name = "run",
+      .operand = "MODEL",
+      .summary = "Split a model over a mesh of ranks, and run it",
+      .example = "examples/tiny_gpt --mesh=2x2 --check",
+      .flags = {"mesh", "shard", "plan", "save_plan", "inputs", "shape", "seed",
+                "outputs", "check", "tolerance", "repeat", "threads", "device",
+                "timeout", "fuse", "dump_dir", "profile", "trace"},
+      .run = Run};
+}
+
+}  // namespace regatta::cli

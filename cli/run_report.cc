@@ -1,0 +1,212 @@
+#include "cli/run_report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "auto_parallel/layout/layout_text.h"
+#include "auto_parallel/partition/partition.h"
+#include "auto_parallel/partition/workload.h"
+#include "auto_parallel/reshard/cost.h"
+#include "cli/output.h"
+#include "framework/base/status_macros.h"
+#include "nlohmann/json.hpp"
+
+namespace regatta::cli {
+namespace {
+
+// Folds the rows that differ only in their name into one, in order.
+class FoldedTable {
+ public:
+  void Add(std::vector<std::string> columns, const std::string& name) {
+    const auto [entry, is_new] = index_.try_emplace(columns, rows_.size());
+    if (is_new) rows_.push_back({std::move(columns), name});
+    ++rows_[entry->second].count;
+  }
+
+  std::string Format() const {
+    constexpr size_t kMostRows = 16;
+    Table table;
+    for (const Row& row : absl::MakeConstSpan(rows_).subspan(0, kMostRows)) {
+      table.push_back(row.columns);
+      table.back().push_back(
+          row.count == 1
+              ? row.name
+              : absl::StrCat(row.name, " and ", row.count - 1, " more"));
+    }
+    return absl::StrCat(FormatTable(table), rows_.size() > kMostRows
+                                                ? "  ... (--json lists all)\n"
+                                                : "");
+  }
+
+ private:
+  struct Row {
+    std::vector<std::string> columns;
+    std::string name;
+    int count = 0;
+  };
+  std::vector<Row> rows_;
+  std::map<std::vector<std::string>, size_t> index_;
+};
+
+std::vector<int64_t> OfEachRank(const RunResult& result,
+                                int64_t RankReport::* field) {
+  std::vector<int64_t> values;
+  for (const RankReport& rank : result.ranks) values.push_back(rank.*field);
+  return values;
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2],
+                       values[values.size() / 2]);
+}
+
+void ReportLayouts(const CompiledModel& compiled, const RankProgram& program,
+                   Json& json) {
+  const auto& [function, plan] = compiled;
+  FoldedTable table;
+  const auto add = [&](const std::string& role, const ir::Binding& binding,
+                       const Layout& layout) {
+    const TensorType& type = function.TypeOf(binding.value);
+    const std::string text = LayoutToString(layout, plan.mesh);
+    if (role == "weight" && layout.is_replicated()) {
+      table.Add({role, "", "replicated"}, binding.name);
+    } else {
+      table.Add({role, type.ToString(), text}, binding.name);
+    }
+    return Json{{"name", binding.name},
+                {"layout", text},
+                {"bytes", type.byte_size()},
+                {"bytes_per_rank", LargestShardBytes(layout, type.dtype)}};
+  };
+  json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
+  for (const ir::Binding& input : function.inputs) {
+    json["inputs"].push_back(add("input", input, plan.LayoutOf(input.value)));
+  }
+  for (const ir::Binding& weight : function.parameters) {
+    json["parameters"].push_back(
+        add("weight", weight, plan.LayoutOf(weight.value)));
+  }
+  for (size_t i = 0; i < function.outputs.size(); ++i) {
+    json["outputs"].push_back(
+        add("output", function.outputs[i], program.output_layouts[i]));
+  }
+  Print(absl::StrCat("\nSplit\n", table.Format()));
+}
+
+void ReportShares(const ir::Function& function, const RunResult& result,
+                  Json& json) {
+  int64_t all_bytes = 0;
+  for (const ir::Binding& weight : function.parameters) {
+    all_bytes += function.TypeOf(weight.value).byte_size();
+  }
+  const int64_t all_flops = CountFlops(function);
+  const std::vector<int64_t> flops = OfEachRank(result, &RankReport::flops);
+  const int64_t most_bytes =
+      std::ranges::max(OfEachRank(result, &RankReport::parameter_bytes));
+  Print(absl::StrCat(
+      "  A rank holds at most ", FormatBytes(most_bytes), " of the ",
+      FormatBytes(all_bytes), " of weights",
+      all_flops == 0
+          ? ""
+          : absl::StrFormat(" and does at most %.3g%% of the FLOPs",
+                            100.0 * std::ranges::max(flops) / all_flops),
+      ".\n"));
+  json["parameter_bytes_per_rank"] = most_bytes;
+  json["flops_per_rank"] = flops;
+  json["flops_unsplit"] = all_flops;
+  json["arena_bytes_per_rank"] =
+      std::ranges::max(OfEachRank(result, &RankReport::arena_bytes));
+  json["peak_rss_bytes_per_rank"] =
+      std::ranges::max(OfEachRank(result, &RankReport::peak_rss_bytes));
+}
+
+void ReportCollectives(const RankProgram& program, const ProcessMesh& mesh,
+                       Json& json) {
+  FoldedTable table;
+  int64_t bytes = 0;
+  const std::vector<Collective> collectives = ListCollectives(program);
+  json["collectives"] = Json::array();
+  for (const Collective& collective : collectives) {
+    const std::string_view kind = StepKindName(collective.step->kind);
+    const std::string axes = AxesToString(collective.step->axes, mesh);
+    const ir::Origin origin =
+        collective.origin != nullptr ? *collective.origin : ir::Origin();
+    table.Add(
+        {absl::StrCat(kind, " over ", axes), FormatBytes(collective.bytes)},
+        absl::StrCat("at ", origin.name));
+    const std::vector<std::string> axis_list = absl::StrSplit(axes, '*');
+    json["collectives"].push_back({{"kind", kind},
+                                   {"axes", axis_list},
+                                   {"bytes", collective.bytes},
+                                   {"tensor", origin.name},
+                                   {"op", origin.op_type}});
+    bytes += collective.bytes;
+  }
+  json["communicated_bytes"] = bytes;
+  Print(absl::StrCat(
+      "\nCommunication  ",
+      collectives.empty()
+          ? "none"
+          : absl::StrCat(Count(std::ssize(collectives), "collective"), ", ",
+                         FormatBytes(bytes), " for each rank in a step"),
+      "\n", table.Format()));
+}
+
+void ReportTimes(const std::vector<double>& steps, double elapsed, Json& json) {
+  const double median = Median(steps);
+  json["step_seconds"] = median;
+  json["first_result_seconds"] =
+      elapsed - std::reduce(steps.begin() + 1, steps.end());
+  Print(absl::StrCat("Step time      ", FormatSeconds(median),
+                     steps.size() == 1
+                         ? " (one cold step; --repeat=N gives a median)"
+                         : absl::StrCat(" (median of ", steps.size(), ")"),
+                     "\n"));
+}
+
+void ReportCheck(const CheckResult& check, Json& json) {
+  // JSON has no infinity.
+  json["max_abs_error"] =
+      std::min(check.max_abs_error, std::numeric_limits<double>::max());
+  json["check_passed"] = check.failure.empty();
+  Print(absl::StrFormat(
+      "Check          %s: at most %.3g from the unsplit result, in values up "
+      "to %.3g\n",
+      check.failure.empty() ? "passed" : "FAILED", check.max_abs_error,
+      check.largest_value));
+}
+
+}  // namespace
+
+absl::Status ReportRun(const Model& model, const CompiledModel& compiled,
+                       const RunResult& result,
+                       const std::optional<CheckResult>& check,
+                       double elapsed_seconds) {
+  const ProcessMesh& mesh = compiled.plan.mesh;
+  REGATTA_ASSIGN_OR_RETURN(const RankProgram program,
+                           Partition(compiled.function, compiled.plan, 0));
+  const int threads = result.ranks[0].threads;
+  Json json{{"mesh", mesh.ToString()}, {"threads", threads}};
+  Print(absl::StrCat(model.program_path, " on mesh ", mesh.ToString(), ": ",
+                     Count(mesh.size(), "rank"), " of ",
+                     Count(threads, "thread"), "\n"));
+  ReportLayouts(compiled, program, json);
+  ReportShares(compiled.function, result, json);
+  ReportCollectives(program, mesh, json);
+  ReportTimes(result.step_seconds, elapsed_seconds, json);
+  if (check) ReportCheck(*check, json);
+  PrintJson(json);
+  return absl::OkStatus();
+}
+
+}  // namespace regatta::cli

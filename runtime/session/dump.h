@@ -1,0 +1,36 @@
+#ifndef REGATTA_RUNTIME_SESSION_DUMP_H_
+#define REGATTA_RUNTIME_SESSION_DUMP_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "ir/core/function.h"
+#include "ir/passes/pass_manager.h"
+
+namespace regatta {
+
+// Writes a function after each stage to numbered files in a folder, as text and
+// for Graphviz. With no folder it does nothing.
+class StageDump {
+ public:
+  StageDump(std::string folder, std::string prefix);
+
+  // Null if there is no folder. This must outlive it.
+  ir::PassObserver Observer();
+
+  // The first failure to write.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status Write(std::string_view stage, const ir::Function& function);
+
+  std::string folder_;
+  std::string prefix_;
+  int stages_ = 0;
+  absl::Status status_;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_SESSION_DUMP_H_

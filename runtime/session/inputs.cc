@@ -1,0 +1,129 @@
+#include "runtime/session/inputs.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "framework/base/status_macros.h"
+#include "ops/defs/example.h"
+
+namespace regatta {
+namespace {
+
+constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+
+// For each value, the size of the smallest table that it indexes as it is.
+std::vector<int64_t> IndexBounds(const ir::Function& function) {
+  constexpr std::string_view kKeepValues[] = {
+      "reshape", "transpose", "broadcast", "slice", "concat", "cast", "select"};
+  std::vector<int64_t> bounds(function.values.size(), kUnbounded);
+  for (auto op = function.ops.rbegin(); op != function.ops.rend(); ++op) {
+    if (op->type.starts_with("gather") || op->type.starts_with("scatter")) {
+      const Shape& table = function.TypeOf(op->inputs[0]).shape;
+      int64_t& bound = bounds[op->inputs[1]];
+      bound = std::min(bound, table[op->attrs.Int("axis")]);
+    } else if (std::ranges::count(kKeepValues, op->type) > 0) {
+      for (ir::ValueId input : op->inputs) {
+        bounds[input] = std::min(bounds[input], bounds[op->outputs[0]]);
+      }
+    }
+  }
+  return bounds;
+}
+
+Tensor RandomTensor(const TensorType& type, int64_t bound,
+                    ops::ExampleSource& random) {
+  constexpr int64_t kSteps = int64_t{1} << 23;
+  const bool is_index = bound != kUnbounded && bound > 0;
+  Tensor tensor(type);
+  VisitDataType(type.dtype, [&]<typename T>(T) {
+    std::generate_n(tensor.data<T>(), tensor.num_elements(), [&] {
+      if (IsFloat(type.dtype) && !is_index) {
+        return static_cast<T>(
+            static_cast<double>(random.Int(-kSteps, kSteps - 1)) / kSteps);
+      }
+      return static_cast<T>(random.Int(0, is_index ? bound - 1 : 1));
+    });
+  });
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text) {
+  ops::InputShapes shapes;
+  for (std::string_view entry :
+       absl::StrSplit(text, absl::ByAnyChar(",;"), absl::SkipWhitespace())) {
+    const size_t equals = entry.rfind('=');
+    if (equals == std::string_view::npos) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", entry, "' is not NAME=SHAPE, such as ids=8x128"));
+    }
+    const std::string name(absl::StripAsciiWhitespace(entry.substr(0, equals)));
+    if (shapes.contains(name)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", name, "' is given twice"));
+    }
+    REGATTA_ASSIGN_OR_RETURN(shapes[name],
+                             ParseShape(entry.substr(equals + 1)));
+  }
+  return shapes;
+}
+
+absl::StatusOr<std::vector<Tensor>> MatchInputs(
+    const Model& model, absl::Span<const NamedTensor> tensors) {
+  absl::flat_hash_map<std::string_view, const Tensor*> by_name;
+  std::vector<std::string_view> names;
+  for (const NamedTensor& tensor : tensors) {
+    by_name[tensor.name] = &tensor.tensor;
+    names.emplace_back(tensor.name);
+  }
+  std::vector<Tensor> inputs;
+  for (const ModelTensor& input : model.inputs) {
+    const auto found = by_name.find(input.name);
+    if (found == by_name.end()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("input '", input.name, "' (", input.type.ToString(),
+                       ") is missing; the names given are: ",
+                       names.empty() ? "none" : absl::StrJoin(names, ", ")));
+    }
+    if (found->second->dtype() != input.type.dtype) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "input '", input.name, "' is ", found->second->type().ToString(),
+          ", but the model takes ", input.type.ToString()));
+    }
+    inputs.push_back(*found->second);
+  }
+  return inputs;
+}
+
+ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs) {
+  ops::InputShapes shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    shapes[model.inputs[i].name] = inputs[i].shape();
+  }
+  return shapes;
+}
+
+absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
+                                                 uint64_t seed) {
+  const std::vector<int64_t> bounds = IndexBounds(function);
+  ops::ExampleSource random(seed);
+  std::vector<Tensor> inputs;
+  for (const ir::Binding& input : function.inputs) {
+    const TensorType& type = function.TypeOf(input.value);
+    if (!IsComputable(type.dtype)) {
+      return absl::UnimplementedError(absl::StrCat(
+          "cannot draw input '", input.name, "' of type ", type.ToString()));
+    }
+    inputs.push_back(RandomTensor(type, bounds[input.value], random));
+  }
+  return inputs;
+}
+
+}  // namespace regatta

@@ -1,0 +1,34 @@
+#ifndef REGATTA_RUNTIME_SESSION_INPUTS_H_
+#define REGATTA_RUNTIME_SESSION_INPUTS_H_
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "framework/base/tensor.h"
+#include "framework/io/model.h"
+#include "ir/core/function.h"
+#include "ops/import/import.h"
+
+namespace regatta {
+
+// Reads "ids=8x128,mask=8x128".
+absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text);
+
+// The model's inputs, in its order, from tensors that bear their names. One
+// that is missing or has another dtype is an error.
+absl::StatusOr<std::vector<Tensor>> MatchInputs(
+    const Model& model, absl::Span<const NamedTensor> tensors);
+
+ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs);
+
+// Floats lie in [-1, 1). Integers that index a table lie within it, and other
+// integers are 0 or 1.
+absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
+                                                 uint64_t seed);
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_SESSION_INPUTS_H_

@@ -1,0 +1,73 @@
+#include "runtime/session/loaded_model.h"
+
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/file.h"
+#include "ops/import/import.h"
+
+namespace regatta {
+namespace {
+
+absl::Status RequireSupportedOps(const Model& model) {
+  std::vector<std::string> unsupported;
+  for (const auto& [type, count] : ops::UnsupportedOps(model)) {
+    unsupported.push_back(absl::StrCat(type, " (", count, ")"));
+  }
+  if (unsupported.empty()) return absl::OkStatus();
+  return absl::UnimplementedError(
+      absl::StrCat(model.program_path,
+                   ": unsupported ops: ", absl::StrJoin(unsupported, ", ")));
+}
+
+std::string_view BytesOf(const Tensor& weight) {
+  return {weight.data<char>(), static_cast<size_t>(weight.byte_size())};
+}
+
+absl::crc32c_t ExtendWithSamples(absl::crc32c_t crc, const Tensor& weight) {
+  constexpr size_t kSampleBytes = 1024;
+  const std::string_view bytes = BytesOf(weight);
+  const size_t last = bytes.size() - std::min(bytes.size(), kSampleBytes);
+  for (size_t start : {size_t{0}, last / 2, last}) {
+    crc = absl::ExtendCrc32c(crc, bytes.substr(start, kSampleBytes));
+  }
+  MappedFile::Evict(bytes);
+  return crc;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedModel> LoadedModel::Open(const std::string& path) {
+  LoadedModel loaded;
+  REGATTA_ASSIGN_OR_RETURN(loaded.model_, LoadModel(path));
+  REGATTA_RETURN_IF_ERROR(RequireSupportedOps(loaded.model_));
+  REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights,
+                           MapWeights(loaded.model_));
+  absl::crc32c_t crc{0};
+  for (NamedTensor& weight : weights) {
+    crc = ExtendWithSamples(crc, weight.tensor);
+    loaded.weights_.emplace(std::move(weight.name), std::move(weight.tensor));
+  }
+  loaded.fingerprint_ = absl::StrCat(loaded.model_.fingerprint, "-", crc);
+  return loaded;
+}
+
+ParameterLoader LoadedModel::ParametersOf(const ir::Function& function) const {
+  return [this, &function](int index) -> absl::StatusOr<Tensor> {
+    Tensor weight = weights_.at(function.parameters[index].name);
+    // Once it has been packed or cut, its pages need not count as our memory.
+    std::shared_ptr<const void> owner(weight.bytes(), [weight](const void*) {
+      MappedFile::Evict(BytesOf(weight));
+    });
+    return Tensor(weight.type(), weight.bytes(), std::move(owner));
+  };
+}
+
+}  // namespace regatta

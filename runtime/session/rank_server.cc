@@ -1,0 +1,193 @@
+#include "runtime/session/rank_server.h"
+
+#include <sys/resource.h>
+
+#include <chrono>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "framework/base/status_macros.h"
+#include "ir/passes/fingerprint.h"
+#include "runtime/session/call.pb.h"
+#include "runtime/session/compile.h"
+#include "runtime/session/dump.h"
+#include "runtime/session/first_difference.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/loaded_model.h"
+#include "runtime/session/message.h"
+#include "runtime/session/rank_runner.h"
+#include "runtime/session/runner_cache.h"
+
+namespace regatta {
+namespace {
+
+int64_t PeakRssBytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return int64_t{usage.ru_maxrss} * 1024;
+}
+
+void Describe(RankRunner& runner, call::RankReport& report) {
+  report.set_flops(runner.flops());
+  report.set_parameter_bytes(runner.executable().parameter_bytes());
+  report.set_arena_bytes(runner.executable().arena_bytes());
+  report.set_peak_rss_bytes(PeakRssBytes());
+  for (const TaskProfile& profile : runner.executable().profile()) {
+    call::Task& task = *report.add_tasks();
+    task.set_op_type(profile.op_type);
+    task.set_name(profile.name);
+    task.set_kernel(profile.kernel);
+    task.set_stream(profile.stream);
+    task.set_communicates(profile.communicates);
+    task.set_flops(profile.flops);
+    task.set_start_ns(profile.start_ns);
+    task.set_duration_ns(profile.duration_ns);
+  }
+}
+
+absl::Status GatherReports(const call::RankReport& own, Communicator& world,
+                           call::Response& response) {
+  const std::string bytes = own.SerializeAsString();
+  const int64_t size = std::ssize(bytes);
+  std::vector<int64_t> sizes(world.size());
+  const std::vector<int64_t> size_bytes(world.size(), sizeof(size));
+  REGATTA_RETURN_IF_ERROR(
+      world.AllGather(&size, sizes.data(), size_bytes).Wait());
+  std::string all(std::reduce(sizes.begin(), sizes.end()), '\0');
+  REGATTA_RETURN_IF_ERROR(
+      world.AllGather(bytes.data(), all.data(), sizes).Wait());
+  std::string_view rest = all;
+  for (int64_t part : sizes) {
+    if (!response.add_ranks()->ParseFromString(rest.substr(0, part))) {
+      return absl::InternalError("a rank's report is damaged");
+    }
+    rest.remove_prefix(part);
+  }
+  return absl::OkStatus();
+}
+
+class RankServer {
+ public:
+  absl::StatusOr<std::string> Serve(const WorkerContext& context,
+                                    std::string_view bytes) {
+    REGATTA_ASSIGN_OR_RETURN(const Message message, DecodeMessage(bytes));
+    const call::Request& request = message.envelope.request();
+    if (request.has_job()) REGATTA_RETURN_IF_ERROR(Load(request.job()));
+    return request.has_tolerance()
+               ? Diagnose(context, request.tolerance(), message.tensors)
+               : Run(context, request, message.tensors);
+  }
+
+ private:
+  absl::Status Load(const call::Job& job) {
+    job_ = job;
+    runners_ = RunnerCache();
+    REGATTA_ASSIGN_OR_RETURN(loaded_, LoadedModel::Open(job.model_path()));
+    if (loaded_.fingerprint() != job.model_fingerprint()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          job.model_path(), " is not the model that the run was planned for"));
+    }
+    REGATTA_ASSIGN_OR_RETURN(mesh_, ProcessMesh::Parse(job.mesh()));
+    pins_.clear();
+    for (const call::Job::Pin& pin : job.pins()) {
+      pins_.push_back({pin.pattern(), pin.layout()});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<RankRunner*> RunnerFor(const WorkerContext& context,
+                                        ops::InputShapes shapes) {
+    if (RankRunner* runner = runners_.Find(shapes)) return runner;
+    REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
+                             Compile(loaded_.model(), shapes, mesh_, pins_));
+    if (mesh_.size() > 1) {
+      // Ranks on several machines may be different builds of Regatta.
+      REGATTA_RETURN_IF_ERROR(RequireSameOnAllRanks(
+          context.communicator, "compiled model",
+          absl::StrCat(ir::Fingerprint(compiled.function), "-",
+                       compiled.plan.Fingerprint())));
+    }
+    StageDump dump(job_.dump_dir(),
+                   absl::StrCat("rank", context.communicator.rank()));
+    REGATTA_ASSIGN_OR_RETURN(
+        RankRunner runner,
+        RankRunner::Create(compiled.function, compiled.plan,
+                           loaded_.ParametersOf(compiled.function),
+                           context.communicator,
+                           {.threads = context.threads,
+                            .fuse = job_.fuse(),
+                            .profile = job_.profile(),
+                            .workspace = runners_.WorkspaceFor(compiled),
+                            .dump = dump.Observer()}));
+    REGATTA_RETURN_IF_ERROR(dump.status());
+    return &runners_.Add(std::move(shapes), std::move(runner));
+  }
+
+  absl::StatusOr<std::string> Run(const WorkerContext& context,
+                                  const call::Request& request,
+                                  absl::Span<const Tensor> inputs) {
+    Communicator& world = context.communicator;
+    REGATTA_ASSIGN_OR_RETURN(
+        RankRunner * runner,
+        RunnerFor(context, ShapesOf(loaded_.model(), inputs)));
+    const std::vector<Tensor> shards = runner->ShardInputs(inputs);
+    call::RankReport report;
+    std::vector<Tensor> outputs;
+    for (int step = 0; step < request.steps(); ++step) {
+      REGATTA_RETURN_IF_ERROR(world.Barrier().Wait());
+      const auto start = std::chrono::steady_clock::now();
+      REGATTA_ASSIGN_OR_RETURN(outputs, runner->executable().Run(shards));
+      const std::chrono::duration<double> taken =
+          std::chrono::steady_clock::now() - start;
+      report.add_step_seconds(taken.count());
+    }
+    report.set_threads(context.threads);
+    Describe(*runner, report);
+
+    call::Envelope envelope;
+    REGATTA_RETURN_IF_ERROR(
+        GatherReports(report, world, *envelope.mutable_response()));
+    if (!request.return_outputs()) return EncodeMessage(envelope, {});
+    REGATTA_ASSIGN_OR_RETURN(outputs, runner->GatherOutputs(outputs));
+    return world.rank() == 0 ? EncodeMessage(envelope, outputs) : std::string();
+  }
+
+  absl::StatusOr<std::string> Diagnose(const WorkerContext& context,
+                                       double tolerance,
+                                       absl::Span<const Tensor> inputs) {
+    REGATTA_ASSIGN_OR_RETURN(
+        const CompiledModel compiled,
+        Compile(loaded_.model(), ShapesOf(loaded_.model(), inputs), mesh_,
+                pins_));
+    REGATTA_ASSIGN_OR_RETURN(
+        const std::string first,
+        FindFirstDifference(compiled.function, compiled.plan,
+                            loaded_.ParametersOf(compiled.function), inputs,
+                            tolerance, context.communicator, context.threads));
+    call::Envelope envelope;
+    envelope.mutable_response()->set_first_difference(first);
+    return EncodeMessage(envelope, {});
+  }
+
+  call::Job job_;
+  LoadedModel loaded_;
+  ProcessMesh mesh_;
+  std::vector<Pin> pins_;
+  RunnerCache runners_;
+};
+
+}  // namespace
+
+WorkerHandler NewRankServer() {
+  return [server = std::make_shared<RankServer>()](const WorkerContext& context,
+                                                   std::string_view request) {
+    return server->Serve(context, request);
+  };
+}
+
+}  // namespace regatta

@@ -1,0 +1,38 @@
+#include "runtime/session/runner_cache.h"
+
+#include <algorithm>
+
+namespace regatta {
+
+RankRunner* RunnerCache::Find(const ops::InputShapes& shapes) {
+  const auto found = std::ranges::find_if(
+      latest_first_, [&](const auto& entry) { return entry.first == shapes; });
+  if (found == latest_first_.end()) return nullptr;
+  latest_first_.splice(latest_first_.begin(), latest_first_, found);
+  return &found->second;
+}
+
+std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
+    const CompiledModel& compiled) {
+  const auto is_split_as_before = [&](const ir::Binding& weight) {
+    const auto before = weight_layouts_.find(weight.name);
+    return before == weight_layouts_.end() ||
+           before->second == compiled.plan.LayoutOf(weight.value);
+  };
+  if (!std::ranges::all_of(compiled.function.parameters, is_split_as_before)) {
+    *this = RunnerCache();
+  }
+  for (const ir::Binding& weight : compiled.function.parameters) {
+    weight_layouts_.try_emplace(weight.name,
+                                compiled.plan.LayoutOf(weight.value));
+  }
+  return workspace_;
+}
+
+RankRunner& RunnerCache::Add(ops::InputShapes shapes, RankRunner runner) {
+  latest_first_.emplace_front(std::move(shapes), std::move(runner));
+  if (latest_first_.size() > kCapacity) latest_first_.pop_back();
+  return latest_first_.front().second;
+}
+
+}  // namespace regatta

@@ -1,0 +1,43 @@
+#ifndef REGATTA_RUNTIME_SESSION_RUNNER_CACHE_H_
+#define REGATTA_RUNTIME_SESSION_RUNNER_CACHE_H_
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "auto_parallel/layout/layout.h"
+#include "ops/import/import.h"
+#include "runtime/executor/executable.h"
+#include "runtime/session/compile.h"
+#include "runtime/session/rank_runner.h"
+
+namespace regatta {
+
+// One rank's runners for the input sizes that it saw last. They share an arena
+// and their packed weights. All ranks see the same sizes in the same order, so
+// they agree on what is cached.
+class RunnerCache {
+ public:
+  static constexpr size_t kCapacity = 64;
+
+  // Null if there is none.
+  RankRunner* Find(const ops::InputShapes& shapes);
+
+  // The workspace for a new runner of `compiled`. It is a new one if `compiled`
+  // splits a weight in another way than the runners so far.
+  std::shared_ptr<Workspace> WorkspaceFor(const CompiledModel& compiled);
+
+  RankRunner& Add(ops::InputShapes shapes, RankRunner runner);
+
+ private:
+  std::list<std::pair<ops::InputShapes, RankRunner>> latest_first_;
+  std::shared_ptr<Workspace> workspace_ = NewWorkspace();
+  std::map<std::string, Layout> weight_layouts_;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_SESSION_RUNNER_CACHE_H_

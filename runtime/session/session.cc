@@ -1,0 +1,173 @@
+#include "runtime/session/session.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "framework/base/status_macros.h"
+#include "ops/collective/in_process.h"
+#include "runtime/session/call.pb.h"
+#include "runtime/session/compare.h"
+#include "runtime/session/dump.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/message.h"
+#include "runtime/session/rank_runner.h"
+#include "runtime/session/rank_server.h"
+
+namespace regatta {
+namespace {
+
+// Ranks may start in another folder.
+std::string Absolute(const std::string& path) {
+  std::error_code error;
+  return path.empty() ? path : std::filesystem::absolute(path, error).string();
+}
+
+call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options) {
+  call::Job job;
+  job.set_model_path(Absolute(loaded.model().program_path));
+  job.set_model_fingerprint(loaded.fingerprint());
+  job.set_mesh(options.mesh.ToString());
+  for (const Pin& pin : options.pins) {
+    call::Job::Pin& sent = *job.add_pins();
+    sent.set_pattern(pin.pattern);
+    sent.set_layout(pin.layout);
+  }
+  job.set_fuse(options.fuse);
+  job.set_profile(options.profile);
+  job.set_dump_dir(Absolute(options.dump_dir));
+  return job;
+}
+
+void AddReport(const call::RankReport& report, RunResult& result) {
+  RankReport& rank = result.ranks.emplace_back(
+      report.threads(), report.flops(), report.parameter_bytes(),
+      report.arena_bytes(), report.peak_rss_bytes());
+  for (const call::Task& task : report.tasks()) {
+    rank.tasks.push_back({task.op_type(), task.name(), task.kernel(),
+                          task.stream(), task.communicates(), task.flops(),
+                          task.start_ns(), task.duration_ns()});
+  }
+  result.step_seconds.resize(report.step_seconds_size());
+  for (int step = 0; step < report.step_seconds_size(); ++step) {
+    result.step_seconds[step] =
+        std::max(result.step_seconds[step], report.step_seconds(step));
+  }
+}
+
+}  // namespace
+
+Session::Session(LoadedModel model, SessionOptions options)
+    : loaded_(std::move(model)), options_(std::move(options)) {}
+
+absl::StatusOr<CompiledModel> Session::Compile(
+    const ops::InputShapes& shapes) const {
+  StageDump dump(options_.dump_dir, "model");
+  absl::StatusOr<CompiledModel> compiled = regatta::Compile(
+      model(), shapes, options_.mesh, options_.pins, dump.Observer());
+  REGATTA_RETURN_IF_ERROR(dump.status());
+  return compiled;
+}
+
+absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
+  REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
+                           regatta::Compile(model(), ShapesOf(model(), inputs),
+                                            options_.mesh, options_.pins));
+  REGATTA_ASSIGN_OR_RETURN(
+      pool_, WorkerPool::Start(
+                 {.ranks = static_cast<int>(options_.mesh.size()),
+                  .threads = options_.threads,
+                  .timeout_seconds = options_.timeout_seconds,
+                  .handler = NewRankServer(),
+                  .must_agree = {
+                      {"model", loaded_.fingerprint()},
+                      {"plan", absl::StrCat(compiled.plan.Fingerprint())}}}));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Message> Session::Call(call::Request request,
+                                      absl::Span<const Tensor> inputs) {
+  if (inputs.size() != model().inputs.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model takes ", model().inputs.size(), " inputs, not ",
+                     inputs.size()));
+  }
+  if (pool_ == nullptr) REGATTA_RETURN_IF_ERROR(StartRanks(inputs));
+  if (!ranks_have_job_) *request.mutable_job() = JobOf(loaded_, options_);
+  call::Envelope envelope;
+  *envelope.mutable_request() = std::move(request);
+  REGATTA_ASSIGN_OR_RETURN(
+      std::string response,
+      pool_->Call(EncodeMessage(std::move(envelope), inputs)));
+  ranks_have_job_ = true;
+  const auto kept = std::make_shared<const std::string>(std::move(response));
+  return DecodeMessage(*kept, kept);
+}
+
+absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
+                                       int steps, bool return_outputs) {
+  call::Request request;
+  request.set_steps(std::max(steps, 1));
+  request.set_return_outputs(return_outputs);
+  REGATTA_ASSIGN_OR_RETURN(Message message, Call(std::move(request), inputs));
+  RunResult result;
+  for (const call::RankReport& report : message.envelope.response().ranks()) {
+    AddReport(report, result);
+  }
+  for (size_t i = 0; i < message.tensors.size(); ++i) {
+    result.outputs.push_back(
+        {model().outputs[i].name, std::move(message.tensors[i])});
+  }
+  return result;
+}
+
+absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
+                                           const RunResult& result,
+                                           double tolerance) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
+                           ProcessMesh::Create({1}));
+  REGATTA_ASSIGN_OR_RETURN(
+      const CompiledModel unsplit,
+      regatta::Compile(model(), ShapesOf(model(), inputs), one_device, {}));
+  const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
+  REGATTA_ASSIGN_OR_RETURN(
+      RankRunner runner,
+      RankRunner::Create(unsplit.function, unsplit.plan,
+                         loaded_.ParametersOf(unsplit.function), *solo,
+                         {.threads = result.ranks[0].threads, .fuse = false}));
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> expected,
+                           runner.Run(inputs));
+
+  CheckResult check;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const NamedTensor& output = result.outputs.at(i);
+    const Difference difference = Compare(output.tensor, expected[i]);
+    check.max_abs_error =
+        std::max(check.max_abs_error, difference.max_abs_error);
+    check.largest_value =
+        std::max(check.largest_value, difference.largest_value);
+    if (check.failure.empty() && difference.Exceeds(tolerance)) {
+      check.failure = absl::StrFormat(
+          "output '%s' is off by %.3g in values up to %.3g", output.name,
+          difference.max_abs_error, difference.largest_value);
+    }
+  }
+  if (check.failure.empty()) return check;
+
+  call::Request request;
+  request.set_tolerance(tolerance);
+  REGATTA_ASSIGN_OR_RETURN(const Message message,
+                           Call(std::move(request), inputs));
+  const std::string& first = message.envelope.response().first_difference();
+  absl::StrAppend(&check.failure,
+                  first.empty() ? "; run one by one the ops all agree, so the "
+                                  "difference comes from fusing them"
+                                : "; the first op that differs is ",
+                  first);
+  return check;
+}
+
+}  // namespace regatta

@@ -1,0 +1,96 @@
+#ifndef REGATTA_RUNTIME_SESSION_SESSION_H_
+#define REGATTA_RUNTIME_SESSION_SESSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/propagate/pins.h"
+#include "framework/base/tensor.h"
+#include "framework/io/model.h"
+#include "ops/import/import.h"
+#include "runtime/executor/profile.h"
+#include "runtime/launch/worker_pool.h"
+#include "runtime/session/compile.h"
+#include "runtime/session/loaded_model.h"
+
+namespace regatta {
+
+namespace call {
+class Request;
+}
+struct Message;
+
+struct SessionOptions {
+  ProcessMesh mesh;
+  std::vector<Pin> pins;
+  int threads = 0;  // For each rank. 0 means its share of the cores.
+  double timeout_seconds = 600;
+  bool fuse = true;
+  bool profile = false;
+  std::string dump_dir;
+};
+
+struct RankReport {
+  int threads = 1;
+  int64_t flops = 0;
+  int64_t parameter_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t peak_rss_bytes = 0;
+  std::vector<TaskProfile> tasks;  // Of the last step, when profiling.
+};
+
+struct RunResult {
+  std::vector<NamedTensor> outputs;  // In the model's order, if asked for.
+  std::vector<double> step_seconds;  // Each is the slowest rank's.
+  std::vector<RankReport> ranks;
+};
+
+struct CheckResult {
+  double max_abs_error = 0;
+  double largest_value = 0;
+
+  // Empty if the check passed. Otherwise it names the output, and the first op
+  // whose result differs.
+  std::string failure;
+};
+
+// A model on a mesh of ranks, which start at the first Run and stay up. Each
+// Run may bring new input sizes.
+class Session {
+ public:
+  Session(LoadedModel model, SessionOptions options);
+
+  const Model& model() const { return loaded_.model(); }
+
+  // What the ranks would make of these sizes. It starts none, so bad input is
+  // found early and reported once.
+  absl::StatusOr<CompiledModel> Compile(const ops::InputShapes& shapes) const;
+
+  // Runs `steps` times on `inputs`, which are in the model's order.
+  absl::StatusOr<RunResult> Run(absl::Span<const Tensor> inputs, int steps = 1,
+                                bool return_outputs = true);
+
+  // Compares what Run returned with the model run unsplit and unfused in this
+  // process. Each output may be off by `tolerance` times its largest value.
+  absl::StatusOr<CheckResult> Check(absl::Span<const Tensor> inputs,
+                                    const RunResult& result, double tolerance);
+
+ private:
+  absl::Status StartRanks(absl::Span<const Tensor> inputs);
+  absl::StatusOr<Message> Call(call::Request request,
+                               absl::Span<const Tensor> inputs);
+
+  LoadedModel loaded_;
+  SessionOptions options_;
+  std::unique_ptr<WorkerPool> pool_;
+  bool ranks_have_job_ = false;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_SESSION_SESSION_H_
