@@ -10,6 +10,7 @@
 #include "cli/command_line.h"
 #include "cli/inspect_command.h"
 #include "cli/output.h"
+#include "cli/reshard_command.h"
 #include "cli/run_command.h"
 #include "runtime/launch/worker.h"
 #include "runtime/launch/worker_pool.h"
@@ -27,6 +28,7 @@ absl::Status Main(const std::vector<std::string_view>& arguments) {
   const Command commands[] = {
       InspectCommand(),
       RunCommand(),
+      ReshardCommand(),
   };
   return RunCommandLine(commands, arguments);
 }

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -133,6 +134,16 @@ absl::StatusOr<std::vector<Tensor>> ReadInputsFlag(const Model& model) {
   return inputs;
 }
 
+absl::Status WriteOutputsFlag(absl::Span<const NamedTensor> outputs) {
+  // A .pdmodel may fetch one var twice.
+  std::set<std::string_view> names;
+  std::vector<NamedTensor> distinct;
+  for (const NamedTensor& output : outputs) {
+    if (names.insert(output.name).second) distinct.push_back(output);
+  }
+  return WriteNpz(FLAGS_outputs, distinct);
+}
+
 // Sizes come from --inputs and --shape, which must agree, or else from a plan.
 absl::StatusOr<ops::InputShapes> BindShapes(ops::InputShapes of_inputs,
                                             const ops::InputShapes& of_plan) {
@@ -186,7 +197,7 @@ absl::Status Run(const std::string& path) {
   const std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
   if (!FLAGS_outputs.empty()) {
-    REGATTA_RETURN_IF_ERROR(WriteNpz(FLAGS_outputs, result.outputs));
+    REGATTA_RETURN_IF_ERROR(WriteOutputsFlag(result.outputs));
   }
   if (!FLAGS_save_plan.empty()) {
     REGATTA_RETURN_IF_ERROR(WritePlan(FLAGS_save_plan, compiled.function,

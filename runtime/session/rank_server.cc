@@ -1,8 +1,7 @@
 #include "runtime/session/rank_server.h"
 
-#include <sys/resource.h>
-
 #include <chrono>
+#include <cstdlib>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -12,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/file.h"
 #include "ir/passes/fingerprint.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/compile.h"
@@ -26,10 +26,13 @@
 namespace regatta {
 namespace {
 
+// Not from getrusage, whose peak survives exec and so may be the parent's.
 int64_t PeakRssBytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return int64_t{usage.ru_maxrss} * 1024;
+  constexpr std::string_view kField = "VmHWM:";
+  const std::string status = ReadFile("/proc/self/status").value_or("");
+  const size_t field = status.find(kField);
+  if (field == std::string::npos) return 0;
+  return std::strtoll(&status[field + kField.size()], nullptr, 10) * 1024;
 }
 
 void Describe(RankRunner& runner, call::RankReport& report) {
