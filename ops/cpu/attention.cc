@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,8 @@
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
+#include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/rows.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
@@ -39,6 +42,21 @@ struct Mask {
   float fill;
 };
 
+// One thread's turn at some of one head's queries.
+struct Turn {
+  absl::Span<const Tensor> inputs;
+  int64_t head = 0;
+  int64_t row = 0;
+  int64_t rows = 0;
+  float* scores = nullptr;
+  float* packed = nullptr;
+
+  int64_t StartIn(const View& view) const {
+    return view.OffsetOfMatrix(head) + row * view.row_stride();
+  }
+};
+
+// Subclasses do the two products.
 class Attention : public Kernel {
  public:
   explicit Attention(const ir::Attrs& attrs)
@@ -59,12 +77,11 @@ class Attention : public Kernel {
         q_.rows(), std::max(kLeastBlockQueries, kBlockScores / keys()));
   }
 
-  std::string name() const override { return "attention"; }
   int64_t flops() const override {
     return 2 * q_.batch_size() * q_.rows() * work_per_query();
   }
   int64_t scratch_bytes() const override {
-    return FloatBytes(threads_ * block_size());
+    return FloatBytes(threads_ * (block_size() + packed_size()));
   }
 
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
@@ -72,16 +89,17 @@ class Attention : public Kernel {
     std::atomic<bool> ok = true;
     const int64_t queries = q_.rows();
     const auto attend = [&](int64_t begin, int64_t end) {
-      float* scores =
-          reinterpret_cast<float*>(scratch) + ThreadIndex() * block_size();
-      while (begin < end) {
-        const int64_t row = begin % queries;
-        const int64_t count =
-            std::min({block_queries_, queries - row, end - begin});
-        if (!Attend(inputs, begin / queries, row, count, scores, outputs[0])) {
-          ok = false;
-        }
-        begin += count;
+      Turn turn{.inputs = inputs};
+      turn.scores = reinterpret_cast<float*>(scratch) +
+                    ThreadIndex() * (block_size() + packed_size());
+      turn.packed = turn.scores + block_size();
+      for (; begin < end; begin += turn.rows) {
+        turn.head = begin / queries;
+        turn.row = begin % queries;
+        const bool is_new_head = turn.rows == 0 || turn.row == 0;
+        turn.rows = std::min({block_queries_, queries - turn.row, end - begin});
+        if (is_new_head) Pack(turn);
+        if (!Attend(turn, outputs[0])) ok = false;
       }
     };
     ParallelFor(q_.batch_size() * queries,
@@ -90,8 +108,21 @@ class Attention : public Kernel {
     return absl::OkStatus();
   }
 
- private:
+ protected:
+  virtual int64_t packed_size() const { return 0; }
+  virtual void Pack(const Turn& /*turn*/) const {}
+  virtual bool Score(const Turn& turn) const = 0;
+  virtual bool Weigh(const Turn& turn, float* result) const = 0;
+
   int64_t keys() const { return k_.columns(); }
+
+  View q_;
+  View k_;
+  View v_;
+  View out_;
+  float scale_;
+
+ private:
   int64_t work_per_query() const {
     return keys() * (q_.columns() + v_.columns());
   }
@@ -99,61 +130,123 @@ class Attention : public Kernel {
     return RoundUp(block_queries_ * keys(), kFloatsPerCacheLine);
   }
 
-  bool Attend(absl::Span<const Tensor> inputs, int64_t head, int64_t row,
-              int64_t count, float* scores, Tensor& output) const {
-    using onednn::MatrixOf;
-    if (!onednn::Multiply(count, keys(), q_.columns(), scale_,
-                          MatrixOf(q_, inputs[0].data<float>(), head, row),
-                          MatrixOf(k_, inputs[1].data<float>(), head), scores,
-                          keys())) {
-      return false;
-    }
+  bool Attend(const Turn& turn, Tensor& output) const {
+    if (!Score(turn)) return false;
     for (size_t i = 0; i < masks_.size(); ++i) {
-      ApplyMask(masks_[i], inputs[kFirstMaskOperand + i], head, row, count,
-                scores);
+      ApplyMask(masks_[i], turn.inputs[kFirstMaskOperand + i], turn);
     }
-    for (int64_t i = 0; i < count; ++i) {
-      avx2::SoftmaxRow(scores + i * keys(), scores + i * keys(), keys());
+    for (int64_t i = 0; i < turn.rows; ++i) {
+      float* row = turn.scores + i * keys();
+      avx2::SoftmaxRow(row, row, keys());
     }
-    return onednn::Multiply(count, v_.columns(), keys(), 1, {scores, keys()},
-                            MatrixOf(v_, inputs[2].data<float>(), head),
-                            output.data<float>() + out_.OffsetOfMatrix(head) +
-                                row * out_.row_stride(),
-                            out_.row_stride());
+    return Weigh(turn, output.data<float>() + turn.StartIn(out_));
   }
 
-  void ApplyMask(const Mask& mask, const Tensor& data, int64_t head,
-                 int64_t row, int64_t count, float* scores) const {
+  void ApplyMask(const Mask& mask, const Tensor& data, const Turn& turn) const {
     const View& view = mask.view;
-    int64_t start = view.OffsetOfMatrix(head) + row * view.row_stride();
-    for (int64_t i = 0; i < count; ++i) {
+    int64_t start = turn.StartIn(view);
+    for (int64_t i = 0; i < turn.rows; ++i, start += view.row_stride()) {
+      float* row = turn.scores + i * keys();
       if (mask.kind == MaskKind::kAdd) {
-        avx2::AddToRow(data.data<float>() + start, view.column_stride(), scores,
+        avx2::AddToRow(data.data<float>() + start, view.column_stride(), row,
                        keys());
       } else {
         avx2::FillRowWhere(data.data<bool>() + start, view.column_stride(),
                            mask.kind == MaskKind::kFillWhereTrue, mask.fill,
-                           scores, keys());
+                           row, keys());
       }
-      start += view.row_stride();
-      scores += keys();
     }
   }
 
-  View q_;
-  View k_;
-  View v_;
-  View out_;
-  float scale_;
   int threads_;
   std::vector<Mask> masks_;
   int64_t block_queries_;
 };
 
+class SgemmAttention : public Attention {
+ public:
+  using Attention::Attention;
+  std::string name() const override { return "onednn:attention"; }
+
+ private:
+  bool Score(const Turn& turn) const override {
+    return onednn::Multiply(
+        turn.rows, keys(), q_.columns(), scale_,
+        onednn::MatrixOf(q_, turn.inputs[0].data<float>(), turn.head, turn.row),
+        onednn::MatrixOf(k_, turn.inputs[1].data<float>(), turn.head),
+        turn.scores, keys());
+  }
+  bool Weigh(const Turn& turn, float* result) const override {
+    return onednn::Multiply(
+        turn.rows, v_.columns(), keys(), 1, {turn.scores, keys()},
+        onednn::MatrixOf(v_, turn.inputs[2].data<float>(), turn.head), result,
+        out_.row_stride());
+  }
+};
+
+// Packs each head's keys and values once. The queries are row-major.
+class PackedAttention : public Attention {
+ public:
+  using Attention::Attention;
+  std::string name() const override { return "avx2:attention"; }
+
+ private:
+  int64_t keys_size() const { return avx2::PackedElements(k_.rows(), keys()); }
+  int64_t packed_size() const override {
+    return keys_size() + avx2::PackedElements(keys(), v_.columns());
+  }
+
+  static void PackMatrix(const View& view, const Tensor& data, int64_t head,
+                         float* to) {
+    const std::byte* matrix =
+        data.bytes() + FloatBytes(view.OffsetOfMatrix(head) - view.offset);
+    for (int64_t i = 0; i * avx2::kPanelWidth < view.columns(); ++i) {
+      avx2::PackPanel(matrix, view, /*taps=*/1, i,
+                      to + i * avx2::kPanelWidth * view.rows());
+    }
+  }
+  void Pack(const Turn& turn) const override {
+    PackMatrix(k_, turn.inputs[1], turn.head, turn.packed);
+    PackMatrix(v_, turn.inputs[2], turn.head, turn.packed + keys_size());
+  }
+
+  bool Score(const Turn& turn) const override {
+    scoring_.Run({turn.inputs[0].data<float>() + turn.StartIn(q_), turn.packed,
+                  turn.scores},
+                 {0, turn.rows, 0, keys()});
+    return true;
+  }
+  bool Weigh(const Turn& turn, float* result) const override {
+    weighing_.Run({.left = turn.scores,
+                   .packed = turn.packed + keys_size(),
+                   .result = result,
+                   .result_stride = out_.row_stride()},
+                  {0, turn.rows, 0, v_.columns()});
+    return true;
+  }
+
+  // A clamp without bounds only scales.
+  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  avx2::Gemm scoring_{
+      {.pixels = q_.rows(), .pixel_stride = q_.row_stride()},
+      {{0, q_.columns()}},
+      keys(),
+      {Activation::Kind::kClamp, scale_, 0, -kInfinity, kInfinity}};
+  avx2::Gemm weighing_{{.pixels = q_.rows(), .pixel_stride = keys()},
+                       {{0, keys()}},
+                       v_.columns(),
+                       {}};
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> MakeAttention(const KernelRequest& request) {
-  return std::make_unique<Attention>(request.op.attrs);
+  const ir::Attrs& attrs = request.op.attrs;
+  if (request.backend == Backend::kAvx2 &&
+      View::Read(attrs, "q").IsRowMajor()) {
+    return std::make_unique<PackedAttention>(attrs);
+  }
+  return std::make_unique<SgemmAttention>(attrs);
 }
 
 }  // namespace regatta::cpu

@@ -15,6 +15,7 @@
 #include "ops/cpu/avx2/conv_geometry.h"
 #include "ops/cpu/avx2/depthwise.h"
 #include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/winograd.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"

@@ -37,7 +37,7 @@ REGATTA_AVX2_INLINE Vector NormalCdf(Vector x) {
 template <Kind kKind>
 REGATTA_AVX2_INLINE Vector Activate(Vector x, const ClampVectors& clamp) {
   if constexpr (kKind == Kind::kRelu) {
-    return _mm256_max_ps(x, Splat(0));
+    return Relu(x);
   } else if constexpr (kKind == Kind::kClamp || kKind == Kind::kGatedClamp) {
     const Vector clamped =
         Clamp(MulAdd(x, clamp.slope, clamp.offset), clamp.low, clamp.high);

@@ -1,24 +1,18 @@
 #include "ops/cpu/avx2/gemm.h"
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <cstring>
 #include <limits>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "framework/base/tensor.h"
 #include "ops/cpu/avx2/epilogue.h"
+#include "ops/cpu/avx2/panels.h"
+#include "ops/cpu/avx2/tile.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/fused_ops.h"
-#include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -27,26 +21,21 @@ namespace {
 // slab stay in the L1 cache while a block of weights streams from L2, and the
 // next block is fetched meanwhile.
 constexpr int kTileRows = 6;
-int64_t Env(const char* n, int64_t d) {
-  return getenv(n) ? atol(getenv(n)) : d;
-}
-const int64_t kSlabDepth = Env("KC", 512);
-const int64_t kBlockElements = Env("NB", 32) * 1024;
-const int64_t kBlockRows = Env("MC", 240);
+constexpr int64_t kSlabDepth = 768;
+constexpr int64_t kBlockElements = 48 * kSlabDepth;
+constexpr int64_t kBlockRows = 240;
 constexpr int64_t kUnroll = 4;
 
 constexpr int64_t kMultiplyAddsPerThread = 1 << 17;
-constexpr int64_t kPackedElementsPerThread = 1 << 16;
 
-struct Tile {
+// A few rows of one slab, times a block of weights.
+struct Strip {
+  TileTarget target;
   const float* rows[kTileRows];
   absl::Span<const Segment> segments;
-  const float* panel;
-  const float* bias;    // May be null.
-  const float* addend;  // May be null. Laid out as `result` is.
-  float* result;
-  int64_t result_stride;
-  int64_t columns;
+  const float* weights;
+  int64_t panel_size;
+  int64_t row;
   uintptr_t prefetch;  // Not a pointer: it may run past the weights.
   int64_t prefetch_step;
 };
@@ -69,53 +58,32 @@ REGATTA_AVX2_INLINE void AddOuterProduct(const float* const* rows, int64_t k,
 }
 
 template <int kRows, int kVectors>
-REGATTA_AVX2_INLINE void StoreTile(const Tile& tile, int64_t columns,
-                                   const Vector (&sums)[kRows][kVectors]) {
-  const float* const addend = tile.addend;
-  float* const result = tile.result;
-  const int64_t stride = tile.result_stride;
-#pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 2
-    for (int v = 0; v < kVectors; ++v) {
-      const int64_t position = r * stride + v * kLanes;
-      const int64_t count = v + 1 < kVectors ? kLanes : columns - v * kLanes;
-      Vector sum = sums[r][v];
-      if (addend != nullptr) sum += Load(addend + position, count);
-      Store(result + position, sum, count);
-    }
-  }
-}
-
-template <int kRows, int kVectors>
-REGATTA_AVX2 void MultiplyTile(const Tile& tile) {
+REGATTA_AVX2_INLINE void MultiplyTile(const Strip& strip, int64_t column,
+                                      int64_t columns) {
+  const TileTarget& target = strip.target;
   Vector sums[kRows][kVectors];
-#pragma GCC unroll 2
-  for (int v = 0; v < kVectors; ++v) {
-    const Vector bias = tile.bias == nullptr ? Splat(0)
-                                             : Load(tile.bias + v * kLanes,
-                                                    tile.columns - v * kLanes);
-#pragma GCC unroll 6
-    for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
-  }
+  StartTile(target, column, columns, sums);
   const float* rows[kRows];
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
-    rows[r] = tile.rows[r];
-    const int64_t position = r * tile.result_stride;
-    __builtin_prefetch(tile.result + position);
-    if (tile.addend != nullptr) __builtin_prefetch(tile.addend + position);
+    rows[r] = strip.rows[r];
+    const int64_t position = (strip.row + r) * target.stride + column;
+    __builtin_prefetch(target.result + position);
+    if (target.operands.residual != nullptr) {
+      __builtin_prefetch(target.operands.residual + position);
+    }
   }
 
-  const float* panel = tile.panel;
-  uintptr_t prefetch = tile.prefetch;
-  for (const Segment& segment : tile.segments) {
+  const int64_t offset = column / kPanelWidth * strip.panel_size;
+  const float* panel = strip.weights + offset;
+  uintptr_t prefetch = strip.prefetch + FloatBytes(offset);
+  for (const Segment& segment : strip.segments) {
     const int64_t end = segment.offset + segment.length;
     int64_t k = segment.offset;
     for (; k + kUnroll <= end; k += kUnroll) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);
-      prefetch += tile.prefetch_step;
+      prefetch += strip.prefetch_step;
 #pragma GCC unroll 4
       for (int u = 0; u < kUnroll; ++u, panel += kPanelWidth) {
         AddOuterProduct(rows, k + u, panel, sums);
@@ -125,20 +93,25 @@ REGATTA_AVX2 void MultiplyTile(const Tile& tile) {
       AddOuterProduct(rows, k, panel, sums);
     }
   }
-  if (tile.columns == kVectors * kLanes) {
-    StoreTile(tile, kVectors * kLanes, sums);
-  } else {
-    StoreTile(tile, tile.columns, sums);
+  FinishTile(target, strip.row, column, columns, sums);
+}
+
+template <int kRows>
+REGATTA_AVX2 void MultiplyStrip(const Strip& strip, int64_t column,
+                                int64_t end) {
+  for (; column + kPanelWidth <= end; column += kPanelWidth) {
+    MultiplyTile<kRows, 2>(strip, column, kPanelWidth);
+  }
+  if (end - column > kLanes) {
+    MultiplyTile<kRows, 2>(strip, column, end - column);
+  } else if (column < end) {
+    MultiplyTile<kRows, 1>(strip, column, end - column);
   }
 }
 
-constexpr void (*kTileKernels[kTileRows][2])(const Tile&) = {
-    {MultiplyTile<1, 1>, MultiplyTile<1, 2>},
-    {MultiplyTile<2, 1>, MultiplyTile<2, 2>},
-    {MultiplyTile<3, 1>, MultiplyTile<3, 2>},
-    {MultiplyTile<4, 1>, MultiplyTile<4, 2>},
-    {MultiplyTile<5, 1>, MultiplyTile<5, 2>},
-    {MultiplyTile<6, 1>, MultiplyTile<6, 2>}};
+constexpr void (*kStripKernels[kTileRows])(const Strip&, int64_t, int64_t) = {
+    MultiplyStrip<1>, MultiplyStrip<2>, MultiplyStrip<3>,
+    MultiplyStrip<4>, MultiplyStrip<5>, MultiplyStrip<6>};
 
 // Steps through the starts of the left side's rows, without dividing.
 class RowCursor {
@@ -189,46 +162,6 @@ int64_t ChooseRowParts(int64_t height, int64_t panels, int64_t threads) {
 
 }  // namespace
 
-void PackPanel(const std::byte* floats, const View& view, int64_t taps,
-               int64_t panel, float* to) {
-  const int64_t column = panel * kPanelWidth;
-  const int64_t count = std::min(kPanelWidth, view.columns() - column);
-  const int64_t row_bytes = view.row_stride() * sizeof(float);
-  const int64_t column_bytes = view.column_stride() * sizeof(float);
-  const int64_t depth = view.rows();
-  floats += view.offset * sizeof(float) + column * column_bytes;
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    for (int64_t row = tap; row < depth; row += taps, to += kPanelWidth) {
-      const std::byte* from = floats + row * row_bytes;
-      if (count == kPanelWidth && column_bytes == sizeof(float)) {
-        std::memcpy(to, from, kPanelWidth * sizeof(float));
-        continue;
-      }
-      for (int64_t i = 0; i < count; ++i) {
-        std::memcpy(to + i, from + i * column_bytes, sizeof(float));
-      }
-      std::fill(to + count, to + kPanelWidth, 0.0F);
-    }
-  }
-}
-
-Packing PanelPacking(const View& view, int64_t taps) {
-  const auto pack = [view, taps](const Tensor& weight, std::byte* packed) {
-    const int64_t panel_size = view.rows() * kPanelWidth;
-    ParallelFor(
-        CeilDiv(view.columns(), kPanelWidth),
-        kPackedElementsPerThread / panel_size, [&](int64_t begin, int64_t end) {
-          for (int64_t i = begin; i < end; ++i) {
-            PackPanel(weight.bytes(), view, taps, i,
-                      reinterpret_cast<float*>(packed) + i * panel_size);
-          }
-        });
-    return absl::OkStatus();
-  };
-  return {absl::StrCat("panels of ", view.ToString(), " in ", taps, " taps"),
-          FloatBytes(PackedElements(view.rows(), view.columns())), pack};
-}
-
 Gemm::Gemm(const RowGrid& grid, const std::vector<Segment>& segments,
            int64_t width, const Activation& activation)
     : grid_(grid), width_(width), activation_(activation) {
@@ -252,52 +185,50 @@ Gemm::Gemm(const RowGrid& grid, const std::vector<Segment>& segments,
 
 void Gemm::RunSlab(const Operands& operands, const Block& block,
                    const Slab& slab, const float* next_weights) const {
-  const bool is_first = slab.start == 0;
-  const bool is_last = slab.start + slab.depth == depth_;
   const EpilogueOperands& epilogue = operands.epilogue;
-  const float* bias = is_first ? epilogue.bias : nullptr;
-  const float* addend = is_first ? epilogue.residual : operands.result;
-  const EpilogueOperands affine = {.scale = epilogue.scale,
-                                   .shift = epilogue.shift};
+  const int64_t stride =
+      operands.result_stride == 0 ? width_ : operands.result_stride;
+  Strip strip{
+      .target = {operands.result, stride, {.residual = operands.result}},
+      .segments = slab.segments,
+      .weights = operands.packed + slab.start * kPanelWidth,
+      .panel_size = depth_ * kPanelWidth,
+      .row = block.row};
+  if (slab.start == 0)
+    strip.target.operands = {epilogue.bias, epilogue.residual};
+  const bool is_last = slab.start + slab.depth == depth_;
+  if (is_last && FitsRegisters(activation_)) {
+    strip.target.activation = activation_;
+    strip.target.operands.scale = epilogue.scale;
+    strip.target.operands.shift = epilogue.shift;
+  }
 
-  // The tiles share the fetching of the next weights, at most a line a step.
-  const int64_t tiles = CeilDiv(block.rows, kTileRows);
-  const int64_t step =
-      std::min<int64_t>(CeilDiv(kUnroll * kPanelWidth * sizeof(float), tiles),
-                        kPanelWidth * sizeof(float));
-  const int64_t panel_size = depth_ * kPanelWidth;
-  const float* weights =
-      operands.packed + block.column * depth_ + slab.start * kPanelWidth;
-  const int64_t least_rows = block.rows / tiles;
-  const int64_t taller_tiles = block.rows % tiles;
+  // The strips share the fetching of the next weights, at most a line a step.
+  const int64_t strips = CeilDiv(block.rows, kTileRows);
+  strip.prefetch = reinterpret_cast<uintptr_t>(strip.weights);
+  if (next_weights != nullptr) {
+    strip.prefetch = reinterpret_cast<uintptr_t>(next_weights) -
+                     FloatBytes(block.column * depth_);
+    strip.prefetch_step =
+        CeilDiv(FloatBytes(kUnroll * kPanelWidth), std::max(strips, kUnroll));
+  }
 
-  Tile tile{.segments = slab.segments,
-            .result_stride = width_,
-            .prefetch_step = next_weights == nullptr ? 0 : step};
+  const int64_t least_rows = block.rows / strips;
+  const int64_t taller_strips = block.rows % strips;
   RowCursor cursor(grid_, block.row);
-  int64_t row = block.row;
-  for (int64_t t = 0; t < tiles; ++t) {
-    const int64_t rows = least_rows + (t < taller_tiles ? 1 : 0);
-    for (int r = 0; r < rows; ++r) tile.rows[r] = operands.left + cursor.Next();
-    tile.prefetch =
-        reinterpret_cast<uintptr_t>(next_weights ? next_weights : weights) +
-        t * (slab.depth / kUnroll) * tile.prefetch_step;
-    for (int64_t i = 0; i < block.columns; i += kPanelWidth) {
-      const int64_t position = row * width_ + block.column + i;
-      tile.panel = weights + i * depth_;
-      tile.bias = bias == nullptr ? nullptr : bias + block.column + i;
-      tile.addend = addend == nullptr ? nullptr : addend + position;
-      tile.result = operands.result + position;
-      tile.columns = std::min(kPanelWidth, block.columns - i);
-      kTileKernels[rows - 1][tile.columns > kLanes ? 1 : 0](tile);
-      tile.prefetch += panel_size * sizeof(float);
+  for (int64_t i = 0; i < strips; ++i) {
+    const int64_t rows = least_rows + (i < taller_strips ? 1 : 0);
+    for (int r = 0; r < rows; ++r)
+      strip.rows[r] = operands.left + cursor.Next();
+    kStripKernels[rows - 1](strip, block.column, block.column + block.columns);
+    if (is_last && !FitsRegisters(activation_)) {
+      ApplyEpilogueInPlace(activation_,
+                           {.scale = epilogue.scale, .shift = epilogue.shift},
+                           {strip.row, rows, block.column, block.columns},
+                           operands.result, stride);
     }
-    if (is_last) {
-      ApplyEpilogueInPlace(activation_, affine,
-                           {row, rows, block.column, block.columns},
-                           operands.result, width_);
-    }
-    row += rows;
+    strip.row += rows;
+    strip.prefetch += slab.depth / kUnroll * strip.prefetch_step;
   }
 }
 

@@ -1,36 +1,17 @@
 #ifndef REGATTA_OPS_CPU_AVX2_GEMM_H_
 #define REGATTA_OPS_CPU_AVX2_GEMM_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/fused_ops.h"
-#include "ops/cpu/kernel.h"
-#include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
 
-// A matrix product whose right side is packed once, and whose left side is read
-// where it lies, so that a convolution needs no copy of its windows.
+// A matrix product whose right side is packed once (see panels.h), and whose
+// left side is read where it lies, so that a convolution needs no copy of its
+// windows.
 
 namespace regatta::cpu::avx2 {
-
-// The right side is cut into panels of this many columns, each row-major, and
-// the last padded with zeros. That suits any left side.
-inline constexpr int64_t kPanelWidth = 16;
-
-inline int64_t PackedElements(int64_t depth, int64_t width) {
-  return CeilDiv(width, kPanelWidth) * kPanelWidth * depth;
-}
-
-// Packs the matrix that `view` shows of a weight. Its rows are a filter's
-// channels times its `taps`, and are reordered to taps times channels.
-Packing PanelPacking(const View& view, int64_t taps);
-
-// One panel of that. `floats` may be unaligned.
-void PackPanel(const std::byte* floats, const View& view, int64_t taps,
-               int64_t panel, float* to);
 
 // Where the left side's rows start. They are the points of a grid of images,
 // lines and pixels; a plain matrix is one line.
@@ -55,6 +36,7 @@ class Gemm {
     const float* packed = nullptr;
     float* result = nullptr;  // Row-major. It may be the residual.
     EpilogueOperands epilogue;
+    int64_t result_stride = 0;  // Unless it is the width.
 
     // Whether the caller's next product has its weights just after these.
     bool more_weights_follow = false;

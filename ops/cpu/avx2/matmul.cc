@@ -10,6 +10,7 @@
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/view.h"

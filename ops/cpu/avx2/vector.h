@@ -60,7 +60,9 @@ REGATTA_AVX2_INLINE void Store(float* to, Vector value, int64_t count) {
   if (count >= 1) _mm_store_ss(to, part);
 }
 
-// Keeps a NaN in `x`: the instructions give their second operand for one.
+// The instructions give their second operand for a NaN, so Relu makes it 0 and
+// Clamp keeps it.
+REGATTA_AVX2_INLINE Vector Relu(Vector x) { return _mm256_max_ps(x, Splat(0)); }
 REGATTA_AVX2_INLINE Vector Clamp(Vector x, Vector low, Vector high) {
   return _mm256_min_ps(high, _mm256_max_ps(low, x));
 }

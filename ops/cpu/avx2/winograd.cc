@@ -15,6 +15,7 @@
 #include "ops/cpu/avx2/conv_geometry.h"
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
@@ -138,10 +139,7 @@ class WinogradConv : public Kernel {
         threads_(ThreadCount()),
         zeros_(conv.channels) {
     // Weights that outgrow the cache are worth reading for more tiles at once.
-    const int64_t limit =
-        conv.channels * conv.filters <= 64 * 64     ? Env("W1", 12)
-        : conv.channels * conv.filters <= 128 * 128 ? Env("W2", 54)
-                                                    : Env("W3", 132);
+    const int64_t limit = conv.channels * conv.filters <= 64 * 64 ? 12 : 66;
     threads_share_chunks_ = 2 * tiles_ < limit * threads_;
     chunk_ =
         EvenPart(threads_share_chunks_ ? tiles_ : CeilDiv(tiles_, threads_),
@@ -151,9 +149,6 @@ class WinogradConv : public Kernel {
                      kFloatsPerCacheLine;
     products_stride_ = RoundUp(chunk_ * conv.filters, 2 * kFloatsPerCacheLine) +
                        kFloatsPerCacheLine;
-  }
-  static int64_t Env(const char* n, int64_t d) {
-    return getenv(n) ? atol(getenv(n)) : d;
   }
 
   std::string name() const override { return "avx2:winograd"; }

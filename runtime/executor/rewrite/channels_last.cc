@@ -66,7 +66,7 @@ class Mover {
   void Visit(const ir::Op& op) {
     if (op.outputs.size() != 1 || editor_.IsWeight(op.outputs[0])) return;
     if (op.type == "conv") return MoveConv(op, cpu::kConvOp);
-    if (op.type == "conv_transpose") return MoveConv(op, cpu::kConvTransposeOp);
+    if (op.type == "conv_transpose") return MoveConvTranspose(op);
 
     const TensorType result = editor_.TypeOf(op.outputs[0]);
     const auto first = std::ranges::find_if(
@@ -74,6 +74,7 @@ class Mover {
     if (first == op.inputs.end() || result.num_elements() == 0) return;
     const int rank = editor_.TypeOf(*first).rank();
     if (op.type.starts_with("reduce_")) return MoveReduction(op, rank);
+    if (op.type == "reshape") return MoveReshape(op);
     if (result.rank() != rank) return;
 
     if (op.type == "pool" && editor_.IsCandidate(op)) {
@@ -159,6 +160,49 @@ class Mover {
             {type, {inputs, outputs, op.attrs}, is_weight, backend_})) {
       MoveWhole(op, type);
     }
+  }
+
+  // Where the windows tile the result, each pixel is only multiplied by a
+  // matrix, and the products are then interleaved.
+  void MoveConvTranspose(const ir::Op& op) {
+    const Shape x = editor_.ShapeOf(op.inputs[0]);
+    const Shape w = editor_.ShapeOf(op.inputs[1]);
+    const Shape result = editor_.ShapeOf(op.outputs[0]);
+    const int rank = static_cast<int>(x.size());
+    Shape products = {x[0]};
+    Ints interleave = {0};
+    bool tiles = editor_.IsCandidate(op) && op.attrs.Int("groups") == 1;
+    for (int d = 2; d < rank; ++d) {
+      tiles = tiles && result[d] == x[d] * w[d] &&
+              op.attrs.IntList("strides")[d - 2] == w[d] &&
+              op.attrs.IntList("dilations")[d - 2] == 1 &&
+              op.attrs.IntList("pads_before")[d - 2] == 0;
+      products.push_back(x[d]);
+      interleave.insert(interleave.end(), {d - 1, d + rank - 3});
+    }
+    if (!tiles) return MoveConv(op, cpu::kConvTransposeOp);
+    const Shape filters = Moved(w);
+    products.insert(products.end(), filters.begin() + 1, filters.end());
+    interleave.push_back(std::ssize(interleave));
+
+    editor_.Replace(op);
+    const ir::ValueId matrix = editor_.Reshape(TwinOf(op.inputs[1], rank),
+                                               {w[0], NumElements(w) / w[0]});
+    ir::ValueId y =
+        editor_.Emit("matmul", {TwinOf(op.inputs[0], rank), matrix});
+    y = editor_.Emit("transpose", {editor_.Reshape(y, products)},
+                     {{"perm", interleave}});
+    DefineByTwin(op, editor_.Reshape(y, Moved(result)));
+  }
+
+  // One that regroups only the image, as upsampling does.
+  void MoveReshape(const ir::Op& op) {
+    const Shape from = editor_.ShapeOf(op.inputs[0]);
+    const Shape to = editor_.ShapeOf(op.outputs[0]);
+    if (to.size() < 3 || to[0] != from[0] || to[1] != from[1]) return;
+    editor_.Replace(op);
+    DefineByTwin(
+        op, editor_.Reshape(TwinOf(op.inputs[0], std::ssize(from)), Moved(to)));
   }
 
   void MoveReduction(const ir::Op& op, int rank) {

@@ -287,11 +287,34 @@ TEST_P(RewriteTest, KeepsAConvChainChannelsLast) {
             "transpose cpu.conv cpu.pool cpu.conv concat cpu.conv reduce_sum");
 }
 
+TEST_P(RewriteTest, UpsamplesWithChannelsLast) {
+  for (const bool learned : {false, true}) {
+    Model m(0);
+    Id x = m.Conv(m.Input({2, 3, 4, 5}), 6, 1);
+    if (learned) {
+      x = m.Op("conv_transpose", {x, m.Weight({6, 7, 2, 3})},
+               {{"strides", Ints{2, 3}},
+                {"dilations", Ints{1, 1}},
+                {"pads_before", Ints{0, 0}},
+                {"pads_after", Ints{0, 0}},
+                {"groups", 1}});
+    } else {
+      x = m.Op("reshape", {x}, {{"shape", Ints{2, 6, 4, 1, 5}}});
+      x = m.Op("broadcast", {x}, {{"shape", Ints{2, 6, 4, 3, 5}}});
+      x = m.Op("reshape", {x}, {{"shape", Ints{2, 6, 12, 5}}});
+    }
+    m.Output(m.Conv(x, 1, 3));
+    EXPECT_EQ(m.Check(GetParam()),
+              learned ? "transpose cpu.conv cpu.matmul transpose cpu.conv"
+                      : "transpose cpu.conv broadcast cpu.conv");
+  }
+}
+
 TEST_P(RewriteTest, RandomMatmuls) {
   CheckRandom(150, [](Model& m) {
     const int64_t batch = m.source.Int(1, 3);
     const int64_t rows = m.source.Pick<int64_t>({1, 2, 5, 7, 13, 20, 101});
-    const int64_t depth = rows < 9 && m.source.Bool() ? m.source.Int(500, 1200)
+    const int64_t depth = rows < 9 && m.source.Bool() ? m.source.Int(700, 1600)
                                                       : m.source.Int(1, 20);
     const int64_t columns = m.source.Int(1, m.source.OneIn(3) ? 150 : 20);
     const auto operand = [&](Shape shape, bool is_weight, bool transpose) {
@@ -349,9 +372,10 @@ TEST_P(RewriteTest, RandomConvolutionsOfEveryKind) {
 
 TEST_P(RewriteTest, RandomOpsAfterAConvolution) {
   CheckRandom(300, [](Model& m) {
-    const char* type = m.source.Pick(
-        {"pool", "pool", "pool", "slice", "pad", "concat", "gather", "softmax",
-         "reduce_sum", "reduce_max", "broadcast", "max", "transpose"});
+    const char* type =
+        m.source.Pick({"pool", "pool", "pool", "slice", "pad", "concat",
+                       "gather", "softmax", "reduce_sum", "reduce_max",
+                       "broadcast", "reshape", "max", "transpose"});
     ops::OpExample example = ops::FindOp(type)->example(m.source);
     while (example.inputs[0].rank() < 3 || example.inputs[0].rank() > 5 ||
            example.inputs[0].dtype() != kFloat ||

@@ -1,0 +1,111 @@
+#include "ops/cpu/avx2/panels.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "framework/base/tensor.h"
+#include "ops/cpu/avx2/vector.h"
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/sizes.h"
+#include "ops/cpu/view.h"
+
+namespace regatta::cpu::avx2 {
+namespace {
+
+constexpr int64_t kElementsPerThread = 1 << 16;
+constexpr int64_t kQuad = 4;
+
+REGATTA_AVX2_INLINE __m128 LoadQuad(const std::byte* from) {
+  __m128 quad;
+  std::memcpy(&quad, from, sizeof(quad));
+  return quad;
+}
+
+// Packs the first `rows`, a multiple of 4, of a panel with contiguous columns.
+REGATTA_AVX2 void TransposeColumns(const std::byte* from, int64_t column_bytes,
+                                   int64_t rows, float* to) {
+  for (int64_t row = 0; row < rows; row += kQuad) {
+    for (int64_t column = 0; column < kPanelWidth; column += kLanes) {
+      // Each half of a vector holds one 4x4 square.
+      Vector in[kQuad];
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kQuad; ++i) {
+        const std::byte* low =
+            from + (column + i) * column_bytes + FloatBytes(row);
+        in[i] = _mm256_set_m128(LoadQuad(low + kQuad * column_bytes),
+                                LoadQuad(low));
+      }
+      float* out = to + row * kPanelWidth + column;
+      const Vector early01 = _mm256_unpacklo_ps(in[0], in[1]);
+      const Vector early23 = _mm256_unpacklo_ps(in[2], in[3]);
+      const Vector late01 = _mm256_unpackhi_ps(in[0], in[1]);
+      const Vector late23 = _mm256_unpackhi_ps(in[2], in[3]);
+      Store(out, _mm256_shuffle_ps(early01, early23, 0b01000100));
+      Store(out + kPanelWidth, _mm256_shuffle_ps(early01, early23, 0b11101110));
+      Store(out + 2 * kPanelWidth,
+            _mm256_shuffle_ps(late01, late23, 0b01000100));
+      Store(out + 3 * kPanelWidth,
+            _mm256_shuffle_ps(late01, late23, 0b11101110));
+    }
+  }
+}
+
+void PackRow(const std::byte* from, int64_t column_bytes, int64_t columns,
+             float* to) {
+  if (columns == kPanelWidth && column_bytes == sizeof(float)) {
+    std::memcpy(to, from, FloatBytes(kPanelWidth));
+    return;
+  }
+  for (int64_t i = 0; i < columns; ++i) {
+    std::memcpy(to + i, from + i * column_bytes, sizeof(float));
+  }
+  std::fill(to + columns, to + kPanelWidth, 0.0F);
+}
+
+}  // namespace
+
+void PackPanel(const std::byte* floats, const View& view, int64_t taps,
+               int64_t panel, float* to) {
+  const int64_t column = panel * kPanelWidth;
+  const int64_t columns = std::min(kPanelWidth, view.columns() - column);
+  const int64_t row_bytes = FloatBytes(view.row_stride());
+  const int64_t column_bytes = FloatBytes(view.column_stride());
+  int64_t rows = view.rows();
+  floats += FloatBytes(view.offset) + column * column_bytes;
+  if (taps == 1 && columns == kPanelWidth && view.row_stride() == 1) {
+    const int64_t done = rows / kQuad * kQuad;
+    TransposeColumns(floats, column_bytes, done, to);
+    floats += FloatBytes(done);
+    to += done * kPanelWidth;
+    rows -= done;
+  }
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t row = tap; row < rows; row += taps, to += kPanelWidth) {
+      PackRow(floats + row * row_bytes, column_bytes, columns, to);
+    }
+  }
+}
+
+Packing PanelPacking(const View& view, int64_t taps) {
+  const auto pack = [view, taps](const Tensor& weight, std::byte* packed) {
+    const int64_t panel_size = view.rows() * kPanelWidth;
+    auto* panels = reinterpret_cast<float*>(packed);
+    ParallelFor(
+        CeilDiv(view.columns(), kPanelWidth), kElementsPerThread / panel_size,
+        [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) {
+            PackPanel(weight.bytes(), view, taps, i, panels + i * panel_size);
+          }
+        });
+    return absl::OkStatus();
+  };
+  return {absl::StrCat("panels of ", view.ToString(), " in ", taps, " taps"),
+          FloatBytes(PackedElements(view.rows(), view.columns())), pack};
+}
+
+}  // namespace regatta::cpu::avx2

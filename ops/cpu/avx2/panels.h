@@ -1,0 +1,31 @@
+#ifndef REGATTA_OPS_CPU_AVX2_PANELS_H_
+#define REGATTA_OPS_CPU_AVX2_PANELS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/cpu/kernel.h"
+#include "ops/cpu/sizes.h"
+#include "ops/cpu/view.h"
+
+namespace regatta::cpu::avx2 {
+
+// The right side of a product is cut into panels of this many columns, each
+// row-major, and the last padded with zeros. That suits any left side.
+inline constexpr int64_t kPanelWidth = 16;
+
+inline int64_t PackedElements(int64_t depth, int64_t width) {
+  return CeilDiv(width, kPanelWidth) * kPanelWidth * depth;
+}
+
+// Packs the matrix that `view` shows of a weight. Its rows are a filter's
+// channels times its `taps`, and are reordered to taps times channels.
+Packing PanelPacking(const View& view, int64_t taps);
+
+// One panel of that. `floats` may be unaligned.
+void PackPanel(const std::byte* floats, const View& view, int64_t taps,
+               int64_t panel, float* to);
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_PANELS_H_

@@ -1,0 +1,106 @@
+#ifndef REGATTA_OPS_CPU_AVX2_TILE_H_
+#define REGATTA_OPS_CPU_AVX2_TILE_H_
+
+#include <cstdint>
+
+#include "ops/cpu/avx2/vector.h"
+#include "ops/cpu/fused_ops.h"
+
+// The start and the end of a few rows of sums that live in registers. The last
+// vector of each row may have fewer columns than lanes.
+
+namespace regatta::cpu::avx2 {
+
+// Whether `FinishTile` can apply it. The others need too many registers.
+inline bool FitsRegisters(const Activation& activation) {
+  using Kind = Activation::Kind;
+  return activation.kind == Kind::kNone || activation.kind == Kind::kRelu ||
+         activation.kind == Kind::kClamp ||
+         activation.kind == Kind::kGatedClamp;
+}
+
+// A whole row-major result, and its epilogue.
+struct TileTarget {
+  float* result = nullptr;
+  int64_t stride = 0;
+  EpilogueOperands operands;
+  Activation activation;
+};
+
+template <int kVectors>
+REGATTA_AVX2_INLINE int64_t LanesOf(int vector, int64_t columns) {
+  return vector + 1 < kVectors ? kLanes : columns - vector * kLanes;
+}
+
+template <int kRows, int kVectors>
+REGATTA_AVX2_INLINE void StartTile(const TileTarget& target, int64_t column,
+                                   int64_t columns,
+                                   Vector (&sums)[kRows][kVectors]) {
+  const float* bias = target.operands.bias;
+#pragma GCC unroll 2
+  for (int v = 0; v < kVectors; ++v) {
+    const Vector start = bias == nullptr ? Splat(0)
+                                         : Load(bias + column + v * kLanes,
+                                                LanesOf<kVectors>(v, columns));
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) sums[r][v] = start;
+  }
+}
+
+// Repeats a statement for each row `r` and vector `v`. A lambda would not be
+// compiled for AVX2.
+#define REGATTA_FOR_TILE                                  \
+  _Pragma("GCC unroll 6") for (int r = 0; r < kRows; ++r) \
+      _Pragma("GCC unroll 2") for (int v = 0; v < kVectors; ++v)
+
+template <int kRows, int kVectors>
+REGATTA_AVX2_INLINE void ActivateTile(const Activation& activation,
+                                      Vector (&sums)[kRows][kVectors]) {
+  if (activation.kind == Activation::Kind::kNone) return;
+  if (activation.kind == Activation::Kind::kRelu) {
+    REGATTA_FOR_TILE sums[r][v] = Relu(sums[r][v]);
+    return;
+  }
+  const Vector slope = Splat(activation.slope);
+  const Vector offset = Splat(activation.offset);
+  const Vector low = Splat(activation.low);
+  const Vector high = Splat(activation.high);
+  if (activation.kind == Activation::Kind::kClamp) {
+    REGATTA_FOR_TILE sums[r][v] =
+        Clamp(MulAdd(sums[r][v], slope, offset), low, high);
+  } else {
+    REGATTA_FOR_TILE sums[r][v] *=
+        Clamp(MulAdd(sums[r][v], slope, offset), low, high);
+  }
+}
+
+// Applies the epilogue, but for the bias, and stores the tile.
+template <int kRows, int kVectors>
+REGATTA_AVX2_INLINE void FinishTile(const TileTarget& target, int64_t row,
+                                    int64_t column, int64_t columns,
+                                    Vector (&sums)[kRows][kVectors]) {
+  const EpilogueOperands& operands = target.operands;
+  const int64_t stride = target.stride;
+  const int64_t start = row * stride + column;
+  if (const float* residual = operands.residual) {
+    REGATTA_FOR_TILE sums[r][v] +=
+        Load(residual + start + r * stride + v * kLanes,
+             LanesOf<kVectors>(v, columns));
+  }
+  ActivateTile(target.activation, sums);
+  if (operands.scale != nullptr) {
+    REGATTA_FOR_TILE {
+      const int64_t lanes = LanesOf<kVectors>(v, columns);
+      sums[r][v] =
+          MulAdd(sums[r][v], Load(operands.scale + column + v * kLanes, lanes),
+                 Load(operands.shift + column + v * kLanes, lanes));
+    }
+  }
+  float* const result = target.result + start;
+  REGATTA_FOR_TILE Store(result + r * stride + v * kLanes, sums[r][v],
+                         LanesOf<kVectors>(v, columns));
+}
+
+}  // namespace regatta::cpu::avx2
+
+#endif  // REGATTA_OPS_CPU_AVX2_TILE_H_
