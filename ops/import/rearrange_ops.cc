@@ -2,6 +2,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <vector>
 
 #include "framework/base/shape.h"
@@ -46,12 +47,16 @@ void LowerRepeatInterleave(PaddleOp& op) {
   op.Ignore({"output_size"});  // A hint.
   const Value x = op.Input("x");
   const int64_t axis = op.Axis("axis", x.rank(), 0);
-  if (op.IntList("repeats").size() <= 1) {
+  const int64_t count = std::ssize(op.IntList("repeats"));
+  if (count <= 1) {
     op.Set(Repeat(x, axis, op.Size("repeats", 0)));
     return;
   }
+  if (!op.Require(count == x.dim(axis),
+                  "'repeats' must be as long as the axis"))
+    return;
   std::vector<int64_t> ends;
-  for (const int64_t times : op.Sizes("repeats", x.dim(axis), 0)) {
+  for (const int64_t times : op.Sizes("repeats", count, 0)) {
     ends.push_back(times + (ends.empty() ? 0 : ends.back()));
   }
   op.Set(Take(x, axis, ends.empty() ? 0 : ends.back(), [&](int64_t i) {
