@@ -21,7 +21,7 @@ def append_op(
     /,
     **attributes: object,
 ) -> Tensor:
-    """Appends an op to a .pdmodel by hand, and returns the first of its output slots."""
+    """Appends an op to a .pdmodel by hand, and returns its first output."""
     helper = LayerHelper(op_type)
     dtype = dtype or paddle.utils.flatten(list(inputs.values()))[0].dtype
     results = {
