@@ -28,7 +28,7 @@ Command Program(int ranks, const Command& requests, int threads = 0) {
 // What a command prints, which must succeed quietly and leave nothing running.
 std::string Output(const Command& command) {
   Process process(command);
-  EXPECT_EQ(process.Wait(), 0);
+  EXPECT_EQ(process.Wait(600), 0);
   EXPECT_EQ(process.err(), "");
   EXPECT_TRUE(process.Running().empty());
   return process.out();
@@ -186,10 +186,9 @@ TEST(LaunchTest, RanksThatDisagreeRefuseToStart) {
   EXPECT_EQ(CountOf("\n", process.out()), 1);
 }
 
-// It needs 10 GB of memory: run it with --gtest_also_run_disabled_tests.
-TEST(LargeTest, DISABLED_MessagesPassTwoToThe31) {
-  EXPECT_EQ(Output(Program(2, {"sum=4400000000", "echo=2200000000"})),
-            "ok\nok\n");
+// It needs 9 GB of memory: run it with --gtest_also_run_disabled_tests.
+TEST_P(EitherLaunchTest, DISABLED_MessagesPassTwoToThe31) {
+  EXPECT_EQ(Run(2, {"sum=2200000000", "echo=2200000000"}), "ok\nok\n");
 }
 
 }  // namespace
