@@ -44,7 +44,10 @@ class KnownFaultTest : public testing::Test {
           const Attributes& attrs = {}) {
     OpDesc& op = *model_.program.mutable_block(0)->AppendOp(OpDesc(type));
     for (const auto& [slot, var] : inputs) op.SetInput(slot, {var});
-    for (const auto& [slot, var] : outputs) op.SetOutput(slot, {var});
+    for (const auto& [slot, var] : outputs) {
+      op.SetOutput(slot, {var});
+      model_.program.mutable_block(0)->Var(var);
+    }
     for (const auto& [name, value] : attrs) op.SetAttr(name, value);
   }
 
