@@ -8,6 +8,12 @@
 #include "absl/functional/function_ref.h"
 
 namespace regatta::cpu {
+namespace {
+
+// Not OpenMP's own number, which is not 0 in a caller's parallel region.
+thread_local int thread_index = 0;
+
+}  // namespace
 
 ThreadScope::ThreadScope(int threads) : previous_(omp_get_max_threads()) {
   omp_set_num_threads(threads);
@@ -17,7 +23,7 @@ ThreadScope::~ThreadScope() { omp_set_num_threads(previous_); }
 
 int ThreadCount() { return omp_get_max_threads(); }
 
-int ThreadIndex() { return omp_get_thread_num(); }
+int ThreadIndex() { return thread_index; }
 
 void ParallelFor(int64_t count, int64_t grain,
                  absl::FunctionRef<void(int64_t, int64_t)> body) {
@@ -32,8 +38,9 @@ void ParallelFor(int64_t count, int64_t grain,
 #pragma omp parallel
   {
     const int64_t parts = std::min<int64_t>(wanted, omp_get_num_threads());
-    const int64_t part = omp_get_thread_num();
+    const int part = thread_index = omp_get_thread_num();
     if (part < parts) body(count * part / parts, count * (part + 1) / parts);
+    thread_index = 0;
   }
 }
 

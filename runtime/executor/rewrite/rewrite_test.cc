@@ -310,6 +310,15 @@ TEST_P(RewriteTest, UpsamplesWithChannelsLast) {
   }
 }
 
+TEST_P(RewriteTest, ComputesAProductOnceWhenAViewOfItIsRead) {
+  Model m(0);
+  Id x = m.Op("matmul", {m.Input({6, 4}), m.Weight({4, 5})});
+  x = m.Op("reshape", {m.Op("add", {x, m.Weight({5})})},
+           {{"shape", Ints{2, 3, 5}}});
+  m.Output(m.Op("matmul", {x, m.Weight({5, 2})}));
+  EXPECT_EQ(m.Check(GetParam()), "cpu.matmul cpu.matmul");
+}
+
 TEST_P(RewriteTest, RandomMatmuls) {
   CheckRandom(150, [](Model& m) {
     const int64_t batch = m.source.Int(1, 3);

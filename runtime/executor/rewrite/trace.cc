@@ -44,7 +44,8 @@ Traced Trace(const Editor& editor, ir::ValueId value,
   double scale = 1;
   for (size_t length = 0; length < kLongestChain; ++length) {
     const ir::Op* op = editor.ProducerOf(value);
-    if (op == nullptr) break;
+    // Reading past a fused op would keep alive all that it was fused with.
+    if (op == nullptr || editor.IsTaken(*op)) break;
     if (IsViewOp(editor, *op)) {
       chain.push_back(op);
       value = op->inputs[0];
