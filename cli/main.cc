@@ -11,6 +11,7 @@
 #include "cli/inspect_command.h"
 #include "cli/output.h"
 #include "cli/reshard_command.h"
+#include "cli/rule_command.h"
 #include "cli/run_command.h"
 #include "runtime/launch/worker.h"
 #include "runtime/launch/worker_pool.h"
@@ -28,6 +29,7 @@ absl::Status Main(const std::vector<std::string_view>& arguments) {
   const Command commands[] = {
       InspectCommand(),
       RunCommand(),
+      RuleCommand(),
       ReshardCommand(),
   };
   return RunCommandLine(commands, arguments);

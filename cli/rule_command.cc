@@ -1,0 +1,126 @@
+#include "cli/rule_command.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/spmd_rules/rule_query.h"
+#include "auto_parallel/strategy/op_strategy.h"
+#include "cli/flags.h"
+#include "cli/output.h"
+#include "framework/base/status_macros.h"
+#include "gflags/gflags.h"
+#include "nlohmann/json.hpp"
+
+DEFINE_string(in, "", "The inputs' shapes and layouts, as 36x48[y,_];48;none");
+DEFINE_string(attrs, "", "The op's attributes, as a JSON object");
+DEFINE_string(out, "", "The layouts that its outputs are wanted in");
+DEFINE_string(strategy, "", "Each input's slices, as ((2,1),(1,4))");
+
+namespace regatta::cli {
+namespace {
+
+using Tensors = std::vector<DistMetaTensor>;
+
+absl::Status CheckFlags() {
+  if (FLAGS_in.empty()) {
+    return absl::InvalidArgumentError(
+        "rule needs the op's inputs, such as --in='36x48[y,_];48x8[_,_]'");
+  }
+  if (!FLAGS_out.empty() && !FLAGS_strategy.empty()) {
+    return absl::InvalidArgumentError("give --out or --strategy, not both");
+  }
+  return absl::OkStatus();
+}
+
+// `inputs`, in the layouts that --strategy gives them.
+absl::StatusOr<Tensors> SlicedByStrategy(Tensors inputs,
+                                         const ops::Signature& signature,
+                                         const ProcessMesh& mesh) {
+  REGATTA_ASSIGN_OR_RETURN(const Strategy strategy,
+                           ParseStrategy(FLAGS_strategy));
+  REGATTA_ASSIGN_OR_RETURN(const Assignment assignment,
+                           AssignStrategy(signature, strategy, mesh));
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!inputs[i].initialized()) continue;
+    const Layout layout = OperandLayout(signature, assignment, i);
+    inputs[i] = {inputs[i].shape(), TensorDistAttr::FromLayout(layout, mesh)};
+  }
+  return inputs;
+}
+
+Json LayoutsOf(const Tensors& tensors) {
+  Json layouts = Json::array();
+  for (const DistMetaTensor& tensor : tensors) {
+    layouts.push_back(LayoutTextOf(tensor));
+  }
+  return layouts;
+}
+
+void AddRows(std::string_view side, const Tensors& tensors,
+             const Tensors& given, Table& table) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const std::string layout = LayoutTextOf(tensors[i]);
+    const std::string before =
+        i < given.size() ? LayoutTextOf(given[i]) : layout;
+    table.push_back(
+        {absl::StrCat(side, " ", i),
+         tensors[i].initialized() ? ShapeToString(tensors[i].shape()) : "",
+         layout});
+    if (before != layout) table.back().push_back(absl::StrCat("from ", before));
+  }
+}
+
+void Report(const RuleAnswer& answer, const Tensors& given) {
+  Table table;
+  AddRows("input", answer.inputs, given, table);
+  AddRows("output", answer.outputs, {}, table);
+  const std::string factors = answer.signature.ToString();
+  Print(absl::StrCat("Factors: ", factors, "\n", FormatTable(table)));
+  Json shapes = Json::array();
+  for (const DistMetaTensor& output : answer.outputs) {
+    shapes.push_back(
+        std::vector<int64_t>(output.shape().begin(), output.shape().end()));
+  }
+  PrintJson({{"inputs", LayoutsOf(answer.inputs)},
+             {"outputs", LayoutsOf(answer.outputs)},
+             {"output_shapes", std::move(shapes)},
+             {"factors", factors}});
+}
+
+absl::Status Run(const std::string& op) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
+  REGATTA_RETURN_IF_ERROR(CheckFlags());
+  const absl::StatusOr<Tensors> given = ParseTensors(FLAGS_in, mesh);
+  if (!given.ok()) return Annotate(given.status(), "--in");
+  const absl::StatusOr<ir::Attrs> attrs = ParseAttrs(FLAGS_attrs);
+  if (!attrs.ok()) return Annotate(attrs.status(), "--attrs");
+  REGATTA_ASSIGN_OR_RETURN(RuleAnswer answer,
+                           AskRule(op, mesh, *given, FLAGS_out, *attrs));
+  if (!FLAGS_strategy.empty()) {
+    const auto sliced = SlicedByStrategy(*given, answer.signature, mesh);
+    if (!sliced.ok()) return Annotate(sliced.status(), "--strategy");
+    REGATTA_ASSIGN_OR_RETURN(answer, AskRule(op, mesh, *sliced, "", *attrs));
+  }
+  const bool is_forward = FLAGS_out.empty() && FLAGS_strategy.empty();
+  Report(answer, is_forward ? *given : Tensors());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command RuleCommand() {
+  return {
+      .name = "rule",
+      .operand = "OP",
+      .summary = "Show how one op is split, given its inputs or outputs",
+      .example = "matmul --mesh=2x3 --in='36x48[x,y];48x8[_,_]'",
+      .flags = {"mesh", "in", "attrs", "out", "strategy"},
+      .run = Run,
+  };
+}
+
+}  // namespace regatta::cli
