@@ -2,13 +2,12 @@
 
 import os
 import pathlib
-import subprocess
 
 import pytest
 
 pytest.register_assert_rewrite("tests.conformance.harness")
 
-from tests.conformance.harness import Regatta  # noqa: E402
+from tests.conformance.harness import Regatta, build  # noqa: E402
 
 
 @pytest.fixture
@@ -19,8 +18,4 @@ def regatta(tmp_path: pathlib.Path) -> Regatta:
 @pytest.fixture(scope="session")
 def rewrite_program() -> pathlib.Path:
     """A binary that reads a .pdmodel and writes it back."""
-    command = [
-        str(pathlib.Path(__file__).with_name("bazel_binary")),
-        "//framework/io:rewrite_program",
-    ]
-    return pathlib.Path(subprocess.check_output(command, text=True).strip())
+    return build("//framework/io:rewrite_program")

@@ -11,6 +11,8 @@ from tests.conformance.zoo.saved_model import SavedModel
 
 Report = dict[str, Any]
 
+BAD_INPUT = 2
+
 # Only there to turn a deadlock between ranks into a failure.
 _TIMEOUT_SECONDS = 600
 
@@ -67,6 +69,12 @@ class Regatta:
         # These can be large, and pytest keeps its folders.
         outputs.unlink()
         return report
+
+
+def build(target: str) -> pathlib.Path:
+    """The path of one of this checkout's binaries, which is built now if need be."""
+    command = [str(pathlib.Path(__file__).with_name("bazel_binary")), target]
+    return pathlib.Path(subprocess.check_output(command, text=True).strip())
 
 
 def axis_sizes(mesh: str) -> dict[str, int]:

@@ -1,0 +1,41 @@
+#ifndef REGATTA_OPS_CUSTOM_CUSTOM_OP_H_
+#define REGATTA_OPS_CUSTOM_CUSTOM_OP_H_
+
+// Lets models use an op of your own. examples/custom_op shows how.
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "framework/op_registry.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/signature.h"
+
+namespace regatta::ops {
+
+struct CustomOp {
+  // It needs `infer_types`, whose op has no outputs yet, and a CPU kernel. On
+  // each rank both see the shapes of that rank's shards. At most one input and
+  // one output may be duplicable or optional.
+  OpInfo info;
+
+  // The op's factors, which say how it may be split. Tensors are in the order
+  // of the schema's slots. Without this, the op runs replicated.
+  std::function<Signature(const OpView&)> signature = nullptr;
+};
+
+absl::Status RegisterCustomOp(CustomOp op);
+
+namespace internal {
+// A failure here is a fault in the program's source, so it aborts.
+bool RegisterCustomOpAtStartup(CustomOp op);
+}  // namespace internal
+
+}  // namespace regatta::ops
+
+// Registers a CustomOp, from a target with `alwayslink = True`. `name` only has
+// to be unique in its file.
+#define REGATTA_REGISTER_CUSTOM_OP(name, ...)                   \
+  [[maybe_unused]] static const bool regatta_custom_op_##name = \
+      ::regatta::ops::internal::RegisterCustomOpAtStartup(__VA_ARGS__)
+
+#endif  // REGATTA_OPS_CUSTOM_CUSTOM_OP_H_
