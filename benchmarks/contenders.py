@@ -1,75 +1,181 @@
 """The runtimes that are timed, each in its own process, with its outputs checked."""
 
+import abc
 import dataclasses
-import functools
 import json
-import os
+import math
 import pathlib
+import signal
+import statistics
 import subprocess
-import sys
 import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeVar
 
+from benchmarks import programs
+from benchmarks.programs import ContenderError
 from tests.conformance import comparison
-from tests.conformance.zoo import cache, catalog
 from tests.conformance.zoo.saved_model import SavedModel
 
-_CONFORMANCE = catalog.ROOT / "tests" / "conformance"
-# Steps that decide which of a model's formats Paddle runs faster.
-_TRIAL_STEPS = 3
+# Unless it is told how many steps to take, a turn lasts about this long.
+_TURN_SECONDS = 0.3
+_FEWEST_STEPS = 2
 
-
-class ContenderError(Exception):
-    """A runtime could not run a model, or gave a wrong result."""
+Key = TypeVar("Key")
 
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-    """One process's median step and peak memory."""
+    """A median step, and the peak of resident memory."""
 
     seconds: float
     peak_bytes: int
-    # The part of the peak that Python and its imports held before the model was loaded.
-    python_bytes: int
-    version: str
-    outputs_match: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Contender:
-    """A command that takes the flags of `regatta run`, and the model that it runs."""
+class Contender(abc.ABC):
+    """One runtime on one sample of a model."""
 
-    command: tuple[object, ...]
-    saved: SavedModel
-    must_match: bool = True
+    def __init__(self, saved: SavedModel, batch: int) -> None:
+        self.saved, self.batch = saved, batch
+        # The latest estimate of a step's time.
+        self.seconds = math.inf
 
-    def measure(self, batch: int, threads: int, repeat: int) -> Measurement:
+    @abc.abstractmethod
+    def _first_step(self, outputs: pathlib.Path) -> float:
+        """Runs one step, saves its outputs, and returns its time."""
+
+    @abc.abstractmethod
+    def _measure(self, steps: int) -> Measurement: ...
+
+    def warm_up(self) -> str | None:
+        """Runs the first step, and says how its outputs differ from Paddle's."""
         with tempfile.TemporaryDirectory() as scratch:
             outputs = pathlib.Path(scratch) / "outputs.npz"
-            printed = _run(
-                *self.command,
-                f"--inputs={self.saved.inputs(batch)}",
-                f"--outputs={outputs}",
-                f"--threads={threads}",
-                f"--repeat={repeat}",
+            self.seconds = self._first_step(outputs)
+            difference = find_difference(outputs, self.saved.outputs(self.batch))
+        if self.seconds < _TURN_SECONDS:
+            # That step may have been mostly set-up, which says little of the next.
+            self.take_turn(_FEWEST_STEPS)
+        return difference
+
+    def warm_up_and_check(self) -> None:
+        if difference := self.warm_up():
+            raise ContenderError(
+                f"wrong outputs for {self.saved.program}: {difference}"
             )
-            difference = _difference(outputs, self.saved.outputs(batch))
-        if difference and self.must_match:
-            raise ContenderError(f"wrong outputs: {difference}")
-        # Paddle's passes print to standard output, ahead of the report.
-        report = json.loads(printed[printed.rfind("\n{") + 1 :])
-        return Measurement(
-            report["step_seconds"],
-            report["peak_rss_bytes_per_rank"],
-            report.get("python_bytes", 0),
-            report.get("version", ""),
-            outputs_match=not difference,
+
+    def take_turn(self, steps: int | None) -> Measurement:
+        measurement = self._measure(
+            steps or max(_FEWEST_STEPS, round(_TURN_SECONDS / self.seconds))
+        )
+        self.seconds = measurement.seconds
+        return measurement
+
+
+class Regatta(Contender):
+    """`regatta run`, which is started again for each turn."""
+
+    def __init__(
+        self,
+        saved: SavedModel,
+        batch: int,
+        flags: Sequence[str],
+        launcher: Sequence[str] = (),
+    ) -> None:
+        super().__init__(saved, batch)
+        self._command = (
+            *launcher,
+            programs.regatta(),
+            "run",
+            saved.program,
+            f"--inputs={saved.inputs(batch)}",
+            "--json",
+            *flags,
         )
 
+    def _run(self, flag: str) -> Measurement:
+        report = json.loads(programs.run(*self._command, flag))
+        return Measurement(report["step_seconds"], report["peak_rss_bytes_per_rank"])
 
-def _difference(outputs: pathlib.Path, paddle_outputs: pathlib.Path) -> str | None:
+    def _first_step(self, outputs: pathlib.Path) -> float:
+        return self._run(f"--outputs={outputs}").seconds
+
+    def _measure(self, steps: int) -> Measurement:
+        # One more, so that the process's cold first step is never the median.
+        return self._run(f"--repeat={steps + 1}")
+
+    def first_result_seconds(self) -> float:
+        """The whole life of a command that runs one step."""
+        start = time.perf_counter()
+        self._run("--repeat=1")
+        return time.perf_counter() - start
+
+
+class Peer(Contender):
+    """A process of `peer_process.main`, which lives until the `with` block ends.
+
+    It starts loading at once. Between turns it is stopped, since idle threads spin.
+    """
+
+    def __init__(self, saved: SavedModel, batch: int, *command: object) -> None:
+        super().__init__(saved, batch)
+        self._words = [*map(str, command), f"--inputs={saved.inputs(batch)}"]
+        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            self._words,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            bufsize=1,
+        )
+        self.version = ""
+        # What Python and its imports held before the model was loaded.
+        self.python_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self._log.close()
+
+    def _answer(self) -> dict[str, Any]:
+        assert self._process.stdout
+        line = self._process.stdout.readline()
+        if not line:
+            self._log.seek(0)
+            log = self._log.read()[-1000:]
+            raise ContenderError(f"{' '.join(self._words)} failed:\n{log}")
+        self._process.send_signal(signal.SIGSTOP)
+        return dict(json.loads(line))
+
+    def _ask(self, **request: object) -> dict[str, Any]:
+        self.wait_until_loaded()
+        self._process.send_signal(signal.SIGCONT)
+        print(json.dumps(request), file=self._process.stdin)
+        return self._answer()
+
+    def wait_until_loaded(self) -> None:
+        if not self.version:
+            report = self._answer()
+            self.version, self.python_bytes = report["version"], report["python_bytes"]
+
+    def _first_step(self, outputs: pathlib.Path) -> float:
+        seconds = self._measure(1).seconds
+        self._ask(outputs=str(outputs))
+        return seconds
+
+    def _measure(self, steps: int) -> Measurement:
+        return Measurement(**self._ask(steps=steps))
+
+
+def find_difference(outputs: pathlib.Path, paddle_outputs: pathlib.Path) -> str | None:
     actual, expected = comparison.load(outputs), comparison.load(paddle_outputs)
     try:
-        # By position, because paddle2onnx renames outputs.
+        # By position, because other runtimes rename outputs.
         renamed = dict(zip(expected, actual.values(), strict=True))
         comparison.assert_same_outputs(renamed, expected)
     except (AssertionError, ValueError) as error:
@@ -77,106 +183,18 @@ def _difference(outputs: pathlib.Path, paddle_outputs: pathlib.Path) -> str | No
     return None
 
 
-def _run(*command: object) -> str:
-    words = [str(word) for word in command]
-    process = subprocess.run(words, capture_output=True, text=True, check=False)
-    if process.returncode != 0:
-        raise ContenderError(f"{' '.join(words)} failed:\n{process.stderr[-1000:]}")
-    return process.stdout
-
-
-def _path_from(*command: object) -> pathlib.Path:
-    """Runs a script that may take minutes, with its progress in view."""
-    return pathlib.Path(
-        subprocess.check_output([str(word) for word in command], text=True).strip()
-    )
-
-
-@functools.cache
-def _regatta_binary() -> pathlib.Path:
-    given = os.environ.get("REGATTA_BINARY")
-    return (
-        pathlib.Path(given)
-        if given
-        else _path_from(_CONFORMANCE / "bazel_binary", "//:regatta")
-    )
-
-
-@functools.cache
-def _python(environment: str) -> pathlib.Path:
-    requirements = pathlib.Path(__file__).with_name(f"{environment}_requirements.txt")
-    return _path_from(_CONFORMANCE / "python_env", f"{environment}-venv", requirements)
-
-
-def _formats(name: str) -> list[SavedModel]:
-    return [
-        cache.get(name, format_name) for format_name in catalog.RECIPES[name].formats
+def take_turns(
+    contenders: Mapping[Key, Contender], rounds: int, steps: int | None
+) -> dict[Key, Measurement]:
+    """For each contender, the median of its turns' medians, and its highest peak."""
+    turns = [
+        {key: contender.take_turn(steps) for key, contender in contenders.items()}
+        for _ in range(rounds)
     ]
-
-
-def regatta(name: str) -> Contender:
-    saved = _formats(name)[0]
-    return Contender(
-        (_regatta_binary(), "run", saved.program, "--mesh=1", "--json"), saved
-    )
-
-
-def _fastest_paddle(
-    python: object, name: str, batch: int, threads: int
-) -> Contender | None:
-    seconds = {}
-    for saved in _formats(name):
-        contender = Contender(
-            (python, "-m", "benchmarks.time_paddle", saved.program), saved
+    return {
+        key: Measurement(
+            statistics.median(turn[key].seconds for turn in turns),
+            max(turn[key].peak_bytes for turn in turns),
         )
-        try:
-            seconds[contender] = contender.measure(batch, threads, _TRIAL_STEPS).seconds
-        except ContenderError as error:
-            print(f"Passing over Paddle on {saved.program}: {error}", file=sys.stderr)
-    return min(seconds, key=seconds.__getitem__, default=None)
-
-
-def paddle_inference(name: str, batch: int, threads: int) -> Contender:
-    """Paddle 3.3, or 3.2.2 where that fails, on the format that it runs faster.
-
-    Paddle optimises its two formats with different passes.
-    """
-    contender = _fastest_paddle(
-        sys.executable, name, batch, threads
-    ) or _fastest_paddle(_python("peer"), name, batch, threads)
-    if contender is None:
-        raise ContenderError("neither Paddle 3.3 nor 3.2.2 runs it with oneDNN on")
-    return contender
-
-
-def _convert_to_onnx(saved: SavedModel, converted: pathlib.Path) -> None:
-    if saved.format == "json":
-        # Opset 17 has layer norm as one op. The converter's optimisers would install
-        # packages, and ONNX Runtime has its own.
-        environment, flags = "peer", ["--opset_version=17", "--optimize_tool=None"]
-    else:
-        environment, flags = "old_converter", ["--opset_version=16"]
-    with tempfile.TemporaryDirectory(dir=saved.folder) as scratch:
-        unfinished = pathlib.Path(scratch) / converted.name
-        _run(
-            _python(environment).with_name("paddle2onnx"),
-            f"--model_dir={saved.folder}",
-            f"--model_filename={saved.program.name}",
-            f"--params_filename={saved.weights.name}",
-            f"--save_file={unfinished}",
-            *flags,
-        )
-        if not unfinished.exists():
-            raise ContenderError(f"paddle2onnx could not convert {saved.program}")
-        unfinished.rename(converted)
-
-
-def onnx_runtime(name: str) -> Contender:
-    """ONNX Runtime, on a conversion that is kept beside the model."""
-    saved = _formats(name)[0]
-    converted = saved.folder / "model.onnx"
-    if not converted.exists():
-        _convert_to_onnx(saved, converted)
-    command = (_python("peer"), "-m", "benchmarks.time_onnxruntime", converted)
-    # paddle2onnx replaces GPT-2's approximate GELU with the exact one.
-    return Contender(command, saved, must_match=False)
+        for key in contenders
+    }

@@ -1,7 +1,6 @@
 """Times ONNX Runtime on an .onnx file, with all its optimisations (the default)."""
 
-import pathlib
-from collections.abc import Callable
+import argparse
 
 import onnxruntime
 
@@ -10,18 +9,22 @@ from tests.conformance.comparison import Arrays
 
 
 def load(
-    program: pathlib.Path, inputs: Arrays, threads: int
-) -> tuple[peer_process.Step, Callable[[], Arrays]]:
+    arguments: argparse.Namespace, inputs: Arrays
+) -> tuple[peer_process.Step, peer_process.Outputs]:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(program, options, ["CPUExecutionProvider"])
+    options.intra_op_num_threads = arguments.threads
+    session = onnxruntime.InferenceSession(
+        arguments.model, options, ["CPUExecutionProvider"]
+    )
     names = [output.name for output in session.get_outputs()]
+    outputs: Arrays = {}
 
-    def step() -> Arrays:
-        return dict(zip(names, session.run(names, inputs), strict=True))
+    def step() -> None:
+        outputs.clear()
+        outputs.update(zip(names, session.run(names, inputs), strict=True))
 
-    return step, step
+    return step, lambda: outputs
 
 
 if __name__ == "__main__":
-    peer_process.main(load, onnxruntime.__version__)
+    peer_process.main(load, onnxruntime.__version__, peer_process.threads_flag())

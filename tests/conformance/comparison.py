@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray[Any, Any]]
+Array = np.ndarray[Any, Any]
+Arrays = dict[str, Array]
 
 # As a fraction of an output's largest value.
 TOLERANCE = 1e-4
@@ -23,11 +24,28 @@ def assert_same_outputs(actual: Arrays, expected: Arrays) -> None:
             f"the outputs are {list(actual)}, and Paddle's are {list(expected)}"
         )
     for name, value in expected.items():
-        if not np.isfinite(value).all():
-            raise AssertionError(f"Paddle's {name} is not finite, so it proves nothing")
-        limit = (
-            TOLERANCE * np.abs(value).max(initial=0) if value.dtype.kind == "f" else 0
+        if difference := _difference(actual[name], value):
+            raise AssertionError(f"{name}: {difference}")
+
+
+def _difference(actual: Array, expected: Array) -> str | None:
+    # Outputs reach 200 MB, on which numpy.testing takes seconds.
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return (
+            f"it is {actual.dtype}{list(actual.shape)}, "
+            f"and Paddle's is {expected.dtype}{list(expected.shape)}"
         )
-        np.testing.assert_allclose(
-            actual[name], value, rtol=0, atol=limit, err_msg=name, strict=True
-        )
+    if expected.dtype.kind == "f":
+        limit = TOLERANCE * np.abs(expected).max(initial=0)
+        if not np.isfinite(limit):
+            return "Paddle's is not finite, so it proves nothing"
+        agrees = np.abs(actual - expected) <= limit
+    else:
+        limit, agrees = 0, actual == expected
+    if agrees.all():
+        return None
+    first = tuple(map(int, np.unravel_index(agrees.argmin(), agrees.shape)))
+    return (
+        f"{agrees.size - agrees.sum()} of {agrees.size} values are off by more than "
+        f"{limit:.3g}; at {first} it is {actual[first]}, not Paddle's {expected[first]}"
+    )

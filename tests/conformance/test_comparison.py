@@ -33,3 +33,9 @@ def test_error_is_measured_against_the_largest_value():
 def test_difference_is_caught(actual):
     with pytest.raises(AssertionError):
         assert_same_outputs(actual, EXPECTED)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_oracle_must_be_finite(value):
+    with pytest.raises(AssertionError, match="proves nothing"):
+        assert_same_outputs({"values": VALUES}, {"values": VALUES + np.float32(value)})

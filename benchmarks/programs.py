@@ -1,0 +1,38 @@
+"""Finds, builds and runs the programs that are timed."""
+
+import functools
+import os
+import pathlib
+import subprocess
+
+from tests.conformance import harness
+from tests.conformance.zoo import catalog
+
+_PYTHON_ENV = catalog.ROOT / "tests" / "conformance" / "python_env"
+
+
+class ContenderError(Exception):
+    """A runtime could not run a model, or gave a wrong result."""
+
+
+def run(*command: object) -> str:
+    """What a command that must succeed prints."""
+    words = [str(word) for word in command]
+    process = subprocess.run(words, capture_output=True, text=True, check=False)
+    if process.returncode != 0:
+        raise ContenderError(f"{' '.join(words)} failed:\n{process.stderr[-1000:]}")
+    return process.stdout
+
+
+@functools.cache
+def regatta() -> pathlib.Path:
+    given = os.environ.get("REGATTA_BINARY")
+    return pathlib.Path(given).absolute() if given else harness.build("//:regatta")
+
+
+@functools.cache
+def python(environment: str) -> pathlib.Path:
+    """The Python that has this folder's ENVIRONMENT_requirements.txt installed."""
+    requirements = pathlib.Path(__file__).with_name(f"{environment}_requirements.txt")
+    command = [str(_PYTHON_ENV), f"{environment}-venv", str(requirements)]
+    return pathlib.Path(subprocess.check_output(command, text=True).strip())

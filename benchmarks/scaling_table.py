@@ -1,0 +1,112 @@
+"""Times one one-thread rank against two, beside JAX with the same split and cores.
+
+Each process may use as many cores as it has ranks or devices. All take turns for
+several rounds, and a time is the median of the turns' median steps. Regatta's and JAX's
+outputs are checked against the same outputs of Paddle.
+"""
+
+import argparse
+import contextlib
+import os
+import pathlib
+import sys
+
+from benchmarks import contenders, flags, markdown, programs
+from benchmarks.contenders import Contender, Peer
+from tests.conformance.zoo import cache
+from tests.conformance.zoo.saved_model import SavedModel
+
+BATCH = 8
+REGATTA, JAX = "Regatta", "JAX"
+UNSPLIT = "none"
+SPLITS = {"gpt2_128": ("batch", "weights"), "resnet50_224": ("batch",)}
+MEGATRON = "*.qkv.w=[_,x];*.fc.w=[_,x];*.proj.w=[x,_];tokens.w=[x,_]"
+REGATTA_FLAGS = {
+    UNSPLIT: ["--mesh=1"],
+    "batch": ["--mesh=2"],
+    "weights": ["--mesh=2", f"--shard={MEGATRON}"],
+}
+
+
+def _two_cores() -> list[str]:
+    """Two processors that we may use, and that are not threads of one core."""
+    cores: dict[str, str] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        topology = pathlib.Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
+        cores.setdefault((topology / "thread_siblings_list").read_text(), str(cpu))
+    if len(cores) < 2:
+        sys.exit("benchmarks/scaling needs two cores")
+    return list(cores.values())[:2]
+
+
+def _weights_for_jax(saved: SavedModel) -> pathlib.Path:
+    path = saved.folder / "weights.npz"
+    if not path.exists():
+        programs.run(
+            sys.executable, "-m", "benchmarks.save_weights", saved.prefix, path
+        )
+    return path
+
+
+def _measure(
+    name: str, rounds: int, steps: int | None
+) -> dict[tuple[str, str], contenders.Measurement]:
+    """The results by runtime and split."""
+    saved = cache.get(name, "json")
+    jax = (programs.python("jax"), "-m", "benchmarks.time_jax", _weights_for_jax(saved))
+    ready: dict[tuple[str, str], Contender] = {}
+    with contextlib.ExitStack() as stack:
+        for split in (UNSPLIT, *SPLITS[name]):
+            cores = _two_cores()[: 1 if split == UNSPLIT else 2]
+            launcher = ["taskset", "--cpu-list", ",".join(cores)]
+            ready[REGATTA, split] = contenders.Regatta(
+                saved, BATCH, [*REGATTA_FLAGS[split], "--threads=1"], launcher
+            )
+            ready[REGATTA, split].warm_up_and_check()
+            ready[JAX, split] = stack.enter_context(
+                Peer(saved, BATCH, *launcher, *jax, f"--split={split}")
+            )
+            ready[JAX, split].warm_up_and_check()
+        return contenders.take_turns(ready, rounds, steps)
+
+
+def _records(name: str, rounds: int, steps: int | None) -> list[dict[str, str]]:
+    print(f"Timing {name}", file=sys.stderr)
+    measurements = _measure(name, rounds, steps)
+    records = []
+    for split in SPLITS[name]:
+        record = {"Model": name, "Split": split}
+        for runtime in (REGATTA, JAX):
+            one, two = (measurements[runtime, key].seconds for key in (UNSPLIT, split))
+            record[f"{runtime} 1, ms"] = f"{1e3 * one:.0f}"
+            record[f"{runtime} 2, ms"] = f"{1e3 * two:.0f}"
+            record[f"{runtime} speed-up"] = f"{one / two:.2f}"
+        ratio = measurements[REGATTA, split].seconds / measurements[JAX, split].seconds
+        records.append({**record, "Regatta 2 / JAX 2": f"{ratio:.2f}"})
+    return records
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/scaling", description=__doc__)
+    parser.add_argument("--model", choices=SPLITS, help="default: both")
+    flags.add_rounds(parser)
+    arguments = parser.parse_args()
+    try:
+        records = [
+            record
+            for name in ([arguments.model] if arguments.model else SPLITS)
+            for record in _records(name, arguments.rounds, arguments.repeat)
+        ]
+    except programs.ContenderError as error:
+        sys.exit(str(error))
+    print(f"Batch: {BATCH}. Rounds: {arguments.rounds}.\n")
+    markdown.print_table(records)
+    print("1 and 2 count the ranks or devices, and the cores that they may use.")
+    print(
+        "The weight split is Megatron's, with the tied embedding and output head "
+        f"split by vocabulary: --shard='{MEGATRON}'"
+    )
+
+
+if __name__ == "__main__":
+    main()
