@@ -9,7 +9,15 @@ from tests.conformance.zoo.catalog import EVEN_BATCH, ROOT
 
 
 @pytest.mark.parametrize(
-    "model", ["small_gpt", "transformer_encoder", "small_bert", "small_vit"]
+    "model",
+    [
+        "small_gpt",
+        "transformer_encoder",
+        "small_bert",
+        "small_vit",
+        "small_llama",
+        "small_moe",
+    ],
 )
 def test_both_formats_hold_the_same_model(model):
     """Only the .pdmodel is saved through the stand-ins of zoo/legacy_ops.py."""
