@@ -195,7 +195,13 @@ std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
   }
   choice.desc = Own(dnnl_primitive_desc_destroy, plan.describe, Engine(),
                     attributes.get());
-  if (choice.desc == nullptr || absl::StrContains(NameOf(choice.desc), "ref")) {
+  if (choice.desc == nullptr) return std::nullopt;
+  // The kernels that wrap sgemm or another convolution apply post-ops in
+  // reference code, which is slow, and whose relu keeps a NaN.
+  const std::string name = NameOf(choice.desc);
+  const bool wraps =
+      absl::StrContains(name, "gemm:") || absl::StrContains(name, "conv:any");
+  if (absl::StrContains(name, "ref") || (with_post_ops && wraps)) {
     return std::nullopt;
   }
   return choice;

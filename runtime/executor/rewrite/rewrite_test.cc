@@ -319,6 +319,20 @@ TEST_P(RewriteTest, ComputesAProductOnceWhenAViewOfItIsRead) {
   EXPECT_EQ(m.Check(GetParam()), "cpu.matmul cpu.matmul");
 }
 
+TEST_P(RewriteTest, ReluClearsANanAfterAGroupedTransposedConvolution) {
+  Model m(0);
+  const Id x = m.Input(Tensor::Full({kFloat, {2, 8, 5, 2}}, std::nan("")));
+  const Id y = m.Op("conv_transpose", {x, m.Weight({8, 2, 3, 2})},
+                    {{"strides", Ints{1, 3}},
+                     {"dilations", Ints{1, 1}},
+                     {"pads_before", Ints{1, 1}},
+                     {"pads_after", Ints{1, 2}},
+                     {"output_padding", Ints{1, 3}},
+                     {"groups", 4}});
+  m.Output(m.Op("relu", {y}));
+  EXPECT_EQ(m.Check(GetParam()), "transpose cpu.conv_transpose transpose");
+}
+
 TEST_P(RewriteTest, RandomMatmuls) {
   CheckRandom(150, [](Model& m) {
     const int64_t batch = m.source.Int(1, 3);
