@@ -72,13 +72,12 @@ class Loader {
       REGATTA_ASSIGN_OR_RETURN(form_of_request.emplace_back(),
                                FindForm(request));
     }
-    for (const ir::Op* op : NeededOps()) {
-      REGATTA_RETURN_IF_ERROR(Annotate(RunOp(*op), ir::DescribeOp(*op)));
+    const std::vector<const ir::Op*> ops = NeededOps();
+    for (const ir::ValueId parameter : ParametersThatNoOpReads()) {
+      REGATTA_RETURN_IF_ERROR(Fetch(parameter));
     }
-    for (const ir::Binding& parameter : load_.parameters) {
-      if (values_[parameter.value].needed()) {
-        REGATTA_RETURN_IF_ERROR(Fetch(parameter.value));
-      }
+    for (const ir::Op* op : ops) {
+      REGATTA_RETURN_IF_ERROR(Annotate(RunOp(*op), ir::DescribeOp(*op)));
     }
 
     for (const Form& form : forms_) result_.bytes += form.contents->byte_size();
@@ -160,6 +159,21 @@ class Loader {
     }
     std::ranges::reverse(needed);
     return needed;
+  }
+
+  // Largest first: each exists twice while it is packed, and that costs nothing
+  // at the peak if the rest are still to come.
+  std::vector<ir::ValueId> ParametersThatNoOpReads() const {
+    std::vector<ir::ValueId> found;
+    for (const ir::Binding& parameter : load_.parameters) {
+      const ValueState& value = values_[parameter.value];
+      if (value.needed() && value.readers == 0)
+        found.push_back(parameter.value);
+    }
+    std::ranges::stable_sort(found, {}, [&](ir::ValueId value) {
+      return -load_.TypeOf(value).byte_size();
+    });
+    return found;
   }
 
   absl::StatusOr<Tensor> Read(int index) {
