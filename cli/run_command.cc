@@ -46,6 +46,8 @@ DEFINE_double(timeout, 600,
               "(default 600; 0 for never)");
 DEFINE_uint64(seed, 0, "For the random inputs");
 DEFINE_bool(fuse, true, "Whether ops are fused into kernels (default: yes)");
+DEFINE_bool(convert_all_blocks, true,
+            "Whether branches and loops are read (default: yes)");
 DEFINE_string(dump_dir, "", "A folder for the graph after each stage");
 DEFINE_bool(profile, false, "Print the costliest ops, and write a trace");
 DEFINE_string(trace, "regatta-trace.json",
@@ -169,11 +171,12 @@ absl::Status Run(const std::string& path) {
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
   REGATTA_ASSIGN_OR_RETURN(StoredPlan requested, RequestedPlan(loaded.model()));
   Session session(std::move(loaded), {.mesh = std::move(requested.mesh),
-                                      .pins = std::move(requested.pins),
+                                      .pins = requested.pins,
                                       .threads = FLAGS_threads,
                                       .timeout_seconds = FLAGS_timeout,
                                       .fuse = FLAGS_fuse,
                                       .profile = FLAGS_profile,
+                                      .import = {FLAGS_convert_all_blocks},
                                       .dump_dir = FLAGS_dump_dir});
   const Model& model = session.model();
 
@@ -184,8 +187,7 @@ absl::Status Run(const std::string& path) {
   REGATTA_ASSIGN_OR_RETURN(
       const ops::InputShapes shapes,
       BindShapes(ShapesOf(model, inputs), requested.input_shapes));
-  REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
-                           session.Compile(shapes));
+  REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled, session.Compile(shapes));
   if (FLAGS_inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(inputs,
                              RandomInputs(compiled.function, FLAGS_seed));
@@ -200,8 +202,10 @@ absl::Status Run(const std::string& path) {
     REGATTA_RETURN_IF_ERROR(WriteOutputsFlag(result.outputs));
   }
   if (!FLAGS_save_plan.empty()) {
+    if (compiled.next.rest == nullptr) requested.pins.clear();
     REGATTA_RETURN_IF_ERROR(WritePlan(FLAGS_save_plan, compiled.function,
-                                      compiled.plan, model.fingerprint));
+                                      compiled.plan, model.fingerprint,
+                                      requested.pins));
   }
   std::optional<CheckResult> check;
   if (FLAGS_check) {
@@ -209,8 +213,10 @@ absl::Status Run(const std::string& path) {
                              session.Check(inputs, result, FLAGS_tolerance));
   }
 
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<CompiledModel> stages,
+                           session.StagesOf(std::move(compiled), result));
   REGATTA_RETURN_IF_ERROR(
-      ReportRun(model, compiled, result, check, elapsed.count()));
+      ReportRun(model, stages, result, check, elapsed.count()));
   if (FLAGS_profile) {
     REGATTA_RETURN_IF_ERROR(ReportProfile(result.ranks, FLAGS_trace));
   }
@@ -224,15 +230,15 @@ absl::Status Run(const std::string& path) {
 }  // namespace
 
 Command RunCommand() {
-  return {
-      .name = "run",
-      .operand = "MODEL",
-      .summary = "Split a model over a mesh of ranks, and run it",
-      .example = "examples/tiny_gpt --mesh=2x2 --check",
-      .flags = {"mesh", "shard", "plan", "save_plan", "inputs", "shape", "seed",
-                "outputs", "check", "tolerance", "repeat", "threads", "device",
-                "timeout", "fuse", "dump_dir", "profile", "trace"},
-      .run = Run};
+  return {.name = "run",
+          .operand = "MODEL",
+          .summary = "Split a model over a mesh of ranks, and run it",
+          .example = "examples/tiny_gpt --mesh=2x2 --check",
+          .flags = {"mesh", "shard", "plan", "save_plan", "inputs", "shape",
+                    "seed", "outputs", "check", "tolerance", "repeat",
+                    "threads", "device", "timeout", "fuse",
+                    "convert_all_blocks", "dump_dir", "profile", "trace"},
+          .run = Run};
 }
 
 }  // namespace regatta::cli

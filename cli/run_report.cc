@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <numeric>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,6 +20,7 @@
 #include "auto_parallel/reshard/cost.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
+#include "ir/core/control_flow.h"
 #include "nlohmann/json.hpp"
 
 namespace regatta::cli {
@@ -70,14 +73,14 @@ double Median(std::vector<double> values) {
                        values[values.size() / 2]);
 }
 
-void ReportLayouts(const CompiledModel& compiled, const RankProgram& program,
-                   Json& json) {
-  const auto& [function, plan] = compiled;
+using Stages = absl::Span<const CompiledModel>;
+
+void ReportLayouts(Stages stages, const RankProgram& last, Json& json) {
   FoldedTable table;
-  const auto add = [&](const std::string& role, const ir::Binding& binding,
-                       const Layout& layout) {
-    const TensorType& type = function.TypeOf(binding.value);
-    const std::string text = LayoutToString(layout, plan.mesh);
+  const auto add = [&](const std::string& role, const CompiledModel& stage,
+                       const ir::Binding& binding, const Layout& layout) {
+    const TensorType& type = stage.function.TypeOf(binding.value);
+    const std::string text = LayoutToString(layout, stage.plan.mesh);
     if (role == "weight" && layout.is_replicated()) {
       table.Add({role, "", "replicated"}, binding.name);
     } else {
@@ -89,27 +92,34 @@ void ReportLayouts(const CompiledModel& compiled, const RankProgram& program,
                 {"bytes_per_rank", LargestShardBytes(layout, type.dtype)}};
   };
   json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
-  for (const ir::Binding& input : function.inputs) {
-    json["inputs"].push_back(add("input", input, plan.LayoutOf(input.value)));
+  for (const ir::Binding& input : stages[0].function.inputs) {
+    json["inputs"].push_back(
+        add("input", stages[0], input, stages[0].plan.LayoutOf(input.value)));
   }
-  for (const ir::Binding& weight : function.parameters) {
-    json["parameters"].push_back(
-        add("weight", weight, plan.LayoutOf(weight.value)));
+  std::set<std::string> listed;
+  for (const CompiledModel& stage : stages) {
+    for (const ir::Binding& weight : stage.function.parameters) {
+      if (!listed.insert(weight.name).second) continue;
+      json["parameters"].push_back(
+          add("weight", stage, weight, stage.plan.LayoutOf(weight.value)));
+    }
   }
-  for (size_t i = 0; i < function.outputs.size(); ++i) {
-    json["outputs"].push_back(
-        add("output", function.outputs[i], program.output_layouts[i]));
+  for (size_t i = 0; i < last.output_layouts.size(); ++i) {
+    json["outputs"].push_back(add("output", stages.back(),
+                                  stages.back().function.outputs[i],
+                                  last.output_layouts[i]));
   }
   Print(absl::StrCat("\nSplit\n", table.Format()));
 }
 
-void ReportShares(const ir::Function& function, const RunResult& result,
-                  Json& json) {
+void ReportShares(Stages stages, const RunResult& result, Json& json) {
   int64_t all_bytes = 0;
-  for (const ir::Binding& weight : function.parameters) {
-    all_bytes += function.TypeOf(weight.value).byte_size();
+  for (const Json& weight : json["parameters"]) {
+    all_bytes += weight["bytes"].get<int64_t>();
   }
-  const int64_t all_flops = CountFlops(function);
+  int64_t all_flops = 0;
+  for (const CompiledModel& stage : stages)
+    all_flops += CountFlops(stage.function);
   const std::vector<int64_t> flops = OfEachRank(result, &RankReport::flops);
   const int64_t most_bytes =
       std::ranges::max(OfEachRank(result, &RankReport::parameter_bytes));
@@ -130,11 +140,33 @@ void ReportShares(const ir::Function& function, const RunResult& result,
       std::ranges::max(OfEachRank(result, &RankReport::peak_rss_bytes));
 }
 
-void ReportCollectives(const RankProgram& program, const ProcessMesh& mesh,
-                       Json& json) {
+void ReportControlFlow(Stages stages, Json& json) {
+  int64_t count = 0;
+  for (const CompiledModel& stage : stages) {
+    count += std::ranges::count_if(stage.function.ops, ir::IsControlFlow);
+  }
+  json["loops_and_branches"] = count;
+  json["stages"] = stages.size();
+  if (count > 0) {
+    Print(
+        "  FLOPs and collectives count a loop's body or a branch once, however "
+        "often it ran.\n");
+  }
+  if (stages.size() > 1) {
+    Print(absl::StrCat("  Sizes depend on the data, so the step ran in ",
+                       stages.size(), " stages.\n"));
+  }
+}
+
+void ReportCollectives(absl::Span<const RankProgram> programs,
+                       const ProcessMesh& mesh, Json& json) {
   FoldedTable table;
   int64_t bytes = 0;
-  const std::vector<Collective> collectives = ListCollectives(program);
+  std::vector<Collective> collectives;
+  for (const RankProgram& program : programs) {
+    std::ranges::move(ListCollectives(program),
+                      std::back_inserter(collectives));
+  }
   json["collectives"] = Json::array();
   for (const Collective& collective : collectives) {
     const std::string_view kind = StepKindName(collective.step->kind);
@@ -142,14 +174,18 @@ void ReportCollectives(const RankProgram& program, const ProcessMesh& mesh,
     const ir::Origin origin =
         collective.origin != nullptr ? *collective.origin : ir::Origin();
     table.Add(
-        {absl::StrCat(kind, " over ", axes), FormatBytes(collective.bytes)},
+        {absl::StrCat(kind, " over ", axes,
+                      collective.in_control_flow ? " in a loop or branch" : ""),
+         FormatBytes(collective.bytes)},
         absl::StrCat("at ", origin.name));
     const std::vector<std::string> axis_list = absl::StrSplit(axes, '*');
-    json["collectives"].push_back({{"kind", kind},
-                                   {"axes", axis_list},
-                                   {"bytes", collective.bytes},
-                                   {"tensor", origin.name},
-                                   {"op", origin.op_type}});
+    json["collectives"].push_back(
+        {{"kind", kind},
+         {"axes", axis_list},
+         {"bytes", collective.bytes},
+         {"tensor", origin.name},
+         {"op", origin.op_type},
+         {"in_control_flow", collective.in_control_flow}});
     bytes += collective.bytes;
   }
   json["communicated_bytes"] = bytes;
@@ -188,21 +224,26 @@ void ReportCheck(const CheckResult& check, Json& json) {
 
 }  // namespace
 
-absl::Status ReportRun(const Model& model, const CompiledModel& compiled,
+absl::Status ReportRun(const Model& model,
+                       absl::Span<const CompiledModel> stages,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds) {
-  const ProcessMesh& mesh = compiled.plan.mesh;
-  REGATTA_ASSIGN_OR_RETURN(const RankProgram program,
-                           Partition(compiled.function, compiled.plan, 0));
+  const ProcessMesh& mesh = stages[0].plan.mesh;
+  std::vector<RankProgram> programs;
+  for (const CompiledModel& stage : stages) {
+    REGATTA_ASSIGN_OR_RETURN(programs.emplace_back(),
+                             Partition(stage.function, stage.plan, 0));
+  }
   const int threads = result.ranks[0].threads;
   Json json{{"mesh", mesh.ToString()}, {"threads", threads}};
   Print(absl::StrCat(model.program_path, " on mesh ", mesh.ToString(), ": ",
                      Count(mesh.size(), "rank"), " of ",
                      Count(threads, "thread"), "\n"));
-  ReportLayouts(compiled, program, json);
-  ReportShares(compiled.function, result, json);
-  ReportCollectives(program, mesh, json);
+  ReportLayouts(stages, programs.back(), json);
+  ReportShares(stages, result, json);
+  ReportControlFlow(stages, json);
+  ReportCollectives(programs, mesh, json);
   ReportTimes(result.step_seconds, elapsed_seconds, json);
   if (check) ReportCheck(*check, json);
   PrintJson(json);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "framework/io/model.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/session.h"
@@ -12,7 +13,8 @@ namespace regatta::cli {
 
 // Says how the model was split, what was communicated, how long a step took and
 // how the check went. `elapsed_seconds` runs from the start to the last step.
-absl::Status ReportRun(const Model& model, const CompiledModel& compiled,
+absl::Status ReportRun(const Model& model,
+                       absl::Span<const CompiledModel> stages,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds);

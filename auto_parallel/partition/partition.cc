@@ -22,12 +22,15 @@ using Origin = std::shared_ptr<const ir::Origin>;
 
 class Partitioner {
  public:
-  Partitioner(const ir::Function& whole, const Plan& plan, int64_t position)
+  Partitioner(const ir::Function& whole, const Plan& plan, int64_t position,
+              std::vector<ReshardStep> steps = {})
       : whole_(whole),
         plan_(plan),
+        position_(position),
         device_(plan.mesh.CoordinatesAt(position)),
         producers_(whole.Producers()),
         prepared_(plan.splits.size()) {
+    program_.steps = std::move(steps);
     program_.shards.assign(whole.values.size(), ir::kNoValue);
     program_.function.ops.reserve(whole.ops.size() + whole.ops.size() / 4);
   }
@@ -82,7 +85,10 @@ class Partitioner {
     if (local.halo) inputs[0] = Follow(prepared->halo, inputs[0], op.origin);
 
     ir::ValueIds outputs;
-    if (local.is_idle) {
+    if (plan_.regions.contains(index)) {
+      REGATTA_ASSIGN_OR_RETURN(outputs,
+                               AddControlFlow(index, std::move(inputs)));
+    } else if (local.is_idle) {
       for (const TensorType& type : local.outputs) {
         outputs.push_back(AddConstant(Tensor(type), op.origin));
       }
@@ -104,6 +110,28 @@ class Partitioner {
     return absl::OkStatus();
   }
 
+  // Its regions add their steps to this program's.
+  absl::StatusOr<ir::ValueIds> AddControlFlow(size_t index,
+                                              ir::ValueIds inputs) {
+    ir::Op op = whole_.ops[index];
+    op.inputs = std::move(inputs);
+    for (size_t i = 0; i < op.regions.size(); ++i) {
+      REGATTA_ASSIGN_OR_RETURN(
+          RankProgram region,
+          Partitioner(*op.regions[i], plan_.regions.at(index)[i], position_,
+                      std::move(program_.steps))
+              .Run());
+      program_.steps = std::move(region.steps);
+      op.regions[i] =
+          std::make_shared<ir::Function>(std::move(region.function));
+    }
+    std::vector<TensorType> types;
+    for (const ir::Binding& output : op.regions[0]->outputs) {
+      types.push_back(op.regions[0]->TypeOf(output.value));
+    }
+    return program_.function.AddOp(std::move(op), types);
+  }
+
   absl::StatusOr<const PreparedOp*> Prepare(size_t index) {
     std::unique_ptr<PreparedOp>& prepared = prepared_[plan_.op_splits[index]];
     if (prepared == nullptr) {
@@ -118,6 +146,15 @@ class Partitioner {
   }
 
   absl::Status AddOutput(const ir::Binding& output) {
+    if (!plan_.output_layouts.empty()) {
+      const LayoutId layout =
+          plan_.output_layouts[program_.output_layouts.size()];
+      program_.output_layouts.push_back(plan_.layouts[layout]);
+      REGATTA_ASSIGN_OR_RETURN(const ir::ValueId shard,
+                               Fetch(output.value, layout, nullptr));
+      program_.function.outputs.push_back({output.name, shard});
+      return absl::OkStatus();
+    }
     const Layout& held = plan_.LayoutOf(output.value);
     const Layout& reduced =
         program_.output_layouts.emplace_back(held.WithoutPartial());
@@ -233,6 +270,7 @@ class Partitioner {
 
   const ir::Function& whole_;
   const Plan& plan_;
+  const int64_t position_;
   const Ints device_;
   const std::vector<int> producers_;
   RankProgram program_;

@@ -1,14 +1,41 @@
 #include "auto_parallel/partition/workload.h"
 
+#include <algorithm>
+
 #include "auto_parallel/reshard/cost.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 
 namespace regatta {
 
+namespace {
+
+void AddCollectives(const ir::Function& function,
+                    const std::vector<ReshardStep>& steps, bool in_control_flow,
+                    std::vector<Collective>& collectives) {
+  for (const ir::Op& op : function.ops) {
+    for (const auto& region : op.regions) {
+      AddCollectives(*region, steps, /*in_control_flow=*/true, collectives);
+    }
+    if (op.type != kReshardOp) continue;
+    const ReshardStep& step = steps[op.attrs.Int("step")];
+    if (!Communicates(step.kind)) continue;
+    const DataType dtype = function.TypeOf(op.inputs[0]).dtype;
+    collectives.push_back(
+        {&step, CommunicatedBytes(step, dtype), op.origin, in_control_flow});
+  }
+}
+
+}  // namespace
+
 int64_t CountFlops(const ir::Function& function) {
   int64_t flops = 0;
   for (const ir::Op& op : function.ops) {
+    int64_t most_in_region = 0;
+    for (const auto& region : op.regions) {
+      most_in_region = std::max(most_in_region, CountFlops(*region));
+    }
+    flops += most_in_region;
     const ops::OpDef* def = ops::FindOp(op.type);
     if (def == nullptr || !def->flops) continue;
     flops += def->flops(
@@ -19,13 +46,8 @@ int64_t CountFlops(const ir::Function& function) {
 
 std::vector<Collective> ListCollectives(const RankProgram& program) {
   std::vector<Collective> collectives;
-  for (const ir::Op& op : program.function.ops) {
-    if (op.type != kReshardOp) continue;
-    const ReshardStep& step = program.steps[op.attrs.Int("step")];
-    if (!Communicates(step.kind)) continue;
-    const DataType dtype = program.function.TypeOf(op.inputs[0]).dtype;
-    collectives.push_back({&step, CommunicatedBytes(step, dtype), op.origin});
-  }
+  AddCollectives(program.function, program.steps, /*in_control_flow=*/false,
+                 collectives);
   return collectives;
 }
 

@@ -11,13 +11,15 @@
 
 namespace regatta {
 
-// Of the matmuls and convolutions, outside control flow.
+// Of the matmuls and convolutions. How often a region runs depends on the data,
+// so this counts one iteration of a loop, and the costlier side of a branch.
 int64_t CountFlops(const ir::Function& function);
 
 struct Collective {
   const ReshardStep* step = nullptr;
   int64_t bytes = 0;                         // That the busiest device moves.
   std::shared_ptr<const ir::Origin> origin;  // May be null.
+  bool in_control_flow = false;  // Listed once, however often it runs.
 };
 
 // The steps that communicate, in order. They point into `program`, and are the

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/core/control_flow.h"
+
 namespace regatta {
 
 DimStructure::DimStructure(const ir::Function& function, const Plan& plan) {
@@ -12,6 +14,7 @@ DimStructure::DimStructure(const ir::Function& function, const Plan& plan) {
   }
   std::vector<std::pair<int, Nodes>> products;
   for (size_t index = 0; index < function.ops.size(); ++index) {
+    if (ir::IsControlFlow(function.ops[index])) continue;
     const ops::Signature& signature = plan.SignatureOf(index);
     const int first_factor = static_cast<int>(nodes_.size());
     for (const ops::Factor& factor : signature.factors) {

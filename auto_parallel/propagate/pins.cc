@@ -20,10 +20,15 @@ using Bindings = std::vector<const ir::Binding*>;
 
 class NameIndex {
  public:
+  explicit NameIndex(absl::Span<const ir::Binding> bindings) {
+    for (const ir::Binding& binding : bindings) all_.push_back(&binding);
+  }
   explicit NameIndex(const ir::Function& function) {
     for (const auto* bindings : {&function.inputs, &function.parameters,
                                  &function.outputs, &function.activations}) {
-      for (const ir::Binding& binding : *bindings) all_.push_back(&binding);
+      for (const ir::Binding& binding : *bindings) {
+        if (!binding.name.empty()) all_.push_back(&binding);
+      }
     }
   }
 
@@ -104,12 +109,13 @@ absl::StatusOr<std::vector<Pin>> ParsePins(std::string_view text) {
 
 absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
     absl::Span<const Pin> pins, const ir::Function& function,
-    const ProcessMesh& mesh) {
+    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_stages) {
   NameIndex names(function);
+  NameIndex other_names(other_stages);
   std::map<ir::ValueId, std::pair<const Pin*, const ir::Binding*>> latest;
   for (const Pin& pin : pins) {
     const Bindings matches = names.Find(pin.pattern);
-    if (matches.empty()) {
+    if (matches.empty() && other_names.Find(pin.pattern).empty()) {
       return absl::InvalidArgumentError(
           absl::StrCat("pin '", pin.pattern,
                        "' matches no input, weight, output or activation (",

@@ -28,10 +28,11 @@ struct PinnedValue {
 };
 
 // One entry for each value that a pin names, where later pins override earlier
-// ones. A pin that names nothing is an error.
+// ones. A pin that names nothing, here or among the names of the model's
+// `other_stages`, is an error.
 absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
     absl::Span<const Pin> pins, const ir::Function& function,
-    const ProcessMesh& mesh);
+    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_stages = {});
 
 }  // namespace regatta
 

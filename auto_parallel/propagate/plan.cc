@@ -128,6 +128,10 @@ uint32_t Plan::Fingerprint() const {
     absl::StrAppend(&text, absl::StrJoin(splits[split].operands, ","), ";");
   }
   text += absl::StrJoin(value_layouts, ",");
+  for (const auto& [op, plans] : regions) {
+    for (const Plan& region : plans)
+      absl::StrAppend(&text, ";", region.Fingerprint());
+  }
   return static_cast<uint32_t>(absl::ComputeCrc32c(text));
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -72,6 +73,12 @@ struct Plan {
   // The layout in which each value is held. Where it is not the one that its
   // op gives, or that a reader needs, the value is redistributed.
   std::vector<LayoutId> value_layouts;
+
+  // What the outputs are brought to. If it is empty, they are only reduced.
+  LayoutIds output_layouts;
+
+  // By the index of an `if` or a `while`. One that has none runs replicated.
+  std::map<size_t, std::vector<Plan>> regions;
 };
 
 }  // namespace regatta

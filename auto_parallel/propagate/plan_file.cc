@@ -50,7 +50,8 @@ absl::StatusOr<StoredPlan> ParsePlan(std::string_view text) {
 }  // namespace
 
 absl::Status WritePlan(const std::string& path, const ir::Function& function,
-                       const Plan& plan, std::string_view model_fingerprint) {
+                       const Plan& plan, std::string_view model_fingerprint,
+                       absl::Span<const Pin> later_pins) {
   plan_file::Plan file;
   file.set_version(kVersion);
   file.set_model_fingerprint(model_fingerprint);
@@ -60,6 +61,11 @@ absl::Status WritePlan(const std::string& path, const ir::Function& function,
     stored.set_name(input.name);
     stored.set_shape(ShapeToString(function.TypeOf(input.value).shape));
   }
+  for (const Pin& pin : later_pins) {
+    plan_file::Plan::Tensor& stored = *file.add_tensors();
+    stored.set_name(pin.pattern);
+    stored.set_layout(pin.layout);
+  }
   // Constants are cut as they are read, so they have no layout to store.
   std::vector<bool> is_settled(function.values.size());
   for (const ir::Op& op : function.ops) {
@@ -68,7 +74,7 @@ absl::Status WritePlan(const std::string& path, const ir::Function& function,
   for (const auto* bindings : {&function.inputs, &function.parameters,
                                &function.outputs, &function.activations}) {
     for (const ir::Binding& binding : *bindings) {
-      if (is_settled[binding.value]) continue;
+      if (binding.name.empty() || is_settled[binding.value]) continue;
       is_settled[binding.value] = true;
       plan_file::Plan::Tensor& stored = *file.add_tensors();
       stored.set_name(binding.name);

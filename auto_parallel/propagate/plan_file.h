@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
@@ -25,8 +26,10 @@ struct StoredPlan {
   std::vector<Pin> pins;
 };
 
+// `later_pins` are stored too, for the stages that follow `function`.
 absl::Status WritePlan(const std::string& path, const ir::Function& function,
-                       const Plan& plan, std::string_view model_fingerprint);
+                       const Plan& plan, std::string_view model_fingerprint,
+                       absl::Span<const Pin> later_pins = {});
 
 absl::StatusOr<StoredPlan> ReadPlan(const std::string& path);
 

@@ -6,7 +6,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/factors/infer.h"
+#include "auto_parallel/propagate/control_flow.h"
 #include "auto_parallel/propagate/dim_structure.h"
+#include "ir/core/control_flow.h"
 
 namespace regatta {
 namespace {
@@ -73,9 +75,10 @@ std::vector<PinnedValue> BatchPins(const ir::Function& function,
 
 class Propagator {
  public:
-  Propagator(const ir::Function& function, Plan& plan)
+  Propagator(const ir::Function& function, Plan& plan, int depth = 0)
       : function_(function),
         plan_(plan),
+        depth_(depth),
         uses_(function.UseCounts()),
         pins_(function.values.size(), kNoLayout),
         wanted_(function.values.size(), kNoLayout) {}
@@ -103,6 +106,10 @@ class Propagator {
 
   void Forward(size_t index) {
     const ir::Op& op = function_.ops[index];
+    if (ir::IsControlFlow(op)) {
+      ForwardIntoRegions(index);
+      return;
+    }
     const int signature = plan_.SplitOf(index).signature;
     LayoutIds known;
     for (ir::ValueId input : op.inputs) {
@@ -114,6 +121,21 @@ class Propagator {
       entry->second = plan_.AddSplit(signature, Infer(op, signature, known));
     }
     SetSplit(index, entry->second);
+  }
+
+  void ForwardIntoRegions(size_t index) {
+    const auto plan_region = [&](const ir::Function& region,
+                                 absl::Span<const PinnedValue> pins) {
+      Plan plan(region, plan_.mesh);
+      Propagator inner(region, plan, depth_ + 1);
+      for (const PinnedValue& pin : pins) inner.Pin(pin.value, pin.layout);
+      inner.Run();
+      return plan;
+    };
+    // Retries multiply with nesting, so deep loops get none.
+    const int retries = std::max(3 - depth_, 0);
+    SetSplit(index,
+             SplitControlFlow(function_, index, retries, plan_region, plan_));
   }
 
   Assignment Infer(const ir::Op& op, int signature_index,
@@ -166,7 +188,8 @@ class Propagator {
 
   void Backward(size_t index) {
     const ir::Op& op = function_.ops[index];
-    if (op.outputs.size() == 1 && IsOpenAndWanted(op.outputs[0])) {
+    if (op.outputs.size() == 1 && !ir::IsControlFlow(op) &&
+        IsOpenAndWanted(op.outputs[0])) {
       SetSplit(index, Refine(plan_.op_splits[index], wanted_[op.outputs[0]]));
     }
     const LayoutIds& operands = plan_.SplitOf(index).operands;
@@ -210,6 +233,7 @@ class Propagator {
 
   const ir::Function& function_;
   Plan& plan_;
+  const int depth_;  // How many regions lie around the function.
   const std::vector<int> uses_;
   std::vector<LayoutId> pins_;
   std::vector<LayoutId> wanted_;  // By all of a value's readers.
@@ -222,11 +246,13 @@ class Propagator {
 }  // namespace
 
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
-               absl::Span<const PinnedValue> pins) {
+               absl::Span<const PinnedValue> pins,
+               absl::Span<const Layout> input_layouts) {
   Plan plan(function, mesh);
   if (mesh.size() == 1) return plan;
 
-  std::vector<PinnedValue> all_pins = BatchPins(function, mesh, pins);
+  std::vector<PinnedValue> all_pins;
+  if (input_layouts.empty()) all_pins = BatchPins(function, mesh, pins);
   all_pins.insert(all_pins.end(), pins.begin(), pins.end());
   DimStructure structure(function, plan);
   Propagator propagator(function, plan);
@@ -234,6 +260,9 @@ Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
     propagator.Pin(
         pin.value,
         structure.Align(pin.value, WithoutSingleDeviceAxes(pin.layout)));
+  }
+  for (size_t i = 0; i < input_layouts.size(); ++i) {
+    propagator.Pin(function.inputs[i].value, input_layouts[i]);
   }
   propagator.Run();
   return plan;

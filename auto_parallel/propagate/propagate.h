@@ -16,8 +16,11 @@ namespace regatta {
 // A forward sweep gives each op the split that keeps most of its operands'
 // layouts. A backward sweep then splits further whatever all its readers want
 // only part of, such as the bias of a split weight.
+//
+// `input_layouts`, if given, are those in which the inputs already lie.
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
-               absl::Span<const PinnedValue> pins);
+               absl::Span<const PinnedValue> pins,
+               absl::Span<const Layout> input_layouts = {});
 
 }  // namespace regatta
 

@@ -25,6 +25,7 @@
 #include "ops/cpu/matmul.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/request.h"
+#include "ops/cpu/scatter.h"
 #include "ops/cpu/softmax.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
@@ -90,6 +91,9 @@ std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
   };
   if (request.op.inputs.empty() || HasEmptyTensor(request.op)) return nullptr;
   if (type == "gather") return MakeGather(request, exact());
+  if (type == "scatter" && request.op.attrs.String("mode") == "overwrite") {
+    return MakeScatter(request, exact());
+  }
   if (request.op.inputs[0].dtype != DataType::kFloat32) return nullptr;
   if (type == "matmul") return MakeMatmul(request);
   if (type == "conv" || type == "conv_transpose") {

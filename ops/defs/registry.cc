@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "ops/defs/core_ops.h"
+#include "ops/defs/selection_ops.h"
 
 namespace regatta::ops {
 namespace {
@@ -19,9 +20,9 @@ using Table = absl::node_hash_map<std::string, OpDef>;
 const Table& CoreTable() {
   static const absl::NoDestructor<Table> kTable([] {
     Table table;
-    for (auto family :
-         {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps, IndexOps,
-          MatmulOps, ConvOps, PoolOps, NormOps, RandomOps}) {
+    for (auto family : {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps,
+                        IndexOps, MatmulOps, ConvOps, PoolOps, NormOps,
+                        RandomOps, SelectionOps, NmsOps}) {
       for (const OpDef& def : family()) table.emplace(def.type, def);
     }
     return table;

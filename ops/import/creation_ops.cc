@@ -13,6 +13,7 @@
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
 #include "ops/import/value.h"
+#include "ops/import/walker.h"
 
 namespace regatta::ops::lowering {
 namespace {
@@ -141,10 +142,7 @@ void LowerSequenceMask(PaddleOp& op) {
     const Value longest =
         Reduce("reduce_max", lengths, AxisRange(0, lengths.rank()));
     const std::vector<int64_t> known =
-        op.builder()
-            .DemandConstant(longest.id(),
-                            "without 'maxlen', the longest length")
-            .ToInts();
+        op.walker().Demand(longest, "the longest length").ToInts();
     width = known.empty() ? 0 : known[0];
   }
   const Value mask =

@@ -1,7 +1,9 @@
 #include "ops/import/import.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,6 +28,7 @@
 #include "ir/node.h"
 #include "ops/import/custom_ops.h"
 #include "ops/import/lowering.h"
+#include "ops/import/remainder.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 
@@ -156,13 +159,44 @@ absl::Status BindOutputs(const Model& model, lowering::Walker& walker) {
   return absl::OkStatus();
 }
 
+// `walker` emits into `stage`, and has the values that `ops` start from.
+absl::Status LowerStage(const Model& model,
+                        const std::shared_ptr<const ir::Graph>& graph,
+                        absl::Span<ir::Node* const> ops,
+                        lowering::Walker& walker, Stage& stage) {
+  const std::vector<std::string> wanted = OutputVars(model);
+  std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
+  REGATTA_RETURN_IF_ERROR(walker.builder().status());
+  if (postponed.empty()) return BindOutputs(model, walker);
+  stage.rest =
+      std::make_shared<Remainder>(graph, std::move(postponed), wanted, walker);
+  stage.num_answers = stage.rest->answer_types().size();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
-  const ir::Graph graph(model.program);
+  REGATTA_ASSIGN_OR_RETURN(Stage stage, ImportFirstStage(model, shapes));
+  if (stage.rest == nullptr) return std::move(stage.function);
+  return absl::UnimplementedError(
+      absl::StrCat(lowering::WithoutDialect(stage.rest->ops()[0]->name()),
+                   " needs a number that depends on the data"));
+}
+
+absl::StatusOr<Stage> ImportFirstStage(const Model& model,
+                                       const InputShapes& shapes,
+                                       const ImportOptions& options) {
+  const auto graph = std::make_shared<const ir::Graph>(
+      model.program, ir::GraphOptions{options.convert_all_blocks});
+  if (graph->SubGraphsSize() < model.program.num_blocks() &&
+      model.program.num_blocks() > 1) {
+    return absl::InvalidArgumentError(
+        "the model has sub-blocks, so it needs --convert-all-blocks");
+  }
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
-                           OpsToImport(model, graph));
+                           OpsToImport(model, *graph));
   if (model.outputs.empty()) {
     return absl::InvalidArgumentError(
         "the program has no outputs; save it for inference, with "
@@ -171,17 +205,29 @@ absl::StatusOr<ir::Function> Import(const Model& model,
   REGATTA_RETURN_IF_ERROR(CheckSupported(CountUnsupported(model.program, ops)));
   REGATTA_RETURN_IF_ERROR(CheckInputNames(model, shapes));
 
-  ir::Function function;
-  lowering::Walker walker(graph, function);
+  Stage stage;
+  lowering::Walker walker(*graph, stage.function);
   for (const ModelTensor& input : model.inputs) {
     REGATTA_ASSIGN_OR_RETURN(TensorType type, InputType(model, input, shapes));
-    function.inputs.push_back(BindArgument(walker, input, std::move(type)));
+    stage.function.inputs.push_back(
+        BindArgument(walker, input, std::move(type)));
   }
   BindParameters(model, ops, walker);
-  walker.LowerBlock(0, OutputVars(model));
-  REGATTA_RETURN_IF_ERROR(walker.builder().status());
-  REGATTA_RETURN_IF_ERROR(BindOutputs(model, walker));
-  return function;
+  REGATTA_RETURN_IF_ERROR(LowerStage(model, graph, ops, walker, stage));
+  return stage;
+}
+
+absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
+                                      absl::Span<const Tensor> answers) {
+  if (!std::ranges::equal(answers, rest.answer_types(), {}, &Tensor::type)) {
+    return absl::InternalError("these are not the answers of the last stage");
+  }
+  Stage stage;
+  lowering::Walker walker(*rest.program(), stage.function);
+  rest.Resume(answers, walker);
+  REGATTA_RETURN_IF_ERROR(
+      LowerStage(model, rest.program(), rest.ops(), walker, stage));
+  return stage;
 }
 
 std::map<std::string, int64_t> UnsupportedOps(const Model& model) {

@@ -3,12 +3,15 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "framework/base/shape.h"
+#include "framework/base/tensor.h"
 #include "framework/io/model.h"
 #include "ir/core/function.h"
 
@@ -23,6 +26,32 @@ using InputShapes = std::map<std::string, Shape>;
 // are those of the model's that it reads. Folding leaves dead ops behind.
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes);
+
+// Shapes are static, so a model with sizes that depend on its data is imported
+// in stages, which Import refuses. Each does all that it can without those
+// sizes, and computes them for the next.
+class Remainder;
+struct Stage {
+  // The first stage's inputs are the model's, and so are the last's outputs.
+  // The others have no names.
+  ir::Function function;
+
+  // The first so many outputs are constants to the next stage, and the others
+  // are its inputs.
+  size_t num_answers = 0;
+  std::shared_ptr<const Remainder> rest;  // Null for the last stage.
+};
+
+struct ImportOptions {
+  // See ir::GraphOptions. Without it, a model with sub-blocks is refused.
+  bool convert_all_blocks = true;
+};
+
+absl::StatusOr<Stage> ImportFirstStage(const Model& model,
+                                       const InputShapes& shapes,
+                                       const ImportOptions& options = {});
+absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
+                                      absl::Span<const Tensor> answers);
 
 // How often each op type that Import would refuse occurs among the ops that
 // the outputs need, or among all ops if there are no outputs.

@@ -10,6 +10,7 @@
 #include "framework/base/shape.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
+#include "ops/import/selection_ops.h"
 #include "ops/import/value.h"
 
 namespace regatta::ops::lowering {
@@ -121,14 +122,21 @@ void LowerIndexAdd(PaddleOp& op) {
                op.Axis("axis", x.rank(), 0), "add"));
 }
 
-// x[mask] = value, where one value fits every place.
+// x[mask] = value. One value for all places needs no count of them.
 Value PutWhere(PaddleOp& op, Value x, Value mask, Value value,
                bool accumulate) {
   const int64_t rest = x.rank() - mask.rank();
   if (!op.RequireRank(mask, 1, x.rank())) return x;
   if (value.rank() > rest && value.dim(0) != 1) {
-    op.builder().Fail(absl::UnimplementedError(
-        "a bool index with one value for each true element is not supported"));
+    const Value rows = MergeAxes(x, 0, mask.rank());
+    const Value places =
+        TrueIndices(op, Broadcast(mask, IntSpan(x.shape()).first(mask.rank())));
+    if (!op.ok()) return x;
+    Shape shape = rows.shape();
+    shape[0] = places.dim(0);
+    return Reshape(Write("scatter", rows, places, Broadcast(value, shape), 0,
+                         accumulate ? "add" : "overwrite"),
+                   x.shape());
   }
   const Value wide = ReplaceAxes(mask, mask.rank(), mask.rank(), Ints(rest, 1));
   return Where(wide, accumulate ? x + value : value, x);

@@ -60,15 +60,16 @@ void AddForms(std::string_view text, bool is_pir, void (*lower)(PaddleOp&),
 Forms ParseForms() {
   Forms forms;
   for (const auto family : {
-           ActivationLowerings, ArithmeticLowerings, ConvLowerings,
-           CreationLowerings,   DetectionLowerings,  DiagonalLowerings,
-           EinsumLowerings,     IndexLowerings,      JoinLowerings,
-           LogicLowerings,      LossLowerings,       MathLowerings,
-           MatmulLowerings,     NormLowerings,       PadLowerings,
+           ActivationLowerings, ArithmeticLowerings, ArrayLowerings,
+           ControlLowerings,    ConvLowerings,       CreationLowerings,
+           DetectionLowerings,  DiagonalLowerings,   EinsumLowerings,
+           IndexLowerings,      JoinLowerings,       LogicLowerings,
+           LossLowerings,       MathLowerings,       MatmulLowerings,
+           NmsLowerings,        NormLowerings,       PadLowerings,
            PoolLowerings,       QuantizeLowerings,   RandomLowerings,
            RearrangeLowerings,  ReduceLowerings,     ResizeLowerings,
            RnnLowerings,        SampleLowerings,     ScanLowerings,
-           ShapeLowerings,      SliceLowerings,
+           SelectionLowerings,  ShapeLowerings,      SliceLowerings,
        }) {
     for (const Lowering& lowering : family()) {
       AddForms(lowering.pir, /*is_pir=*/true, lowering.lower, forms);

@@ -56,6 +56,8 @@ std::string_view WithoutDialect(std::string_view op_type);
 // The families, one to a file.
 std::vector<Lowering> ActivationLowerings();
 std::vector<Lowering> ArithmeticLowerings();
+std::vector<Lowering> ArrayLowerings();
+std::vector<Lowering> ControlLowerings();
 std::vector<Lowering> ConvLowerings();
 std::vector<Lowering> CreationLowerings();
 std::vector<Lowering> DetectionLowerings();
@@ -67,6 +69,7 @@ std::vector<Lowering> LogicLowerings();
 std::vector<Lowering> LossLowerings();
 std::vector<Lowering> MathLowerings();
 std::vector<Lowering> MatmulLowerings();
+std::vector<Lowering> NmsLowerings();
 std::vector<Lowering> NormLowerings();
 std::vector<Lowering> PadLowerings();
 std::vector<Lowering> PoolLowerings();
@@ -78,6 +81,7 @@ std::vector<Lowering> ResizeLowerings();
 std::vector<Lowering> RnnLowerings();
 std::vector<Lowering> SampleLowerings();
 std::vector<Lowering> ScanLowerings();
+std::vector<Lowering> SelectionLowerings();
 std::vector<Lowering> ShapeLowerings();
 std::vector<Lowering> SliceLowerings();
 

@@ -156,7 +156,7 @@ Values PaddleOp::Read(const Source& source) {
     const Values* held = walker_.Find(var);
     if (held != nullptr) {
       values.insert(values.end(), held->begin(), held->end());
-    } else {
+    } else if (!walker_.IsArray(var)) {
       builder().Fail(NoValueError(var));
     }
   };
@@ -172,8 +172,9 @@ Values PaddleOp::Read(const Source& source) {
 std::vector<Tensor> PaddleOp::ReadConstants(const Source& source) {
   std::vector<Tensor> constants;
   for (const Value value : Read(source)) {
-    constants.push_back(builder().DemandConstant(
-        value.id(), absl::StrCat("'", source.name, "'")));
+    constants.push_back(walker_.Demand(
+        value,
+        absl::StrCat("item ", constants.size(), " of '", source.name, "'")));
   }
   return constants;
 }
@@ -227,6 +228,8 @@ Values PaddleOp::Inputs(std::string_view name) {
   }
   return values;
 }
+
+Values PaddleOp::List(std::string_view name) { return Read(Find(name)); }
 
 Values PaddleOp::AllInputs() {
   Values values;
@@ -420,7 +423,7 @@ void PaddleOp::Set(Value value, size_t output) { SetList({value}, output); }
 void PaddleOp::SetList(const Values& values, size_t output) {
   const absl::Span<const std::string> vars = OutputVars(output);
   if (vars.empty()) return;
-  if (form_.is_pir) {
+  if (form_.is_pir || walker_.IsArray(vars[0])) {
     results_.emplace_back(vars[0], values);
   } else if (vars.size() == values.size()) {
     for (size_t i = 0; i < vars.size(); ++i) {
@@ -431,6 +434,10 @@ void PaddleOp::SetList(const Values& values, size_t output) {
                                 form_.output_slots[output], "' names ",
                                 vars.size()));
   }
+}
+
+void PaddleOp::SetVar(std::string_view var, Values values) {
+  results_.emplace_back(var, std::move(values));
 }
 
 bool PaddleOp::Needs(size_t output) const {

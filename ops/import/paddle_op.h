@@ -32,7 +32,8 @@ class Walker;
 //
 // An argument may be an attribute in one file and a tensor in another, so each
 // reader takes both. One that needs the number now fails if it depends on the
-// data. Fallbacks stand in for attributes that older programs lack.
+// data, and the op is lowered again in a later stage, when it is known.
+// Fallbacks stand in for attributes that older programs lack.
 //
 // Reading an argument accounts for it. Any that is left over makes the import
 // fail, unless it cannot change the result.
@@ -59,6 +60,8 @@ class PaddleOp {
   std::optional<Value> OptionalInput(std::string_view name);
   // The vars of a slot, or the items of a PIR vector: at least one.
   Values Inputs(std::string_view name);
+  // The same, or the items of a tensor array. There may be none.
+  Values List(std::string_view name);
   // Those of every slot or operand, in order. There may be none.
   Values AllInputs();
 
@@ -98,6 +101,9 @@ class PaddleOp {
   // Outputs are numbered as PIR's results are.
   void Set(Value value, size_t output = 0);
   void SetList(const Values& values, size_t output = 0);
+  // Any var, even to a list.
+  void SetVar(std::string_view var, Values values);
+  bool HasOutput(size_t output) const { return !OutputVars(output).empty(); }
   // Whether anything reads the output.
   bool Needs(size_t output) const;
   // The dtype that the file declares for the first output.
@@ -144,7 +150,7 @@ class PaddleOp {
   absl::InlinedVector<bool, 16> input_read_;
   absl::InlinedVector<bool, 48> attribute_read_;
   // Bound only at the end, since an op may write a var that it reads.
-  std::vector<std::pair<std::string_view, Values>> results_;
+  std::vector<std::pair<std::string, Values>> results_;
 };
 
 }  // namespace regatta::ops::lowering

@@ -7,11 +7,15 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/types/span.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
 #include "ops/import/value.h"
+#include "ops/import/walker.h"
 
 namespace regatta::ops::lowering {
 namespace {
@@ -23,7 +27,12 @@ Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw) {
     return {op.builder(), op.builder().Fail(status)};
   }
   op.Ignore({"fix_seed"});
-  const auto name = static_cast<uint32_t>(absl::ComputeCrc32c(op.name()));
+  // Each iteration needs its own seed, so a loop that draws is unrolled.
+  op.Require(!op.walker().in_region(), "a region cannot draw random numbers");
+  const auto path =
+      absl::MakeConstSpan(op.walker().journal().path()).subspan(1);
+  const auto name = static_cast<uint32_t>(
+      absl::ComputeCrc32c(absl::StrCat(op.name(), absl::StrJoin(path, "/"))));
   const uint64_t seed = (static_cast<uint64_t>(op.Int("seed")) << 44) ^
                         (static_cast<uint64_t>(draw) << 32) ^ name;
   const Shape sizes = shape.empty() ? Shape{1} : shape;

@@ -159,7 +159,7 @@ void LowerIsEmpty(PaddleOp& op) {
 
 void LowerCopy(PaddleOp& op) {
   op.Ignore({"name", "col", "dst_place_type", "target"});
-  op.SetList(op.Inputs("x"));
+  op.SetList(op.List("x"));
 }
 
 // These write inputs and weights, which are bound before any op is lowered.

@@ -4,16 +4,19 @@
 #include <cstdint>
 #include <iterator>
 #include <optional>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "absl/status/status.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
+#include "framework/op_desc.h"
+#include "ops/import/array_ops.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
+#include "ops/import/slice_bounds.h"
 #include "ops/import/value.h"
+#include "ops/import/walker.h"
 
 namespace regatta::ops::lowering {
 namespace {
@@ -24,8 +27,10 @@ struct Range {
   int64_t start = 0;
   int64_t size = 0;
   int64_t step = 1;
-  // In place of those, one index that depends on the data.
+
+  // In place of `start`, a vector of one index that depends on the data.
   std::optional<Value> index;
+  bool from_end = false;
 };
 
 // As Python reads start:end:step for a list of this length.
@@ -39,49 +44,13 @@ Range ResolveRange(int64_t axis, int64_t length, int64_t start, int64_t end,
   start = place(start);
   const int64_t span = step > 0 ? place(end) - start : start - place(end);
   const int64_t size = span <= 0 ? 0 : (span - 1) / std::abs(step) + 1;
-  return {axis, start, size, step, std::nullopt};
-}
-
-// A start or an end: a number, or a vector of one element that the data
-// decides.
-struct Bound {
-  int64_t number = 0;
-  std::optional<Value> unknown;
-};
-
-std::vector<Bound> ReadBounds(PaddleOp& op, std::string_view name) {
-  const auto is_known = [&](Value value) {
-    return op.builder().IsKnown(value.id());
-  };
-  std::vector<Bound> bounds;
-  if (!op.IsTensor(name) || absl::c_all_of(op.Inputs(name), is_known)) {
-    for (const int64_t number : op.IntList(name))
-      bounds.push_back({number, std::nullopt});
-    return bounds;
-  }
-  for (const Value tensor : op.Inputs(name)) {
-    if (!op.Require(tensor.num_elements() <= kMaxRank,
-                    "it has too many bounds"))
-      break;
-    if (is_known(tensor)) {
-      for (const int64_t number :
-           op.builder().DemandConstant(tensor.id(), name).ToInts()) {
-        bounds.push_back({number, std::nullopt});
-      }
-      continue;
-    }
-    const Value row = Reshape(tensor, {tensor.num_elements()});
-    for (int64_t i = 0; i < row.dim(0); ++i)
-      bounds.push_back({0, Slice(row, 0, i, 1)});
-  }
-  return bounds;
+  return {axis, start, size, step};
 }
 
 std::vector<Range> ReadRanges(PaddleOp& op, Value x, const Ints& dropped) {
   op.Ignore({"infer_flags"});  // Which bounds were unknown when it was saved.
   const Ints axes = op.Axes("axes", x.rank());
-  const std::vector<Bound> starts = ReadBounds(op, "starts");
-  const std::vector<Bound> ends = ReadBounds(op, "ends");
+  const auto [starts, ends, indices] = ReadSliceBounds(op, axes, dropped);
   Ints steps = op.IntList("steps");
   if (steps.empty()) steps.assign(axes.size(), 1);
   op.Require(starts.size() == axes.size() && ends.size() == axes.size() &&
@@ -90,24 +59,16 @@ std::vector<Range> ReadRanges(PaddleOp& op, Value x, const Ints& dropped) {
   op.Require(!absl::c_linear_search(steps, 0), "a step is 0");
   std::vector<Range> ranges;
   for (size_t i = 0; i < axes.size() && op.ok(); ++i) {
-    const bool is_index = absl::c_linear_search(dropped, axes[i]);
-    if (starts[i].unknown || ends[i].unknown) {
-      if (!is_index) {
-        op.builder().Fail(
-            absl::UnimplementedError("a range whose 'starts' or 'ends' depend "
-                                     "on the data is not supported"));
-      }
-      ranges.push_back({axes[i], starts[i].number, 1, 1, starts[i].unknown});
-      continue;
-    }
     const int64_t length = x.dim(axes[i]);
     // x[i] is saved as i:i+1, even if i turns out to be -1. Paddle then reads
     // the last element, but writes nothing.
-    const bool is_last = is_index && starts[i].number == -1 &&
-                         ends[i].number == 0 &&
+    const bool is_dropped = absl::c_linear_search(dropped, axes[i]);
+    const bool is_last = starts[i] == -1 && ends[i] == 0 && is_dropped &&
                          !op.type().starts_with("set_value");
-    ranges.push_back(ResolveRange(axes[i], length, starts[i].number,
-                                  is_last ? length : ends[i].number, steps[i]));
+    ranges.push_back(ResolveRange(axes[i], length, starts[i],
+                                  is_last ? length : ends[i], steps[i]));
+    ranges.back().index = indices[i];
+    ranges.back().from_end = is_dropped;
   }
   return ranges;
 }
@@ -115,7 +76,7 @@ std::vector<Range> ReadRanges(PaddleOp& op, Value x, const Ints& dropped) {
 Value SliceRange(Value x, const Range& range) {
   if (range.index) {
     return Emit("gather", {x, *range.index},
-                {{"axis", range.axis}, {"from_end", true}});
+                {{"axis", range.axis}, {"from_end", range.from_end}});
   }
   return Slice(x, range.axis, range.start, range.size, range.step);
 }
@@ -139,6 +100,11 @@ Shape IndexedShape(PaddleOp& op, const Shape& shape, const Ints& dropped,
 }
 
 void LowerSlice(PaddleOp& op) {
+  const std::vector<std::string>& vars = op.desc().Input("Input");
+  if (!vars.empty() && op.walker().IsArray(vars[0])) {
+    LowerSliceOfArray(op);
+    return;
+  }
   Value x = op.Input("x");
   const Ints dropped = op.Axes("decrease_axis", x.rank());
   for (const Range& range : ReadRanges(op, x, dropped))
@@ -148,19 +114,21 @@ void LowerSlice(PaddleOp& op) {
 
 // A copy of `x` that has `part` in the given range.
 Value Overwrite(Value x, const Range& range, Value part) {
-  // As above, Paddle writes nothing at -1.
-  if (range.index)
+  if (range.index) {
+    // As above, Paddle writes nothing at -1.
     part =
         Where(Reshape(Equal(*range.index, -1), {}), SliceRange(x, range), part);
-  if (range.index || (range.step != 1 && range.size > 1)) {
-    const Value indices =
-        range.index ? *range.index
-                    : IntTable(x.builder(), range.size, [&](int64_t i) {
-                        return range.start + i * range.step;
-                      });
-    return Emit(
-        "scatter", {x, indices, part},
-        {{"axis", range.axis}, {"mode", "overwrite"}, {"from_end", true}});
+    return Emit("scatter", {x, *range.index, part},
+                {{"axis", range.axis},
+                 {"mode", "overwrite"},
+                 {"from_end", range.from_end}});
+  }
+  if (range.step != 1 && range.size > 1) {
+    const Value indices = IntTable(x.builder(), range.size, [&](int64_t i) {
+      return range.start + i * range.step;
+    });
+    return Emit("scatter", {x, indices, part},
+                {{"axis", range.axis}, {"mode", "overwrite"}});
   }
   const int64_t end = range.start + range.size;
   const int64_t rest = x.dim(range.axis) - end;

@@ -61,6 +61,19 @@ Value Emit(std::string_view type, absl::Span<const Value> inputs,
   return {builder, builder.Emit(type, ids, std::move(attrs))};
 }
 
+Values EmitMany(std::string_view type, absl::Span<const Value> inputs,
+                ir::Attrs attrs, int count) {
+  ir::ValueIds ids;
+  for (const Value input : inputs) ids.push_back(input.id());
+  Builder& builder = inputs.front().builder();
+  Values results;
+  for (const ir::ValueId id :
+       builder.EmitMany(type, ids, std::move(attrs), count)) {
+    results.emplace_back(builder, id);
+  }
+  return results;
+}
+
 Value Constant(Builder& builder, Tensor tensor) {
   return {builder, builder.Constant(std::move(tensor))};
 }

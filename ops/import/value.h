@@ -70,6 +70,9 @@ class Operand {
 // Any core op. `inputs` is not empty.
 Value Emit(std::string_view type, absl::Span<const Value> inputs,
            ir::Attrs attrs = {});
+// The same, for one that has `count` results.
+Values EmitMany(std::string_view type, absl::Span<const Value> inputs,
+                ir::Attrs attrs, int count);
 
 // Constants.
 Value Constant(Builder& builder, Tensor tensor);

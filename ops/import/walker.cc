@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -17,6 +18,7 @@
 #include "framework/op_desc.h"
 #include "framework/paddle_types.h"
 #include "framework/pir_names.h"
+#include "framework/program_limits.h"
 #include "framework/var_desc.h"
 #include "ir/core/function.h"
 #include "ir/graph.h"
@@ -46,6 +48,39 @@ bool IsMisdeclared(std::string_view op_type) {
          op_type == "matmul" || op_type == "expand";
 }
 
+constexpr int64_t kMaxLoweredOps = 2 * kMaxOps;
+
+// The ops that wait for a later stage.
+class Postponed {
+ public:
+  // Whether `op` must come after one of them.
+  bool Precede(const ir::Node& op) const {
+    return !ops.empty() &&
+           (AnyIn(op.inputs(), written_) || AnyIn(op.outputs(), written_) ||
+            AnyIn(op.outputs(), read_));
+  }
+
+  void Add(ir::Node* op) {
+    ops.push_back(op);
+    for (const ir::Node* var : op->inputs()) read_.insert(var->name());
+    for (const ir::Node* var : op->outputs()) written_.insert(var->name());
+  }
+
+  std::vector<ir::Node*> ops;
+
+ private:
+  using Names = absl::flat_hash_set<std::string_view>;
+
+  static bool AnyIn(absl::Span<ir::Node* const> vars, const Names& names) {
+    return absl::c_any_of(vars, [&](const ir::Node* var) {
+      return !var->IsCtrlVar() && names.contains(var->name());
+    });
+  }
+
+  Names read_;
+  Names written_;
+};
+
 }  // namespace
 
 absl::StatusOr<std::vector<ir::Node*>> NeededOps(
@@ -63,7 +98,50 @@ absl::Status NoValueError(std::string_view var) {
 }
 
 Walker::Walker(const ir::Graph& program, ir::Function& function)
-    : program_(program), function_(function), builder_(function) {}
+    : program_(program),
+      function_(function),
+      shared_builder_(std::make_shared<Builder>(function)),
+      journal_(std::make_shared<Journal>()) {}
+
+Walker::Walker(Walker& outer, ir::Function* region)
+    : program_(outer.program_),
+      function_(region != nullptr ? *region : outer.function_),
+      shared_builder_(region != nullptr ? std::make_shared<Builder>(*region)
+                                        : outer.shared_builder_),
+      journal_(outer.journal_),
+      in_region_(outer.in_region_ || region != nullptr),
+      origin_(outer.origin_) {}
+
+void Walker::Begin(absl::Span<ir::Node* const> ops,
+                   absl::Span<const std::string> wanted) {
+  NoteRewrittenVars();
+  read_.insert(wanted.begin(), wanted.end());
+  for (const ir::Node* op : ops) {
+    for (const ir::Node* var : op->inputs()) {
+      if (!var->IsCtrlVar()) read_.insert(var->name());
+    }
+  }
+}
+
+std::vector<ir::Node*> Walker::LowerStage(
+    absl::Span<ir::Node* const> ops, absl::Span<const std::string> wanted) {
+  Begin(ops, wanted);
+  Postponed postponed;
+  for (ir::Node* op : ops) {
+    if (!builder_.ok()) break;
+    if (postponed.Precede(*op)) {
+      postponed.Add(op);
+      continue;
+    }
+    LowerNode(*op);
+    if (journal_->StopWaiting()) {
+      builder_.ClearError();
+      postponed.Add(op);
+    }
+  }
+  builder_.SetOrigin(nullptr);
+  return std::move(postponed.ops);
+}
 
 void Walker::LowerBlock(int32_t index, absl::Span<const std::string> wanted) {
   const absl::StatusOr<const ir::Graph*> block = program_.GetSubGraph(index);
@@ -73,19 +151,48 @@ void Walker::LowerBlock(int32_t index, absl::Span<const std::string> wanted) {
     builder_.Fail(ops.status());
     return;
   }
-  const int32_t outer = std::exchange(block_index_, index);
-  NoteRewrittenVars();
-  read_.insert(wanted.begin(), wanted.end());
+  block_index_ = index;
+  Begin(*ops, wanted);
+  const std::shared_ptr<const ir::Origin> outer = origin_;
+  journal_->Enter(index);
   for (const ir::Node* op : *ops) {
-    for (const ir::Node* var : op->inputs()) {
-      if (!var->IsCtrlVar()) read_.insert(var->name());
-    }
+    if (builder_.ok()) LowerNode(*op);
   }
-  for (const ir::Node* op : *ops) {
-    if (builder_.ok()) LowerOp(*op->op());
+  journal_->Leave();
+  builder_.SetOrigin(outer);
+}
+
+void Walker::LowerNode(const ir::Node& node) {
+  if (journal_->CountOp() > kMaxLoweredOps) {
+    builder_.Fail(absl::UnimplementedError(
+        absl::StrCat("with its loops unrolled, the program has over ",
+                     kMaxLoweredOps, " ops")));
+    return;
   }
-  builder_.SetOrigin(nullptr);
-  block_index_ = outer;
+  journal_->Enter(node.id());
+  LowerOp(*node.op());
+  if (block_index_ == 0 && builder_.ok()) journal_->Forget();
+  journal_->Leave();
+}
+
+Tensor Walker::Demand(Value value, std::string_view label) {
+  return in_region_ ? builder_.DemandConstant(value.id(), label)
+                    : journal_->Demand(value, label);
+}
+
+const Values* Walker::Recall(std::string_view label) const {
+  return in_region_ ? nullptr : journal_->Recall(label);
+}
+
+void Walker::Keep(std::string_view label, Values values) {
+  if (!in_region_ && builder_.ok()) journal_->Keep(label, std::move(values));
+}
+
+Values Walker::Once(std::string_view label, absl::FunctionRef<Values()> emit) {
+  if (const Values* earlier = Recall(label)) return *earlier;
+  Values values = emit();
+  Keep(label, values);
+  return values;
 }
 
 void Walker::NoteRewrittenVars() {
@@ -102,6 +209,7 @@ void Walker::NoteRewrittenVars() {
 
 void Walker::LowerOp(const OpDesc& op) {
   auto origin = std::make_shared<ir::Origin>();
+  origin_ = origin;
   origin->op_type = WithoutDialect(op.type());
   if (const Form* form = FindForm(op.type())) {
     PaddleOp view(*this, op, *form);
@@ -135,14 +243,21 @@ const VarDesc* Walker::Declaration(std::string_view var) const {
   return program_.program().block(block_index_).FindVarRecursive(var);
 }
 
+bool Walker::IsArray(std::string_view var) const {
+  const VarDesc* declared = Declaration(var);
+  return declared != nullptr && declared->type() == VarType::kLodTensorArray;
+}
+
 void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
   const VarDesc* declared = Declaration(var);
   if (declared != nullptr && declared->type() == VarType::kLodTensor &&
       values.size() == 1) {
-    if (!rewritten_.contains(declared))
+    if (!rewritten_.contains(declared) && op.SubBlocks().empty()) {
       values[0] = Conform(op, *declared, values[0]);
+    }
     const ir::ValueId id = values[0].id();
-    if (!builder_.IsKnown(id) && !declared->persistable()) {
+    if (block_index_ == 0 && !builder_.IsKnown(id) &&
+        !declared->persistable()) {
       function_.activations.push_back({std::string(var), id});
     }
   }
@@ -157,6 +272,12 @@ Value Walker::Conform(const OpDesc& op, const VarDesc& declared, Value value) {
     if (value.rank() == 0 && Agrees(declared.shape(), {1})) {
       return AtLeastVector(value);
     }
+  }
+  // A sub-block declares the shapes of its first run, and the stand-in for a
+  // var that only a loop defines is a scalar declared as what will replace it.
+  if (block_index_ != 0 ||
+      (value.rank() == 0 && builder_.IsKnown(value.id()))) {
+    return value;
   }
   if (!trust_declarations_ || Agrees(declared.shape(), value.shape()))
     return value;

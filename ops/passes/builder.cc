@@ -267,6 +267,8 @@ ir::ValueId Builder::Fail(std::string_view message) {
   return Fail(absl::InvalidArgumentError(message));
 }
 
+void Builder::ClearError() { state_->status = absl::OkStatus(); }
+
 const absl::Status& Builder::status() const { return state_->status; }
 
 }  // namespace regatta::ops

@@ -86,6 +86,8 @@ class Builder {
 
   bool ok() const { return status().ok(); }
   const absl::Status& status() const;
+  // Lets the builder go on. Stand-ins stay what they are.
+  void ClearError();
 
  private:
   class State;

@@ -8,6 +8,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
 #include "framework/base/status_macros.h"
+#include "ir/core/control_flow.h"
+#include "ops/passes/control_flow.h"
 #include "ops/passes/evaluate.h"
 #include "ops/passes/folding.h"
 #include "ops/passes/verify.h"
@@ -208,9 +210,15 @@ absl::Status Simplify(ir::Function& function,
                       const ir::PassObserver& observer) {
   REGATTA_RETURN_IF_ERROR(Verify(function));
   // Dead code goes first too, so that nothing fails or takes time for its sake.
-  return ir::PassManager()
-      .Add("remove_dead_code", Infallible(RemoveDeadCode))
-      .Add("fold_constants", FoldConstants)
+  ir::PassManager passes;
+  passes.Add("remove_dead_code", Infallible(RemoveDeadCode));
+  if (std::ranges::any_of(function.ops, ir::IsControlFlow)) {
+    passes.Add("simplify_control_flow", [](ir::Function& outer) {
+      return SimplifyControlFlow(
+          outer, [](ir::Function& region) { return Simplify(region); });
+    });
+  }
+  return passes.Add("fold_constants", FoldConstants)
       .Add("merge_reshapes_and_transposes",
            Infallible(MergeReshapesAndTransposes))
       .Add("remove_common_subexpressions",

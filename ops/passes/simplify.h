@@ -26,8 +26,8 @@ void RemoveCommonSubexpressions(ir::Function& function);
 // stay.
 void RemoveDeadCode(ir::Function& function);
 
-// Verifies `function`, then runs all of the above. `observer` sees it after
-// each pass.
+// Verifies `function`, then runs all of the above, in regions too. `observer`
+// sees it after each pass.
 absl::Status Simplify(ir::Function& function,
                       const ir::PassObserver& observer = nullptr);
 

@@ -20,11 +20,13 @@
 #include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
+#include "ir/core/control_flow.h"
 #include "ir/core/function.h"
 #include "ops/collective/communicator.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/parallel.h"
+#include "runtime/executor/control_flow.h"
 #include "runtime/executor/load_weights.h"
 #include "runtime/executor/order.h"
 #include "runtime/executor/profile.h"
@@ -69,10 +71,32 @@ absl::StatusOr<ir::Function> Lower(ir::Function& function,
   return load;
 }
 
+// The same, with its transfers and its control flow.
+absl::StatusOr<ir::Function> LowerNested(ir::Function& function,
+                                         absl::Span<const ReshardStep> steps,
+                                         const ProcessMesh& mesh,
+                                         Communicator& communicator,
+                                         Transfers& transfers,
+                                         const ExecutableOptions& options) {
+  REGATTA_RETURN_IF_ERROR(
+      transfers.Prepare(steps, mesh, communicator, function));
+  REGATTA_RETURN_IF_ERROR(
+      LowerControlFlow(function, steps, [&](ir::Function& region) {
+        return LowerNested(
+            region, steps, mesh, communicator, transfers,
+            {.fuse = options.fuse, .observer = options.observer});
+      }));
+  return Lower(function, steps, options);
+}
+
 absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeKernel(
     Transfers* transfers, const ir::Function& function, const ir::Op& op,
     absl::Span<const bool> is_weight) {
   if (auto kernel = transfers->MakeKernel(op)) return kernel;
+  if (ir::IsControlFlow(op)) {
+    return MakeControlFlowKernel(op, is_weight,
+                                 absl::bind_front(MakeKernel, transfers));
+  }
   if (IsFusion(op)) return MakeFusionKernel(op);
   const std::vector<TensorType> inputs = function.TypesOf(op.inputs);
   const std::vector<TensorType> outputs = function.TypesOf(op.outputs);
@@ -151,10 +175,10 @@ absl::StatusOr<std::unique_ptr<Executable>> Executable::Create(
     state->parameter_bytes += function.TypeOf(parameter.value).byte_size();
   }
 
-  REGATTA_RETURN_IF_ERROR(
-      state->transfers.Prepare(program.steps, mesh, communicator, function));
-  REGATTA_ASSIGN_OR_RETURN(const ir::Function load,
-                           Lower(function, program.steps, options));
+  REGATTA_ASSIGN_OR_RETURN(
+      const ir::Function load,
+      LowerNested(function, program.steps, mesh, communicator, state->transfers,
+                  options));
   const auto make_kernel = absl::bind_front(MakeKernel, &state->transfers);
   REGATTA_ASSIGN_OR_RETURN(state->schedule,
                            Schedule::Create(std::move(function), make_kernel,

@@ -23,6 +23,7 @@ int64_t PriorityOf(const ir::Op& op) {
 }  // namespace
 
 bool IsCollective(const ir::Op& op, absl::Span<const ReshardStep> steps) {
+  if (op.type == kStartOp) return true;  // In a region that is lowered.
   if (op.type == kReshardOp) {
     return Communicates(steps[op.attrs.Int("step")].kind);
   }

@@ -1,5 +1,7 @@
 #include "runtime/session/compile.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <utility>
 #include <vector>
 
@@ -8,19 +10,86 @@
 #include "ops/passes/simplify.h"
 
 namespace regatta {
+namespace {
+
+// What a pin may name in some stage.
+std::vector<ir::Binding> AllNames(const Model& model) {
+  std::vector<ir::Binding> names;
+  for (const VarDesc& var : model.program.block(0).vars()) {
+    names.push_back({var.name()});
+  }
+  for (const ModelTensor& output : model.outputs)
+    names.push_back({output.name});
+  return names;
+}
+
+// Every rank needs the answers whole. Another output may have a pin that could
+// not apply to the value itself, because an earlier stage made it.
+void SetOutputLayouts(absl::Span<const PinnedValue> pins,
+                      CompiledModel& compiled) {
+  Plan& plan = compiled.plan;
+  for (const ir::Binding& output : compiled.function.outputs) {
+    const auto pin = std::ranges::find(pins, output.value, &PinnedValue::value);
+    const Layout& held = plan.LayoutOf(output.value);
+    Layout layout = held.WithoutPartial();
+    if (plan.output_layouts.size() < compiled.next.num_answers) {
+      layout = Layout::Replicated(held.shape());
+    } else if (compiled.next.rest != nullptr) {
+      compiled.next.layouts.push_back(layout);
+    } else if (pin != pins.end() && plan.mesh.size() > 1) {
+      layout = pin->layout.WithoutPartial();
+    }
+    plan.output_layouts.push_back(plan.layouts.Add(layout));
+  }
+}
+
+// `previous` is null for the first stage.
+absl::StatusOr<CompiledModel> CompileStage(const Model& model, ops::Stage stage,
+                                           const Handover* previous,
+                                           const ProcessMesh& mesh,
+                                           absl::Span<const Pin> pins,
+                                           const ir::PassObserver& observer) {
+  ir::Function& function = stage.function;
+  if (observer) observer("import", function);
+  REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
+  const bool is_staged = previous != nullptr || stage.rest != nullptr;
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<PinnedValue> pinned,
+      ResolvePins(pins, function, mesh,
+                  is_staged && !pins.empty() ? AllNames(model)
+                                             : std::vector<ir::Binding>()));
+  Plan plan =
+      Propagate(function, mesh, pinned,
+                previous != nullptr ? absl::MakeConstSpan(previous->layouts)
+                                    : absl::Span<const Layout>());
+  CompiledModel compiled{std::move(function),
+                         std::move(plan),
+                         {std::move(stage.rest), stage.num_answers}};
+  if (is_staged) SetOutputLayouts(pinned, compiled);
+  return compiled;
+}
+
+}  // namespace
 
 absl::StatusOr<CompiledModel> Compile(const Model& model,
                                       const ops::InputShapes& shapes,
                                       const ProcessMesh& mesh,
                                       absl::Span<const Pin> pins,
-                                      const ir::PassObserver& observer) {
-  REGATTA_ASSIGN_OR_RETURN(ir::Function function, ops::Import(model, shapes));
-  if (observer) observer("import", function);
-  REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> pinned,
-                           ResolvePins(pins, function, mesh));
-  Plan plan = Propagate(function, mesh, pinned);
-  return CompiledModel{std::move(function), std::move(plan)};
+                                      const ir::PassObserver& observer,
+                                      const ops::ImportOptions& options) {
+  REGATTA_ASSIGN_OR_RETURN(ops::Stage stage,
+                           ops::ImportFirstStage(model, shapes, options));
+  return CompileStage(model, std::move(stage), nullptr, mesh, pins, observer);
+}
+
+absl::StatusOr<CompiledModel> CompileNext(const Model& model,
+                                          const Handover& previous,
+                                          absl::Span<const Tensor> answers,
+                                          const ProcessMesh& mesh,
+                                          absl::Span<const Pin> pins) {
+  REGATTA_ASSIGN_OR_RETURN(
+      ops::Stage stage, ops::ImportNextStage(model, *previous.rest, answers));
+  return CompileStage(model, std::move(stage), &previous, mesh, pins, nullptr);
 }
 
 }  // namespace regatta

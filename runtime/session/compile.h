@@ -1,7 +1,9 @@
 #ifndef REGATTA_RUNTIME_SESSION_COMPILE_H_
 #define REGATTA_RUNTIME_SESSION_COMPILE_H_
 
-#include <string>
+#include <cstddef>
+#include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -15,17 +17,32 @@
 
 namespace regatta {
 
-// A model for given input sizes, and how it is split.
+// What a stage leaves for the next. See ops::Stage.
+struct Handover {
+  std::shared_ptr<const ops::Remainder> rest;  // Null after the last stage.
+  size_t num_answers = 0;                      // These are replicated.
+  std::vector<Layout> layouts;                 // Of the other outputs.
+};
+
+// A model for given input sizes, or a stage of one, and how it is split.
 struct CompiledModel {
   ir::Function function;
   Plan plan;
+  Handover next;
 };
 
 // Imports, simplifies and plans. Needs neither weights nor devices, and gives
-// the same result in every process. `observer` sees each stage.
+// the same result in every process. `observer` sees each pass.
 absl::StatusOr<CompiledModel> Compile(
     const Model& model, const ops::InputShapes& shapes, const ProcessMesh& mesh,
-    absl::Span<const Pin> pins, const ir::PassObserver& observer = nullptr);
+    absl::Span<const Pin> pins, const ir::PassObserver& observer = nullptr,
+    const ops::ImportOptions& options = {});
+
+absl::StatusOr<CompiledModel> CompileNext(const Model& model,
+                                          const Handover& previous,
+                                          absl::Span<const Tensor> answers,
+                                          const ProcessMesh& mesh,
+                                          absl::Span<const Pin> pins);
 
 }  // namespace regatta
 

@@ -1,5 +1,6 @@
 #include "runtime/session/rank_server.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <memory>
@@ -22,6 +23,7 @@
 #include "runtime/session/message.h"
 #include "runtime/session/rank_runner.h"
 #include "runtime/session/runner_cache.h"
+#include "runtime/session/stages.h"
 
 namespace regatta {
 namespace {
@@ -35,11 +37,13 @@ int64_t PeakRssBytes() {
   return std::strtoll(&status[field + kField.size()], nullptr, 10) * 1024;
 }
 
+// Adds one stage's share.
 void Describe(RankRunner& runner, call::RankReport& report) {
-  report.set_flops(runner.flops());
-  report.set_parameter_bytes(runner.executable().parameter_bytes());
-  report.set_arena_bytes(runner.executable().arena_bytes());
-  report.set_peak_rss_bytes(PeakRssBytes());
+  report.set_flops(report.flops() + runner.flops());
+  report.set_parameter_bytes(report.parameter_bytes() +
+                             runner.executable().parameter_bytes());
+  report.set_arena_bytes(
+      std::max(report.arena_bytes(), runner.executable().arena_bytes()));
   for (const TaskProfile& profile : runner.executable().profile()) {
     call::Task& task = *report.add_tasks();
     task.set_op_type(profile.op_type);
@@ -103,11 +107,18 @@ class RankServer {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<RankRunner*> RunnerFor(const WorkerContext& context,
-                                        ops::InputShapes shapes) {
-    if (RankRunner* runner = runners_.Find(shapes)) return runner;
-    REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
-                             Compile(loaded_.model(), shapes, mesh_, pins_));
+  // `previous` is null for the first stage.
+  absl::StatusOr<std::shared_ptr<ReadyStage>> StageFor(
+      const WorkerContext& context, const RunnerCache::Key& key,
+      const Handover* previous = nullptr,
+      absl::Span<const Tensor> answers = {}) {
+    if (auto stage = runners_.Find(key)) return stage;
+    const Model& model = loaded_.model();
+    REGATTA_ASSIGN_OR_RETURN(
+        const CompiledModel compiled,
+        previous == nullptr
+            ? Compile(model, key.shapes, mesh_, pins_)
+            : CompileNext(model, *previous, answers, mesh_, pins_));
     if (mesh_.size() > 1) {
       // Ranks on several machines may be different builds of Regatta.
       REGATTA_RETURN_IF_ERROR(RequireSameOnAllRanks(
@@ -115,8 +126,10 @@ class RankServer {
           absl::StrCat(ir::Fingerprint(compiled.function), "-",
                        compiled.plan.Fingerprint())));
     }
-    StageDump dump(job_.dump_dir(),
-                   absl::StrCat("rank", context.communicator.rank()));
+    StageDump dump(
+        job_.dump_dir(),
+        absl::StrCat("rank", context.communicator.rank(),
+                     key.stage == 0 ? "" : absl::StrCat("-stage", key.stage)));
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner,
         RankRunner::Create(compiled.function, compiled.plan,
@@ -128,35 +141,61 @@ class RankServer {
                             .workspace = runners_.WorkspaceFor(compiled),
                             .dump = dump.Observer()}));
     REGATTA_RETURN_IF_ERROR(dump.status());
-    return &runners_.Add(std::move(shapes), std::move(runner));
+    return runners_.Add(key, {std::move(runner), compiled.next});
+  }
+
+  struct Step {
+    RunnerCache::Key key;
+    std::vector<std::shared_ptr<ReadyStage>> stages;
+    std::vector<Tensor> values;
+  };
+
+  // Takes a step that has its first stage and inputs on to its outputs.
+  absl::Status RunStages(const WorkerContext& context, Step& step) {
+    while (true) {
+      ReadyStage& stage = *step.stages.back();
+      REGATTA_ASSIGN_OR_RETURN(step.values,
+                               stage.runner.executable().Run(step.values));
+      if (stage.next.rest == nullptr) return absl::OkStatus();
+      const std::vector<Tensor> answers = TakeAnswers(stage.next, step.values);
+      ++step.key.stage;
+      AppendToHistory(answers, step.key.history);
+      REGATTA_ASSIGN_OR_RETURN(
+          step.stages.emplace_back(),
+          StageFor(context, step.key, &stage.next, answers));
+    }
   }
 
   absl::StatusOr<std::string> Run(const WorkerContext& context,
                                   const call::Request& request,
                                   absl::Span<const Tensor> inputs) {
     Communicator& world = context.communicator;
-    REGATTA_ASSIGN_OR_RETURN(
-        RankRunner * runner,
-        RunnerFor(context, ShapesOf(loaded_.model(), inputs)));
-    const std::vector<Tensor> shards = runner->ShardInputs(inputs);
+    const RunnerCache::Key key{ShapesOf(loaded_.model(), inputs)};
+    REGATTA_ASSIGN_OR_RETURN(const auto first, StageFor(context, key));
+    const std::vector<Tensor> shards = first->runner.ShardInputs(inputs);
     call::RankReport report;
-    std::vector<Tensor> outputs;
-    for (int step = 0; step < request.steps(); ++step) {
+    Step step;
+    for (int count = 0; count < request.steps(); ++count) {
+      step = {key, {first}, shards};
       REGATTA_RETURN_IF_ERROR(world.Barrier().Wait());
       const auto start = std::chrono::steady_clock::now();
-      REGATTA_ASSIGN_OR_RETURN(outputs, runner->executable().Run(shards));
+      REGATTA_RETURN_IF_ERROR(RunStages(context, step));
       const std::chrono::duration<double> taken =
           std::chrono::steady_clock::now() - start;
       report.add_step_seconds(taken.count());
     }
     report.set_threads(context.threads);
-    Describe(*runner, report);
+    report.set_peak_rss_bytes(PeakRssBytes());
+    for (const auto& stage : step.stages) Describe(stage->runner, report);
 
     call::Envelope envelope;
+    envelope.mutable_response()->set_history(step.key.history);
     REGATTA_RETURN_IF_ERROR(
         GatherReports(report, world, *envelope.mutable_response()));
     if (!request.return_outputs()) return EncodeMessage(envelope, {});
-    REGATTA_ASSIGN_OR_RETURN(outputs, runner->GatherOutputs(outputs));
+    REGATTA_ASSIGN_OR_RETURN(
+        const std::vector<Tensor> outputs,
+        step.stages.back()->runner.GatherOutputs(step.values));
     return world.rank() == 0 ? EncodeMessage(envelope, outputs) : std::string();
   }
 
@@ -164,14 +203,27 @@ class RankServer {
                                        double tolerance,
                                        absl::Span<const Tensor> inputs) {
     REGATTA_ASSIGN_OR_RETURN(
-        const CompiledModel compiled,
+        CompiledModel compiled,
         Compile(loaded_.model(), ShapesOf(loaded_.model(), inputs), mesh_,
                 pins_));
-    REGATTA_ASSIGN_OR_RETURN(
-        const std::string first,
-        FindFirstDifference(compiled.function, compiled.plan,
-                            loaded_.ParametersOf(compiled.function), inputs,
-                            tolerance, context.communicator, context.threads));
+    std::string first;
+    const auto compare = [&](const CompiledModel& stage,
+                             absl::Span<const Tensor> whole) -> absl::Status {
+      REGATTA_ASSIGN_OR_RETURN(
+          const std::string found,
+          FindFirstDifference(
+              stage.function, stage.plan, loaded_.ParametersOf(stage.function),
+              whole, tolerance, context.communicator, context.threads));
+      if (first.empty()) first = found;
+      return absl::OkStatus();
+    };
+    // A later stage starts from the right values, which every rank computes.
+    REGATTA_RETURN_IF_ERROR(compiled.next.rest == nullptr
+                                ? compare(compiled, inputs)
+                                : RunUnsplit(loaded_, std::move(compiled),
+                                             pins_, inputs, context.threads,
+                                             compare)
+                                      .status());
     call::Envelope envelope;
     envelope.mutable_response()->set_first_difference(first);
     return EncodeMessage(envelope, {});

@@ -4,12 +4,12 @@
 
 namespace regatta {
 
-RankRunner* RunnerCache::Find(const ops::InputShapes& shapes) {
+std::shared_ptr<ReadyStage> RunnerCache::Find(const Key& key) {
   const auto found = std::ranges::find_if(
-      latest_first_, [&](const auto& entry) { return entry.first == shapes; });
+      latest_first_, [&](const auto& entry) { return entry.first == key; });
   if (found == latest_first_.end()) return nullptr;
   latest_first_.splice(latest_first_.begin(), latest_first_, found);
-  return &found->second;
+  return found->second;
 }
 
 std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
@@ -29,8 +29,9 @@ std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
   return workspace_;
 }
 
-RankRunner& RunnerCache::Add(ops::InputShapes shapes, RankRunner runner) {
-  latest_first_.emplace_front(std::move(shapes), std::move(runner));
+std::shared_ptr<ReadyStage> RunnerCache::Add(Key key, ReadyStage stage) {
+  latest_first_.emplace_front(std::move(key),
+                              std::make_shared<ReadyStage>(std::move(stage)));
   if (latest_first_.size() > kCapacity) latest_first_.pop_back();
   return latest_first_.front().second;
 }

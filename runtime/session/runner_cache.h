@@ -16,6 +16,11 @@
 
 namespace regatta {
 
+struct ReadyStage {
+  RankRunner runner;
+  Handover next;
+};
+
 // One rank's runners for the input sizes that it saw last. They share an arena
 // and their packed weights. All ranks see the same sizes in the same order, so
 // they agree on what is cached.
@@ -23,17 +28,25 @@ class RunnerCache {
  public:
   static constexpr size_t kCapacity = 64;
 
+  struct Key {
+    ops::InputShapes shapes;
+    size_t stage = 0;
+    std::string history;  // Up to that stage. See stages.h.
+
+    bool operator==(const Key&) const = default;
+  };
+
   // Null if there is none.
-  RankRunner* Find(const ops::InputShapes& shapes);
+  std::shared_ptr<ReadyStage> Find(const Key& key);
 
   // The workspace for a new runner of `compiled`. It is a new one if `compiled`
   // splits a weight in another way than the runners so far.
   std::shared_ptr<Workspace> WorkspaceFor(const CompiledModel& compiled);
 
-  RankRunner& Add(ops::InputShapes shapes, RankRunner runner);
+  std::shared_ptr<ReadyStage> Add(Key key, ReadyStage stage);
 
  private:
-  std::list<std::pair<ops::InputShapes, RankRunner>> latest_first_;
+  std::list<std::pair<Key, std::shared_ptr<ReadyStage>>> latest_first_;
   std::shared_ptr<Workspace> workspace_ = NewWorkspace();
   std::map<std::string, Layout> weight_layouts_;
 };

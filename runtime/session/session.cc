@@ -8,14 +8,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "framework/base/status_macros.h"
-#include "ops/collective/in_process.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/compare.h"
 #include "runtime/session/dump.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/message.h"
-#include "runtime/session/rank_runner.h"
 #include "runtime/session/rank_server.h"
+#include "runtime/session/stages.h"
 
 namespace regatta {
 namespace {
@@ -66,16 +65,18 @@ Session::Session(LoadedModel model, SessionOptions options)
 absl::StatusOr<CompiledModel> Session::Compile(
     const ops::InputShapes& shapes) const {
   StageDump dump(options_.dump_dir, "model");
-  absl::StatusOr<CompiledModel> compiled = regatta::Compile(
-      model(), shapes, options_.mesh, options_.pins, dump.Observer());
+  absl::StatusOr<CompiledModel> compiled =
+      regatta::Compile(model(), shapes, options_.mesh, options_.pins,
+                       dump.Observer(), options_.import);
   REGATTA_RETURN_IF_ERROR(dump.status());
   return compiled;
 }
 
 absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
-  REGATTA_ASSIGN_OR_RETURN(const CompiledModel compiled,
-                           regatta::Compile(model(), ShapesOf(model(), inputs),
-                                            options_.mesh, options_.pins));
+  REGATTA_ASSIGN_OR_RETURN(
+      const CompiledModel compiled,
+      regatta::Compile(model(), ShapesOf(model(), inputs), options_.mesh,
+                       options_.pins, nullptr, options_.import));
   REGATTA_ASSIGN_OR_RETURN(
       pool_, WorkerPool::Start(
                  {.ranks = static_cast<int>(options_.mesh.size()),
@@ -113,7 +114,7 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
   request.set_steps(std::max(steps, 1));
   request.set_return_outputs(return_outputs);
   REGATTA_ASSIGN_OR_RETURN(Message message, Call(std::move(request), inputs));
-  RunResult result;
+  RunResult result{.history = message.envelope.response().history()};
   for (const call::RankReport& report : message.envelope.response().ranks()) {
     AddReport(report, result);
   }
@@ -124,22 +125,25 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
   return result;
 }
 
+absl::StatusOr<std::vector<CompiledModel>> Session::StagesOf(
+    CompiledModel first, const RunResult& result) const {
+  return CompileHistory(model(), std::move(first), options_.pins,
+                        result.history);
+}
+
 absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
                                            const RunResult& result,
                                            double tolerance) {
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
                            ProcessMesh::Create({1}));
   REGATTA_ASSIGN_OR_RETURN(
-      const CompiledModel unsplit,
+      CompiledModel unsplit,
       regatta::Compile(model(), ShapesOf(model(), inputs), one_device, {}));
-  const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
   REGATTA_ASSIGN_OR_RETURN(
-      RankRunner runner,
-      RankRunner::Create(unsplit.function, unsplit.plan,
-                         loaded_.ParametersOf(unsplit.function), *solo,
-                         {.threads = result.ranks[0].threads, .fuse = false}));
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> expected,
-                           runner.Run(inputs));
+      const std::vector<Tensor> expected,
+      RunUnsplit(loaded_, std::move(unsplit), {}, inputs,
+                 result.ranks[0].threads,
+                 [](const auto&, auto) { return absl::OkStatus(); }));
 
   CheckResult check;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -149,6 +153,12 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
         std::max(check.max_abs_error, difference.max_abs_error);
     check.largest_value =
         std::max(check.largest_value, difference.largest_value);
+    if (check.failure.empty() && output.tensor.shape() != expected[i].shape()) {
+      check.failure =
+          absl::StrFormat("output '%s' has the shape %s, not %s", output.name,
+                          ShapeToString(output.tensor.shape()),
+                          ShapeToString(expected[i].shape()));
+    }
     if (check.failure.empty() && difference.Exceeds(tolerance)) {
       check.failure = absl::StrFormat(
           "output '%s' is off by %.3g in values up to %.3g", output.name,

@@ -32,6 +32,7 @@ struct SessionOptions {
   double timeout_seconds = 600;
   bool fuse = true;
   bool profile = false;
+  ops::ImportOptions import;
   std::string dump_dir;
 };
 
@@ -48,6 +49,7 @@ struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order, if asked for.
   std::vector<double> step_seconds;  // Each is the slowest rank's.
   std::vector<RankReport> ranks;
+  std::string history;  // Of the last step. See stages.h.
 };
 
 struct CheckResult {
@@ -68,12 +70,17 @@ class Session {
   const Model& model() const { return loaded_.model(); }
 
   // What the ranks would make of these sizes. It starts none, so bad input is
-  // found early and reported once.
+  // found early and reported once. Where sizes depend on the data, this is the
+  // first stage.
   absl::StatusOr<CompiledModel> Compile(const ops::InputShapes& shapes) const;
 
   // Runs `steps` times on `inputs`, which are in the model's order.
   absl::StatusOr<RunResult> Run(absl::Span<const Tensor> inputs, int steps = 1,
                                 bool return_outputs = true);
+
+  // `first`, and the stages that followed it in a run.
+  absl::StatusOr<std::vector<CompiledModel>> StagesOf(
+      CompiledModel first, const RunResult& result) const;
 
   // Compares what Run returned with the model run unsplit and unfused in this
   // process. Each output may be off by `tolerance` times its largest value.

@@ -1,0 +1,83 @@
+#include "runtime/session/stages.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "framework/base/status_macros.h"
+#include "ops/collective/in_process.h"
+#include "runtime/session/rank_runner.h"
+
+namespace regatta {
+
+void AppendToHistory(absl::Span<const Tensor> answers, std::string& history) {
+  for (const Tensor& answer : answers) {
+    history.append(answer.data<char>(), answer.byte_size());
+  }
+}
+
+absl::StatusOr<std::vector<CompiledModel>> CompileHistory(
+    const Model& model, CompiledModel first, absl::Span<const Pin> pins,
+    std::string_view history) {
+  std::vector<CompiledModel> stages;
+  stages.push_back(std::move(first));
+  while (stages.back().next.rest != nullptr) {
+    const auto& [function, plan, next] = stages.back();
+    std::vector<Tensor> answers;
+    for (size_t i = 0; i < next.num_answers; ++i) {
+      Tensor& answer =
+          answers.emplace_back(function.TypeOf(function.outputs[i].value));
+      if (std::ssize(history) < answer.byte_size()) {
+        return absl::InternalError("the step ended before its last stage");
+      }
+      history.remove_prefix(
+          history.copy(answer.data<char>(), answer.byte_size()));
+    }
+    REGATTA_ASSIGN_OR_RETURN(
+        CompiledModel stage,
+        CompileNext(model, next, answers, plan.mesh, pins));
+    stages.push_back(std::move(stage));
+  }
+  return stages;
+}
+
+absl::StatusOr<std::vector<Tensor>> RunUnsplit(
+    const LoadedModel& loaded, CompiledModel first, absl::Span<const Pin> pins,
+    absl::Span<const Tensor> inputs, int threads,
+    absl::FunctionRef<absl::Status(const CompiledModel&,
+                                   absl::Span<const Tensor>)>
+        visit) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
+                           ProcessMesh::Create({1}));
+  const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
+  CompiledModel stage = std::move(first);
+  std::vector<Tensor> values(inputs.begin(), inputs.end());
+  while (true) {
+    REGATTA_RETURN_IF_ERROR(visit(stage, values));
+    REGATTA_ASSIGN_OR_RETURN(
+        RankRunner runner,
+        RankRunner::Create(stage.function, Plan(stage.function, one_device),
+                           loaded.ParametersOf(stage.function), *solo,
+                           {.threads = threads, .fuse = false}));
+    REGATTA_ASSIGN_OR_RETURN(values, runner.Run(values));
+    if (stage.next.rest == nullptr) return values;
+    const std::vector<Tensor> answers = TakeAnswers(stage.next, values);
+    REGATTA_ASSIGN_OR_RETURN(
+        stage, CompileNext(loaded.model(), stage.next, answers, stage.plan.mesh,
+                           pins));
+  }
+}
+
+std::vector<Tensor> TakeAnswers(const Handover& next,
+                                std::vector<Tensor>& outputs) {
+  const auto end = outputs.begin() + static_cast<ptrdiff_t>(next.num_answers);
+  std::vector<Tensor> answers(outputs.begin(), end);
+  outputs.erase(outputs.begin(), end);
+  return answers;
+}
+
+}  // namespace regatta
