@@ -185,11 +185,17 @@ absl::StatusOr<ir::Function> Import(const Model& model,
                    " needs a number that depends on the data"));
 }
 
+std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,
+                                               const ImportOptions& options) {
+  if (options.graph != nullptr) return options.graph;
+  return std::make_shared<const ir::Graph>(
+      model.program, ir::GraphOptions{options.convert_all_blocks});
+}
+
 absl::StatusOr<Stage> ImportFirstStage(const Model& model,
                                        const InputShapes& shapes,
                                        const ImportOptions& options) {
-  const auto graph = std::make_shared<const ir::Graph>(
-      model.program, ir::GraphOptions{options.convert_all_blocks});
+  const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
   if (graph->SubGraphsSize() < model.program.num_blocks() &&
       model.program.num_blocks() > 1) {
     return absl::InvalidArgumentError(

@@ -15,6 +15,10 @@
 #include "framework/io/model.h"
 #include "ir/core/function.h"
 
+namespace regatta::ir {
+class Graph;
+}
+
 namespace regatta::ops {
 
 using InputShapes = std::map<std::string, Shape>;
@@ -45,7 +49,14 @@ struct Stage {
 struct ImportOptions {
   // See ir::GraphOptions. Without it, a model with sub-blocks is refused.
   bool convert_all_blocks = true;
+
+  // The model's graph, from GraphToImport. It is the same for all input sizes,
+  // and making it is half the time of an import.
+  std::shared_ptr<const ir::Graph> graph = nullptr;
 };
+
+std::shared_ptr<const ir::Graph> GraphToImport(
+    const Model& model, const ImportOptions& options = {});
 
 absl::StatusOr<Stage> ImportFirstStage(const Model& model,
                                        const InputShapes& shapes,

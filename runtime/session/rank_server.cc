@@ -14,6 +14,7 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "ir/passes/fingerprint.h"
+#include "ops/import/import.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/dump.h"
@@ -99,6 +100,7 @@ class RankServer {
       return absl::InvalidArgumentError(absl::StrCat(
           job.model_path(), " is not the model that the run was planned for"));
     }
+    import_options_.graph = ops::GraphToImport(loaded_.model());
     REGATTA_ASSIGN_OR_RETURN(mesh_, ProcessMesh::Parse(job.mesh()));
     pins_.clear();
     for (const call::Job::Pin& pin : job.pins()) {
@@ -117,7 +119,7 @@ class RankServer {
     REGATTA_ASSIGN_OR_RETURN(
         const CompiledModel compiled,
         previous == nullptr
-            ? Compile(model, key.shapes, mesh_, pins_)
+            ? Compile(model, key.shapes, mesh_, pins_, nullptr, import_options_)
             : CompileNext(model, *previous, answers, mesh_, pins_));
     if (mesh_.size() > 1) {
       // Ranks on several machines may be different builds of Regatta.
@@ -231,6 +233,7 @@ class RankServer {
 
   call::Job job_;
   LoadedModel loaded_;
+  ops::ImportOptions import_options_;
   ProcessMesh mesh_;
   std::vector<Pin> pins_;
   RunnerCache runners_;
