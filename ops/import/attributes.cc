@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "framework/attribute.h"
 
 namespace regatta::ops::lowering {
@@ -23,6 +25,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "persistable",
     "trainable",
     "origin_id",
+    "inplace",
     "@ENABLE_CACHE_RUNTIME_CONTEXT@",
     "ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE",
     // Ops that differ between training and inference read this themselves.
@@ -48,6 +51,11 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "use_quantizer",
     "mkldnn_data_type",
     "onednn_data_type",
+    "quantization_type",
+    "bit_length",
+    "activation_bits",
+    "weight_bits",
+    "weight_threshold",
 });
 
 // Whether the value is `number`, or a list of nothing else.
@@ -58,6 +66,12 @@ bool IsAll(const Attribute& value, double number) {
   const auto list = value.As<std::vector<double>>();
   return list.ok() &&
          absl::c_all_of(*list, [&](double item) { return item == number; });
+}
+
+// The range that calibration saw in a slot, such as "Output0_threshold".
+bool IsCalibration(std::string_view name) {
+  return absl::ConsumeSuffix(&name, "_threshold") && !name.empty() &&
+         absl::ascii_isdigit(name.back());
 }
 
 bool IsNeutral(std::string_view name, const Attribute& value) {
@@ -78,7 +92,8 @@ bool IsNeutral(std::string_view name, const Attribute& value) {
 }  // namespace
 
 bool IsIgnorable(std::string_view name, const Attribute& value) {
-  return absl::c_linear_search(kHarmless, name) || IsNeutral(name, value);
+  return absl::c_linear_search(kHarmless, name) || IsCalibration(name) ||
+         IsNeutral(name, value);
 }
 
 bool IsList(const Attribute& value) {

@@ -124,6 +124,7 @@ TEST_F(HandWrittenTest, ReportsAllTheUnsupportedOpsThatOutputsNeed) {
 TEST_F(HandWrittenTest, NeverIgnoresAnAttributeOrAnInput) {
   OpDesc& op = Unary("relu", "x", "y");
   op.SetAttr("use_cudnn", true);
+  op.SetAttr("Out0_threshold", 2.5F);
   op.SetAttr("fuse_alpha", 0.0F);
   op.SetAttr("Scale_out", 1.0F);
   op.SetAttr("fused_transpose_X", std::vector<int32_t>{});
@@ -136,6 +137,7 @@ TEST_F(HandWrittenTest, NeverIgnoresAnAttributeOrAnInput) {
            {"fused_transpose_X", std::vector<int32_t>{0}},
            {"data_format", std::string("NHWC")},
            {"novelty", false},
+           {"soft_threshold", 2.5F},
            {"opaque", OpaqueValue{"mesh"}},
        }) {
     op = plain;
