@@ -8,6 +8,7 @@
 #include "auto_parallel/factors/infer.h"
 #include "auto_parallel/propagate/control_flow.h"
 #include "auto_parallel/propagate/dim_structure.h"
+#include "auto_parallel/propagate/selected_rows.h"
 #include "ir/core/control_flow.h"
 
 namespace regatta {
@@ -243,29 +244,41 @@ class Propagator {
   absl::flat_hash_map<std::pair<LayoutId, LayoutId>, LayoutId> meets_;
 };
 
-}  // namespace
-
-Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
-               absl::Span<const PinnedValue> pins,
-               absl::Span<const Layout> input_layouts) {
+// `pins` override `defaults`.
+Plan Complete(const ir::Function& function, const ProcessMesh& mesh,
+              absl::Span<const PinnedValue> defaults,
+              absl::Span<const PinnedValue> pins,
+              absl::Span<const Layout> input_layouts) {
   Plan plan(function, mesh);
-  if (mesh.size() == 1) return plan;
-
-  std::vector<PinnedValue> all_pins;
-  if (input_layouts.empty()) all_pins = BatchPins(function, mesh, pins);
-  all_pins.insert(all_pins.end(), pins.begin(), pins.end());
   DimStructure structure(function, plan);
   Propagator propagator(function, plan);
-  for (const PinnedValue& pin : all_pins) {
-    propagator.Pin(
-        pin.value,
-        structure.Align(pin.value, WithoutSingleDeviceAxes(pin.layout)));
+  for (const auto some : {defaults, pins}) {
+    for (const PinnedValue& pin : some) {
+      propagator.Pin(
+          pin.value,
+          structure.Align(pin.value, WithoutSingleDeviceAxes(pin.layout)));
+    }
   }
   for (size_t i = 0; i < input_layouts.size(); ++i) {
     propagator.Pin(function.inputs[i].value, input_layouts[i]);
   }
   propagator.Run();
   return plan;
+}
+
+}  // namespace
+
+Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
+               absl::Span<const PinnedValue> pins,
+               absl::Span<const Layout> input_layouts) {
+  if (mesh.size() == 1) return {function, mesh};
+  if (input_layouts.empty()) {
+    return Complete(function, mesh, BatchPins(function, mesh, pins), pins, {});
+  }
+  Plan plan = Complete(function, mesh, {}, pins, input_layouts);
+  const std::vector<PinnedValue> rows = DealSelectedRows(function, plan);
+  if (rows.empty()) return plan;
+  return Complete(function, mesh, rows, pins, input_layouts);
 }
 
 }  // namespace regatta

@@ -17,7 +17,8 @@ namespace regatta {
 // layouts. A backward sweep then splits further whatever all its readers want
 // only part of, such as the bias of a split weight.
 //
-// `input_layouts`, if given, are those in which the inputs already lie.
+// `input_layouts`, if given, are those in which an earlier stage left the
+// inputs. See also selected_rows.h.
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
                absl::Span<const PinnedValue> pins,
                absl::Span<const Layout> input_layouts = {});

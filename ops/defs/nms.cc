@@ -117,10 +117,12 @@ using Detections = std::vector<Detection<T>>;
 template <typename T>
 void KeepBest(Detections<T>& detections, int64_t top_k) {
   const auto end = detections.begin() + AtMost(std::ssize(detections), top_k);
-  std::ranges::partial_sort(detections, end, {}, [](const Detection<T>& item) {
+  const auto rank = [](const Detection<T>& item) {
     return std::tuple(-item.score, item.label, item.index);
-  });
+  };
+  std::ranges::nth_element(detections, end, {}, rank);
   detections.erase(end, detections.end());
+  std::ranges::sort(detections, {}, rank);
 }
 
 // These take one class's candidates, best first, and append what they keep.

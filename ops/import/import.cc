@@ -180,9 +180,10 @@ absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
   REGATTA_ASSIGN_OR_RETURN(Stage stage, ImportFirstStage(model, shapes));
   if (stage.rest == nullptr) return std::move(stage.function);
-  return absl::UnimplementedError(
-      absl::StrCat(lowering::WithoutDialect(stage.rest->ops()[0]->name()),
-                   " needs a number that depends on the data"));
+  const ir::Node& op = *stage.rest->ops()[0];
+  return absl::UnimplementedError(absl::StrCat(
+      lowering::WithoutDialect(op.name()), " '", op.outputs()[0]->name(),
+      "' needs a number that depends on the data"));
 }
 
 std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,

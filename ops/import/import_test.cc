@@ -186,8 +186,9 @@ TEST_F(HandWrittenTest, AResultThatIsLeftOutHasNoValue) {
 TEST_F(HandWrittenTest, AWeightIsNeverAShape) {
   test_.model().parameters = {{"sizes", "sizes", {DataType::kInt32, {1}}}};
   Unary("reshape2", "x", "y").SetInput("Shape", {"sizes"});
-  EXPECT_TRUE(FailsWith(test_.Import({"y"}),
-                        "reshape2 'y': 'Shape' must follow from the shapes"));
+  EXPECT_TRUE(
+      FailsWith(test_.Import({"y"}),
+                "reshape2 'y' needs a number that depends on the data"));
 }
 
 TEST_F(HandWrittenTest, RefusesSequenceInputs) {

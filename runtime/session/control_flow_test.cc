@@ -304,8 +304,31 @@ TEST_F(ControlFlowTest, SelectsByAMaskThatMayBeEmpty) {
   Op("concat", {{"X", {"first", "second"}}}, {{"Out", {"out"}}});
   Expect(4, {6}, {1, 2, 3, 2, 1, 4}, 2);
   Expect(0, {0}, {}, 2);
-  EXPECT_TRUE(
-      FailsWith(ops::Import(model_, {}), "masked_select needs a number"));
+  EXPECT_TRUE(FailsWith(ops::Import(model_, {}),
+                        "masked_select 'first' needs a number"));
+}
+
+TEST_F(ControlFlowTest, SharesTheWorkOnSelectedRows) {
+  Unary("sums", "reduce_sum", "x", {{"dim", std::vector<int64_t>{1}}});
+  Unary("limit", "cast", "n", {{"out_dtype", std::string("float32")}});
+  Binary("high", "greater_than", "sums", "limit");
+  Op("where_index", {{"Condition", {"high"}}}, {{"Out", {"places"}}});
+  Op("gather_nd", {{"X", {"x"}}, {"Index", {"places"}}}, {{"Out", {"rows"}}});
+  Binary("out", "matmul_v2", "rows", "w");
+  Expect(5, {2, 2}, {4, 3, 6, 5}, 2);
+  Expect(20, {0, 2}, {}, 2);
+
+  ASSERT_OK_AND_ASSIGN(const ProcessMesh mesh, ProcessMesh::Parse("2"));
+  ASSERT_OK_AND_ASSIGN(const CompiledModel first,
+                       Compile(model_, {}, mesh, {}));
+  std::string history;
+  AppendToHistory({Tensor::FromInts({DataType::kInt64, {}}, {2})}, history);
+  ASSERT_OK_AND_ASSIGN(const auto stages,
+                       CompileHistory(model_, first, {}, history));
+  ASSERT_OK_AND_ASSIGN(const RankProgram program,
+                       Partition(stages[1].function, stages[1].plan, 0));
+  EXPECT_EQ(CountFlops(stages[1].function), 16);
+  EXPECT_EQ(CountFlops(program.function), 8);
 }
 
 TEST_F(ControlFlowTest, RefusesSubBlocksThatAreNotConverted) {

@@ -43,6 +43,23 @@ def test_a_loop_is_split(regatta: Regatta, folder: pathlib.Path) -> None:
     assert [item["kind"] for item in looped] == ["all_reduce"]
 
 
+@pytest.mark.parametrize("name", ["experts_by_index", "experts_by_mask"])
+def test_experts_are_split(regatta: Regatta, folder: pathlib.Path, name: str) -> None:
+    flags = ("--mesh=2", "--shape=x=256x16", "--check")
+    harness.assert_flops_shared_evenly(regatta.report("run", folder / name, *flags), 2)
+
+
+def test_check_names_an_op_of_a_later_stage(
+    regatta: Regatta, folder: pathlib.Path
+) -> None:
+    # Splitting a sum changes how it rounds, which no tolerance then allows.
+    flags = ("--mesh=2", "--shape=x=64x16", "--check", "--tolerance=0")
+    pins = "--shard=linear_9.w_0*=[x,_]"
+    process = regatta.call("run", folder / "experts_by_index", *flags, pins)
+    assert process.returncode == 1
+    assert "the first op that differs is matmul 'matmul_9.out'" in process.stderr
+
+
 def test_pins_reach_later_stages_and_saved_plans(
     regatta: Regatta, folder: pathlib.Path
 ) -> None:

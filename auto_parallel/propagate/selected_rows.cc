@@ -1,0 +1,46 @@
+#include "auto_parallel/propagate/selected_rows.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "auto_parallel/layout/layout.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/registry.h"
+
+namespace regatta {
+
+std::vector<PinnedValue> DealSelectedRows(const ir::Function& function,
+                                          const Plan& plan) {
+  const auto has_flops = [](const ir::Op& op) {
+    const ops::OpDef* def = ops::FindOp(op.type);
+    return def != nullptr && def->flops != nullptr;
+  };
+  if (std::ranges::none_of(function.ops, has_flops)) return {};
+  std::vector<bool> is_parameter(function.values.size());
+  for (const ir::Binding& parameter : function.parameters) {
+    is_parameter[parameter.value] = true;
+  }
+
+  std::vector<PinnedValue> pins;
+  for (size_t index = 0; index < function.ops.size(); ++index) {
+    const ir::Op& op = function.ops[index];
+    if (op.type != "gather" || is_parameter[op.inputs[0]] ||
+        function.TypeOf(op.inputs[1]).rank() != 1) {
+      continue;
+    }
+    const int axis = static_cast<int>(op.attrs.Int("axis"));
+    const OpSplit& split = plan.SplitOf(index);
+    const Axes axes = AxesOf(plan.layouts[split.operands[0]].dim(axis));
+    std::vector<DimLayout> dims = plan.layouts[split.results[0]].dims();
+    const int64_t rows = function.TypeOf(op.outputs[0]).shape[axis];
+    if (axes.empty() || !AxesOf(dims[axis]).empty() || rows < 2) continue;
+    dims[axis] = {{rows, axes}};
+    pins.push_back({op.outputs[0], Layout(std::move(dims))});
+  }
+  return pins;
+}
+
+}  // namespace regatta
