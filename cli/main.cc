@@ -1,7 +1,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
+#include <new>
 #include <string_view>
 #include <vector>
 
@@ -39,6 +41,10 @@ absl::Status Main(const std::vector<std::string_view>& arguments) {
 }  // namespace regatta::cli
 
 int main(int argc, char** argv) {
+  std::set_new_handler([] {
+    std::fputs("regatta: out of memory\n", stderr);
+    std::_Exit(1);
+  });
   if (regatta::IsWorker()) {
     return regatta::WorkerMain(argc, argv, regatta::NewRankServer());
   }

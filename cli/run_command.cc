@@ -1,22 +1,17 @@
 #include "cli/run_command.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
-#include <cstring>
-#include <filesystem>
 #include <optional>
 #include <set>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/propagate/plan_file.h"
+#include "cli/destination.h"
 #include "cli/flags.h"
 #include "cli/output.h"
 #include "cli/profile_report.h"
@@ -60,21 +55,6 @@ namespace {
 constexpr int kMaxRepeat = 1'000'000;
 constexpr int kMaxThreads = 1024;
 
-// Finds out now, and not after the run, that a result could not be stored.
-absl::Status RequireWritable(std::string_view flag, const std::string& path) {
-  if (path.empty()) return absl::OkStatus();
-  std::error_code error;
-  const std::string folder =
-      std::filesystem::absolute(path, error).parent_path();
-  if (std::filesystem::is_directory(path, error)) {
-    errno = EISDIR;
-  } else if (access((folder + "/.").c_str(), W_OK) == 0) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat(flag, ": cannot write ", path, ": ", std::strerror(errno)));
-}
-
 absl::Status CheckFlags() {
   if (absl::EqualsIgnoreCase(FLAGS_device, "cuda")) {
     return absl::UnimplementedError(
@@ -93,9 +73,22 @@ absl::Status CheckFlags() {
   for (const auto& [holds, message] : rules) {
     if (!holds) return absl::InvalidArgumentError(message);
   }
-  REGATTA_RETURN_IF_ERROR(RequireWritable("--outputs", FLAGS_outputs));
-  REGATTA_RETURN_IF_ERROR(RequireWritable("--save-plan", FLAGS_save_plan));
-  return RequireWritable("--trace", FLAGS_profile ? FLAGS_trace : "");
+  return absl::OkStatus();
+}
+
+absl::Status CheckDestinations(const Model& model) {
+  const std::pair<const char*, std::string> destinations[] = {
+      {"--outputs", FLAGS_outputs},
+      {"--save-plan", FLAGS_save_plan},
+      {"--trace", FLAGS_profile ? FLAGS_trace : ""}};
+  for (const auto& [flag, path] : destinations) {
+    if (path.empty()) continue;
+    REGATTA_RETURN_IF_ERROR(Annotate(
+        CheckDestination(
+            path, {model.program_path, model.weights_path, FLAGS_inputs}),
+        flag));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<StoredPlan> ReadPlanFlag(const Model& model) {
@@ -147,12 +140,13 @@ absl::Status WriteOutputsFlag(absl::Span<const NamedTensor> outputs) {
 }
 
 // Sizes come from --inputs and --shape, which must agree, or else from a plan.
-absl::StatusOr<ops::InputShapes> BindShapes(ops::InputShapes of_inputs,
+absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
+                                            absl::Span<const Tensor> inputs,
                                             const ops::InputShapes& of_plan) {
   const absl::StatusOr<ops::InputShapes> of_flag =
       ParseInputShapes(FLAGS_shape);
   REGATTA_RETURN_IF_ERROR(Annotate(of_flag.status(), "--shape"));
-  ops::InputShapes shapes = std::move(of_inputs);
+  ops::InputShapes shapes = ShapesOf(model, inputs);
   for (const auto& [name, shape] : *of_flag) {
     const Shape& bound = shapes.try_emplace(name, shape).first->second;
     if (bound != shape) {
@@ -162,6 +156,20 @@ absl::StatusOr<ops::InputShapes> BindShapes(ops::InputShapes of_inputs,
     }
   }
   shapes.insert(of_plan.begin(), of_plan.end());
+  const auto is_open = [&](const ModelTensor& input) {
+    return !shapes.contains(input.name) &&
+           std::ranges::count(input.type.shape, kUnknownSize) > 0;
+  };
+  const auto open = std::ranges::find_if(model.inputs, is_open);
+  if (open != model.inputs.end()) {
+    Shape example = open->type.shape;
+    std::ranges::replace(example, kUnknownSize, 8);
+    return absl::InvalidArgumentError(absl::StrCat(
+        "input '", open->name, "' has unknown sizes (",
+        ShapeToString(open->type.shape),
+        "); give --inputs=FILE.npz, or sizes such as --shape=", open->name, "=",
+        ShapeToString(example)));
+  }
   return shapes;
 }
 
@@ -169,6 +177,7 @@ absl::Status Run(const std::string& path) {
   const auto start = std::chrono::steady_clock::now();
   REGATTA_RETURN_IF_ERROR(CheckFlags());
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
+  REGATTA_RETURN_IF_ERROR(CheckDestinations(loaded.model()));
   REGATTA_ASSIGN_OR_RETURN(StoredPlan requested, RequestedPlan(loaded.model()));
   Session session(std::move(loaded), {.mesh = std::move(requested.mesh),
                                       .pins = requested.pins,
@@ -184,9 +193,8 @@ absl::Status Run(const std::string& path) {
   if (!FLAGS_inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(inputs, ReadInputsFlag(model));
   }
-  REGATTA_ASSIGN_OR_RETURN(
-      const ops::InputShapes shapes,
-      BindShapes(ShapesOf(model, inputs), requested.input_shapes));
+  REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
+                           BindShapes(model, inputs, requested.input_shapes));
   REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled, session.Compile(shapes));
   if (FLAGS_inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(inputs,

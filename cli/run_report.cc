@@ -118,8 +118,9 @@ void ReportShares(Stages stages, const RunResult& result, Json& json) {
     all_bytes += weight["bytes"].get<int64_t>();
   }
   int64_t all_flops = 0;
-  for (const CompiledModel& stage : stages)
+  for (const CompiledModel& stage : stages) {
     all_flops += CountFlops(stage.function);
+  }
   const std::vector<int64_t> flops = OfEachRank(result, &RankReport::flops);
   const int64_t most_bytes =
       std::ranges::max(OfEachRank(result, &RankReport::parameter_bytes));
@@ -131,6 +132,12 @@ void ReportShares(Stages stages, const RunResult& result, Json& json) {
           : absl::StrFormat(" and does at most %.3g%% of the FLOPs",
                             100.0 * std::ranges::max(flops) / all_flops),
       ".\n"));
+  if (flops.size() > 1 && all_flops > 0 &&
+      std::ranges::max(flops) == all_flops) {
+    Print(
+        "  The work is not shared: use a larger batch, or split weights with "
+        "--shard.\n");
+  }
   json["parameter_bytes_per_rank"] = most_bytes;
   json["flops_per_rank"] = flops;
   json["flops_unsplit"] = all_flops;

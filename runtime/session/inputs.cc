@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "framework/base/status_macros.h"
 #include "ops/defs/example.h"
+#include "runtime/executor/allocate.h"
 
 namespace regatta {
 namespace {
@@ -36,21 +37,18 @@ std::vector<int64_t> IndexBounds(const ir::Function& function) {
   return bounds;
 }
 
-Tensor RandomTensor(const TensorType& type, int64_t bound,
-                    ops::ExampleSource& random) {
+void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
   constexpr int64_t kSteps = int64_t{1} << 23;
   const bool is_index = bound != kUnbounded && bound > 0;
-  Tensor tensor(type);
-  VisitDataType(type.dtype, [&]<typename T>(T) {
+  VisitDataType(tensor.dtype(), [&]<typename T>(T) {
     std::generate_n(tensor.data<T>(), tensor.num_elements(), [&] {
-      if (IsFloat(type.dtype) && !is_index) {
+      if (IsFloat(tensor.dtype()) && !is_index) {
         return static_cast<T>(
             static_cast<double>(random.Int(-kSteps, kSteps - 1)) / kSteps);
       }
       return static_cast<T>(random.Int(0, is_index ? bound - 1 : 1));
     });
   });
-  return tensor;
 }
 
 }  // namespace
@@ -121,7 +119,10 @@ absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
       return absl::UnimplementedError(absl::StrCat(
           "cannot draw input '", input.name, "' of type ", type.ToString()));
     }
-    inputs.push_back(RandomTensor(type, bounds[input.value], random));
+    REGATTA_ASSIGN_OR_RETURN(
+        inputs.emplace_back(),
+        Allocate(type, absl::StrCat("input '", input.name, "'")));
+    FillRandomly(inputs.back(), bounds[input.value], random);
   }
   return inputs;
 }

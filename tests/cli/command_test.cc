@@ -172,6 +172,9 @@ TEST(BadInputTest, ExitsWithTwoAndNamesTheCause) {
       ReadFile("examples/tiny_gpt/model.pdiparams").value();
   const std::string strange = absl::StrReplaceAll(
       program, {{"1.softmax\"", "1.warp\""}, {"1.layer_norm\"", "1.weft\""}});
+  const std::string copy = Variant("copy", program, weights);
+  const std::string open = Variant(
+      "open", absl::StrReplaceAll(program, {{"[8,16]", "[-1,16]"}}), weights);
   const auto inputs = [](const char* name, const TensorType& type) {
     const std::string path =
         Scratch(absl::StrCat(name, type.ToString(), ".npz"));
@@ -193,6 +196,9 @@ TEST(BadInputTest, ExitsWithTwoAndNamesTheCause) {
       {run(kModel, {"--repeat=0"}), "--repeat must be"},
       {run(kModel, {"--device=cuda"}), "no CUDA support"},
       {run(kModel, {"--outputs=no/such/out.npz"}), "cannot write no/such"},
+      {run(copy, {"--save-plan", copy + "/model.json"}),
+       "this command reads it"},
+      {run(open), "--shape=ids=8x16"},
       {run("nowhere/model"), "nowhere/model"},
       {run(Variant("empty", "", weights)), "empty/model.json"},
       {run(Variant("cut", program.substr(0, 999), weights)), "cut/model.json"},
