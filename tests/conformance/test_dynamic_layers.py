@@ -70,7 +70,12 @@ def test_pins_reach_later_stages_and_saved_plans(
     for flags in (("--mesh=2", pins, f"--save-plan={plan}"), (f"--plan={plan}",)):
         report = regatta.report(*run, *flags)
         assert report["stages"] == 3
-        assert [item["layout"] for item in report["parameters"]].count("[_,x]") == 1
+        layouts = [
+            item["layout"]
+            for item in report["parameters"]
+            if item["name"].startswith("linear_9.w_0")
+        ]
+        assert layouts == ["[_,x]"]
     assert "matches no" in regatta.call(*run, "--mesh=2", "--shard=nothing=[x]").stderr
 
 
