@@ -20,14 +20,14 @@
 namespace regatta::cinn {
 namespace {
 
-// A tile is large enough to hide the cost of a call, and small enough that what
-// its rows share stays in the first-level cache.
+// A tile is large enough to hide the cost of a call.
 constexpr int64_t kTilePoints = 4096;
-constexpr int64_t kTileColumns = 1024;
-constexpr int64_t kTransposedTileColumns = 64;
 
-// Roughly the instructions, over all points, that are worth waking a thread.
-constexpr int64_t kWorkPerThread = 1 << 16;
+// What a tile's rows share should stay in the first-level cache.
+int64_t TileColumns(const Loop& loop, bool transposes) {
+  if (transposes) return 64;
+  return loop.extents.end()[-2] == 1 ? kTilePoints : 1024;
+}
 
 int64_t WorkPerPoint(const Body& body) {
   int64_t work = std::ssize(body.stores);
@@ -54,10 +54,7 @@ absl::StatusOr<CompiledLoop> CompiledLoop::Create(Loop loop,
   result.numbers_.insert(result.numbers_.end(), loop.parameters.begin(),
                          loop.parameters.end());
   result.CutIntoTiles(loop);
-  const int64_t points_per_part =
-      NumElements(loop.extents) / result.part_count_;
-  result.grain_ =
-      1 + kWorkPerThread / (points_per_part * WorkPerPoint(loop.body));
+  result.work_ = NumElements(loop.extents) * WorkPerPoint(loop.body);
   return result;
 }
 
@@ -73,12 +70,12 @@ void CompiledLoop::CutIntoTiles(const Loop& loop) {
           return loop.accesses[store.access].strides[dim] == 0;
         });
     if (dim >= rank - 2) {
-      const int64_t wanted = dimension.is_reduced ? dimension.extent
-                             : dim == rank - 2    ? kTilePoints / tile_points
-                             : repeats_points_    ? kTransposedTileColumns
-                             : loop.extents[dim - 1] == 1 ? kTilePoints
-                                                          : kTileColumns;
-      dimension.block = std::clamp<int64_t>(wanted, 1, dimension.extent);
+      const int64_t wanted = dim == rank - 1
+                                 ? TileColumns(loop, repeats_points_)
+                                 : kTilePoints / tile_points;
+      dimension.block = dimension.is_reduced
+                            ? dimension.extent
+                            : std::clamp<int64_t>(wanted, 1, dimension.extent);
       if (repeats_points_ && dimension.block < dimension.extent) {
         dimension.block -= dimension.block % kLanes;
       }
@@ -99,6 +96,7 @@ void CompiledLoop::CutIntoTiles(const Loop& loop) {
 
 bool CompiledLoop::Run(absl::Span<std::byte* const> buffers, int64_t begin,
                        int64_t end) const {
+  if (begin == end) return true;
   absl::InlinedVector<char*, 32> addresses;
   for (const auto& [buffer, byte_offset] : origins_) {
     addresses.push_back(reinterpret_cast<char*>(buffers[buffer]) + byte_offset);

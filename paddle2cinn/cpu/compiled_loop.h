@@ -22,8 +22,8 @@ class CompiledLoop {
 
   int64_t part_count() const { return part_count_; }
 
-  // How many parts are worth a thread.
-  int64_t grain() const { return grain_; }
+  // Roughly its instructions over all points, if it had no vectors.
+  int64_t work() const { return work_; }
 
   // Whether it may compute a point twice, and so cannot work in place.
   bool repeats_points() const { return repeats_points_; }
@@ -61,7 +61,7 @@ class CompiledLoop {
   std::vector<int> order_;  // Of dimensions, from the one that changes fastest.
   int64_t part_count_ = 1;
   int64_t tiles_per_part_ = 1;
-  int64_t grain_ = 1;
+  int64_t work_ = 0;
   bool repeats_points_ = false;
 };
 

@@ -51,6 +51,10 @@ double CostOf(const Loop& loop, int rows, int columns) {
   for (const Store& store : loop.body.stores) {
     if (walks[store.access] == Walk::kStrided) cost += kLanes / 2.0;
   }
+  // Only a tie-break: a tile of a few short rows costs less than its call.
+  if (loop.extents[rows] < kLanes && loop.extents[columns] < 16 * kLanes) {
+    cost += 0.01;
+  }
   return cost / static_cast<double>(lanes);
 }
 

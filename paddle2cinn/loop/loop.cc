@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
+#include "paddle2cinn/loop/body.h"
 
 namespace regatta::cinn {
 namespace {
@@ -47,6 +50,29 @@ std::string Loop::ToString() const {
                     "\n");
   }
   return text + body.ToString();
+}
+
+std::vector<int> LoopProgram::StageEnds() const {
+  std::vector<int> ends;
+  std::set<int> written;  // By the current stage.
+  int target = -1;
+  for (const Loop& loop : loops) {
+    const Store& last = loop.body.stores.back();
+    const auto shared_accesses = std::ranges::count_if(
+        loop.accesses,
+        [&](const Access& access) { return written.contains(access.buffer); });
+    const int buffer = loop.accesses[last.access].buffer;
+    if (buffer != target || last.reduction || shared_accesses > 1) {
+      ends.push_back(ends.empty() ? 0 : ends.back());
+      written.clear();
+    }
+    ++ends.back();
+    target = buffer;
+    for (const Store& store : loop.body.stores) {
+      written.insert(loop.accesses[store.access].buffer);
+    }
+  }
+  return ends;
 }
 
 bool LoopProgram::WorksInPlace(int input) const {

@@ -22,7 +22,7 @@ struct Access {
 };
 
 // Runs `body` at each point of a box, in any order. Only a store that reduces
-// meets an element twice.
+// meets an element twice. The last store is the one that the loop is for.
 struct Loop {
   Ints extents;  // Each is 2 or more. With none, there is one point.
   std::vector<Access> accesses;
@@ -42,6 +42,10 @@ struct LoopProgram {
   int output_count = 0;
   std::vector<int64_t> temporary_bytes;
   std::vector<Loop> loops;
+
+  // Cuts the loops into *stages*, and returns where each ends. The loops of a
+  // stage write pieces of one tensor, as for a concat, and may run at once.
+  std::vector<int> StageEnds() const;
 
   // Whether output 0 may share the buffer of `input`, if each point runs once.
   // Never if the program can fail, so that its inputs can show why.

@@ -36,19 +36,60 @@ namespace {
 
 constexpr int64_t kScratchAlignment = 64;
 
+// In the units of CompiledLoop::work.
+constexpr int64_t kWorkPerStripe = 1 << 14;
+constexpr int64_t kWorkPerThread = 1 << 16;
+
+// A stripe is the same fraction of each loop. So the pieces of a concat, which
+// may share cache lines, go through their result together.
+bool RunStage(absl::Span<const cinn::CompiledLoop> loops,
+              absl::Span<std::byte* const> buffers) {
+  int64_t work = 0;
+  int64_t most_parts = 1;
+  for (const cinn::CompiledLoop& loop : loops) {
+    work += loop.work();
+    most_parts = std::max(most_parts, loop.part_count());
+  }
+  const int64_t stripes =
+      std::clamp<int64_t>(work / kWorkPerStripe, 1, most_parts);
+  const int64_t grain = 1 + kWorkPerThread * stripes / work;
+  std::atomic<bool> failed = false;
+  cpu::ParallelFor(stripes, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t stripe = begin; stripe < end; ++stripe) {
+      for (const cinn::CompiledLoop& loop : loops) {
+        const int64_t parts = loop.part_count();
+        if (!loop.Run(buffers, parts * stripe / stripes,
+                      parts * (stripe + 1) / stripes)) {
+          failed = true;
+        }
+      }
+    }
+  });
+  return !failed;
+}
+
 class FusionKernel : public cpu::Kernel {
  public:
   FusionKernel(const ir::Op& op, const cinn::LoopProgram& program,
                std::vector<cinn::CompiledLoop> loops)
-      : region_(op.regions[0]), origin_(op.origin), loops_(std::move(loops)) {
+      : region_(op.regions[0]),
+        origin_(op.origin),
+        loops_(std::move(loops)),
+        stage_ends_(program.StageEnds()) {
     for (const int64_t bytes : program.temporary_bytes) {
       temporary_offsets_.push_back(scratch_bytes_);
       scratch_bytes_ += (bytes / kScratchAlignment + 1) * kScratchAlignment;
     }
     const bool repeats_points =
         std::ranges::any_of(loops_, &cinn::CompiledLoop::repeats_points);
+    const auto bytes = [&](const ir::Binding& binding) {
+      return region_->TypeOf(binding.value).byte_size();
+    };
     for (int input = 0; input < program.input_count; ++input) {
-      can_overwrite_.push_back(!repeats_points && program.WorksInPlace(input));
+      can_overwrite_.push_back(!repeats_points &&
+                               bytes(region_->inputs[input]) ==
+                                   bytes(region_->outputs[0]) &&
+                               program.WorksInPlace(input));
     }
   }
 
@@ -75,13 +116,13 @@ class FusionKernel : public cpu::Kernel {
     for (const int64_t offset : temporary_offsets_) {
       buffers_.push_back(scratch + offset);
     }
-    for (const cinn::CompiledLoop& loop : loops_) {
-      std::atomic<bool> failed = false;
-      cpu::ParallelFor(loop.part_count(), loop.grain(),
-                       [&](int64_t begin, int64_t end) {
-                         if (!loop.Run(buffers_, begin, end)) failed = true;
-                       });
-      if (failed) return ExplainFailure(inputs);
+    int begin = 0;
+    for (const int end : stage_ends_) {
+      if (!RunStage(absl::MakeConstSpan(loops_).subspan(begin, end - begin),
+                    buffers_)) {
+        return ExplainFailure(inputs);
+      }
+      begin = end;
     }
     return absl::OkStatus();
   }
@@ -116,6 +157,7 @@ class FusionKernel : public cpu::Kernel {
   std::shared_ptr<const ir::Function> region_;
   std::shared_ptr<const ir::Origin> origin_;
   std::vector<cinn::CompiledLoop> loops_;
+  std::vector<int> stage_ends_;
   std::vector<int64_t> temporary_offsets_;
   int64_t scratch_bytes_ = 0;
   std::vector<bool> can_overwrite_;

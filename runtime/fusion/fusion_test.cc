@@ -159,6 +159,23 @@ TEST(Fusion, LargeTensorsAreCutIntoTiles) {
   }
 }
 
+// The second piece reads what the first one stores on its way.
+TEST(Fusion, ThePiecesOfALargeConcatShareThreads) {
+  ops::ExampleSource source(6);
+  for (const Ints& perm : {Ints{0, 1}, Ints{1, 0}}) {
+    TestProgram program;
+    const ir::ValueId x =
+        program.Add("neg", {program.Input(source.Data({kFloat, {300, 300}}))});
+    const ir::ValueId narrow = program.Input(source.Data({kFloat, {300, 3}}));
+    program.Output(program.Add(
+        "concat",
+        {narrow, x, program.Add("transpose", {x}, {{"perm", perm}}), narrow},
+        {{"axis", 1}}));
+    program.Output(x);
+    ExpectFusedEqualsUnfused(program);
+  }
+}
+
 TEST(Fusion, LongSumsStayAccurate) {
   constexpr int64_t kCount = 300001;
   for (const int64_t axis : {0, 1}) {
