@@ -73,12 +73,16 @@ absl::Status AddPin(TensorDistAttr attr, ir::ValueId value, bool is_computed,
 
 absl::StatusOr<Pinned> PinWishes(absl::Span<const NamedAttr> wishes,
                                  const ir::Function& function,
-                                 const ProcessMesh& mesh) {
+                                 const ProcessMesh& mesh,
+                                 absl::Span<const ir::Binding> other_stages) {
   Pinned pinned;
   if (wishes.empty()) return pinned;
   absl::flat_hash_map<std::string_view, ir::ValueId> values;
   for (const ir::Binding* binding : BindingsOf(function)) {
     values.try_emplace(binding->name, binding->value);
+  }
+  for (const ir::Binding& binding : other_stages) {
+    values.try_emplace(binding.name, ir::kNoValue);
   }
   const std::vector<int> producers = function.Producers();
   for (const auto& [name, attr] : wishes) {
@@ -89,6 +93,7 @@ absl::StatusOr<Pinned> PinWishes(absl::Span<const NamedAttr> wishes,
           context, ": no input, weight, output or activation has that name"));
     }
     const ir::ValueId value = found->second;
+    if (value == ir::kNoValue) continue;
     REGATTA_RETURN_IF_ERROR(
         Annotate(AddPin(*attr, value, producers[value] >= 0,
                         function.TypeOf(value).shape, mesh, pinned),
@@ -181,7 +186,8 @@ class TensorReporter {
 }  // namespace
 
 absl::Status ApplyScheduling(const Annotations& annotations,
-                             ir::Function& function) {
+                             ir::Function& function,
+                             absl::Span<const ir::Binding> other_stages) {
   if (annotations.ops.empty()) return absl::OkStatus();
   absl::flat_hash_map<std::string_view, std::shared_ptr<const ir::Origin>> made;
   for (ir::Op& op : function.ops) {
@@ -196,6 +202,8 @@ absl::Status ApplyScheduling(const Annotations& annotations,
   for (const ir::Binding& binding : function.activations) {
     made.try_emplace(binding.name);
   }
+  for (const ir::Binding& binding : other_stages)
+    made.try_emplace(binding.name);
   for (const auto& [name, attr] : annotations.ops) {
     if (made.contains(name)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
@@ -205,17 +213,18 @@ absl::Status ApplyScheduling(const Annotations& annotations,
 }
 
 absl::StatusOr<std::vector<PinnedValue>> ResolveAnnotations(
-    const Annotations& annotations, absl::Span<const Pin> pins,
-    const ir::Function& function, const ProcessMesh& mesh) {
+    const Annotations& annotations, std::vector<PinnedValue> pins,
+    const ir::Function& function, const ProcessMesh& mesh,
+    absl::Span<const ir::Binding> other_stages) {
   REGATTA_ASSIGN_OR_RETURN(const std::vector<NamedAttr> wishes,
                            TensorWishes(annotations, mesh));
-  REGATTA_ASSIGN_OR_RETURN(Pinned pinned, PinWishes(wishes, function, mesh));
-  REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> all,
-                           ResolvePins(pins, function, mesh));
-  for (const PinnedValue& pin : all) pinned.erase(pin.value);
-  for (auto& [value, layout] : pinned)
-    all.push_back({value, std::move(layout)});
-  return all;
+  REGATTA_ASSIGN_OR_RETURN(Pinned pinned,
+                           PinWishes(wishes, function, mesh, other_stages));
+  for (const PinnedValue& pin : pins) pinned.erase(pin.value);
+  for (auto& [value, layout] : pinned) {
+    pins.push_back({value, std::move(layout)});
+  }
+  return pins;
 }
 
 std::vector<PlannedOp> PlannedDistAttrs(const ir::Function& function,

@@ -28,15 +28,20 @@ struct Annotations {
   std::map<std::string, OperatorDistAttr> ops;
 };
 
+// Below, a name that is neither in `function` nor among the names of the
+// model's `other_stages` is an error.
+
 // Gives the core ops that came from an annotated op its stream, priority and
-// is_recompute. Call it before passes remove ops: an unknown name is an error.
+// is_recompute. Call it before passes remove ops.
 absl::Status ApplyScheduling(const Annotations& annotations,
-                             ir::Function& function);
+                             ir::Function& function,
+                             absl::Span<const ir::Binding> other_stages = {});
 
 // The annotations' pins, together with `pins`, which override them.
 absl::StatusOr<std::vector<PinnedValue>> ResolveAnnotations(
-    const Annotations& annotations, absl::Span<const Pin> pins,
-    const ir::Function& function, const ProcessMesh& mesh);
+    const Annotations& annotations, std::vector<PinnedValue> pins,
+    const ir::Function& function, const ProcessMesh& mesh,
+    absl::Span<const ir::Binding> other_stages = {});
 
 struct PlannedOp {
   std::string name;  // Of its first output.

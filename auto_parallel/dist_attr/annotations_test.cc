@@ -35,7 +35,8 @@ class AnnotationsTest : public testing::Test {
 
   absl::StatusOr<std::vector<PinnedValue>> Resolve(
       const std::vector<Pin>& pins = {}) const {
-    return ResolveAnnotations(wishes_, pins, function_, mesh_);
+    return ResolveAnnotations(wishes_, *ResolvePins(pins, function_, mesh_),
+                              function_, mesh_);
   }
 
   ProcessMesh mesh_ = *ProcessMesh::Parse("2x3");
@@ -83,6 +84,17 @@ TEST_F(AnnotationsTest, APinOverridesAnAnnotation) {
   ASSERT_OK_AND_ASSIGN(const auto pinned, Resolve({{"x", "[_,y]"}}));
   ASSERT_EQ(pinned.size(), 1);
   EXPECT_EQ(LayoutToString(pinned[0].layout, mesh_), "[_,y]");
+}
+
+TEST_F(AnnotationsTest, NamesOfOtherStagesAreSkipped) {
+  wishes_.tensors["later"] = wishes_.tensors["x"] = {mesh_, {0, -1}};
+  wishes_.ops["later"] = {};
+  const ir::Binding others[] = {{"later"}, {"x"}};
+  EXPECT_OK(ApplyScheduling(wishes_, function_, others));
+  ASSERT_OK_AND_ASSIGN(
+      const auto pinned,
+      ResolveAnnotations(wishes_, {}, function_, mesh_, others));
+  EXPECT_EQ(pinned.size(), 1);
 }
 
 TEST_F(AnnotationsTest, RefusesWhatCannotBeHonoured) {

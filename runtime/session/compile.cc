@@ -48,38 +48,45 @@ absl::StatusOr<CompiledModel> CompileStage(const Model& model, ops::Stage stage,
                                            const Handover* previous,
                                            const ProcessMesh& mesh,
                                            absl::Span<const Pin> pins,
+                                           const Annotations& annotations,
                                            const ir::PassObserver& observer) {
   ir::Function& function = stage.function;
+  const bool is_staged = previous != nullptr || stage.rest != nullptr;
+  const bool has_wishes =
+      !pins.empty() || !annotations.tensors.empty() || !annotations.ops.empty();
+  const std::vector<ir::Binding> other_stages =
+      is_staged && has_wishes ? AllNames(model) : std::vector<ir::Binding>();
+  REGATTA_RETURN_IF_ERROR(ApplyScheduling(annotations, function, other_stages));
   if (observer) observer("import", function);
   REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
-  const bool is_staged = previous != nullptr || stage.rest != nullptr;
+  REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> pinned,
+                           ResolvePins(pins, function, mesh, other_stages));
   REGATTA_ASSIGN_OR_RETURN(
-      const std::vector<PinnedValue> pinned,
-      ResolvePins(pins, function, mesh,
-                  is_staged && !pins.empty() ? AllNames(model)
-                                             : std::vector<ir::Binding>()));
+      pinned, ResolveAnnotations(annotations, std::move(pinned), function, mesh,
+                                 other_stages));
   Plan plan =
       Propagate(function, mesh, pinned,
                 previous != nullptr ? absl::MakeConstSpan(previous->layouts)
                                     : absl::Span<const Layout>());
-  CompiledModel compiled{std::move(function),
-                         std::move(plan),
-                         {std::move(stage.rest), stage.num_answers}};
-  if (is_staged) SetOutputLayouts(pinned, compiled);
+  CompiledModel compiled{
+      std::move(function),
+      std::move(plan),
+      {std::move(stage.rest), stage.num_answers, {}, annotations},
+      std::move(pinned)};
+  if (is_staged) SetOutputLayouts(compiled.pinned, compiled);
   return compiled;
 }
 
 }  // namespace
 
-absl::StatusOr<CompiledModel> Compile(const Model& model,
-                                      const ops::InputShapes& shapes,
-                                      const ProcessMesh& mesh,
-                                      absl::Span<const Pin> pins,
-                                      const ir::PassObserver& observer,
-                                      const ops::ImportOptions& options) {
+absl::StatusOr<CompiledModel> Compile(
+    const Model& model, const ops::InputShapes& shapes, const ProcessMesh& mesh,
+    absl::Span<const Pin> pins, const ir::PassObserver& observer,
+    const ops::ImportOptions& options, const Annotations& annotations) {
   REGATTA_ASSIGN_OR_RETURN(ops::Stage stage,
                            ops::ImportFirstStage(model, shapes, options));
-  return CompileStage(model, std::move(stage), nullptr, mesh, pins, observer);
+  return CompileStage(model, std::move(stage), nullptr, mesh, pins, annotations,
+                      observer);
 }
 
 absl::StatusOr<CompiledModel> CompileNext(const Model& model,
@@ -89,7 +96,8 @@ absl::StatusOr<CompiledModel> CompileNext(const Model& model,
                                           absl::Span<const Pin> pins) {
   REGATTA_ASSIGN_OR_RETURN(
       ops::Stage stage, ops::ImportNextStage(model, *previous.rest, answers));
-  return CompileStage(model, std::move(stage), &previous, mesh, pins, nullptr);
+  return CompileStage(model, std::move(stage), &previous, mesh, pins,
+                      previous.annotations, nullptr);
 }
 
 }  // namespace regatta

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "auto_parallel/dist_attr/annotations.h"
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
@@ -22,6 +23,7 @@ struct Handover {
   std::shared_ptr<const ops::Remainder> rest;  // Null after the last stage.
   size_t num_answers = 0;                      // These are replicated.
   std::vector<Layout> layouts;                 // Of the other outputs.
+  Annotations annotations;
 };
 
 // A model for given input sizes, or a stage of one, and how it is split.
@@ -29,6 +31,7 @@ struct CompiledModel {
   ir::Function function;
   Plan plan;
   Handover next;
+  std::vector<PinnedValue> pinned;  // By pins or by annotations.
 };
 
 // Imports, simplifies and plans. Needs neither weights nor devices, and gives
@@ -36,7 +39,8 @@ struct CompiledModel {
 absl::StatusOr<CompiledModel> Compile(
     const Model& model, const ops::InputShapes& shapes, const ProcessMesh& mesh,
     absl::Span<const Pin> pins, const ir::PassObserver& observer = nullptr,
-    const ops::ImportOptions& options = {});
+    const ops::ImportOptions& options = {},
+    const Annotations& annotations = {});
 
 absl::StatusOr<CompiledModel> CompileNext(const Model& model,
                                           const Handover& previous,

@@ -23,6 +23,12 @@ ir::PassObserver StageDump::Observer() {
   };
 }
 
+void StageDump::Add(std::string_view name, std::string_view text) {
+  if (folder_.empty() || !status_.ok()) return;
+  status_ =
+      WriteFile(absl::StrCat(folder_, "/", prefix_, "-", name, ".txt"), text);
+}
+
 absl::Status StageDump::Write(std::string_view stage,
                               const ir::Function& function) {
   std::error_code error;

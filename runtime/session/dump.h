@@ -19,6 +19,9 @@ class StageDump {
   // Null if there is no folder. This must outlive it.
   ir::PassObserver Observer();
 
+  // Writes PREFIX-NAME.txt, after at least one stage.
+  void Add(std::string_view name, std::string_view text);
+
   // The first failure to write.
   const absl::Status& status() const { return status_; }
 

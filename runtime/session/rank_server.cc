@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "auto_parallel/dist_attr/serialize.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "ir/passes/fingerprint.h"
@@ -106,6 +107,15 @@ class RankServer {
     for (const call::Job::Pin& pin : job.pins()) {
       pins_.push_back({pin.pattern(), pin.layout()});
     }
+    annotations_ = {};
+    for (const call::Job::DistAttr& attr : job.tensor_dist_attrs()) {
+      REGATTA_ASSIGN_OR_RETURN(annotations_.tensors[attr.name()],
+                               ParseTensorDistAttr(attr.serialized()));
+    }
+    for (const call::Job::DistAttr& attr : job.op_dist_attrs()) {
+      REGATTA_ASSIGN_OR_RETURN(annotations_.ops[attr.name()],
+                               ParseOperatorDistAttr(attr.serialized()));
+    }
     return absl::OkStatus();
   }
 
@@ -119,7 +129,8 @@ class RankServer {
     REGATTA_ASSIGN_OR_RETURN(
         const CompiledModel compiled,
         previous == nullptr
-            ? Compile(model, key.shapes, mesh_, pins_, nullptr, import_options_)
+            ? Compile(model, key.shapes, mesh_, pins_, nullptr, import_options_,
+                      annotations_)
             : CompileNext(model, *previous, answers, mesh_, pins_));
     if (mesh_.size() > 1) {
       // Ranks on several machines may be different builds of Regatta.
@@ -207,7 +218,7 @@ class RankServer {
     REGATTA_ASSIGN_OR_RETURN(
         CompiledModel compiled,
         Compile(loaded_.model(), ShapesOf(loaded_.model(), inputs), mesh_,
-                pins_));
+                pins_, nullptr, {}, annotations_));
     std::string first;
     const auto compare = [&](const CompiledModel& stage,
                              absl::Span<const Tensor> whole) -> absl::Status {
@@ -236,6 +247,7 @@ class RankServer {
   ops::ImportOptions import_options_;
   ProcessMesh mesh_;
   std::vector<Pin> pins_;
+  Annotations annotations_;
   RunnerCache runners_;
 };
 

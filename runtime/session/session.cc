@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "auto_parallel/dist_attr/serialize.h"
 #include "framework/base/status_macros.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/compare.h"
@@ -34,6 +35,16 @@ call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options) {
     call::Job::Pin& sent = *job.add_pins();
     sent.set_pattern(pin.pattern);
     sent.set_layout(pin.layout);
+  }
+  for (const auto& [name, attr] : options.annotations.tensors) {
+    call::Job::DistAttr& sent = *job.add_tensor_dist_attrs();
+    sent.set_name(name);
+    sent.set_serialized(SerializeToString(attr));
+  }
+  for (const auto& [name, attr] : options.annotations.ops) {
+    call::Job::DistAttr& sent = *job.add_op_dist_attrs();
+    sent.set_name(name);
+    sent.set_serialized(SerializeToString(attr));
   }
   job.set_fuse(options.fuse);
   job.set_profile(options.profile);
@@ -67,7 +78,12 @@ absl::StatusOr<CompiledModel> Session::Compile(
   StageDump dump(options_.dump_dir, "model");
   absl::StatusOr<CompiledModel> compiled =
       regatta::Compile(model(), shapes, options_.mesh, options_.pins,
-                       dump.Observer(), options_.import);
+                       dump.Observer(), options_.import, options_.annotations);
+  if (compiled.ok() && !options_.dump_dir.empty()) {
+    dump.Add("dist-attrs",
+             ToString(PlannedDistAttrs(compiled->function, compiled->plan,
+                                       compiled->pinned)));
+  }
   REGATTA_RETURN_IF_ERROR(dump.status());
   return compiled;
 }
@@ -76,7 +92,8 @@ absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
   REGATTA_ASSIGN_OR_RETURN(
       const CompiledModel compiled,
       regatta::Compile(model(), ShapesOf(model(), inputs), options_.mesh,
-                       options_.pins, nullptr, options_.import));
+                       options_.pins, nullptr, options_.import,
+                       options_.annotations));
   REGATTA_ASSIGN_OR_RETURN(
       pool_, WorkerPool::Start(
                  {.ranks = static_cast<int>(options_.mesh.size()),

@@ -28,7 +28,8 @@ struct Message;
 struct SessionOptions {
   ProcessMesh mesh;
   std::vector<Pin> pins;
-  int threads = 0;  // For each rank. 0 means its share of the cores.
+  Annotations annotations;  // Pins override these.
+  int threads = 0;          // For each rank. 0 means its share of the cores.
   double timeout_seconds = 600;
   bool fuse = true;
   bool profile = false;

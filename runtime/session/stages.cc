@@ -26,7 +26,7 @@ absl::StatusOr<std::vector<CompiledModel>> CompileHistory(
   std::vector<CompiledModel> stages;
   stages.push_back(std::move(first));
   while (stages.back().next.rest != nullptr) {
-    const auto& [function, plan, next] = stages.back();
+    const auto& [function, plan, next, pinned] = stages.back();
     std::vector<Tensor> answers;
     for (size_t i = 0; i < next.num_answers; ++i) {
       Tensor& answer =

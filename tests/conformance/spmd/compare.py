@@ -228,8 +228,8 @@ def classify(case: Case, ours: Answer) -> Kind | str:
         return Kind.MISFIT
     return _compare_costs(case, ours, theirs) or (
         f"Paddle's answer is right and cheaper: {_text(theirs.inputs)} -> "
-        f"{_text(theirs.outputs)}, {_cost(case, theirs)}; ours is {_text(ours.inputs)} -> "
-        f"{_text(ours.outputs)}, {_cost(case, ours)}"
+        f"{_text(theirs.outputs)}, {_cost(case, theirs)}; ours is "
+        f"{_text(ours.inputs)} -> {_text(ours.outputs)}, {_cost(case, ours)}"
     )
 
 

@@ -45,19 +45,17 @@ GRADIENT_ARGUMENTS = {
 }
 
 # These have nothing under `infer_backward`, or a stub that returns nothing.
-FORWARD_ONLY = set(
-    [
-        "add_n",
-        "batch_norm",
-        "c_softmax_with_cross_entropy",
-        "group_norm",
-        "linear_v2",
-        "unique",
-        "c_softmax_with_multi_label_cross_entropy",
-        "fused_gemm_epilogue",
-        "fused_linear_param_grad_add",
-    ]
-)
+FORWARD_ONLY = {
+    "add_n",
+    "batch_norm",
+    "c_softmax_with_cross_entropy",
+    "group_norm",
+    "linear_v2",
+    "unique",
+    "c_softmax_with_multi_label_cross_entropy",
+    "fused_gemm_epilogue",
+    "fused_linear_param_grad_add",
+}
 
 
 class RefusedError(Exception):

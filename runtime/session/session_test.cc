@@ -1,0 +1,56 @@
+#include "runtime/session/session.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "auto_parallel/layout/layout_text.h"
+#include "framework/base/testing.h"
+#include "framework/io/file.h"
+#include "gtest/gtest.h"
+
+namespace regatta {
+namespace {
+
+Session TinyGpt(SessionOptions options) {
+  return {LoadedModel::Open("examples/tiny_gpt/model.json").value(),
+          std::move(options)};
+}
+
+const ops::InputShapes kShapes = {{"ids", {8, 16}}};
+
+TEST(SessionTest, AnnotationsPinTensorsAndAreDumped) {
+  SessionOptions options{.mesh = *ProcessMesh::Parse("2x2"),
+                         .dump_dir = testing::TempDir()};
+  options.annotations.tensors["ids"] = TensorDistAttr(options.mesh, {1, -1});
+  ASSERT_OK_AND_ASSIGN(const CompiledModel compiled,
+                       TinyGpt(options).Compile(kShapes));
+  const Layout& ids = compiled.plan.LayoutOf(compiled.function.inputs[0].value);
+  EXPECT_EQ(LayoutToString(ids, options.mesh), "[y,_]");
+  ASSERT_OK_AND_ASSIGN(const std::string dumped,
+                       ReadFile(options.dump_dir + "/model-dist-attrs.txt"));
+  EXPECT_NE(dumped.find("ids: {process_mesh: {x=2,y=2}, dims_mapping: [1,-1]"),
+            std::string::npos);
+  EXPECT_NE(dumped.find("annotated: [dims_mapping]"), std::string::npos);
+}
+
+TEST(SessionTest, AnOpRunsOnItsAnnotatedStream) {
+  SessionOptions options{.mesh = *ProcessMesh::Parse("1"), .profile = true};
+  ASSERT_OK_AND_ASSIGN(const CompiledModel plain,
+                       TinyGpt(options).Compile(kShapes));
+  const std::string name =
+      std::ranges::find(plain.function.ops, "softmax", &ir::Op::type)
+          ->origin->name;
+  options.annotations.ops[name].set_execution_stream("side");
+  const Tensor ids = Tensor::FromDoubles({DataType::kInt64, {8, 16}},
+                                         std::vector<double>(128, 3));
+  ASSERT_OK_AND_ASSIGN(const RunResult result, TinyGpt(options).Run({ids}));
+  const auto& tasks = result.ranks[0].tasks;
+  const auto task = std::ranges::find(tasks, "side", &TaskProfile::stream);
+  ASSERT_NE(task, tasks.end());
+  EXPECT_EQ(task->name, name);
+}
+
+}  // namespace
+}  // namespace regatta
