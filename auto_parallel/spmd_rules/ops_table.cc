@@ -30,8 +30,7 @@ An op with a rule has it forward and in reverse, and `regatta rule NAME`
 constexpr std::string_view kPaddleHeading = R"(
 ## Paddle's names
 
-*Runs* says that a model may hold the op. A name that has a rule and does not
-run is a fused or distributed kernel, or a rule that stands for many ops.
+*Runs* says that a model may hold the op.
 
 | Name | Forward | Reverse | Gradient | Runs |
 | --- | --- | --- | --- | --- |
