@@ -20,7 +20,8 @@ from tests.conformance.zoo.saved_model import SavedModel
 
 # Unless it is told how many steps to take, a turn lasts about this long.
 _TURN_SECONDS = 0.3
-_FEWEST_STEPS = 2
+# A step that takes this long averages out noise by itself.
+_LONG_STEP_SECONDS = 1.0
 
 Key = TypeVar("Key")
 
@@ -56,7 +57,7 @@ class Contender(abc.ABC):
             difference = find_difference(outputs, self.saved.outputs(self.batch))
         if self.seconds < _TURN_SECONDS:
             # That step may have been mostly set-up, which says little of the next.
-            self.take_turn(_FEWEST_STEPS)
+            self.take_turn(2)
         return difference
 
     def warm_up_and_check(self) -> None:
@@ -66,8 +67,9 @@ class Contender(abc.ABC):
             )
 
     def take_turn(self, steps: int | None) -> Measurement:
+        fewest = 2 if self.seconds < _LONG_STEP_SECONDS else 1
         measurement = self._measure(
-            steps or max(_FEWEST_STEPS, round(_TURN_SECONDS / self.seconds))
+            steps or max(fewest, round(_TURN_SECONDS / self.seconds))
         )
         self.seconds = measurement.seconds
         return measurement
@@ -102,8 +104,8 @@ class Regatta(Contender):
         return self._run(f"--outputs={outputs}").seconds
 
     def _measure(self, steps: int) -> Measurement:
-        # One more, so that the process's cold first step is never the median.
-        return self._run(f"--repeat={steps + 1}")
+        # More, so that the process's cold first step is no part of the median.
+        return self._run(f"--repeat={max(steps + 1, 3)}")
 
     def first_result_seconds(self) -> float:
         """The whole life of a command that runs one step."""
