@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <limits>
 #include <numeric>
 #include <string>
@@ -13,18 +14,14 @@
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/reshard/cost.h"
 #include "framework/base/testing.h"
-#include "framework/io/model.h"
 #include "gtest/gtest.h"
-#include "ops/collective/in_process.h"
 #include "runtime/session/compile.h"
-#include "runtime/session/rank_runner.h"
+#include "tests/property/paddle_program.h"
 
 namespace regatta {
 namespace {
 
 using Numbers = std::vector<double>;
-using Slots = std::vector<std::pair<std::string, std::string>>;
-using Attributes = std::vector<std::pair<std::string, Attribute>>;
 using Dims = std::vector<int32_t>;
 
 Numbers Count(size_t size) {
@@ -33,57 +30,17 @@ Numbers Count(size_t size) {
   return numbers;
 }
 
-class KnownFaultTest : public testing::Test {
+class KnownFaultTest : public testing::Test, public PaddleProgram {
  protected:
-  void Input(const std::string& name, const Shape& shape, const Numbers& data) {
-    inputs_.push_back(Tensor::FromDoubles({DataType::kFloat32, shape}, data));
-    model_.inputs.push_back({name, name, inputs_.back().type()});
-  }
-
-  void Op(const std::string& type, const Slots& inputs, const Slots& outputs,
-          const Attributes& attrs = {}) {
-    OpDesc& op = *model_.program.mutable_block(0)->AppendOp(OpDesc(type));
-    for (const auto& [slot, var] : inputs) op.SetInput(slot, {var});
-    for (const auto& [slot, var] : outputs) {
-      op.SetOutput(slot, {var});
-      model_.program.mutable_block(0)->Var(var);
-    }
-    for (const auto& [name, value] : attrs) op.SetAttr(name, value);
-  }
-
-  void Unary(const std::string& type, const std::string& x,
-             const std::string& out, const Attributes& attrs = {}) {
-    Op(type, {{"X", x}}, {{"Out", out}}, attrs);
-  }
-
-  CompiledModel Plan(std::string_view mesh, std::string_view pins,
-                     const std::vector<std::string>& outputs) {
-    model_.outputs.clear();
-    for (const std::string& name : outputs)
-      model_.outputs.push_back({name, name});
-    return Compile(model_, {}, ProcessMesh::Parse(mesh).value(),
-                   ParsePins(pins).value())
-        .value();
-  }
-
   // The elements of all the outputs, in order.
-  Numbers Run(std::string_view mesh, std::string_view pins,
-              const std::vector<std::string>& outputs = {"out"}) {
-    const CompiledModel compiled = Plan(mesh, pins, outputs);
+  Numbers Results(std::string_view mesh, std::string_view pins,
+                  const std::vector<std::string>& outputs = {"out"}) {
+    const std::vector<Tensor> results =
+        PaddleProgram::Run(Plan(mesh, pins, outputs).value()).value();
     Numbers numbers;
-    const auto run_rank = [&](Communicator& world) -> absl::Status {
-      REGATTA_ASSIGN_OR_RETURN(
-          RankRunner runner,
-          RankRunner::Create(compiled.function, compiled.plan, nullptr, world));
-      REGATTA_ASSIGN_OR_RETURN(const auto results, runner.Run(inputs_));
-      if (world.rank() != 0) return absl::OkStatus();
-      for (const Tensor& result : results) {
-        std::ranges::copy(result.ToDoubles(), std::back_inserter(numbers));
-      }
-      return absl::OkStatus();
-    };
-    EXPECT_OK(
-        RunInProcess(static_cast<int>(compiled.plan.mesh.size()), run_rank));
+    for (const Tensor& result : results) {
+      std::ranges::copy(result.ToDoubles(), std::back_inserter(numbers));
+    }
     return numbers;
   }
 
@@ -92,10 +49,6 @@ class KnownFaultTest : public testing::Test {
         compiled.plan.LayoutOf(compiled.function.inputs[input].value),
         compiled.plan.mesh);
   }
-
- private:
-  Model model_;
-  std::vector<Tensor> inputs_;
 };
 
 void ExpectNear(const Numbers& actual, const Numbers& expected) {
@@ -108,28 +61,28 @@ void ExpectNear(const Numbers& actual, const Numbers& expected) {
 TEST_F(KnownFaultTest, MeanOfUnevenShardsIsNotTheMeanOfMeans) {
   Input("a", {3, 4}, Count(12));
   Unary("reduce_mean", "a", "out", {{"reduce_all", true}});
-  ExpectNear(Run("2", "a=[x,_]"), {5.5});
+  ExpectNear(Results("2", "a=[x,_]"), {5.5});
 }
 
 TEST_F(KnownFaultTest, BiasIsAddedToAPartialSumOnce) {
   Input("a", {10}, Count(10));
   Unary("reduce_sum", "a", "sum", {{"dim", Dims{0}}});
   Unary("scale", "sum", "out", {{"scale", 1.0F}, {"bias", 10.0F}});
-  EXPECT_EQ(Run("2", "a=[x]"), Numbers{55});
+  EXPECT_EQ(Results("2", "a=[x]"), Numbers{55});
 }
 
 TEST_F(KnownFaultTest, ClipInPlaceSeesTheWholeSum) {
   Input("a", {12}, Numbers(12, 12));
   Unary("reduce_sum", "a", "out", {{"dim", Dims{0}}});
   Unary("clip", "out", "out", {{"min", -1000.0F}, {"max", 2.0F}});
-  EXPECT_EQ(Run("2", "a=[x]"), Numbers{2});
+  EXPECT_EQ(Results("2", "a=[x]"), Numbers{2});
 }
 
 TEST_F(KnownFaultTest, MaxOfAPartialSumReducesFirst) {
   Input("parts", {2, 2}, {3, 0, 0, 3});
   Unary("reduce_sum", "parts", "sum", {{"dim", Dims{0}}});
   Unary("reduce_max", "sum", "out", {{"dim", Dims{0}}});
-  EXPECT_EQ(Run("2", "parts=[x,_];sum=[_]+x"), Numbers{3});
+  EXPECT_EQ(Results("2", "parts=[x,_];sum=[_]+x"), Numbers{3});
 }
 
 TEST_F(KnownFaultTest, PartialSumTimesInfinityIsNotNan) {
@@ -137,8 +90,9 @@ TEST_F(KnownFaultTest, PartialSumTimesInfinityIsNotNan) {
   Input("parts", {2, 1}, {3, 0});
   Input("factor", {1}, {kInfinity});
   Unary("reduce_sum", "parts", "sum", {{"dim", Dims{0}}});
-  Op("elementwise_mul", {{"X", "sum"}, {"Y", "factor"}}, {{"Out", "out"}});
-  EXPECT_EQ(Run("2", "parts=[x,_]"), Numbers{kInfinity});
+  Op("elementwise_mul", {{"X", {"sum"}}, {"Y", {"factor"}}},
+     {{"Out", {"out"}}});
+  EXPECT_EQ(Results("2", "parts=[x,_]"), Numbers{kInfinity});
 }
 
 TEST_F(KnownFaultTest, OpsThatDifferOnlyInAnAttributeStayApart) {
@@ -147,15 +101,15 @@ TEST_F(KnownFaultTest, OpsThatDifferOnlyInAnAttributeStayApart) {
   Unary("scale", "mean", "one", {{"scale", 1.0F}});
   Unary("scale", "mean", "two", {{"scale", 2.0F}});
   Unary("scale", "mean", "three", {{"scale", 3.0F}});
-  ExpectNear(Run("2", "a=[x,_]", {"one", "two", "three"}), {5.5, 11, 16.5});
+  ExpectNear(Results("2", "a=[x,_]", {"one", "two", "three"}), {5.5, 11, 16.5});
 }
 
 TEST_F(KnownFaultTest, GatheringUnevenShardsLeavesNoPadding) {
   Input("a", {5, 10}, Count(50));
   Unary("relu", "a", "split");
   Unary("abs", "split", "out");
-  EXPECT_EQ(Run("4", "a=[x,_];split=[x,_];out=[_,_]"), Count(50));
-  EXPECT_EQ(Run("4", "a=[_,x];split=[_,x];out=[_,_]"), Count(50));
+  EXPECT_EQ(Results("4", "a=[x,_];split=[x,_];out=[_,_]"), Count(50));
+  EXPECT_EQ(Results("4", "a=[_,x];split=[_,x];out=[_,_]"), Count(50));
 }
 
 TEST_F(KnownFaultTest, PartialSumScattersToUnevenColumns) {
@@ -165,9 +119,9 @@ TEST_F(KnownFaultTest, PartialSumScattersToUnevenColumns) {
   Numbers expected = Count(20);
   for (double& value : expected) value += value + 20;
   constexpr std::string_view kPins = "parts=[x,_,_];sum=[_,_]+x;out=[_,x]";
-  EXPECT_EQ(Run("2", kPins), expected);
+  EXPECT_EQ(Results("2", kPins), expected);
 
-  const CompiledModel compiled = Plan("2", kPins, {"out"});
+  const CompiledModel compiled = Plan("2", kPins, {"out"}).value();
   for (const auto& [rank, columns] : {std::pair(0, 3), std::pair(1, 2)}) {
     ASSERT_OK_AND_ASSIGN(const RankProgram program,
                          Partition(compiled.function, compiled.plan, rank));
@@ -181,12 +135,12 @@ TEST_F(KnownFaultTest, PartialSumScattersToUnevenColumns) {
 TEST_F(KnownFaultTest, BroadcastDimensionStaysWholeInBothDirections) {
   Input("a", {32, 1, 64}, Numbers(size_t{32} * 64, 1));
   Input("b", {32, 16, 64}, Numbers(size_t{32} * 16 * 64, 2));
-  Op("elementwise_add", {{"X", "a"}, {"Y", "b"}}, {{"Out", "out"}});
+  Op("elementwise_add", {{"X", {"a"}}, {"Y", {"b"}}}, {{"Out", {"out"}}});
   for (const char* pins : {"b=[_,x,_]", "out=[_,x,_]"}) {
-    const CompiledModel compiled = Plan("2", pins, {"out"});
+    const CompiledModel compiled = Plan("2", pins, {"out"}).value();
     EXPECT_EQ(InputLayout(compiled, 0), "[_,_,_]");
     EXPECT_EQ(InputLayout(compiled, 1), "[_,x,_]");
-    EXPECT_EQ(Run("2", pins), Numbers(size_t{32} * 16 * 64, 3));
+    EXPECT_EQ(Results("2", pins), Numbers(size_t{32} * 16 * 64, 3));
   }
 }
 
@@ -197,7 +151,7 @@ TEST_F(KnownFaultTest, NegativeAxesMeanTheLastWhenFused) {
   Unary("square", "soft", "squares");
   Unary("reduce_sum", "squares", "sums", {{"dim", Dims{-1}}});
   for (const char* pins : {"a=[x,_]", "a=[_,x]", "squares=[_,x]"}) {
-    ExpectNear(Run("2", pins, {"soft", "sums"}),
+    ExpectNear(Results("2", pins, {"soft", "sums"}),
                {0.5, 0.5, 0.25, 0.75, 0.5, 0.625});
   }
 }
@@ -206,8 +160,8 @@ TEST_F(KnownFaultTest, NoDeviceHoldsTheWholeTensorOnTheWay) {
   Input("a", {16, 16, 16}, Count(4096));
   Unary("relu", "a", "out");
   constexpr std::string_view kPins = "a=[y,_,x];out=[_,x*y,_]";
-  EXPECT_EQ(Run("4x2", kPins), Count(4096));
-  const CompiledModel compiled = Plan("4x2", kPins, {"out"});
+  EXPECT_EQ(Results("4x2", kPins), Count(4096));
+  const CompiledModel compiled = Plan("4x2", kPins, {"out"}).value();
   ASSERT_OK_AND_ASSIGN(const RankProgram program,
                        Partition(compiled.function, compiled.plan, 0));
   EXPECT_EQ(PeakBytesPerDevice(program.steps, DataType::kFloat32),
@@ -216,16 +170,16 @@ TEST_F(KnownFaultTest, NoDeviceHoldsTheWholeTensorOnTheWay) {
 
 TEST_F(KnownFaultTest, DropoutDrawsTheOneDeviceMask) {
   Input("a", {7, 30}, Numbers(210, 1));
-  Op("dropout", {{"X", "a"}}, {{"Out", "out"}},
+  Op("dropout", {{"X", {"a"}}}, {{"Out", {"out"}}},
      {{"dropout_prob", 0.5F},
       {"is_test", false},
       {"fix_seed", true},
       {"seed", 7}});
-  const Numbers mask = Run("1", "");
+  const Numbers mask = Results("1", "");
   // 210 fair draws: this is more than four standard deviations wide.
   EXPECT_NEAR(std::reduce(mask.begin(), mask.end()), 105, 30);
-  EXPECT_EQ(Run("2", "a=[x,_]"), mask);
-  EXPECT_EQ(Run("4", "a=[_,x]"), mask);
+  EXPECT_EQ(Results("2", "a=[x,_]"), mask);
+  EXPECT_EQ(Results("4", "a=[_,x]"), mask);
 }
 
 TEST_F(KnownFaultTest, BatchStatisticsCoverAllShards) {
@@ -233,14 +187,14 @@ TEST_F(KnownFaultTest, BatchStatisticsCoverAllShards) {
   Input("one", {1}, {1});
   Input("zero", {1}, {0});
   Op("batch_norm",
-     {{"X", "a"},
-      {"Scale", "one"},
-      {"Bias", "zero"},
-      {"Mean", "zero"},
-      {"Variance", "one"}},
-     {{"Y", "out"}}, {{"is_test", false}, {"epsilon", 2.0F}});
+     {{"X", {"a"}},
+      {"Scale", {"one"}},
+      {"Bias", {"zero"}},
+      {"Mean", {"zero"}},
+      {"Variance", {"one"}}},
+     {{"Y", {"out"}}}, {{"is_test", false}, {"epsilon", 2.0F}});
   // The mean is 1 and the variance 2, so this is (a - 1) / sqrt(2 + 2).
-  ExpectNear(Run("2", "a=[x,_]"), {-0.5, -0.5, 1});
+  ExpectNear(Results("2", "a=[x,_]"), {-0.5, -0.5, 1});
 }
 
 }  // namespace
