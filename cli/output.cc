@@ -63,7 +63,10 @@ std::string FormatBytes(int64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   double size = static_cast<double>(bytes) / 1024;
   std::string_view prefixes = "KMGTPE";
-  for (; size >= 1024; size /= 1024) prefixes.remove_prefix(1);
+  while (size >= 1024) {
+    size /= 1024;
+    prefixes.remove_prefix(1);
+  }
   return absl::StrFormat("%.*f %ciB", size < 10 ? 2 : 1, size, prefixes[0]);
 }
 
