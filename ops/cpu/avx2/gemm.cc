@@ -1,6 +1,7 @@
 #include "ops/cpu/avx2/gemm.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -27,6 +28,11 @@ constexpr int64_t kBlockRows = 240;
 constexpr int64_t kUnroll = 4;
 
 constexpr int64_t kMultiplyAddsPerThread = 1 << 17;
+
+// Cores that share a host with other work differ in speed, so a large product
+// is cut into several parts for each thread, which takes them as it gets free.
+constexpr int64_t kMultiplyAddsPerPart = 1 << 25;
+constexpr int64_t kMostPartsPerThread = 16;
 
 // A few rows of one slab, times a block of weights.
 struct Strip {
@@ -143,14 +149,14 @@ class RowCursor {
   int64_t pixel_;
 };
 
-// Into how many parts `threads` cut the rows; the columns take the rest. Each
-// part pays for its tiles, and for first reading its rows and its weights.
-int64_t ChooseRowParts(int64_t height, int64_t panels, int64_t threads) {
+// Into how many parts the rows are cut, of `total`; the columns take the rest.
+// Each part pays for its tiles, and for first reading its rows and its weights.
+int64_t ChooseRowParts(int64_t height, int64_t panels, int64_t total) {
   int64_t best = 1;
   int64_t least_cost = std::numeric_limits<int64_t>::max();
-  for (int64_t parts = 1; parts <= threads; ++parts) {
+  for (int64_t parts = 1; parts <= total; ++parts) {
     const int64_t rows = CeilDiv(height, parts);
-    const int64_t columns = CeilDiv(panels, threads / parts) * kPanelWidth;
+    const int64_t columns = CeilDiv(panels, total / parts) * kPanelWidth;
     const int64_t cost = rows * columns + 8 * (rows + columns);
     if (cost < least_cost) {
       least_cost = cost;
@@ -268,14 +274,23 @@ void Gemm::RunInParallel(const Operands& operands, int64_t height) const {
   const int64_t work = std::max<int64_t>(height, kTileRows) * width_ * depth_;
   const int64_t threads =
       std::clamp<int64_t>(work / kMultiplyAddsPerThread, 1, ThreadCount());
-  const int64_t row_parts = ChooseRowParts(height, panels, threads);
-  const int64_t column_parts = threads / row_parts;
+  const int64_t parts =
+      threads == 1
+          ? 1
+          : threads * std::clamp<int64_t>(work / threads / kMultiplyAddsPerPart,
+                                          1, kMostPartsPerThread);
+  const int64_t row_parts = ChooseRowParts(height, panels, parts);
+  const int64_t column_parts = parts / row_parts;
   const auto row_at = [&](int64_t part) { return height * part / row_parts; };
   const auto column_at = [&](int64_t part) {
     return std::min(panels * part / column_parts * kPanelWidth, width_);
   };
-  ParallelFor(row_parts * column_parts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t part = begin; part < end; ++part) {
+  std::atomic<int64_t> next_part = threads;
+  ParallelFor(threads, 1, [&](int64_t first, int64_t end) {
+    // A thread's first part is always the same, and so may still be in its
+    // cache.
+    for (int64_t part = first++; part < row_parts * column_parts;
+         part = first < end ? first++ : next_part++) {
       const int64_t i = part / column_parts;
       const int64_t j = part % column_parts;
       Run(operands, {row_at(i), row_at(i + 1) - row_at(i), column_at(j),
