@@ -71,16 +71,6 @@ OpCounts CountUnsupported(const ProgramDesc& program,
   return counts;
 }
 
-absl::Status CheckSupported(const OpCounts& unsupported) {
-  if (unsupported.empty()) return absl::OkStatus();
-  std::vector<std::string> items;
-  for (const auto& [type, count] : unsupported) {
-    items.push_back(absl::StrCat(type, " (", count, ")"));
-  }
-  return absl::UnimplementedError(
-      absl::StrCat("unsupported ops: ", absl::StrJoin(items, ", ")));
-}
-
 absl::Status CheckInputNames(const Model& model, const InputShapes& shapes) {
   std::vector<std::string_view> names;
   names.reserve(model.inputs.size());
@@ -243,6 +233,16 @@ std::map<std::string, int64_t> UnsupportedOps(const Model& model) {
   return CountUnsupported(
       model.program,
       OpsToImport(model, graph).value_or(std::vector<ir::Node*>()));
+}
+
+absl::Status CheckSupported(const OpCounts& unsupported) {
+  if (unsupported.empty()) return absl::OkStatus();
+  std::vector<std::string> items;
+  for (const auto& [type, count] : unsupported) {
+    items.push_back(absl::StrCat(type, " (", count, ")"));
+  }
+  return absl::UnimplementedError(
+      absl::StrCat("unsupported ops: ", absl::StrJoin(items, ", ")));
 }
 
 bool IsSupportedOp(std::string_view type) {

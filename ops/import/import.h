@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/shape.h"
@@ -67,6 +68,9 @@ absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
 // How often each op type that Import would refuse occurs among the ops that
 // the outputs need, or among all ops if there are no outputs.
 std::map<std::string, int64_t> UnsupportedOps(const Model& model);
+
+// Unless there are none, the error that lists those ops with their counts.
+absl::Status CheckSupported(const std::map<std::string, int64_t>& unsupported);
 
 // Whether Import accepts this op type: a .pdmodel's ("elementwise_add"), or a
 // .json's with its dialect ("pd_op.add"). Ops that a user registered count.

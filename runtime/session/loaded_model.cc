@@ -8,24 +8,12 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "ops/import/import.h"
 
 namespace regatta {
 namespace {
-
-absl::Status RequireSupportedOps(const Model& model) {
-  std::vector<std::string> unsupported;
-  for (const auto& [type, count] : ops::UnsupportedOps(model)) {
-    unsupported.push_back(absl::StrCat(type, " (", count, ")"));
-  }
-  if (unsupported.empty()) return absl::OkStatus();
-  return absl::UnimplementedError(
-      absl::StrCat(model.program_path,
-                   ": unsupported ops: ", absl::StrJoin(unsupported, ", ")));
-}
 
 std::string_view BytesOf(const Tensor& weight) {
   return {weight.data<char>(), static_cast<size_t>(weight.byte_size())};
@@ -47,7 +35,9 @@ absl::crc32c_t ExtendWithSamples(absl::crc32c_t crc, const Tensor& weight) {
 absl::StatusOr<LoadedModel> LoadedModel::Open(const std::string& path) {
   LoadedModel loaded;
   REGATTA_ASSIGN_OR_RETURN(loaded.model_, LoadModel(path));
-  REGATTA_RETURN_IF_ERROR(RequireSupportedOps(loaded.model_));
+  REGATTA_RETURN_IF_ERROR(
+      Annotate(ops::CheckSupported(ops::UnsupportedOps(loaded.model_)),
+               loaded.model_.program_path));
   REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights,
                            MapWeights(loaded.model_));
   absl::crc32c_t crc{0};
