@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "framework/base/stop.h"
+
 namespace regatta::search {
 
 // Counts work, so that where the search stops does not depend on the machine.
@@ -18,7 +20,7 @@ class Budget {
 
   // Whether `units` more would stay within `share` of the budget.
   bool Allows(double units, double share = 1) const {
-    return spent_ + units <= share * units_;
+    return spent_ + units <= share * units_ && !StopRequested();
   }
   double units() const { return units_; }
 

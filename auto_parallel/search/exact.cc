@@ -10,6 +10,7 @@
 #include "auto_parallel/search/elimination.h"
 #include "auto_parallel/search/integer_program.h"
 #include "auto_parallel/search/layout_problem.h"
+#include "framework/base/stop.h"
 
 namespace regatta::search {
 namespace {
@@ -87,6 +88,7 @@ class ExactSolver {
         problem_(tables_.problem) {}
 
   bool Run() {
+    if (StopRequested()) return false;
     const std::optional<Minimum> fastest = Fastest();
     if (!fastest) return false;
     const bool is_exact = tables_.is_exact && fastest->is_exact;
@@ -121,7 +123,8 @@ class ExactSolver {
   std::optional<Minimum> Program(const ChoiceProblem& problem,
                                  std::optional<double> max_bytes) const {
     const auto entries = static_cast<double>(problem.Entries());
-    if (entries > kMaxProgramEntries * effort_) return std::nullopt;
+    if (entries > kMaxProgramEntries * effort_ || StopRequested())
+      return std::nullopt;
     trial_.budget().Spend(kProgramWork * entries);
     return SolveIntegerProgram(
         problem, max_bytes,
@@ -129,6 +132,7 @@ class ExactSolver {
   }
 
   std::optional<Elimination> EliminateAll(double byte_price) const {
+    if (StopRequested()) return std::nullopt;
     Elimination elimination(problem_, byte_price);
     const bool is_done = elimination.Run(max_entries_);
     trial_.budget().SpendEntries(elimination.entries_summed());
@@ -184,7 +188,7 @@ class ExactSolver {
         allowed -= 10 + ops;
       }
       allowed -= 0.05 * ops;
-      return allowed > 0;
+      return allowed > 0 && !StopRequested();
     });
   }
 
@@ -201,7 +205,7 @@ class ExactSolver {
 
 bool SolveExactly(Trial& trial, const Picks& start, double effort) {
   const Workload& workload = *trial.setting().workload;
-  if (trial.setting().pipeline().chunks() > 1 ||
+  if (trial.setting().pipeline().chunks() > 1 || StopRequested() ||
       PairsToPrice(trial.terms().candidates()) > kMaxPairs * effort) {
     return false;
   }

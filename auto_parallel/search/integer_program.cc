@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "framework/base/stop.h"
 #include "interfaces/highs_c_api.h"
 
 namespace regatta::search {
@@ -96,6 +97,11 @@ Program Formulate(const ChoiceProblem& problem,
   return program;
 }
 
+void StopIfRequested(int, const char*, const HighsCallbackDataOut*,
+                     HighsCallbackDataIn* answer, void*) {
+  answer->user_interrupt = StopRequested() ? 1 : 0;
+}
+
 }  // namespace
 
 std::optional<Minimum> SolveIntegerProgram(const ChoiceProblem& problem,
@@ -110,6 +116,8 @@ std::optional<Minimum> SolveIntegerProgram(const ChoiceProblem& problem,
   Highs_setIntOptionValue(highs, "threads", 1);
   Highs_setIntOptionValue(highs, "mip_max_nodes", max_nodes);
   Highs_setDoubleOptionValue(highs, "mip_rel_gap", 0);
+  Highs_setCallback(highs, StopIfRequested, nullptr);
+  Highs_startCallback(highs, kHighsCallbackMipInterrupt);
 
   const size_t columns = program.costs.size();
   const std::vector<double> zeros(columns, 0);

@@ -6,6 +6,7 @@
 
 #include "absl/types/span.h"
 #include "auto_parallel/layout/shard.h"
+#include "framework/base/stop.h"
 
 namespace regatta::search {
 namespace {
@@ -50,7 +51,7 @@ class Tabulator {
       problem.sizes.push_back(static_cast<int>(layouts.size()));
     }
     for (const Folding::Star& star : folding_.stars) {
-      if (!star.is_paid()) continue;
+      if (!star.is_paid() || IsCutShort()) continue;
       AddHold(star);
       AddReaders(star);
     }
@@ -67,6 +68,13 @@ class Tabulator {
     Score fetch;
     Score gradient;
   };
+
+  // The problem then lacks some tables.
+  bool IsCutShort() {
+    if (!StopRequested()) return false;
+    result_.is_exact = false;
+    return true;
+  }
 
   int VariableOf(const Folding::Star& star) const {
     return static_cast<int>(menu_.splits.size()) + star.node;
@@ -85,6 +93,7 @@ class Tabulator {
     Table table{{VariableOf(star)}};
     if (star.producer >= 0) table.variables.push_back(star.producer);
     for (const LayoutId held : menu_.held[star.node]) {
+      if (IsCutShort()) return;
       const Score transient = Transient(star, held);
       const auto add = [&](LayoutId produced) {
         table.scores.push_back(
@@ -140,6 +149,7 @@ class Tabulator {
     }
     std::vector<const Read*> chosen;
     for (const LayoutId held : menu_.held[star.node]) {
+      if (IsCutShort()) return;
       auto transient = transients.begin();
       for (std::vector<Read>& options : reads) {
         for (Read& read : options) {
