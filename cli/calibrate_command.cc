@@ -27,7 +27,8 @@ constexpr std::string_view kRequest = "calibrate ";
 
 absl::StatusOr<std::string> Serve(const WorkerContext& context,
                                   std::string_view device_name) {
-  REGATTA_ASSIGN_OR_RETURN(const DeviceKind kind, ParseDeviceKind(device_name));
+  const DeviceKind kind =
+      device_name == "cuda" ? DeviceKind::kCuda : DeviceKind::kCpu;
   REGATTA_ASSIGN_OR_RETURN(
       const auto device,
       OpenDevice(context.communicator, {kind, context.threads}));
@@ -86,9 +87,8 @@ void Report(const Cluster& cluster, const Json& probes) {
 absl::Status Run(const std::string& /*operand*/) {
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
   REGATTA_ASSIGN_OR_RETURN(const DeviceKind kind, CheckRankFlags());
-  if (!FLAGS_out.empty()) {
-    REGATTA_RETURN_IF_ERROR(CheckDestination(FLAGS_out, {}));
-  }
+  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(kind));
+  REGATTA_RETURN_IF_ERROR(CheckDestinations({{"--out", FLAGS_out}}, {}));
   REGATTA_ASSIGN_OR_RETURN(
       const auto pool,
       WorkerPool::Start({.ranks = static_cast<int>(mesh.size()),

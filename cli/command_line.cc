@@ -1,12 +1,14 @@
 #include "cli/command_line.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "cli/output.h"
@@ -82,6 +84,18 @@ absl::Status UnknownFlagError(const Command& command, std::string_view typed) {
       "; 'regatta ", command.name, " --help' lists the flags"));
 }
 
+absl::Status SetValue(const gflags::CommandLineFlagInfo& flag,
+                      std::string_view typed, std::string value) {
+  // A shell leaves the tilde of --checkpoint=~/run as it is.
+  const char* home = std::getenv("HOME");
+  if (home != nullptr && value.starts_with("~/")) value.replace(0, 1, home);
+  if (gflags::SetCommandLineOption(flag.name.c_str(), value.c_str()).empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        typed, ": '", value, "' is not a valid ", flag.type, " value"));
+  }
+  return absl::OkStatus();
+}
+
 // Sets the flag at the front of `arguments`, and removes it with its value.
 absl::Status TakeFlag(const Command& command, Arguments& arguments) {
   const std::string_view argument = arguments.front();
@@ -113,12 +127,7 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
     value = arguments.front();
     arguments.remove_prefix(1);
   }
-  if (gflags::SetCommandLineOption(flag->name.c_str(), value->c_str())
-          .empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        typed, ": '", *value, "' is not a valid ", flag->type, " value"));
-  }
-  return absl::OkStatus();
+  return SetValue(*flag, typed, *value);
 }
 
 absl::Status Dispatch(const Command& command, Arguments arguments) {
@@ -156,6 +165,10 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
     return absl::InvalidArgumentError(
         absl::StrCat("no command given\n\n", Overview(commands)));
   }
+  if (arguments[0] == "--version") {
+    Print(absl::StrCat("regatta ", kVersion, "\n"));
+    return absl::OkStatus();
+  }
   const bool wants_help = AsksForHelp(arguments[0]) || arguments[0] == "help";
   if (wants_help && arguments.size() == 1) {
     Print(Overview(commands));
@@ -171,6 +184,18 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
   return absl::InvalidArgumentError(absl::StrCat(
       "unknown command '", name, "'",
       DidYouMean(name, commands, &Command::name), "\n\n", Overview(commands)));
+}
+
+absl::Status SetFlag(absl::Span<const std::string_view> accepted,
+                     std::string_view name, const std::string& value) {
+  if (std::ranges::count(accepted, name) == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown option '", name, "'", DidYouMean(name, accepted),
+                     "; the options are ", absl::StrJoin(accepted, ", ")));
+  }
+  return SetValue(
+      gflags::GetCommandLineFlagInfoOrDie(std::string(name).c_str()), name,
+      value);
 }
 
 int ExitStatusOf(const absl::Status& status) {

@@ -5,45 +5,54 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <set>
-#include <string_view>
+#include <map>
 #include <system_error>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "framework/io/npz.h"
+#include "framework/base/status_macros.h"
 
 namespace regatta::cli {
+namespace {
 
-absl::Status CheckDestination(const std::string& path,
+namespace fs = std::filesystem;
+
+absl::Status CheckDestination(const Destination& destination,
                               absl::Span<const std::string> sources) {
+  const std::string& path = destination.path;
   const auto refuse = [&](std::string_view cause) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot write ", path, ": ", cause));
+        absl::StrCat(destination.flag, ": cannot write ", path, ": ", cause));
   };
   std::error_code error;
   for (const std::string& source : sources) {
-    if (std::filesystem::equivalent(path, source, error)) {
+    if (source != destination.updates && fs::equivalent(path, source, error)) {
       return refuse("this command reads it");
     }
   }
-  if (std::filesystem::is_directory(path, error))
-    return refuse("it is a folder");
-  const std::filesystem::path folder =
-      std::filesystem::absolute(path, error).parent_path() / ".";
+  if (fs::is_directory(path, error)) return refuse("it is a folder");
+  const fs::path folder = fs::absolute(path, error).parent_path() / ".";
   if (access(folder.c_str(), W_OK) != 0) return refuse(std::strerror(errno));
   return absl::OkStatus();
 }
 
-absl::Status WriteOutputs(const std::string& path,
-                          absl::Span<const NamedTensor> outputs) {
-  // A .pdmodel may fetch one var twice.
-  std::set<std::string_view> names;
-  std::vector<NamedTensor> distinct;
-  for (const NamedTensor& output : outputs) {
-    if (names.insert(output.name).second) distinct.push_back(output);
+}  // namespace
+
+absl::Status CheckDestinations(absl::Span<const Destination> destinations,
+                               absl::Span<const std::string> sources) {
+  std::map<fs::path, std::string_view> flags;
+  for (const Destination& destination : destinations) {
+    if (destination.path.empty()) continue;
+    REGATTA_RETURN_IF_ERROR(CheckDestination(destination, sources));
+    std::error_code error;
+    const auto [earlier, is_new] = flags.emplace(
+        fs::weakly_canonical(fs::absolute(destination.path, error), error),
+        destination.flag);
+    if (!is_new) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          earlier->second, " and ", destination.flag, " name the same file"));
+    }
   }
-  return WriteNpz(path, distinct);
+  return absl::OkStatus();
 }
 
 }  // namespace regatta::cli

@@ -2,21 +2,24 @@
 #define REGATTA_CLI_DESTINATION_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "framework/base/tensor.h"
 
 namespace regatta::cli {
 
-// Finds out before the work, and not after it, that a result cannot be stored
-// at `path`, or would replace one of the `sources` that it is made from.
-absl::Status CheckDestination(const std::string& path,
-                              absl::Span<const std::string> sources);
+// A file that a command is to write.
+struct Destination {
+  std::string_view flag;
+  std::string path;     // Empty if none is wanted.
+  std::string updates;  // A source that it is a new version of, if any.
+};
 
-// Writes a run's outputs as an .npz.
-absl::Status WriteOutputs(const std::string& path,
-                          absl::Span<const NamedTensor> outputs);
+// Finds out before the work, and not after it, that a result cannot be stored,
+// or would replace another or one of the `sources` that it is made from.
+absl::Status CheckDestinations(absl::Span<const Destination> destinations,
+                               absl::Span<const std::string> sources);
 
 }  // namespace regatta::cli
 

@@ -1,6 +1,10 @@
 #include "cli/flags.h"
 
-#include "framework/base/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 DEFINE_bool(json, false,
             "Print one JSON object, and all else to standard error");
@@ -20,13 +24,44 @@ absl::StatusOr<ProcessMesh> MeshFromFlag() {
     return absl::InvalidArgumentError(
         "--mesh is needed, such as --mesh=2x2, or --mesh=1 for one device");
   }
-  absl::StatusOr<ProcessMesh> mesh = ProcessMesh::Parse(FLAGS_mesh);
-  REGATTA_RETURN_IF_ERROR(Annotate(mesh.status(), "--mesh"));
-  return mesh;
+  return OfFlag("--mesh", ProcessMesh::Parse(FLAGS_mesh));
 }
 
 bool IsGiven(const char* flag) {
   return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default;
+}
+
+std::vector<std::string_view> Joined(
+    std::vector<std::string_view> first,
+    const std::vector<std::string_view>& rest) {
+  first.insert(first.end(), rest.begin(), rest.end());
+  return first;
+}
+
+absl::Status Require(
+    std::initializer_list<std::pair<bool, std::string_view>> rules) {
+  for (const auto& [holds, message] : rules) {
+    if (!holds) return absl::InvalidArgumentError(message);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> SplitList(std::string_view text) {
+  std::vector<std::string> items =
+      absl::StrSplit(text, absl::ByAnyChar(",;"), absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
+  return items;
+}
+
+absl::StatusOr<int> ParseChoice(std::string_view flag, std::string_view value,
+                                const std::vector<std::string_view>& choices) {
+  for (int i = 0; i < std::ssize(choices); ++i) {
+    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(value), choices[i]))
+      return i;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(flag, " must be ",
+                                                 absl::StrJoin(choices, " or "),
+                                                 ", not '", value, "'"));
 }
 
 }  // namespace regatta::cli

@@ -34,10 +34,7 @@ absl::Status Inspect(const std::string& path) {
   const bool has_weights = !model.weights_path.empty();
   if (has_weights) REGATTA_RETURN_IF_ERROR(MapWeights(model).status());
 
-  int64_t op_count = 0;
-  for (int block = 0; block < model.program.num_blocks(); ++block) {
-    op_count += std::ssize(model.program.block(block).ops());
-  }
+  const int64_t op_count = model.program.CountOps();
   int64_t parameter_bytes = 0;
   for (const ModelTensor& parameter : model.parameters) {
     parameter_bytes += parameter.type.byte_size();

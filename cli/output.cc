@@ -1,6 +1,8 @@
 #include "cli/output.h"
 
+#include <algorithm>
 #include <cstdio>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -36,6 +38,12 @@ void PrintJson(const Json& object) {
   if (!FLAGS_json) return;
   std::puts(object.dump(2, ' ', true, Json::error_handler_t::replace).c_str());
   std::fflush(stdout);
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2],
+                       values[values.size() / 2]);
 }
 
 }  // namespace regatta::cli

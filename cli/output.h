@@ -2,6 +2,7 @@
 #define REGATTA_CLI_OUTPUT_H_
 
 #include <string_view>
+#include <vector>
 
 #include "framework/base/format.h"
 #include "nlohmann/json_fwd.hpp"
@@ -19,6 +20,9 @@ void PrintProblem(std::string_view message);
 
 // Prints `object` if --json was given.
 void PrintJson(const Json& object);
+
+// Of one value or more.
+double Median(std::vector<double> values);
 
 }  // namespace regatta::cli
 

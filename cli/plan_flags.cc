@@ -9,6 +9,7 @@
 #include "cli/flags.h"
 #include "framework/base/format.h"
 #include "framework/base/status_macros.h"
+#include "runtime/session/inputs.h"
 
 DEFINE_string(shape, "", "Unknown input sizes, as ids=8x128,mask=8x128");
 DEFINE_string(plan, "", "A saved plan, in place of searching for one");
@@ -33,9 +34,9 @@ absl::StatusOr<PlanSource> SourceFromFlags(const Model& model) {
   PlanSource source{
       .search = FLAGS_search, .effort = FLAGS_effort, .cluster = FLAGS_cluster};
   if (IsGiven("memory_limit")) {
-    const absl::StatusOr<int64_t> bytes = ParseBytes(FLAGS_memory_limit);
-    REGATTA_RETURN_IF_ERROR(Annotate(bytes.status(), "--memory-limit"));
-    source.memory_limit = *bytes;
+    REGATTA_ASSIGN_OR_RETURN(
+        source.memory_limit,
+        OfFlag("--memory-limit", ParseBytes(FLAGS_memory_limit)));
   }
   if (!FLAGS_plan.empty()) {
     REGATTA_ASSIGN_OR_RETURN(source.stored, ReadPlan(FLAGS_plan));
@@ -61,20 +62,17 @@ absl::StatusOr<DataType> DtypeFromFlag() {
 
 std::vector<std::string_view> WithPlanFlags(
     const std::vector<std::string_view>& flags) {
-  std::vector<std::string_view> all = {"mesh",   "cluster", "memory_limit",
-                                       "shard",  "plan",    "search",
-                                       "effort", "dtype"};
-  all.insert(all.end(), flags.begin(), flags.end());
-  return all;
+  return Joined({"mesh", "cluster", "memory_limit", "shard", "plan", "search",
+                 "effort", "dtype"},
+                flags);
 }
 
 absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model) {
   PlanFlags flags;
   REGATTA_ASSIGN_OR_RETURN(flags.source, SourceFromFlags(model));
   REGATTA_ASSIGN_OR_RETURN(flags.dtype, DtypeFromFlag());
-  const absl::StatusOr<std::vector<Pin>> pins = ParsePins(FLAGS_shard);
-  REGATTA_RETURN_IF_ERROR(Annotate(pins.status(), "--shard"));
-  flags.pins = *pins;
+  REGATTA_ASSIGN_OR_RETURN(flags.pins,
+                           OfFlag("--shard", ParsePins(FLAGS_shard)));
   if (!FLAGS_mesh.empty()) {
     REGATTA_ASSIGN_OR_RETURN(flags.mesh, MeshFromFlag());
   }
@@ -96,8 +94,12 @@ absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model) {
   return flags;
 }
 
+absl::StatusOr<ops::InputShapes> ShapesFromFlag() {
+  return OfFlag("--shape", ParseInputShapes(FLAGS_shape));
+}
+
 std::vector<std::string> PlanningFiles(const Model& model) {
-  return {model.program_path, model.weights_path, FLAGS_cluster};
+  return {model.program_path, model.weights_path, FLAGS_cluster, FLAGS_plan};
 }
 
 }  // namespace regatta::cli

@@ -14,9 +14,9 @@
 #include "framework/base/data_type.h"
 #include "framework/io/model.h"
 #include "gflags/gflags.h"
+#include "ops/import/import.h"
 
 DECLARE_string(plan);
-DECLARE_string(shape);
 
 namespace regatta::cli {
 
@@ -33,6 +33,8 @@ struct PlanFlags {
 };
 
 absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model);
+
+absl::StatusOr<ops::InputShapes> ShapesFromFlag();
 
 // The files that a command reads for its plan, and so must not replace.
 std::vector<std::string> PlanningFiles(const Model& model);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -81,10 +82,13 @@ Json Trace(absl::Span<const RankReport> ranks) {
 
 }  // namespace
 
-absl::Status ReportProfile(absl::Span<const RankReport> ranks,
-                           const std::string& trace_path) {
+Destination TraceDestination() {
+  return {"--trace", FLAGS_profile ? FLAGS_trace : ""};
+}
+
+absl::Status ReportProfile(absl::Span<const RankReport> ranks) {
   REGATTA_RETURN_IF_ERROR(WriteFile(
-      trace_path,
+      FLAGS_trace,
       Trace(ranks).dump(-1, ' ', true, Json::error_handler_t::replace)));
   const std::vector<TaskProfile>& tasks = ranks[0].tasks;
   int64_t total_ns = 1;
@@ -92,7 +96,7 @@ absl::Status ReportProfile(absl::Span<const RankReport> ranks,
   Print(absl::StrCat("\nCostliest kinds of op on rank 0\n",
                      Costliest(TotalsByOpType(tasks), total_ns),
                      "\nCostliest ops\n", Costliest(tasks, total_ns),
-                     "\nThe trace is in ", trace_path, "\n"));
+                     "\nThe trace is in ", FLAGS_trace, "\n"));
   return absl::OkStatus();
 }
 

@@ -1,7 +1,9 @@
 #include "cli/rank_flags.h"
 
 #include "absl/strings/str_cat.h"
+#include "cli/flags.h"
 #include "framework/base/status_macros.h"
+#include "runtime/device/gpu.h"
 
 DEFINE_int32(threads, 0, "Threads for each rank (default: its share of cores)");
 DEFINE_string(device, "cpu", "Where the ranks compute: cpu or cuda");
@@ -14,16 +16,19 @@ namespace regatta::cli {
 
 absl::StatusOr<DeviceKind> CheckRankFlags() {
   constexpr int kMaxThreads = 1024;
-  if (FLAGS_threads < 0 || FLAGS_threads > kMaxThreads) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--threads must be from 1 to ", kMaxThreads));
-  }
-  if (!(FLAGS_timeout >= 0)) {
-    return absl::InvalidArgumentError("--timeout must be 0 or more");
-  }
-  absl::StatusOr<DeviceKind> device = ParseDeviceKind(FLAGS_device);
-  REGATTA_RETURN_IF_ERROR(Annotate(device.status(), "--device"));
-  return device;
+  REGATTA_RETURN_IF_ERROR(Require({
+      {FLAGS_threads >= 0 && FLAGS_threads <= kMaxThreads,
+       absl::StrCat("--threads must be from 1 to ", kMaxThreads)},
+      {FLAGS_timeout >= 0, "--timeout must be 0 or more"},
+  }));
+  REGATTA_ASSIGN_OR_RETURN(
+      const int device, ParseChoice("--device", FLAGS_device, {"cpu", "cuda"}));
+  return device == 0 ? DeviceKind::kCpu : DeviceKind::kCuda;
+}
+
+absl::Status CheckDeviceIsBuilt(DeviceKind device) {
+  if (device == DeviceKind::kCpu) return absl::OkStatus();
+  return Annotate(RequireGpuSupport(), "--device");
 }
 
 }  // namespace regatta::cli

@@ -16,6 +16,10 @@ namespace regatta::cli {
 // Refuses any that is out of range, and gives --device.
 absl::StatusOr<DeviceKind> CheckRankFlags();
 
+// For a program that is its own ranks: refuses a device that it was built
+// without, before any work.
+absl::Status CheckDeviceIsBuilt(DeviceKind device);
+
 }  // namespace regatta::cli
 
 #endif  // REGATTA_CLI_RANK_FLAGS_H_

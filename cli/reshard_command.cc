@@ -53,12 +53,6 @@ struct Answer {
   }
 };
 
-template <typename T>
-absl::StatusOr<T> OfFlag(std::string_view flag, absl::StatusOr<T> value) {
-  if (!value.ok()) return Annotate(value.status(), flag);
-  return value;
-}
-
 absl::Status RequireFlags() {
   for (const auto& [value, example] :
        {std::pair(&FLAGS_tensor, "--tensor=12x12"),

@@ -93,19 +93,20 @@ void Report(const RuleAnswer& answer, const Tensors& given) {
 absl::Status Run(const std::string& op) {
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
   REGATTA_RETURN_IF_ERROR(CheckFlags());
-  const absl::StatusOr<Tensors> given = ParseTensors(FLAGS_in, mesh);
-  if (!given.ok()) return Annotate(given.status(), "--in");
-  const absl::StatusOr<ir::Attrs> attrs = ParseAttrs(FLAGS_attrs);
-  if (!attrs.ok()) return Annotate(attrs.status(), "--attrs");
+  REGATTA_ASSIGN_OR_RETURN(const Tensors given,
+                           OfFlag("--in", ParseTensors(FLAGS_in, mesh)));
+  REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs,
+                           OfFlag("--attrs", ParseAttrs(FLAGS_attrs)));
   REGATTA_ASSIGN_OR_RETURN(RuleAnswer answer,
-                           AskRule(op, mesh, *given, FLAGS_out, *attrs));
+                           AskRule(op, mesh, given, FLAGS_out, attrs));
   if (!FLAGS_strategy.empty()) {
-    const auto sliced = SlicedByStrategy(*given, answer.signature, mesh);
-    if (!sliced.ok()) return Annotate(sliced.status(), "--strategy");
-    REGATTA_ASSIGN_OR_RETURN(answer, AskRule(op, mesh, *sliced, "", *attrs));
+    REGATTA_ASSIGN_OR_RETURN(
+        const Tensors sliced,
+        OfFlag("--strategy", SlicedByStrategy(given, answer.signature, mesh)));
+    REGATTA_ASSIGN_OR_RETURN(answer, AskRule(op, mesh, sliced, "", attrs));
   }
   const bool is_forward = FLAGS_out.empty() && FLAGS_strategy.empty();
-  Report(answer, is_forward ? *given : Tensors());
+  Report(answer, is_forward ? given : Tensors());
   return absl::OkStatus();
 }
 

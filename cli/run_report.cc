@@ -67,12 +67,6 @@ std::vector<int64_t> OfEachRank(const RunResult& result,
   return values;
 }
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return std::midpoint(values[(values.size() - 1) / 2],
-                       values[values.size() / 2]);
-}
-
 using Stages = absl::Span<const CompiledModel>;
 
 void ReportLayouts(Stages stages, const RankProgram& last, Json& json) {

@@ -2,19 +2,19 @@
 
 #include <fnmatch.h>
 
-#include <utility>
+#include <string>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "cli/flags.h"
 #include "framework/base/status_macros.h"
 
 DEFINE_string(loss, "",
               "An output's name, cross_entropy:OUTPUT,LABELS or "
               "mse:OUTPUT,LABELS (default: the only scalar output)");
+DEFINE_int64(batch, 0,
+             "Rows in a step, over all ranks (default: the model's, or 32)");
+DEFINE_string(optimizer, "adamw", "sgd, momentum, adam or adamw (default)");
 DEFINE_string(trainable, "",
               "Globs of the weights to train (default: as the model says)");
 DEFINE_string(frozen, "", "Globs of weights not to train");
@@ -60,8 +60,21 @@ absl::StatusOr<Annotations> AnnotationsFromFlags(const Model& model) {
 }  // namespace
 
 std::vector<std::string_view> StepFlags() {
-  return WithPlanFlags({"loss", "trainable", "frozen", "batch_norm", "zero",
-                        "stages", "interleave", "microbatches", "recompute"});
+  return WithPlanFlags({"loss", "batch", "optimizer", "trainable", "frozen",
+                        "batch_norm", "zero", "stages", "interleave",
+                        "microbatches", "recompute"});
+}
+
+absl::StatusOr<int64_t> BatchFromFlag() {
+  REGATTA_RETURN_IF_ERROR(Require(
+      {{FLAGS_batch >= 1 || !IsGiven("batch"), "--batch must be at least 1"}}));
+  return FLAGS_batch;
+}
+
+absl::StatusOr<ops::OptimizerKind> OptimizerKindFromFlag() {
+  return OfFlag(
+      "--optimizer",
+      ops::ParseOptimizerKind(absl::StripAsciiWhitespace(FLAGS_optimizer)));
 }
 
 absl::StatusOr<ops::LossOptions> LossFromFlags() {
@@ -81,7 +94,7 @@ absl::StatusOr<ops::LossOptions> LossFromFlags() {
 }
 
 absl::StatusOr<TrainingChoices> ChoicesFromFlags(const PlanFlags& plan) {
-  const std::pair<bool, const char*> rules[] = {
+  REGATTA_RETURN_IF_ERROR(Require({
       {FLAGS_zero >= 0 && FLAGS_zero <= 3, "--zero must be from 0 to 3"},
       {FLAGS_microbatches >= 1 || !IsGiven("microbatches"),
        "--microbatches must be at least 1"},
@@ -90,10 +103,7 @@ absl::StatusOr<TrainingChoices> ChoicesFromFlags(const PlanFlags& plan) {
            plan.mesh.empty(),
        "--interleave needs --stages"},
       {FLAGS_stages.empty() || !plan.mesh.empty(), "--stages needs --mesh"},
-  };
-  for (const auto& [holds, message] : rules) {
-    if (!holds) return absl::InvalidArgumentError(message);
-  }
+  }));
   TrainingChoices kept{.allow_batch_statistics = IsGiven("microbatches")};
   // ZeRO on a given mesh is meant to have its axes, which stages would take.
   if (IsGiven("stages") ||
@@ -143,24 +153,6 @@ absl::StatusOr<StepOptions> StepOptionsFromFlags(const Model& model) {
   }
   REGATTA_ASSIGN_OR_RETURN(options.annotations, AnnotationsFromFlags(model));
   return options;
-}
-
-std::vector<std::string> SplitList(std::string_view text) {
-  std::vector<std::string> items =
-      absl::StrSplit(text, absl::ByAnyChar(",;"), absl::SkipWhitespace());
-  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
-  return items;
-}
-
-absl::StatusOr<int> ParseChoice(std::string_view flag, std::string_view value,
-                                const std::vector<std::string_view>& choices) {
-  for (int i = 0; i < std::ssize(choices); ++i) {
-    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(value), choices[i]))
-      return i;
-  }
-  return absl::InvalidArgumentError(absl::StrCat(flag, " must be ",
-                                                 absl::StrJoin(choices, " or "),
-                                                 ", not '", value, "'"));
 }
 
 }  // namespace regatta::cli

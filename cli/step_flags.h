@@ -4,13 +4,14 @@
 // The flags that describe a training step, for the commands that run or plan
 // one.
 
-#include <string>
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "cli/plan_flags.h"
 #include "framework/io/model.h"
+#include "ops/optimizer/optimizer.h"
 #include "runtime/train/step_plan.h"
 
 namespace regatta::cli {
@@ -18,18 +19,13 @@ namespace regatta::cli {
 // Their names, for a Command.
 std::vector<std::string_view> StepFlags();
 
+absl::StatusOr<int64_t> BatchFromFlag();  // 0 if it is not given.
+absl::StatusOr<ops::OptimizerKind> OptimizerKindFromFlag();
 absl::StatusOr<ops::LossOptions> LossFromFlags();
 absl::StatusOr<TrainingChoices> ChoicesFromFlags(const PlanFlags& plan);
 
 // With --seed and --recompute-ops too.
 absl::StatusOr<StepOptions> StepOptionsFromFlags(const Model& model);
-
-// The items of a flag's list, which commas or semicolons separate.
-std::vector<std::string> SplitList(std::string_view text);
-
-// The position of a flag's value among `choices`, in any letter case.
-absl::StatusOr<int> ParseChoice(std::string_view flag, std::string_view value,
-                                const std::vector<std::string_view>& choices);
 
 }  // namespace regatta::cli
 

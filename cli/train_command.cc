@@ -5,38 +5,49 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "cli/destination.h"
+#include "cli/flags.h"
 #include "cli/output.h"
+#include "cli/plan_flags.h"
 #include "cli/profile_report.h"
-#include "cli/serve.h"
-#include "cli/step_flags.h"
+#include "cli/rank_flags.h"
 #include "cli/train_flags.h"
 #include "cli/train_interrupt.h"
 #include "cli/train_report.h"
 #include "framework/base/status_macros.h"
+#include "gflags/gflags.h"
 #include "runtime/train/trainer.h"
+
+DEFINE_string(data, "",
+              "An .npz, or a folder of .npy files, named as the inputs");
+DEFINE_string(export, "", "A prefix to save the trained model at, for Paddle");
+DEFINE_string(export_outputs, "", "The outputs that it keeps (default: all)");
 
 namespace regatta::cli {
 namespace {
 
-// 0 if the plan does not say.
-int64_t BatchOf(const Model& model, const StoredPlan& plan) {
-  if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
-  const auto input = plan.input_shapes.find(model.inputs[0].name);
-  return input == plan.input_shapes.end() || input->second.empty()
-             ? 0
-             : input->second[0];
-}
-
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path) {
-  REGATTA_ASSIGN_OR_RETURN(TrainerOptions options, TrainerOptionsFromFlags());
+  REGATTA_RETURN_IF_ERROR(Require({
+      {!FLAGS_data.empty(),
+       "--data is needed: an .npz, or a folder of .npy files"},
+      {!FLAGS_export.empty() ||
+           !(IsGiven("export") || IsGiven("export_outputs")),
+       "an export needs a prefix, as in --export=trained/model"},
+  }));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel model, LoadedModel::Open(path));
-  REGATTA_ASSIGN_OR_RETURN(options.step, StepOptionsFromFlags(model.model()));
-  if (options.batch == 0 && options.step.source.stored) {
-    options.batch = BatchOf(model.model(), *options.step.source.stored);
-  }
+  REGATTA_ASSIGN_OR_RETURN(TrainerOptions options,
+                           TrainerOptionsFromFlags(model.model()));
+  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.device));
+  options.profile = FLAGS_profile;
+  REGATTA_RETURN_IF_ERROR(
+      Require({{!FLAGS_profile || options.device == DeviceKind::kCpu,
+                "in training, --profile needs --device=cpu"}}));
+  std::vector<std::string> sources = PlanningFiles(model.model());
+  sources.push_back(FLAGS_data);
+  REGATTA_RETURN_IF_ERROR(CheckDestinations({TraceDestination()}, sources));
   REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_data));
   // Under a launcher the other ranks get the signal too, and stay in Create.
   if (!options.checkpoint.folder.empty()) DeferInterrupt();
@@ -74,25 +85,17 @@ absl::Status TakeSteps(Trainer& trainer) {
 absl::Status TrainAndExport(const std::string& path) {
   REGATTA_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
                            OpenTrainer(path));
-  if (FLAGS_serve) return ServeTraining(*trainer);
   std::optional<Export> target;
   if (!FLAGS_export.empty()) {
-    absl::StatusOr<Export> prepared =
-        trainer->PrepareExport(FLAGS_export, SplitList(FLAGS_export_outputs));
-    REGATTA_RETURN_IF_ERROR(Annotate(prepared.status(), "--export"));
-    target = *std::move(prepared);
-  }
-  if (FLAGS_profile) {
-    const Model& model = trainer->model();
-    REGATTA_RETURN_IF_ERROR(Annotate(
-        CheckDestination(FLAGS_trace,
-                         {model.program_path, model.weights_path, FLAGS_data}),
-        "--trace"));
+    REGATTA_ASSIGN_OR_RETURN(
+        target,
+        OfFlag("--export", trainer->PrepareExport(
+                               FLAGS_export, SplitList(FLAGS_export_outputs))));
   }
   REGATTA_RETURN_IF_ERROR(TakeSteps(*trainer));
   if (!trainer->Profile().empty()) {
     REGATTA_RETURN_IF_ERROR(
-        ReportProfile({RankReport{.tasks = trainer->Profile()}}, FLAGS_trace));
+        ReportProfile({RankReport{.tasks = trainer->Profile()}}));
   }
   if (!target.has_value() || IsInterrupted()) return absl::OkStatus();
   REGATTA_RETURN_IF_ERROR(
@@ -113,15 +116,13 @@ absl::Status Train(const std::string& path) {
 }  // namespace
 
 Command TrainCommand() {
-  std::vector<std::string_view> flags = StepFlags();
-  flags.insert(flags.end(), {"recompute_ops", "seed", "serve"});
-  for (const std::string_view flag : TrainFlags()) flags.push_back(flag);
   return {.name = "train",
           .operand = "MODEL",
           .summary = "Train a model on a mesh of ranks",
           .example =
               "MODEL --mesh=2 --data=train.npz --steps=1000 --checkpoint=run",
-          .flags = std::move(flags),
+          .flags = Joined(Joined({"data"}, TrainerFlags()),
+                          {"export", "export_outputs", "profile", "trace"}),
           .run = Train};
 }
 

@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "cli/flags.h"
-#include "cli/profile_report.h"
 #include "cli/rank_flags.h"
 #include "cli/step_flags.h"
 #include "framework/base/status_macros.h"
 
-DEFINE_string(data, "",
-              "An .npz, or a folder of .npy files, named as the inputs");
 DEFINE_int64(steps, 0, "How many steps the run takes in all");
-DEFINE_int64(batch, 0,
-             "Rows in a step, over all ranks (default: the model's, or 32)");
 DEFINE_bool(shuffle, false, "Take each epoch's rows in a new order");
-DEFINE_string(optimizer, "adamw", "sgd, momentum, adam or adamw (default)");
 DEFINE_double(lr, 1e-3, "The learning rate (default 0.001)");
 DEFINE_double(momentum, 0.9, "For --optimizer=momentum (default 0.9)");
 DEFINE_double(beta1, 0.9, "For adam and adamw (default 0.9)");
@@ -39,8 +32,6 @@ DEFINE_string(checkpoint, "",
 DEFINE_int64(checkpoint_every, 100,
              "Steps between them (default 100; 0 for only at the end)");
 DEFINE_int32(keep, 2, "How many of them to keep (default 2; 0 for all)");
-DEFINE_string(export, "", "A prefix to save the trained model at, for Paddle");
-DEFINE_string(export_outputs, "", "The outputs that it keeps (default: all)");
 
 namespace regatta::cli {
 namespace {
@@ -49,12 +40,9 @@ namespace {
 absl::Status CheckFlags(ops::OptimizerKind kind, bool is_cosine) {
   const bool has_moments =
       kind == ops::OptimizerKind::kAdam || kind == ops::OptimizerKind::kAdamW;
-  const std::pair<bool, const char*> rules[] = {
-      {!FLAGS_data.empty(),
-       "--data is needed: an .npz, or a folder of .npy files"},
+  return Require({
       {IsGiven("steps"), "--steps is needed, such as --steps=1000"},
       {FLAGS_steps >= 1, "--steps must be at least 1"},
-      {FLAGS_batch >= 1 || !IsGiven("batch"), "--batch must be at least 1"},
       {kind == ops::OptimizerKind::kMomentum || !IsGiven("momentum"),
        "--momentum needs --optimizer=momentum"},
       {has_moments ||
@@ -71,14 +59,7 @@ absl::Status CheckFlags(ops::OptimizerKind kind, bool is_cosine) {
        "checkpoints need a folder, as in --checkpoint=DIR"},
       {FLAGS_checkpoint_every >= 0, "--checkpoint-every cannot be negative"},
       {FLAGS_keep >= 0, "--keep cannot be negative"},
-      {!FLAGS_export.empty() ||
-           !(IsGiven("export") || IsGiven("export_outputs")),
-       "an export needs a prefix, as in --export=trained/model"},
-  };
-  for (const auto& [holds, message] : rules) {
-    if (!holds) return absl::InvalidArgumentError(message);
-  }
-  return absl::OkStatus();
+  });
 }
 
 ops::OptimizerOptions OptimizerFromFlags(ops::OptimizerKind kind) {
@@ -102,43 +83,64 @@ ops::RateSchedule ScheduleFromFlags(bool is_cosine) {
   return schedule;
 }
 
-}  // namespace
-
-std::vector<std::string_view> TrainFlags() {
-  return {"data",         "steps",        "batch",
-          "shuffle",      "optimizer",    "lr",
-          "momentum",     "beta1",        "beta2",
-          "epsilon",      "weight_decay", "clip_norm",
-          "warmup_steps", "schedule",     "decay_steps",
-          "min_lr",       "checkpoint",   "checkpoint_every",
-          "keep",         "export",       "export_outputs",
-          "device",       "threads",      "timeout",
-          "fuse",         "profile",      "trace"};
+// 0 if the plan does not say.
+int64_t BatchOf(const Model& model, const StoredPlan& plan) {
+  if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
+  const auto input = plan.input_shapes.find(model.inputs[0].name);
+  return input == plan.input_shapes.end() || input->second.empty()
+             ? 0
+             : input->second[0];
 }
 
-absl::StatusOr<TrainerOptions> TrainerOptionsFromFlags() {
-  const absl::StatusOr<ops::OptimizerKind> kind =
-      ops::ParseOptimizerKind(absl::StripAsciiWhitespace(FLAGS_optimizer));
-  REGATTA_RETURN_IF_ERROR(Annotate(kind.status(), "--optimizer"));
+}  // namespace
+
+std::vector<std::string_view> TrainerFlags() {
+  return Joined(StepFlags(), {"recompute_ops",
+                              "seed",
+                              "steps",
+                              "shuffle",
+                              "lr",
+                              "momentum",
+                              "beta1",
+                              "beta2",
+                              "epsilon",
+                              "weight_decay",
+                              "clip_norm",
+                              "warmup_steps",
+                              "schedule",
+                              "decay_steps",
+                              "min_lr",
+                              "checkpoint",
+                              "checkpoint_every",
+                              "keep",
+                              "device",
+                              "threads",
+                              "timeout",
+                              "fuse"});
+}
+
+absl::StatusOr<TrainerOptions> TrainerOptionsFromFlags(const Model& model) {
+  REGATTA_ASSIGN_OR_RETURN(const ops::OptimizerKind kind,
+                           OptimizerKindFromFlag());
   REGATTA_ASSIGN_OR_RETURN(
       const int schedule,
       ParseChoice("--schedule", FLAGS_schedule, {"constant", "cosine"}));
   const bool is_cosine = schedule == 1;
-  REGATTA_RETURN_IF_ERROR(CheckFlags(*kind, is_cosine));
+  REGATTA_RETURN_IF_ERROR(CheckFlags(kind, is_cosine));
   REGATTA_ASSIGN_OR_RETURN(const DeviceKind device, CheckRankFlags());
-  if (FLAGS_profile && device != DeviceKind::kCpu) {
-    return absl::InvalidArgumentError(
-        "in training, --profile needs --device=cpu");
-  }
+  REGATTA_ASSIGN_OR_RETURN(int64_t batch, BatchFromFlag());
+  REGATTA_ASSIGN_OR_RETURN(StepOptions step, StepOptionsFromFlags(model));
+  if (batch == 0 && step.source.stored)
+    batch = BatchOf(model, *step.source.stored);
   return TrainerOptions{
-      .batch = FLAGS_batch,
+      .step = std::move(step),
+      .batch = batch,
       .shuffle = FLAGS_shuffle,
-      .optimizer = OptimizerFromFlags(*kind),
+      .optimizer = OptimizerFromFlags(kind),
       .schedule = ScheduleFromFlags(is_cosine),
       .checkpoint = {FLAGS_checkpoint, FLAGS_checkpoint_every, FLAGS_keep},
       .device = device,
       .fuse = FLAGS_fuse,
-      .profile = FLAGS_profile,
       .threads = FLAGS_threads,
       .timeout_seconds = FLAGS_timeout};
 }

@@ -1,7 +1,7 @@
 #ifndef REGATTA_CLI_TRAIN_FLAGS_H_
 #define REGATTA_CLI_TRAIN_FLAGS_H_
 
-// The flags of `regatta train` that do not describe the step.
+// The flags that `regatta train` and Python's `train` share.
 
 #include <string_view>
 #include <vector>
@@ -10,20 +10,14 @@
 #include "gflags/gflags.h"
 #include "runtime/train/trainer.h"
 
-DECLARE_string(data);
 DECLARE_int64(steps);
-DECLARE_int64(batch);
-DECLARE_string(optimizer);
-DECLARE_string(export);
-DECLARE_string(export_outputs);
 
 namespace regatta::cli {
 
-// Their names, for a Command.
-std::vector<std::string_view> TrainFlags();
+// Their names, with those of the step's.
+std::vector<std::string_view> TrainerFlags();
 
-// All but its `step`.
-absl::StatusOr<TrainerOptions> TrainerOptionsFromFlags();
+absl::StatusOr<TrainerOptions> TrainerOptionsFromFlags(const Model& model);
 
 }  // namespace regatta::cli
 

@@ -72,8 +72,7 @@ double MedianSeconds(absl::Span<const StepReport> steps) {
   if (steps.empty()) return 0;
   std::vector<double> seconds;
   for (const StepReport& step : steps) seconds.push_back(step.seconds);
-  std::ranges::sort(seconds);
-  return seconds[(seconds.size() - 1) / 2];
+  return Median(seconds);
 }
 
 Json Column(absl::Span<const StepReport> steps, double StepReport::* field) {

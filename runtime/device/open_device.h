@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "runtime/device/device.h"
@@ -11,10 +10,6 @@
 namespace regatta {
 
 enum class DeviceKind : uint8_t { kCpu, kCuda };
-
-// "cpu" or "cuda", in any case. It refuses "cuda" in a build without CUDA, and
-// says how to get one.
-absl::StatusOr<DeviceKind> ParseDeviceKind(std::string_view name);
 
 struct DeviceOptions {
   DeviceKind kind = DeviceKind::kCpu;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <filesystem>
 #include <memory>
@@ -22,6 +23,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
+#include "framework/base/stop.h"
 #include "ops/collective/rank_messages.h"
 #include "runtime/launch/channel.h"
 #include "runtime/launch/job.h"
@@ -35,16 +37,24 @@ namespace {
 
 using Kind = Packet::Kind;
 
+// Each is a process of this machine, with a socket to the caller.
+constexpr int kMostOwnRanks = 512;
+
 // A short timeout is meant for steps, not for starting or handing over results.
 constexpr double kLeastPatienceSeconds = 30;
 constexpr double kExitSeconds = 2;
 
-// Waits for an event, for ever if `seconds` is 0.
-bool Poll(std::vector<pollfd>& events, double seconds) {
-  const int milliseconds =
-      seconds == 0 ? -1 : static_cast<int>(std::min(seconds * 1000, 2e9));
-  return TEMP_FAILURE_RETRY(poll(events.data(), events.size(), milliseconds)) >
-         0;
+// Whether there is an event within `seconds`, or ever if that is 0.
+absl::StatusOr<bool> Poll(std::vector<pollfd>& events, double seconds) {
+  constexpr int kSliceMilliseconds = 100;
+  for (double waited = 0; seconds == 0 || waited < seconds;) {
+    if (StopRequested()) return absl::CancelledError("interrupted");
+    const int ready = poll(events.data(), events.size(), kSliceMilliseconds);
+    if (ready > 0) return true;
+    if (ready < 0 && errno != EINTR) return SystemError("wait for the ranks");
+    if (ready == 0) waited += kSliceMilliseconds * 1e-3;
+  }
+  return false;
 }
 
 std::string KilledBy(int signal) {
@@ -132,7 +142,9 @@ class SpawnedPool final : public WorkerPool {
     std::vector<pollfd> events = {{listener.socket.get(), POLLIN},
                                   {job_->lifeline().get(), POLLIN}};
     for (int connected = 0; connected < size();) {
-      if (!Poll(events, patience_seconds())) {
+      REGATTA_ASSIGN_OR_RETURN(const bool in_time,
+                               Poll(events, patience_seconds()));
+      if (!in_time) {
         return Stalled([&](int rank) { return !workers_[rank].valid(); });
       }
       if (events[1].revents != 0) return Death();
@@ -179,8 +191,10 @@ class SpawnedPool final : public WorkerPool {
     events.push_back({job_->lifeline().get(), POLLIN});
     Packet first;
     for (int missing = size(); missing > 0;) {
-      if (!Poll(events,
-                missing == size() ? first_seconds : patience_seconds())) {
+      REGATTA_ASSIGN_OR_RETURN(
+          const bool in_time,
+          Poll(events, missing == size() ? first_seconds : patience_seconds()));
+      if (!in_time) {
         return Stalled([&](int rank) { return events[rank].fd >= 0; });
       }
       if (events.back().revents != 0) return Death();
@@ -250,6 +264,11 @@ class SpawnedPool final : public WorkerPool {
 
 absl::StatusOr<std::unique_ptr<WorkerPool>> StartSpawnedPool(
     const WorkerPoolOptions& options) {
+  if (options.ranks > kMostOwnRanks) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the mesh needs ", options.ranks, " ranks, but at most ", kMostOwnRanks,
+        " are started on one machine; use mpirun or srun"));
+  }
   const std::string given = options.worker_program.empty()
                                 ? "/proc/self/exe"
                                 : options.worker_program;

@@ -8,7 +8,8 @@
 
 namespace regatta {
 
-// A pool whose ranks are new processes on this machine.
+// A pool whose ranks are new processes on this machine, even if there is only
+// one, so it needs no handler. A StopScope ends them in the middle of a call.
 absl::StatusOr<std::unique_ptr<WorkerPool>> StartSpawnedPool(
     const WorkerPoolOptions& options);
 

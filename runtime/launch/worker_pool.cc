@@ -28,9 +28,6 @@
 namespace regatta {
 namespace {
 
-// Each is a process of this machine, with a socket to the caller.
-constexpr int kMostOwnRanks = 512;
-
 class SoloPool final : public WorkerPool {
  public:
   SoloPool(WorkerHandler handler, int threads)
@@ -95,11 +92,6 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
     return std::make_unique<SoloPool>(options.handler, placement.share.threads);
   }
   if (launcher.has_value()) return StartJoinedPool(options);
-  if (options.ranks > kMostOwnRanks) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the mesh needs ", options.ranks, " ranks, but at most ", kMostOwnRanks,
-        " are started on one machine; use mpirun or srun"));
-  }
   return StartSpawnedPool(options);
 }
 

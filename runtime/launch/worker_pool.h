@@ -1,6 +1,7 @@
 #ifndef REGATTA_RUNTIME_LAUNCH_WORKER_POOL_H_
 #define REGATTA_RUNTIME_LAUNCH_WORKER_POOL_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -61,6 +62,10 @@ class WorkerPool {
   // process instead.
   virtual absl::StatusOr<std::string> Call(std::string_view request) = 0;
 };
+
+// Starts the ranks that options without a handler describe.
+using PoolStarter = std::function<absl::StatusOr<std::unique_ptr<WorkerPool>>(
+    WorkerPoolOptions)>;
 
 // For a command's `main`: makes Ctrl-C and SIGTERM stop the ranks of every
 // pool, print one line that starts with "`program`: ", and end the process by

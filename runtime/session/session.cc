@@ -17,8 +17,6 @@
 #include "runtime/session/dump.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/message.h"
-#include "runtime/session/rank_server.h"
-#include "runtime/session/stages.h"
 
 namespace regatta {
 namespace {
@@ -82,8 +80,10 @@ void AddReport(const call::RankReport& report, RunResult& result) {
 
 }  // namespace
 
-Session::Session(LoadedModel model, SessionOptions options)
-    : loaded_(std::move(model)), options_(std::move(options)) {
+Session::Session(LoadedModel model, SessionOptions options, SessionHost host)
+    : loaded_(std::move(model)),
+      options_(std::move(options)),
+      host_(std::move(host)) {
   if (const std::optional<StoredPlan>& stored = options_.source.stored) {
     options_.mesh = stored->mesh;
     pins_ = stored->pins;
@@ -135,11 +135,10 @@ absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
   if (!plan_)
     REGATTA_RETURN_IF_ERROR(Compile(ShapesOf(model(), inputs)).status());
   REGATTA_ASSIGN_OR_RETURN(
-      pool_, WorkerPool::Start(
+      pool_, host_.start_pool(
                  {.ranks = static_cast<int>(options_.mesh.size()),
                   .threads = options_.threads,
                   .timeout_seconds = options_.timeout_seconds,
-                  .handler = NewRankServer(),
                   .must_agree = {{"model", loaded_.fingerprint()},
                                  {"plan", absl::StrCat(absl::ComputeCrc32c(
                                               PlanToBytes(plan_->first)))}}}));
@@ -183,24 +182,12 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
   return result;
 }
 
-absl::StatusOr<std::vector<CompiledModel>> Session::StagesOf(
-    CompiledModel first, const RunResult& result) const {
-  return CompileHistory(model(), std::move(first), pins_, result.history);
-}
-
 absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
                                            const RunResult& result,
                                            double tolerance) {
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
-                           ProcessMesh::Create({1}));
-  REGATTA_ASSIGN_OR_RETURN(
-      CompiledModel unsplit,
-      regatta::Compile(model(), ShapesOf(model(), inputs), one_device, {}));
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> expected,
-      RunUnsplit(loaded_, std::move(unsplit), {}, inputs,
-                 result.ranks[0].threads,
-                 [](const auto&, auto) { return absl::OkStatus(); }));
+      host_.run_unsplit(loaded_, inputs, result.ranks[0].threads));
 
   CheckResult check;
   for (size_t i = 0; i < expected.size(); ++i) {

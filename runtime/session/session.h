@@ -2,6 +2,7 @@
 #define REGATTA_RUNTIME_SESSION_SESSION_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -68,11 +69,23 @@ struct CheckResult {
   std::string failure;
 };
 
+// Where a session computes.
+struct SessionHost {
+  PoolStarter start_pool;
+
+  // The outputs that Check compares with.
+  std::function<absl::StatusOr<std::vector<Tensor>>(
+      const LoadedModel&, absl::Span<const Tensor> inputs, int threads)>
+      run_unsplit;
+};
+
 // A model on a mesh of ranks, which start at the first Run and stay up. Each
 // Run may bring new input sizes.
 class Session {
  public:
+  // Its ranks are as WorkerPool::Start makes them, and Check computes here.
   Session(LoadedModel model, SessionOptions options);
+  Session(LoadedModel model, SessionOptions options, SessionHost host);
 
   const Model& model() const { return loaded_.model(); }
 
@@ -92,8 +105,8 @@ class Session {
   absl::StatusOr<std::vector<CompiledModel>> StagesOf(
       CompiledModel first, const RunResult& result) const;
 
-  // Compares what Run returned with the model run unsplit and unfused on this
-  // process's CPU, in the model's own precision. Each output may be off by
+  // Compares what Run returned with the model run unsplit and unfused on the
+  // CPU, in the model's own precision. Each output may be off by
   // `tolerance` times its largest value.
   absl::StatusOr<CheckResult> Check(absl::Span<const Tensor> inputs,
                                     const RunResult& result, double tolerance);
@@ -106,6 +119,7 @@ class Session {
 
   LoadedModel loaded_;
   SessionOptions options_;
+  SessionHost host_;
   std::vector<Pin> pins_;  // A stored plan's, and then those of the options.
   std::optional<SharedPlan> plan_;
   std::unique_ptr<WorkerPool> pool_;

@@ -20,7 +20,6 @@
 #include "runtime/train/batches.h"
 #include "runtime/train/resume.h"
 #include "runtime/train/training_ranks.h"
-#include "runtime/train/training_server.h"
 
 namespace regatta {
 namespace {
@@ -109,7 +108,8 @@ Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Trainer::~Trainer() = default;
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
-    LoadedModel loaded, const Dataset& data, const TrainerOptions& options) {
+    LoadedModel loaded, const Dataset& data, const TrainerOptions& options,
+    const PoolStarter& start_pool) {
   REGATTA_RETURN_IF_ERROR(CheckOptions(options));
   const Model& model = loaded.model();
   REGATTA_ASSIGN_OR_RETURN(TrainingJob job, JobOf(loaded, data, options));
@@ -129,11 +129,10 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
   REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights, MapWeights(model));
   REGATTA_ASSIGN_OR_RETURN(
       std::unique_ptr<WorkerPool> pool,
-      WorkerPool::Start({.ranks = static_cast<int>(planned.plan.mesh.size()),
-                         .threads = options.threads,
-                         .timeout_seconds = options.timeout_seconds,
-                         .handler = NewTrainingServer(),
-                         .worker_program = options.worker_program}));
+      start_pool({.ranks = static_cast<int>(planned.plan.mesh.size()),
+                  .threads = options.threads,
+                  .timeout_seconds = options.timeout_seconds,
+                  .worker_program = options.worker_program}));
   // Under mpirun, only rank 0 gets this far.
   std::unique_ptr<Trainer> trainer(new Trainer(
       std::make_unique<State>(State{.model = std::move(loaded),

@@ -17,6 +17,7 @@
 #include "runtime/checkpoint/export.h"
 #include "runtime/device/open_device.h"
 #include "runtime/executor/profile.h"
+#include "runtime/launch/worker_pool.h"
 #include "runtime/session/loaded_model.h"
 #include "runtime/train/dataset.h"
 #include "runtime/train/rank_memory.h"
@@ -72,6 +73,9 @@ class Trainer {
   // mpirun or srun it returns only on rank 0.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
       LoadedModel model, const Dataset& data, const TrainerOptions& options);
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      LoadedModel model, const Dataset& data, const TrainerOptions& options,
+      const PoolStarter& start_pool);
   ~Trainer();
 
   const Model& model() const;

@@ -62,7 +62,7 @@ TEST_F(AdviceTest, AFileOfAnotherKind) {
   const std::string wide = Put("wide.json", {"\xff\xfe{\0}\0", 6});
   Refuses({"inspect", wide}, "save it as UTF-8");
   Refuses(Running() + Command{"--plan", wide}, "save it as UTF-8");
-  Refuses(Running() + Command{"--inputs=~/in.npz"}, "write $HOME");
+  Refuses(Running() + Command{"--inputs=~absent/in.npz"}, "write $HOME");
 }
 
 TEST_F(AdviceTest, AMisspeltCommandFlagOrOp) {
