@@ -8,6 +8,7 @@ The tree has no symbolic links, and needs only glibc and /bin/sh.
 
 import argparse
 import fnmatch
+import os
 import pathlib
 import re
 import shutil
@@ -35,26 +36,16 @@ export OPAL_PREFIX="$prefix" PMIX_PREFIX="$prefix" PRTE_PREFIX="$prefix"
 export OMPI_PRTERUN="$prefix/bin/prterun"
 exec "$prefix/libexec/mpirun" "$@"
 """
-_LIBRARY_PATH = b"$ORIGIN/../lib"
 
 
 def _output(*command: str | pathlib.Path) -> str:
-    return subprocess.check_output(command, text=True)
+    # What the tools print is parsed, so it must not be translated.
+    return subprocess.check_output(command, text=True, env=os.environ | {"LC_ALL": "C"})
 
 
-def _libraries_of(
-    binary: pathlib.Path, prefixes: pathlib.Path
-) -> dict[str, pathlib.Path]:
-    """Those that it loads from a conda prefix, by the name that it asks for."""
-    listing = _output("ldd", binary)
-    if "not found" in listing:
-        raise SystemExit(f"{binary} does not find its libraries:\n{listing}")
-    found = re.findall(r"^\s*(\S+) => (.+) \(0x", listing, re.MULTILINE)
-    paths = {name: pathlib.Path(path).resolve() for name, path in found}
-    return {name: path for name, path in paths.items() if path.is_relative_to(prefixes)}
+class Copier:
+    """Copies what was built, or installed from conda-forge, into `destination`."""
 
-
-class _Copier:
     def __init__(self, destination: pathlib.Path) -> None:
         locks = ROOT / "third_party/conda/locks"
         gcc = pathlib.Path(
@@ -63,6 +54,22 @@ class _Copier:
         self.prefixes = gcc.resolve().parent
         self.tools = gcc / "bin"
         self.destination = destination
+
+    def libraries_of(self, binary: pathlib.Path) -> dict[str, pathlib.Path]:
+        """Those that it loads from a conda prefix, by the name that it asks for."""
+        listing = _output("ldd", binary)
+        if "not found" in listing:
+            raise SystemExit(f"{binary} does not find its libraries:\n{listing}")
+        found = re.findall(r"^\s*(\S+) => (.+) \(0x", listing, re.MULTILINE)
+        paths = {name: pathlib.Path(path).resolve() for name, path in found}
+        return {
+            name: path
+            for name, path in paths.items()
+            if path.is_relative_to(self.prefixes)
+        }
+
+    def readelf(self, option: str, binary: pathlib.Path) -> str:
+        return _output(self.tools / "x86_64-conda-linux-gnu-readelf", option, binary)
 
     def file(self, source: pathlib.Path, name: str | pathlib.Path) -> pathlib.Path:
         target = self.destination / name
@@ -75,15 +82,18 @@ class _Copier:
         _output(self.tools / "x86_64-conda-linux-gnu-strip", "--strip-unneeded", target)
         return target
 
-    def program(self, source: pathlib.Path, name: str) -> None:
+    def program(
+        self, source: pathlib.Path, name: str, libraries: str = "../lib"
+    ) -> pathlib.Path:
         """Overwrites Bazel's long search path where it lies, so nothing moves."""
         target = self.library(source, name)
-        dynamic = _output(self.tools / "x86_64-conda-linux-gnu-readelf", "-d", target)
-        [path] = re.findall(rb"\(R(?:UN)?PATH\).*?\[(.*)\]", dynamic.encode())
-        if len(path) < len(_LIBRARY_PATH):
+        dynamic = self.readelf("--dynamic", target)
+        [old] = re.findall(rb"\(R(?:UN)?PATH\).*?\[(.*)\]", dynamic.encode())
+        new = f"$ORIGIN/{libraries}".encode().ljust(len(old), b"\0")
+        if len(new) > len(old):
             raise SystemExit(f"{source} has no room for a library path")
-        padded = _LIBRARY_PATH.ljust(len(path), b"\0")
-        target.write_bytes(target.read_bytes().replace(path + b"\0", padded + b"\0", 1))
+        target.write_bytes(target.read_bytes().replace(old + b"\0", new + b"\0", 1))
+        return target
 
     def launcher(self, prefix: pathlib.Path) -> list[pathlib.Path]:
         """Copies Open MPI's, and returns the originals of its programs."""
@@ -104,14 +114,14 @@ def relocate(
     without: Sequence[str] = (),
 ) -> None:
     """`without` has globs of the libraries that the other machine provides."""
-    copier = _Copier(destination)
+    copier = Copier(destination)
     libraries: dict[str, pathlib.Path] = {}
     for binary in binaries:
         copier.program(binary, f"bin/{binary.name}")
-        libraries = _libraries_of(binary, copier.prefixes) | libraries
+        libraries = copier.libraries_of(binary) | libraries
     for mpi in fnmatch.filter(libraries, "libmpi.so*"):
         for program in copier.launcher(libraries[mpi].parents[1]):
-            libraries = _libraries_of(program, copier.prefixes) | libraries
+            libraries = copier.libraries_of(program) | libraries
     for name, path in libraries.items():
         if not any(fnmatch.fnmatch(name, pattern) for pattern in without):
             copier.library(path, f"lib/{name}")

@@ -3,6 +3,7 @@
 Keyword options are the flags of the `regatta` command, with `_` for `-`.
 """
 
+from regatta._core import version as __version__
 from regatta._errors import Error, InputError, RunError
 from regatta._model import Model, TensorInfo, from_paddle, load
 from regatta._plan import Plan, plan
@@ -18,6 +19,7 @@ __all__ = [
     "RunError",
     "TensorInfo",
     "Training",
+    "__version__",
     "from_paddle",
     "load",
     "plan",

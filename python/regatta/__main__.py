@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from regatta._process import binary
+from regatta._files import binary
 
 
 def main() -> None:

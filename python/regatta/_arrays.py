@@ -1,7 +1,5 @@
-"""Arrays on their way to and from the command."""
+"""Arrays on their way into the extension."""
 
-import pathlib
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,20 +11,26 @@ from regatta._errors import InputError
 Arrays = dict[str, NDArray[Any]]
 
 
-def save(path: pathlib.Path, arrays: Mapping[str, ArrayLike]) -> None:
-    # numpy.savez would take an array called "file" for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, given in arrays.items():
-            array = np.asarray(given)
-            if array.dtype.kind not in "biufc":
-                raise InputError(f"'{name}' holds {array.dtype}, not numbers")
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+def _prepare(name: str, given: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(given)
+    dtype = array.dtype
+    if dtype.kind not in "biufc":
+        raise InputError(f"'{name}' holds {dtype}, not numbers")
+    if dtype.kind == "b":  # A view of other bytes may hold more than 0 and 1.
+        array = np.asarray(array.view(np.uint8) != 0)
+    elif dtype.kind == "u" and dtype.itemsize > 1:
+        if int(array.max(initial=0)) > np.iinfo(np.int64).max:
+            raise InputError(f"'{name}' has a uint64 value that does not fit in int64")
+        dtype = np.dtype(np.int64)
+    elif dtype.char in "gG":
+        raise InputError(f"'{name}' holds {dtype}, which is not supported")
+    return np.require(array, dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
 
 
-def take(path: pathlib.Path) -> Arrays:
-    """Reads the file, and removes it."""
-    with np.load(path) as archive:
-        arrays = dict(archive)
-    path.unlink()
-    return arrays
+def prepare(arrays: Mapping[str, ArrayLike]) -> Arrays:
+    """Most arrays are usable as they are, and are not copied."""
+    if not hasattr(arrays, "items"):
+        raise InputError(
+            f"arrays go by name, as in {{'x': x}}; this is a {type(arrays).__name__}"
+        )
+    return {name: _prepare(name, given) for name, given in arrays.items()}

@@ -8,8 +8,3 @@ class InputError(Error, ValueError):
 
 class RunError(Error, RuntimeError):
     """A run or a check that failed."""
-
-
-def error_for(status: int, message: str) -> Error:
-    """`status` is as the command's exit status."""
-    return (InputError if status == 2 else RunError)(message)

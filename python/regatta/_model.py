@@ -1,12 +1,14 @@
 """A saved model."""
 
 import dataclasses
+import json
 import os
 import pathlib
 from collections.abc import Sequence
 from typing import Any
 
-from regatta import _process
+from regatta import _core, _files
+from regatta._errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,18 +29,17 @@ class Model:
         self.unsupported_ops: list[str] = []
         # The other `state_dict` keys of tied weights, with the first key of each.
         self.aliases: dict[str, str] = {}
-        self._folder: _process.Scratch | None = None
+        self._folder: _files.Scratch | None = None
         # What `run` left up, and the flags that it was started with.
-        self._ranks: tuple[list[str], Any] | None = None
+        self._ranks: tuple[dict[str, str], Any] | None = None
 
     def _read(self, path: pathlib.Path) -> "Model":
-        self.path = path.absolute()
-        found, _ = _process.call("inspect", str(self.path))
+        self.path = path.expanduser().absolute()
+        inputs, outputs, parameters, self.unsupported_ops = _core.inspect(self.path)
         self.inputs, self.outputs, self.parameters = (
-            [TensorInfo(t["name"], t["dtype"], tuple(t["shape"])) for t in found[kind]]
-            for kind in ("inputs", "outputs", "parameters")
+            [TensorInfo(*tensor) for tensor in kind]
+            for kind in (inputs, outputs, parameters)
         )
-        self.unsupported_ops = found["unsupported_ops"]
         return self
 
     def close(self) -> None:
@@ -56,6 +57,31 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model()._read(pathlib.Path(path))
 
 
+def _check_outputs_were_saved(program: pathlib.Path) -> None:
+    """Paddle 3.3 saves the output `x + 1` as `x`, if `x` is an input or a weight.
+
+    Its `normalize_pir_program` skips a last `scale` by 1, whatever the bias.
+    """
+    [region] = json.loads(program.read_bytes())["program"]["regions"]
+    shifted = set()
+    fetched = {}
+    for op in region["blocks"][0]["ops"]:
+        if op["#"] not in ("1.scale", "1.fetch"):
+            continue
+        attrs = {attr["N"]: attr["AT"].get("D") for attr in op["A"]}
+        if op["#"] == "1.fetch":
+            fetched[attrs["name"]] = op["I"][0]["%"]
+        elif attrs["bias"] != 0:
+            shifted.add(op["I"][0]["%"])
+    for name, value in fetched.items():
+        if value in shifted and not name.startswith("fetch_name_"):
+            raise InputError(
+                f"Paddle saves an output such as '{name} + 1' without the addition; "
+                f"return a copy of it, as in ({name} + 1).clone(), and of '{name}' "
+                "if that is an output too"
+            )
+
+
 def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
     """Saves a `paddle.nn.Layer` as it is now, naming weights as `state_dict` does."""
     import paddle
@@ -64,7 +90,7 @@ def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
     keys: dict[int, str] = {}
     originals = []
     modes = [(part, part.training) for part in layer.sublayers(include_self=True)]
-    model._folder = _process.Scratch()
+    model._folder = _files.Scratch()
     prefix = model._folder / "model"
     try:
         for key, tensor in layer.state_dict().items():
@@ -79,4 +105,6 @@ def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
             tensor.name = name
         for part, training in modes:
             part.training = training
+    if prefix.with_suffix(".json").exists():  # Paddle 2 writes a .pdmodel.
+        _check_outputs_were_saved(prefix.with_suffix(".json"))
     return model._read(prefix)

@@ -2,21 +2,21 @@
 
 import fnmatch
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
-from regatta import _placements
+from regatta import _core, _placements
 from regatta._errors import InputError
 from regatta._model import Model
 
 
 def _sizes(shape: Any) -> str:
-    return shape if isinstance(shape, str) else "x".join(map(str, shape))
+    if isinstance(shape, str) or not isinstance(shape, Iterable):
+        return str(shape)
+    return "x".join(map(str, shape))
 
 
 def _mesh(mesh: Any) -> str:
-    if isinstance(mesh, int | str):
-        return str(mesh)
     if hasattr(mesh, "dim_names"):  # Paddle's ProcessMesh.
         mesh = dict(zip(mesh.dim_names, mesh.shape, strict=True))
     if isinstance(mesh, Mapping):
@@ -30,7 +30,7 @@ def _placed(
     """Placements count mesh axes, so each tensor's rank is needed."""
     if mesh is None:
         raise InputError("pins that are placements need a mesh")
-    axes = _placements.parse_mesh(_mesh(mesh))
+    axes = _core.parse_mesh(_mesh(mesh))
     named = [*model.inputs, *model.parameters, *model.outputs]
     matches = [tensor for tensor in named if tensor.name == pattern] or [
         tensor for tensor in named if fnmatch.fnmatchcase(tensor.name, pattern)
@@ -64,18 +64,27 @@ def _text(model: Model, name: str, value: Any, mesh: Any) -> str:
         return str(value).lower()
     if name == "mesh":
         return _mesh(value)
-    if name == "shard":
+    if name == "shard" and isinstance(value, Mapping):
         return _pins(model, value, mesh)
-    if name == "shape":
+    if name == "shape" and isinstance(value, Mapping):
         return ",".join(f"{key}={_sizes(shape)}" for key, shape in value.items())
-    return ",".join(map(str, value)) if isinstance(value, Sequence) else str(value)
+    if isinstance(value, Mapping):
+        raise InputError(f"{name} cannot be a dict")
+    if isinstance(value, Sequence | Set):
+        return (";" if name == "shard" else ",").join(map(str, value))
+    return str(value)
 
 
-def arguments(model: Model, options: Mapping[str, Any]) -> list[str]:
-    """The model's path, and a flag for each option that is not None."""
+def flags(model: Model, options: Mapping[str, Any]) -> dict[str, str]:
+    """The text of each option that is not None."""
+    if not isinstance(model, Model):
+        raise TypeError(
+            "a model comes from regatta.load or regatta.from_paddle; "
+            f"this is a {type(model).__name__}"
+        )
     mesh = options.get("mesh")
-    return [str(model.path)] + [
-        f"--{name.replace('_', '-')}={_text(model, name, value, mesh)}"
+    return {
+        name.replace("-", "_"): _text(model, name, value, mesh)
         for name, value in options.items()
         if value is not None
-    ]
+    }

@@ -14,17 +14,6 @@ _REDUCTIONS = {"kRedSum": "{}", "kRedMax": "max({})", "kRedMin": "min({})"}
 _DIMENSION = re.compile(r"(?:\((\d+),\d+:([\w*]+)\)|([\w*]+))(?:,|$)")
 
 
-def parse_mesh(text: str) -> dict[str, int]:
-    try:
-        if "=" in text:
-            pairs = [part.split("=") for part in text.split(",")]
-            return {name.strip(): int(size) for name, size in pairs}
-        sizes = [int(size) for size in text.lower().split("x")]
-        return dict(zip("xyzw"[: len(sizes)], sizes, strict=True))
-    except ValueError:
-        raise InputError(f"'{text}' is no mesh such as 2x3 or dp=2,tp=3") from None
-
-
 def _dimension(shards: list[tuple[str, Any]], size: int) -> str:
     shards.sort(key=lambda pair: pair[1].get_co_shard_order())
     axes = "*".join(axis for axis, _ in shards) or "_"

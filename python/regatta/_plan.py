@@ -1,15 +1,15 @@
 """Finds a plan, and shows it."""
 
 import html
+import json
 import os
 import pathlib
-import shutil
 import tempfile
 from typing import Any
 
 import numpy as np
 
-from regatta import _options, _placements, _process
+from regatta import _core, _files, _options, _placements
 from regatta._errors import InputError
 from regatta._model import Model
 
@@ -18,29 +18,29 @@ class Plan:
     """Pass it to `run` or `train` as `plan=`. `print` gives its report."""
 
     def __init__(self, model: Model, **options: Any) -> None:
-        self._folder = _process.Scratch()
+        flags = _options.flags(model, options)
+        self._file, summary, report, page = _core.plan(model.path, flags)
+        self._report = report.decode(errors="replace")
+        self._folder: _files.Scratch | None = None
         self._aliases = model.aliases
-        files = {"out": self, "html": self._folder / "plan.html"}
-        found, self._text = _process.call(
-            "plan", *_options.arguments(model, options | files)
-        )
+        self.html = page.decode(errors="replace")
         # As `regatta plan --json` prints it.
-        self.summary: dict[str, Any] = found
-        self.mesh = _placements.parse_mesh(found["mesh"])
+        self.summary: dict[str, Any] = json.loads(summary)
+        self.mesh = _core.parse_mesh(self.summary["mesh"])
         self.layouts: dict[str, str] = {
             tensor["name"]: tensor["layout"]
-            for tensor in found["inputs"] + found["parameters"]
+            for tensor in self.summary["inputs"] + self.summary["parameters"]
         }
 
     def __fspath__(self) -> str:
+        if self._folder is None:
+            folder = _files.Scratch()
+            (folder / "plan.json").write_bytes(self._file)
+            self._folder = folder
         return str(self._folder / "plan.json")
 
     def __str__(self) -> str:
-        return self._text
-
-    @property
-    def html(self) -> str:
-        return (self._folder / "plan.html").read_text(encoding="utf-8")
+        return self._report
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook.
@@ -50,9 +50,11 @@ class Plan:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        target = pathlib.Path(path)
+        target = pathlib.Path(path).expanduser()
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            os.replace(shutil.copy(self, folder), target)
+            unfinished = pathlib.Path(folder, "plan.json")
+            unfinished.write_bytes(self._file)
+            unfinished.replace(target)
 
     def process_mesh(self) -> Any:
         """The mesh, as `paddle.distributed.shard_tensor` takes it."""

@@ -1,12 +1,15 @@
 """Training on ranks that stay up."""
 
+import operator
 import os
+import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from regatta import _arrays, _options, _process
+from regatta import _arrays, _core, _files, _options
 from regatta._model import Model
 
 Data = Mapping[str, ArrayLike] | str | os.PathLike[str]
@@ -17,49 +20,40 @@ class Training:
     """A run of `steps` steps, which may be taken a few at a time."""
 
     def __init__(self, model: Model, data: Data, steps: int, **options: Any) -> None:
+        flags = _options.flags(model, options | {"steps": steps})
+        source = (
+            os.path.expanduser(data)
+            if isinstance(data, str | os.PathLike)
+            else _arrays.prepare(data)
+        )
         self._model = model
-        self._steps = steps
-        if isinstance(data, Mapping):
-            self._folder = _process.Scratch()
-            _arrays.save(self._folder / "data.npz", data)
-            data = self._folder / "data.npz"
-        options |= {"data": data, "steps": steps}
-        self._server = _process.Server("train", *_options.arguments(model, options))
-        self.steps_done: int = self._server.greeting["steps"]  # Resumed ones too.
+        self._steps = int(steps)
+        self._training = _core.Training(model.path, source, flags, _files.binary())
+        self._lock = threading.RLock()
+        weakref.finalize(self, self._training.close)
         self.losses: list[float] = []
-        self.frozen: list[str] = self._server.greeting["frozen"]  # "NAME: why"
+        self.frozen = self._training.frozen()  # "NAME: why"
+
+    @property
+    def steps_done(self) -> int:
+        """With those of the checkpoint that it resumed from."""
+        return self._training.steps()
 
     def train(self, until: int | None = None, on_step: OnStep | None = None) -> Self:
         """Steps until `until` are done, by default all.
 
         Ctrl-C, or an exception from `on_step(step, loss)`, stops it after the step
-        that is under way. It can then go on.
+        that is under way. It can then go on. A second Ctrl-C ends the ranks at once.
         """
-
-        def note(report: Any) -> None:
-            self.steps_done = report["step"]
-            self.losses.append(report["loss"])
-
-        def note_and_tell(report: Any) -> None:
-            note(report)
-            if on_step is not None:
-                on_step(report["step"], report["loss"])
-
-        self._server.send({"steps": self._steps if until is None else until})
-        try:
-            self._server.wait(note_and_tell)
-        except BaseException:
-            if self._server.is_busy:
-                self._server.send({})
-                self._server.wait(note)
-            raise
+        last = self._steps if until is None else operator.index(until)
+        with self._lock:
+            self._training.train(last, self.losses, on_step)
         return self
 
     def state_dict(self) -> _arrays.Arrays:
         """The weights as they are now, for `Layer.set_state_dict`."""
-        path = self._server.folder / "weights.npz"
-        self._server.ask({"weights": str(path)})
-        weights = _arrays.take(path)
+        with self._lock:
+            weights = self._training.weights()
         aliases = self._model.aliases.items()
         return weights | {
             key: weights[name] for key, name in aliases if name in weights
@@ -69,10 +63,12 @@ class Training:
         self, prefix: str | os.PathLike[str], outputs: Sequence[str] = ()
     ) -> None:
         """Writes files that Paddle loads, with only `outputs` if any are named."""
-        self._server.ask({"export": os.path.abspath(prefix), "outputs": list(outputs)})
+        names = [outputs] if isinstance(outputs, str) else list(outputs)
+        with self._lock:
+            self._training.export(os.path.expanduser(prefix), names)
 
     def close(self) -> None:
-        self._server.close()
+        self._training.close()
 
     def __enter__(self) -> Self:
         return self

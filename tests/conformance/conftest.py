@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.conformance.harness")
 
 from tests.conformance.harness import Regatta, build  # noqa: E402
+from tools.packaging import tree  # noqa: E402
 
 
 @pytest.fixture
@@ -19,3 +20,11 @@ def regatta(tmp_path: pathlib.Path) -> Regatta:
 def rewrite_program() -> pathlib.Path:
     """A binary that reads a .pdmodel and writes it back."""
     return build("//framework/io:rewrite_program")
+
+
+@pytest.fixture(scope="session")
+def python_path(tmp_path_factory: pytest.TempPathFactory) -> pathlib.Path:
+    """A folder from which the Python module can be imported."""
+    folder = tmp_path_factory.mktemp("python")
+    tree.build_module(folder / "regatta")
+    return folder

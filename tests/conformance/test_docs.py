@@ -24,11 +24,11 @@ def blocks(page, language=r"\w*"):
     return [text for name, text in found if re.fullmatch(language, name)]
 
 
-def run(folder, *command):
+def run(folder, *command, **environment):
     done = subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
+        env=os.environ | environment,
         capture_output=True,
         text=True,
     )
@@ -56,9 +56,10 @@ def test_the_commands_work(tmp_path):
     assert ran >= 15
 
 
-def test_the_python_example_works(tmp_path):
+def test_the_python_example_works(tmp_path, python_path):
     [code] = blocks(ROOT / "docs/python.md", "python")
-    assert "0.weight" in run(tmp_path, sys.executable, "-c", code)
+    printed = run(tmp_path, sys.executable, "-c", code, PYTHONPATH=str(python_path))
+    assert "0.weight" in printed
 
 
 @each_page

@@ -1,13 +1,19 @@
 """The Python package, beside real Paddle."""
 
+import contextlib
 import gc
 import html
+import importlib
+import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
+import threading
 import time
+import tomllib
 
 import numpy as np
 import paddle
@@ -15,8 +21,6 @@ import paddle.distributed as dist
 import pytest
 from paddle import nn
 from paddle.static import InputSpec
-
-import regatta as rg
 
 ROOT = pathlib.Path(__file__).parents[2]
 TINY_GPT = ROOT / "examples/tiny_gpt"
@@ -41,17 +45,42 @@ def tokens(*shape, seed=0):
     return np.random.default_rng(seed).integers(12, size=shape)
 
 
-def python(code, **environment):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "python")} | environment
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def rg(python_path):
+    sys.path.insert(0, str(python_path))
+    return importlib.import_module("regatta")
 
 
-def is_alive(process_id):
-    return pathlib.Path(f"/proc/{process_id}").exists()
+@pytest.fixture
+def python(python_path):
+    def run(code, **environment):
+        environment = os.environ | {"PYTHONPATH": str(python_path)} | environment
+        command = [sys.executable, "-c", code]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def descendants():
+    """The processes below this one."""
+    children = {}
+    for stat in pathlib.Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            above = int(stat.read_text().rpartition(")")[2].split()[1])
+            children.setdefault(above, []).append(int(stat.parent.name))
+    found = list(children.get(os.getpid(), []))
+    for process in found:
+        found += children.get(process, [])
+    return set(found)
+
+
+@pytest.fixture
+def started():
+    """Gives the processes that the test has started and not ended."""
+    before = descendants()
+    return lambda: descendants() - before
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +89,11 @@ def net():
 
 
 @pytest.fixture(scope="module")
-def model(net):
+def model(rg, net):
     return rg.from_paddle(net, SPEC)
 
 
-def test_from_paddle_keeps_names_and_leaves_the_layer_alone():
+def test_from_paddle_keeps_names_and_leaves_the_layer_alone(rg):
     layer = Net()
     before = [weight.name for weight in layer.parameters()]
     model = rg.from_paddle(layer, SPEC)
@@ -75,45 +104,137 @@ def test_from_paddle_keeps_names_and_leaves_the_layer_alone():
     assert layer.training
 
 
-def test_ranks_stay_up_and_take_new_sizes(net, model):
+def test_from_paddle_refuses_an_output_that_paddle_saves_wrongly(rg):
+    class Next(nn.Layer):
+        def forward(self, ids):
+            return ids + 1
+
+    with pytest.raises(rg.InputError, match="without the addition"):
+        rg.from_paddle(Next(), SPEC)
+
+
+def test_ranks_stay_up_and_take_new_sizes(rg, net, model, started):
     pins = {"up.weight": [dist.Shard(1, split_factor=3)], "down.weight": "[x,_]"}
-    servers = set()
+    jobs = set()
     for shape in [(4, 5), (3, 9), (4, 5)]:
         ids = tokens(*shape)
         [output] = rg.run(model, {"ids": ids}, mesh=2, shard=pins, check=True).values()
         np.testing.assert_allclose(output, net(paddle.to_tensor(ids)), atol=1e-5)
-        servers.add(model._ranks[1]._server._process.pid)
-    [server] = servers
+        jobs.add(frozenset(started()))
+    [job] = jobs
+    assert len(job) > 2
     model.close()
-    assert not is_alive(server)
+    assert not started()
 
 
-def test_dropping_a_model_ends_its_ranks_and_removes_its_files():
+def test_dropping_a_model_ends_its_ranks_and_removes_its_files(rg, started):
     model = rg.from_paddle(Net(), SPEC)
     rg.run(model, {"ids": tokens(2, 2)}, mesh=1)
-    server, folder = model._ranks[1]._server._process.pid, model.path.parent
+    folder = model.path.parent
+    assert started()
     del model
     gc.collect()
-    assert not is_alive(server)
+    assert not started()
     assert not folder.exists()
 
 
-def test_errors_are_exceptions(model, tmp_path):
+def test_errors_are_exceptions(rg, model, tmp_path):
     with pytest.raises(rg.InputError, match="absent"):
         rg.load(tmp_path / "absent")
-    with pytest.raises(rg.InputError, match="meshh"):
+    with pytest.raises(rg.InputError, match="meshh.*did you mean 'mesh'"):
         rg.plan(model, meshh=2)
     with pytest.raises(ValueError, match="one placement for each"):
         rg.plan(model, mesh="2x2", shard={"up.weight": [dist.Shard(0)]})
     with rg.Ranks(model, mesh=2) as ranks:
         with pytest.raises(rg.InputError, match="ids"):
             ranks.run({"idz": tokens(2, 2)})
+        with pytest.raises(rg.InputError, match="by name"):
+            ranks.run(tokens(2, 2))
         assert ranks.run({"ids": tokens(2, 2)})
         with pytest.raises(rg.Error, match="99"):
             ranks.run({"ids": np.full((2, 2), 99)})
+    with pytest.raises(rg.RunError, match="closed"):
+        ranks.run({"ids": tokens(2, 2)})
+    with pytest.raises(rg.RunError, match="no plan fits"):
+        rg.plan(rg.load(TINY_GPT), mesh=2, memory_limit="1KiB")
+    with pytest.raises(rg.RunError, match="the check failed"):
+        rg.run(
+            model, {"ids": tokens(4, 4)}, True, mesh=1, dtype="bfloat16", tolerance=0
+        )
 
 
-def test_trained_weights_go_back_to_paddle():
+def test_options_mean_what_flags_do_and_leave_nothing_behind(rg, tmp_path):
+    model = rg.load(TINY_GPT)
+    plain = rg.plan(model, mesh=2)
+    loss = "cross_entropy:fetch_name_0,ids"
+    plan = rg.plan(model, mesh=(2, np.int64(2)), train=True, zero=1, loss=loss)
+    flags = ["--mesh=2x2", "--train", "--zero=1", f"--loss={loss}", "--json"]
+    command = [os.environ["REGATTA_BINARY"], "plan", TINY_GPT, *flags]
+    printed = subprocess.check_output([*command, "--out", tmp_path / "plan.json"])
+    assert pathlib.Path(plan).read_text() == (tmp_path / "plan.json").read_text()
+    assert plan.summary.keys() == json.loads(printed).keys()
+    again = rg.plan(model, mesh=2)
+    assert pathlib.Path(again).read_text() == pathlib.Path(plain).read_text()
+
+
+def test_the_versions_agree(rg):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert rg.__version__ == project["version"]
+    printed = subprocess.check_output([os.environ["REGATTA_BINARY"], "--version"])
+    assert printed.decode().split() == ["regatta", project["version"]]
+
+
+def test_arrays_of_any_kind_and_order_go_in(rg):
+    class Choose(nn.Layer):
+        def forward(self, x, n, keep):
+            return paddle.where(keep, x, -x), (n + 1).clone(), paddle.logical_not(keep)
+
+    types = {"x": "float32", "n": "int64", "keep": "bool"}
+    specs = [InputSpec([None, 3], dtype, name) for name, dtype in types.items()]
+    x = np.arange(6, dtype="float32").reshape(2, 3)
+    keep = np.array([[0, 1, 2], [255, 0, 0]], "uint8")
+    frozen = x.copy()
+    frozen.flags.writeable = False
+    unaligned = np.frombuffer(b"?" + x.tobytes(), "float32", offset=1).reshape(2, 3)
+    with rg.Ranks(rg.from_paddle(Choose(), specs), mesh=1) as ranks:
+        for floats, integer in [
+            (frozen, "int64"),
+            (unaligned, "int8"),
+            (np.asfortranarray(x), "uint16"),
+            (x.astype(">f8"), ">u8"),
+            (x.astype("float16"), ">i4"),
+            (np.repeat(x, 2, axis=1)[:, ::2], "uint8"),
+            (x.tolist(), "int16"),
+            (paddle.to_tensor(x), "uint32"),
+        ]:
+            given = {"x": floats, "n": x.astype(integer), "keep": keep.view(bool)}
+            outputs = list(ranks.run(given).values())
+            assert [output.dtype.name for output in outputs] == list(types.values())
+            np.testing.assert_array_equal(outputs[0], np.where(keep, x, -x))
+            np.testing.assert_array_equal(outputs[1], x + 1)
+            np.testing.assert_array_equal(outputs[2], keep == 0)
+        for refused, cause in [(x.astype(str), "not numbers"), (x * 1j, "complex")]:
+            with pytest.raises(rg.InputError, match=cause):
+                ranks.run(given | {"x": refused})
+        with pytest.raises(rg.InputError, match="does not fit"):
+            ranks.run(given | {"n": np.full((2, 3), 2**63, "uint64")})
+    outputs[0] += 1  # They outlive the ranks, and are the caller's to change.
+
+
+def test_a_forked_child_leaves_the_ranks_alone(python):
+    python(f"""
+import os, sys, numpy as np, regatta
+inputs = dict(np.load({str(TINY_GPT / "inputs.npz")!r}))
+ranks = regatta.Ranks(regatta.load({str(TINY_GPT)!r}), mesh=2)
+ranks.run(inputs)
+if os.fork() == 0:
+    sys.exit(ranks.is_open)
+assert os.wait()[1] == 0
+ranks.run(inputs)
+""")
+
+
+def test_trained_weights_go_back_to_paddle(rg):
     ours, theirs = Net(), Net()
     data = {"ids": tokens(4, 6), "labels": tokens(4, 6, seed=1)}
     model = rg.from_paddle(ours, SPEC)
@@ -144,7 +265,7 @@ def ctrl_c():
     signal.signal(signal.SIGINT, previous)
 
 
-def test_ctrl_c_stops_training_which_can_go_on(model, tmp_path, ctrl_c):
+def test_ctrl_c_stops_training_which_can_go_on(rg, model, tmp_path, ctrl_c):
     def interrupt(step, _):
         if step == 3:
             os.kill(os.getpid(), signal.SIGINT)
@@ -167,7 +288,70 @@ def test_ctrl_c_stops_training_which_can_go_on(model, tmp_path, ctrl_c):
     )
 
 
-def test_a_plan_shows_itself_and_runs(tmp_path):
+@contextlib.contextmanager
+def interrupted(*delays):
+    """Another thread presses Ctrl-C, which it can only while the GIL is free."""
+    press = (os.getpid(), signal.SIGINT)
+    timers = [threading.Timer(delay, os.kill, press) for delay in delays]
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            for timer in timers:
+                timer.start()
+            yield
+    finally:
+        for timer in timers:
+            timer.cancel()
+
+
+def freeze(processes):
+    for process in processes:
+        os.kill(process, signal.SIGSTOP)
+
+
+@pytest.mark.parametrize("devices", [{"cluster": "a100:512"}, {"mesh": "2x2x2"}])
+def test_ctrl_c_stops_planning(rg, ctrl_c, devices):
+    step = {"train": True, "loss": "cross_entropy:fetch_name_0,ids"}
+    with interrupted(0.5):  # This would take minutes.
+        rg.plan(rg.load(TINY_GPT), effort=1e4, **step, **devices)
+
+
+def test_ctrl_c_ends_ranks_that_would_never_answer(rg, model, started, ctrl_c):
+    inputs = {"ids": tokens(4, 6)}
+    ranks = rg.Ranks(model, mesh=2)
+    ranks.run(inputs)
+    freeze(started())
+    with interrupted(0.2):
+        ranks.run(inputs)
+    assert not ranks.is_open and not started()
+
+    loss = f"cross_entropy:{model.outputs[0].name},ids"
+    training = rg.Training(model, inputs, 2, mesh=1, loss=loss).train(until=1)
+    freeze(started())
+    with interrupted(0.2, 0.8):
+        training.train()
+    assert training.steps_done == 1 and not started()
+
+
+def test_a_step_may_read_the_weights_or_close_the_ranks(rg, model, started):
+    data = {"ids": tokens(4, 6)}
+    options = {"mesh": 1, "loss": f"cross_entropy:{model.outputs[0].name},ids"}
+    with rg.train(model, data, 2, **options) as reference:
+        expected = reference.state_dict()
+    seen = {}
+
+    def on_step(step, _):
+        if step == 2:
+            seen.update(training.state_dict())
+            training.close()
+
+    training = rg.Training(model, data, 9, **options)
+    data["ids"][:] = 0
+    assert training.train(on_step=on_step).losses == reference.losses
+    np.testing.assert_equal(seen, expected)
+    assert not started()
+
+
+def test_a_plan_shows_itself_and_runs(rg, tmp_path):
     model = rg.load(TINY_GPT)
     plan = rg.plan(model, mesh={"dp": 2, "tp": 2}, shard={"*.fc.w": "[_,tp]"})
     assert plan.layouts["h0.mlp.fc.w"] == "[_,tp]"
@@ -181,7 +365,7 @@ def test_a_plan_shows_itself_and_runs(tmp_path):
     np.testing.assert_allclose(output, expected, atol=1e-3)
 
 
-def test_placements_mean_what_layouts_do():
+def test_placements_mean_what_layouts_do(rg):
     mesh = {"x": 2, "y": 2}
     for placements, layout in [
         ([dist.Replicate(), dist.Shard(1)], "[_,y]"),
@@ -196,7 +380,7 @@ def test_placements_mean_what_layouts_do():
         rg._placements.from_layout("[x/2,x%2]", {"x": 4})
 
 
-def test_shard_tensor_gives_a_rank_its_part_of_the_plan():
+def test_shard_tensor_gives_a_rank_its_part_of_the_plan(python):
     # Slicing a whole tensor needs no other process. Rank 1 is at x=0, y=1.
     python(
         f"""
@@ -220,7 +404,7 @@ for name, part in [
 
 
 @pytest.mark.parametrize("order", ["regatta, paddle", "paddle, regatta"])
-def test_it_imports_beside_paddle(order):
+def test_it_imports_beside_paddle(python, order):
     python(f"""
 import {order}, numpy as np
 layer = paddle.nn.Conv2D(2, 3, 3)
@@ -229,3 +413,29 @@ model = regatta.from_paddle(layer, [paddle.static.InputSpec(x.shape, name="x")])
 [y] = regatta.run(model, {{"x": x}}, mesh=1).values()
 np.testing.assert_allclose(y, layer(paddle.to_tensor(x)), atol=1e-5)
 """)
+
+
+@pytest.mark.parametrize("mode", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+def test_it_shares_no_library_but_glibc_and_the_unwinder(python, tmp_path, mode):
+    python(
+        f"""
+import ctypes
+ctypes.CDLL("libstdc++.so.6", ctypes.{mode})
+import numpy, regatta
+regatta.plan(regatta.load({str(TINY_GPT)!r}), mesh=2)
+""",
+        LD_DEBUG="bindings",
+        LD_DEBUG_OUTPUT=str(tmp_path / "log"),
+    )
+    log = "".join(file.read_text() for file in tmp_path.glob("log.*"))
+    ours, met = set(), set()
+    for pair in set(re.findall(r"binding file (.+?) \[0\] to (.+?) \[0\]", log)):
+        names = {path: pathlib.Path(path).name for path in pair}
+        inside = {name for path, name in names.items() if "/regatta/_" in path}
+        ours |= inside
+        if inside:
+            met |= set(names.values()) - inside
+    assert "rgtstdc++.so.6" in ours
+    assert not re.findall("dnnl|LLVM|mpi", " ".join(ours))
+    allowed = r"lib(c|m|dl|rt|pthread|gcc_s|python.*)\.so.*|ld-linux.*|python.*"
+    assert [name for name in met if not re.fullmatch(allowed, name)] == []

@@ -14,6 +14,10 @@ INCLUDE_FOLDERS = {
     "llvm": ["include"],
     "onednn": ["include"],
     "openmpi": ["include"],
+    "python311": [
+        "include/python3.11",
+        "lib/python3.11/site-packages/nanobind/include",
+    ],
 }
 
 

@@ -31,23 +31,19 @@ def _metadata() -> dict[str, str]:
 
 
 def _tag() -> str:
-    return "py3-none-manylinux_{}_{}_x86_64".format(*tree.GLIBC)
+    # It has an extension for 3.11, and one for the stable ABI of all later.
+    return "cp311-abi3-manylinux_{}_{}_x86_64".format(*tree.GLIBC)
 
 
 def _stem() -> str:
     return "{name}-{version}".format(**tree.project())
 
 
-def write_wheel(native: pathlib.Path, folder: pathlib.Path) -> pathlib.Path:
-    """`native` is a tree from `tree.build`."""
-    sources = tree.ROOT / "python"
+def write_wheel(package: pathlib.Path, folder: pathlib.Path) -> pathlib.Path:
+    """`package` is a tree from `tree.build_package`."""
     files = {
-        str(path.relative_to(sources)): path
-        for path in sources.glob("regatta/*")
-        if path.is_file()
-    } | {
-        f"regatta/_native/{path.relative_to(native)}": path
-        for path in native.rglob("*")
+        f"regatta/{path.relative_to(package)}": path
+        for path in package.rglob("*")
         if path.is_file()
     }
     info = f"{_stem()}.dist-info"
@@ -76,9 +72,9 @@ def build_wheel(
     config_settings: object = None,
     metadata_directory: str | None = None,
 ) -> str:
-    with tempfile.TemporaryDirectory() as native:
-        tree.build(pathlib.Path(native))
-        return write_wheel(pathlib.Path(native), pathlib.Path(wheel_directory)).name
+    with tempfile.TemporaryDirectory() as package, tree.temporary_outputs():
+        tree.build_package(pathlib.Path(package))
+        return write_wheel(pathlib.Path(package), pathlib.Path(wheel_directory)).name
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:

@@ -1,19 +1,25 @@
-"""Builds the command into a tree that runs from any folder."""
+"""Builds the command and the Python module into trees that work from any folder."""
 
+import contextlib
 import json
 import pathlib
 import shutil
 import subprocess
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 from tools import relocate
+from tools.packaging import isolate
 
 ROOT = relocate.ROOT
 # The oldest glibc that the toolchain and the pinned libraries work with.
 GLIBC = (2, 28)
+_EXTENSIONS = ["_core.abi3.so", "_core.cpython-311-x86_64-linux-gnu.so"]
+# These give the libraries that are shipped.
 _LOCKS = ["base", "highs", "llvm", "onednn", "openmpi"]
-_HEADER_ONLY = {"nlohmann_json"}
+# For each lock, its packages that are compiled in, and so leave no file.
+_COMPILED_IN = {"base": ["nlohmann_json"], "python311": ["nanobind"]}
 
 
 def project() -> dict[str, Any]:
@@ -21,18 +27,19 @@ def project() -> dict[str, Any]:
 
 
 def _copy_licences(tree: pathlib.Path) -> None:
-    """Those of each conda-forge package that has a file in the tree."""
+    """Those of each conda-forge package that has code in the command or the module."""
     shipped = {path.name for path in (tree / "lib").iterdir()}
     conda = ROOT / "third_party/conda"
     lines = set()
-    for lock in _LOCKS:
+    for lock in sorted({*_LOCKS, *_COMPILED_IN}):
         command = [conda / "install", conda / f"locks/{lock}.lock"]
         prefix = pathlib.Path(subprocess.check_output(command, text=True).strip())
         for record in prefix.glob("conda-meta/*.json"):
             package = json.loads(record.read_text())
             name = package["name"]
             files = {file.removeprefix("lib/") for file in package["files"]}
-            if files.isdisjoint(shipped) and name not in _HEADER_ONLY:
+            is_shipped = lock in _LOCKS and not files.isdisjoint(shipped)
+            if not is_shipped and name not in _COMPILED_IN.get(lock, []):
                 continue
             lines.add(f"{name} {package['version']}: {package['license']}\n")
             unpacked = pathlib.Path(package["extracted_package_dir"])
@@ -46,14 +53,38 @@ def _copy_licences(tree: pathlib.Path) -> None:
     shutil.copy(ROOT / "LICENSE", tree)
 
 
-def build(tree: pathlib.Path) -> None:
-    bazel = ROOT / "tools/bazel"
+@contextlib.contextmanager
+def temporary_outputs() -> Iterator[None]:
+    """Removes Bazel's outputs if there were none: pip builds in a passing clone."""
     was_built = (ROOT / "bazel-bin").exists()
     try:
-        subprocess.check_call([bazel, "build", "//:regatta"], cwd=ROOT)
-        relocate.relocate([ROOT / "bazel-bin/cli/regatta"], tree)
+        yield
     finally:
-        # pip builds in a clone that it then deletes.
         if not was_built:
-            subprocess.call([bazel, "clean", "--expunge"], cwd=ROOT)
+            subprocess.call([ROOT / "tools/bazel", "clean", "--expunge"], cwd=ROOT)
+
+
+def _bazel_build(*targets: str) -> None:
+    subprocess.check_call([ROOT / "tools/bazel", "build", *targets], cwd=ROOT)
+
+
+def build_command(tree: pathlib.Path) -> None:
+    _bazel_build("//:regatta")
+    relocate.relocate([ROOT / "bazel-bin/cli/regatta"], tree)
     _copy_licences(tree)
+
+
+def build_module(package: pathlib.Path) -> None:
+    """Its ranks need the command, in `package`/_native or in $REGATTA_BINARY."""
+    _bazel_build(*(f"//python/core:{name}" for name in _EXTENSIONS))
+    outputs = ROOT / "bazel-bin/python/core"
+    isolate.isolate([outputs / name for name in _EXTENSIONS], package)
+    for source in (ROOT / "python/regatta").iterdir():
+        if source.is_file():
+            shutil.copyfile(source, package / source.name)
+
+
+def build_package(package: pathlib.Path) -> None:
+    """All that a wheel installs."""
+    build_command(package / "_native")
+    build_module(package)

@@ -1,0 +1,144 @@
+#include "python/core/requests.h"
+
+#include <mutex>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/explain/page.h"
+#include "cli/command_line.h"
+#include "cli/planning.h"
+#include "cli/session_flags.h"
+#include "cli/train_flags.h"
+#include "framework/base/status_macros.h"
+#include "framework/base/stop.h"
+#include "gflags/gflags.h"
+#include "nlohmann/json.hpp"
+#include "runtime/launch/spawned_pool.h"
+#include "runtime/session/inputs.h"
+
+namespace regatta::python {
+namespace {
+
+// Flags are global, so they hold the options only while `read` runs.
+std::mutex flags_mutex;
+
+template <typename T>
+absl::StatusOr<T> ReadOptions(const Options& options,
+                              const std::vector<std::string_view>& accepted,
+                              absl::StatusOr<T> (*read)(const Model&),
+                              const Model& model) {
+  const std::scoped_lock lock(flags_mutex);
+  const gflags::FlagSaver defaults;
+  for (const auto& [name, value] : options) {
+    REGATTA_RETURN_IF_ERROR(cli::SetFlag(accepted, name, value));
+  }
+  return read(model);
+}
+
+PoolStarter StarterOf(const std::string& worker) {
+  return [worker](WorkerPoolOptions options) {
+    options.worker_program = worker;
+    return StartSpawnedPool(options);
+  };
+}
+
+SessionHost HostOf(const std::string& worker) {
+  const auto run_unsplit =
+      [worker](const LoadedModel& loaded, absl::Span<const Tensor> inputs,
+               int threads) -> absl::StatusOr<std::vector<Tensor>> {
+    REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one, ProcessMesh::Create({1}));
+    Session unsplit(loaded, {.mesh = one, .threads = threads, .fuse = false},
+                    {StarterOf(worker)});
+    REGATTA_ASSIGN_OR_RETURN(const RunResult result, unsplit.Run(inputs));
+    std::vector<Tensor> outputs;
+    for (const NamedTensor& output : result.outputs) {
+      outputs.push_back(output.tensor);
+    }
+    return outputs;
+  };
+  return {StarterOf(worker), run_unsplit};
+}
+
+}  // namespace
+
+absl::StatusOr<Model> InspectModel(const std::string& path) {
+  REGATTA_ASSIGN_OR_RETURN(Model model, LoadModel(path));
+  if (!model.weights_path.empty()) {
+    REGATTA_RETURN_IF_ERROR(MapWeights(model).status());
+  }
+  return model;
+}
+
+absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
+                                   const Options& options) {
+  REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(const cli::PlanRequest request,
+                           ReadOptions(options, cli::PlanRequestFlags(),
+                                       cli::PlanRequestFromFlags, model));
+  REGATTA_ASSIGN_OR_RETURN(const PlannedModel planned,
+                           PlanModel(model, request.options));
+  if (StopRequested()) return absl::CancelledError("interrupted");
+  PlanTexts texts;
+  cli::Json summary;
+  REGATTA_ASSIGN_OR_RETURN(texts.report,
+                           cli::ExplainPlan(planned, request, &summary));
+  if (const absl::Status fits = cli::CheckPlanFits(planned, request);
+      !fits.ok()) {
+    // The report says by how much, and what would help.
+    return absl::Status(fits.code(),
+                        absl::StrCat(fits.message(), "\n\n", texts.report));
+  }
+  texts.summary =
+      summary.dump(-1, ' ', true, cli::Json::error_handler_t::replace);
+  REGATTA_ASSIGN_OR_RETURN(texts.file, PlanToJson(planned.stored));
+  texts.page = PlanToHtml(planned);
+  return texts;
+}
+
+absl::StatusOr<std::vector<NamedTensor>> Inference::Run(
+    absl::Span<const NamedTensor> given, bool check) {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
+                           MatchInputs(session.model(), given));
+  REGATTA_ASSIGN_OR_RETURN(RunResult result, session.Run(inputs));
+  if (check) {
+    REGATTA_ASSIGN_OR_RETURN(const CheckResult checked,
+                             session.Check(inputs, result, tolerance));
+    if (!checked.failure.empty()) {
+      return absl::DataLossError(
+          absl::StrCat("the check failed: ", checked.failure));
+    }
+  }
+  return std::move(result.outputs);
+}
+
+absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
+    const std::string& path, const Options& options,
+    const std::string& worker) {
+  REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
+  REGATTA_ASSIGN_OR_RETURN(
+      const cli::SessionRequest request,
+      ReadOptions(options, cli::SessionFlags(), cli::SessionRequestFromFlags,
+                  loaded.model()));
+  auto inference = std::make_unique<Inference>(
+      Session(std::move(loaded), request.options, HostOf(worker)),
+      request.tolerance);
+  // Otherwise the first run's sizes are the ones planned for.
+  if (!request.shapes.empty() && !request.options.source.stored) {
+    REGATTA_RETURN_IF_ERROR(
+        inference->session.Compile(request.shapes).status());
+  }
+  return inference;
+}
+
+absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(
+    const std::string& path, const Dataset& data, const Options& options,
+    const std::string& worker) {
+  REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
+  REGATTA_ASSIGN_OR_RETURN(
+      const TrainerOptions parsed,
+      ReadOptions(options, cli::TrainerFlags(), cli::TrainerOptionsFromFlags,
+                  loaded.model()));
+  return Trainer::Create(std::move(loaded), data, parsed, StarterOf(worker));
+}
+
+}  // namespace regatta::python

@@ -1,0 +1,57 @@
+#ifndef REGATTA_PYTHON_CORE_REQUESTS_H_
+#define REGATTA_PYTHON_CORE_REQUESTS_H_
+
+// What the Python module asks of Regatta, in plain C++. Options are the flags
+// of the command, and are read by the same code. Ranks are always processes of
+// `worker`, a `regatta` binary, so this process needs no kernels and no MPI.
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "framework/base/tensor.h"
+#include "runtime/session/session.h"
+#include "runtime/train/dataset.h"
+#include "runtime/train/trainer.h"
+
+namespace regatta::python {
+
+// Each flag's name, as defined, and its text.
+using Options = std::vector<std::pair<std::string, std::string>>;
+
+// A model, with its weights checked if it has any.
+absl::StatusOr<Model> InspectModel(const std::string& path);
+
+struct PlanTexts {
+  std::string file;     // As --out writes it.
+  std::string summary;  // As --json prints it.
+  std::string report;
+  std::string page;
+};
+
+absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
+                                   const Options& options);
+
+struct Inference {
+  Session session;
+  double tolerance = 0;
+
+  // A failed `check` is an error.
+  absl::StatusOr<std::vector<NamedTensor>> Run(
+      absl::Span<const NamedTensor> given, bool check);
+};
+
+absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
+    const std::string& path, const Options& options, const std::string& worker);
+
+absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
+                                                     const Dataset& data,
+                                                     const Options& options,
+                                                     const std::string& worker);
+
+}  // namespace regatta::python
+
+#endif  // REGATTA_PYTHON_CORE_REQUESTS_H_

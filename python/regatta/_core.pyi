@@ -1,0 +1,44 @@
+"""The extension module. See python/core/module.cc."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Arrays: TypeAlias = dict[str, NDArray[Any]]
+_Flags: TypeAlias = dict[str, str]
+_Tensors: TypeAlias = list[tuple[str, str, tuple[int, ...]]]
+
+version: str
+
+def inspect(path: _Path, /) -> tuple[_Tensors, _Tensors, _Tensors, list[str]]:
+    """The inputs, outputs, parameters and unsupported ops."""
+
+def parse_mesh(text: str, /) -> dict[str, int]: ...
+def plan(path: _Path, flags: _Flags, /) -> tuple[bytes, bytes, bytes, bytes]:
+    """The plan's file, its summary in JSON, its report and its page."""
+
+class Ranks:
+    def __init__(self, path: _Path, flags: _Flags, worker: _Path, /) -> None: ...
+    def run(self, inputs: _Arrays, check: bool, /) -> _Arrays: ...
+    def is_open(self) -> bool: ...
+    def close(self) -> None: ...
+
+class Training:
+    def __init__(
+        self, path: _Path, data: _Arrays | _Path, flags: _Flags, worker: _Path, /
+    ) -> None: ...
+    def steps(self) -> int: ...
+    def frozen(self) -> list[str]: ...
+    def train(
+        self,
+        until: int,
+        losses: list[float],
+        on_step: Callable[[int, float], object] | None,
+        /,
+    ) -> None: ...
+    def weights(self) -> _Arrays: ...
+    def export(self, prefix: _Path, outputs: list[str], /) -> None: ...
+    def close(self) -> None: ...
