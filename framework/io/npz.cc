@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <deque>
+#include <filesystem>
 #include <memory>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -31,8 +33,11 @@ using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 absl::Status ZipError(std::string_view what, zip_error_t* error) {
   const std::string message =
       absl::StrCat(what, " (", zip_error_strerror(error), ")");
-  // A failing disk is no fault of the input.
-  const int cause = zip_error_code_system(error);
+  // A failing disk is no fault of the input. The code is an errno only for some
+  // errors: for others it is zlib's, or says how the archive is inconsistent.
+  const int cause = zip_error_system_type(error) == ZIP_ET_SYS
+                        ? zip_error_code_system(error)
+                        : 0;
   return cause == ENOSPC || cause == EIO || cause == EDQUOT
              ? absl::InternalError(message)
              : absl::InvalidArgumentError(message);
@@ -194,12 +199,14 @@ absl::Status AddEntry(zip_t* archive, const NamedTensor& named,
   return absl::OkStatus();
 }
 
-// libzip writes a temporary file, and renames it.
+// libzip writes a temporary file and renames it, which would replace a link.
 absl::Status WriteArchive(const std::string& path,
                           absl::Span<const NamedTensor> tensors) {
+  std::error_code is_new;
+  const std::string target = std::filesystem::canonical(path, is_new);
   REGATTA_ASSIGN_OR_RETURN(
-      Archive archive,
-      Open(path, ZIP_CREATE | ZIP_TRUNCATE, "it cannot be written"));
+      Archive archive, Open(is_new ? path : target, ZIP_CREATE | ZIP_TRUNCATE,
+                            "it cannot be written"));
   zip_set_archive_flag(archive.get(),
                        ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
   std::deque<std::string> headers;

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <filesystem>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -71,6 +72,35 @@ TEST(NpzTest, ReadsWhatItWrote) {
   ASSERT_OK(WriteNpz(path, {}));
   EXPECT_TRUE(ReadNpz(path).value().empty());
   EXPECT_TRUE(FailsWith(WriteNpz(path + "x/y.npz", {}), "cannot be written"));
+}
+
+TEST(NpzTest, WritesThroughALink) {
+  const std::string folder = MakeTestFolder();
+  const std::string target = PutFile(folder + "/target", "stale");
+  std::filesystem::create_symlink(target, folder + "/link");
+  ASSERT_OK(WriteNpz(folder + "/link", SavedArrays()));
+  ExpectSavedArrays(target);
+}
+
+TEST(NpzTest, AnyDamageToItsDirectoryIsBadInput) {
+  const std::string path = MakeTestFolder() + "/in.npz";
+  ASSERT_OK(WriteNpz(path, {{"a", {}}, {"b", {}}}));
+  const std::string good = ReadFile(path).value();
+  for (size_t at = good.find("PK\1\2"); at < good.size(); ++at) {
+    for (const int bit : {1, 2, 128}) {
+      std::string damaged = good;
+      damaged[at] = static_cast<char>(damaged[at] ^ bit);
+      const absl::Status status = ReadNpz(PutFile(path, damaged)).status();
+      EXPECT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << status;
+    }
+  }
+  // The end record counts one entry of the two. libzip's code for that is 5,
+  // as EIO is.
+  std::string miscounted = good;
+  miscounted.replace(good.find("PK\5\6") + 8, 4, "\1\0\1\0", 4);
+  const absl::Status status = ReadNpz(PutFile(path, miscounted)).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+  EXPECT_TRUE(FailsWith(status, "count of entries is incorrect"));
 }
 
 TEST(NpzTest, RefusesBadFiles) {
