@@ -50,8 +50,7 @@ void Append(std::vector<std::string> names, std::vector<std::string>& to) {
 
 class GraphBuilder {
  public:
-  explicit GraphBuilder(Graph& graph)
-      : graph_(graph), block_(graph.program().block(graph.block_index())) {}
+  explicit GraphBuilder(Graph& graph) : graph_(graph) {}
 
   void AddOp(const OpDesc& desc, const OuterVars& hidden) {
     op_ = graph_.CreateOpNode(desc);
@@ -97,14 +96,14 @@ class GraphBuilder {
   void Read(const std::string& name) {
     if (name == kEmptyVarName) return;
     Node*& var = latest_[name];
-    if (var == nullptr) var = NewVersion(name);
+    if (var == nullptr) var = graph_.CreateVersionOf(name);
     Link(var, op_);
     predecessors_.insert(var->inputs().begin(), var->inputs().end());
   }
 
   void Write(const std::string& name) {
     if (name == kEmptyVarName) return;
-    Node* var = NewVersion(name);
+    Node* var = graph_.CreateVersionOf(name);
     Link(op_, var);
     const Node* previous = std::exchange(latest_[name], var);
     if (previous == nullptr) return;
@@ -119,17 +118,10 @@ class GraphBuilder {
     Link(dependency, op_);
   }
 
-  Node* NewVersion(const std::string& name) {
-    const VarDesc* var = block_.FindVarRecursive(name);
-    return var == nullptr ? graph_.CreateEmptyNode(name, Node::Type::kVariable)
-                          : graph_.CreateVarNode(*var);
-  }
-
   // Cannot fail, since we made both nodes.
   void Link(Node* from, Node* to) { graph_.Link(from, to).IgnoreError(); }
 
   Graph& graph_;
-  const BlockDesc& block_;
   absl::flat_hash_map<std::string, Node*> latest_;
   Node* op_ = nullptr;
   // The current op, and those that an edge already puts before it.

@@ -72,6 +72,7 @@ std::shared_ptr<Graph::NodeList> Graph::CloneNodes() const {
     copy->is_control_ = node->is_control_;
     if (node->op_) copy->op_ = std::make_unique<OpDesc>(*node->op_);
     if (node->var_) copy->var_ = std::make_unique<VarDesc>(*node->var_);
+    copy->declared_ = node->declared_;
     copies[node->id_] = std::move(copy);
   }
   for (const Node* node : originals) {
@@ -114,6 +115,14 @@ Node* Graph::CreateOpNode(OpDesc op) {
 
 Node* Graph::CreateVarNode(VarDesc var) {
   return Adopt(std::make_unique<Node>(std::move(var)));
+}
+
+Node* Graph::CreateVersionOf(const std::string& name) {
+  Node* node = CreateEmptyNode(name, Node::Type::kVariable);
+  const VarDesc* var = program_->block(block_index_).FindVarRecursive(name);
+  // It keeps the program alive, since a node may outlive its graph.
+  if (var != nullptr) node->declared_ = {program_, var};
+  return node;
 }
 
 Node* Graph::CreateControlDepVar() {

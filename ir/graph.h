@@ -62,6 +62,8 @@ class Graph : public GraphAttributes {
 
   Node* CreateOpNode(OpDesc op);
   Node* CreateVarNode(VarDesc var);
+  // With the desc that this graph's block sees under that name, if any.
+  Node* CreateVersionOf(const std::string& name);
   Node* CreateControlDepVar();
   Node* CreateEmptyNode(std::string name, Node::Type type);
   // Gives the node a new id, and no edges.

@@ -222,6 +222,24 @@ TEST(GraphTest, CloneIsDeep) {
   EXPECT_EQ(GraphToProgram(*clone)->block(2).ops()[0].type(), "add");
 }
 
+TEST(GraphTest, AVarsVersionsChangeAloneAndOutliveTheGraph) {
+  auto graph = std::make_unique<Graph>(MakeProgram({{"bump", {"v"}, {"v"}}}));
+  std::unique_ptr<Graph> clone = graph->Clone();
+  Node* before = Find(*graph, "bump")->inputs()[0];
+  Node* after = Find(*graph, "bump")->outputs()[0];
+  after->mutable_var()->set_shape({7});
+  EXPECT_EQ(after->var()->shape().size(), 1);
+  EXPECT_EQ(GraphToProgram(*graph)->block(0).FindVar("v")->shape().size(), 1);
+  EXPECT_TRUE(graph->program().block(0).FindVar("v")->shape().empty());
+  EXPECT_TRUE(clone->RetrieveNode(after->id())->var()->shape().empty());
+
+  const auto nodes = graph->ReleaseNodes();
+  graph.reset();
+  clone.reset();
+  EXPECT_EQ(before->var()->name(), "v");
+  EXPECT_TRUE(before->var()->shape().empty());
+}
+
 TEST(GraphTest, AControlFlowOpUsesWhatItsBlocksDo) {
   const Graph graph(NestedProgram());
   EXPECT_EQ(NamesOf(Find(graph, "loop")->inputs()), (Names{"cond", "w", "y"}));

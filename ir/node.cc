@@ -1,5 +1,6 @@
 #include "ir/node.h"
 
+#include <memory>
 #include <utility>
 
 namespace regatta::ir {
@@ -13,5 +14,10 @@ Node::Node(VarDesc var)
       var_(std::make_unique<VarDesc>(std::move(var))) {}
 
 Node::Node(std::string name, Type type) : name_(std::move(name)), type_(type) {}
+
+VarDesc* Node::mutable_var() {
+  if (!var_ && declared_) var_ = std::make_unique<VarDesc>(*declared_);
+  return var_.get();
+}
 
 }  // namespace regatta::ir

@@ -12,7 +12,7 @@
 namespace regatta::ir {
 
 // An op, or one version of a var. Edges join ops to vars, and a Graph makes
-// them. A node owns a copy of its desc.
+// them. Changing a node's desc changes no other node, nor the program.
 class Node {
  public:
   enum class Type : uint8_t { kOperation, kVariable };
@@ -34,8 +34,8 @@ class Node {
   // Null for the other type of node, and for a node with no desc.
   const OpDesc* op() const { return op_.get(); }
   OpDesc* mutable_op() { return op_.get(); }
-  const VarDesc* var() const { return var_.get(); }
-  VarDesc* mutable_var() { return var_.get(); }
+  const VarDesc* var() const { return var_ ? var_.get() : declared_.get(); }
+  VarDesc* mutable_var();  // May move the desc, so call var() again after it.
 
   // An op's are the vars of its slots, in order and with repeats; then those
   // that it uses by other means; then control dependencies.
@@ -51,6 +51,9 @@ class Node {
   bool is_control_ = false;
   std::unique_ptr<OpDesc> op_;
   std::unique_ptr<VarDesc> var_;
+  // The program's desc, which serves until the node needs its own. A copy for
+  // each version would take memory quadratic in the size of the file.
+  std::shared_ptr<const VarDesc> declared_;
   std::vector<Node*> inputs_;
   std::vector<Node*> outputs_;
 };

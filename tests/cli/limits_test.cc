@@ -90,6 +90,17 @@ TEST_F(LimitsTest, HugeConstantsInATinyFile) {
   Refuses(resized(100, 1 << 24), "constants have more than the limit");
 }
 
+TEST_F(LimitsTest, ALargeVarThatIsWrittenOften) {
+  ProgramDesc program = Linear();
+  BlockDesc& block = *program.mutable_block(0);
+  block.Var("wide")->set_shape(std::vector<int64_t>(200'000, 1));
+  for (int i = 0; i < 2000; ++i) {
+    block.AppendOp(OpDesc("unused"))->SetOutput("Out", {"wide"});
+  }
+  block.mutable_op(1)->set_type("warp");
+  Refuses(Running(PutModel("model", program)), "warp");
+}
+
 TEST_F(LimitsTest, CyclesOfOpsAndOfBlocks) {
   ProgramDesc reads_itself = Linear();
   reads_itself.mutable_block(0)->mutable_op(1)->SetInput("X", {"y"});
