@@ -140,10 +140,12 @@ std::vector<JsonValue> JsonValue::items() const {
 
 JsonValue JsonValue::operator[](std::string_view key) const {
   if (!Is(Kind::kObject)) return {};
+  // Of a repeated key the last counts, as it does for Paddle and PruneProgram.
+  JsonValue found;
   for (const Entry* at = entry_ + 1; at != After(entry_); at = After(at)) {
-    if (document_->strings_[at->key] == key) return {document_, at};
+    if (document_->strings_[at->key] == key) found = {document_, at};
   }
-  return {};
+  return found;
 }
 
 JsonValue JsonValue::at(size_t position) const {

@@ -205,6 +205,15 @@ TEST(PirReaderTest, RefusesMalformedPrograms) {
   }
 }
 
+// Paddle reads with nlohmann::json, whose objects do that.
+TEST(PirReaderTest, TheLastOfARepeatedKeyCounts) {
+  ASSERT_OK_AND_ASSIGN(
+      const ProgramDesc program,
+      ParsePirProgram(
+          Program({R"({"#":"1.first","A":[],"I":[],"O":[],"#":"1.last"})"})));
+  EXPECT_EQ(program.block(0).ops()[0].type(), "pd_op.last");
+}
+
 TEST(PirReaderTest, ReadsALongProgram) {
   Names ops = {Data("x", 1)};
   for (int id = 1; id < 100'000; ++id)
