@@ -11,6 +11,14 @@ namespace {
 
 constexpr std::align_val_t kAlignment{64};
 
+// Ops only move int8 and int16, but arrays and weights may hold them.
+template <typename Visitor>
+void VisitElementType(DataType dtype, Visitor visit) {
+  if (dtype == DataType::kInt8) return visit(int8_t{0});
+  if (dtype == DataType::kInt16) return visit(int16_t{0});
+  VisitDataType(dtype, visit);
+}
+
 template <typename From>
 Tensor Converted(TensorType type, absl::Span<const From> values) {
   Tensor tensor(std::move(type));
@@ -20,7 +28,7 @@ Tensor Converted(TensorType type, absl::Span<const From> values) {
                    tensor.bytes());
     return tensor;
   }
-  VisitDataType(tensor.dtype(), [&]<typename T>(T) {
+  VisitElementType(tensor.dtype(), [&]<typename T>(T) {
     std::copy_n(values.begin(), tensor.num_elements(), tensor.data<T>());
   });
   return tensor;
@@ -35,10 +43,11 @@ std::vector<To> Elements(const Tensor& tensor) {
     return {floats.begin(), floats.end()};
   }
   std::vector<To> values(tensor.num_elements());
-  VisitDataType(tensor.dtype(), [&]<typename T>(T element) {
+  VisitElementType(tensor.dtype(), [&]<typename T>(T element) {
     for (size_t i = 0; i < values.size(); ++i) {
       // A tensor that aliases a file may be unaligned.
       std::memcpy(&element, tensor.bytes() + i * sizeof(T), sizeof(T));
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number.
       values[i] = static_cast<To>(element);
     }
   });
@@ -63,7 +72,7 @@ Tensor Tensor::Full(TensorType type, double value) {
     std::fill_n(tensor.data<uint16_t>(), tensor.num_elements(), half);
     return tensor;
   }
-  VisitDataType(tensor.dtype(), [&]<typename T>(T) {
+  VisitElementType(tensor.dtype(), [&]<typename T>(T) {
     std::fill_n(tensor.data<T>(), tensor.num_elements(), static_cast<T>(value));
   });
   return tensor;
