@@ -4,34 +4,24 @@
 #include <cmath>
 #include <cstdint>
 #include <random>
-#include <string_view>
 
 #include "absl/strings/match.h"
-#include "framework/framework.pb.h"
-#include "framework/io/file.h"
-#include "framework/paddle_types.h"
+#include "absl/types/span.h"
+#include "framework/base/tensor.h"
+#include "framework/io/model.h"
+#include "framework/io/save_weights.h"
 
 namespace regatta::models {
 namespace {
 
 using Weight = ProgramWriter::Weight;
 
-// The file is put together in memory.
+// So that a slip in a size does not fill the disk.
 constexpr int64_t kMaxElements = int64_t{1} << 32;
 
-std::string Header(const Shape& shape) {
-  proto::TensorDesc desc;
-  desc.set_dtype(static_cast<int>(PaddleDataType::kFloat32));
-  for (int64_t size : shape) desc.add_shape(size);
-  const std::string bytes = desc.SerializeAsString();
-  // Two versions and a count of LoD levels, all 0, then the desc's length.
-  std::string header(20, '\0');
-  header[16] = static_cast<char>(bytes.size());
-  return header + bytes;
-}
-
-std::vector<float> InitialValues(const Weight& weight, std::mt19937& random) {
-  std::vector<float> values(NumElements(weight.shape));
+Tensor InitialValues(const Weight& weight, std::mt19937& random) {
+  Tensor tensor = Tensor::Full({DataType::kFloat32, weight.shape}, 0);
+  const absl::Span<float> values(tensor.data<float>(), tensor.num_elements());
   if (!weight.trainable) {
     const int64_t width = weight.shape[1];
     const bool is_cos = absl::EndsWith(weight.name, "cos");
@@ -52,7 +42,7 @@ std::vector<float> InitialValues(const Weight& weight, std::mt19937& random) {
   } else if (absl::EndsWith(weight.name, ".w")) {
     std::ranges::fill(values, 1.0F);
   }
-  return values;
+  return tensor;
 }
 
 }  // namespace
@@ -67,17 +57,15 @@ absl::Status WriteSeededWeights(std::vector<Weight> weights,
   }
   std::ranges::sort(weights, {}, &Weight::name);
   std::mt19937 random(weights.size());
-  std::vector<std::string> headers(weights.size());
-  std::vector<std::vector<float>> values(weights.size());
-  std::vector<std::string_view> pieces;
-  for (size_t i = 0; i < weights.size(); ++i) {
-    headers[i] = Header(weights[i].shape);
-    values[i] = InitialValues(weights[i], random);
-    pieces.emplace_back(headers[i]);
-    pieces.emplace_back(reinterpret_cast<const char*>(values[i].data()),
-                        values[i].size() * sizeof(float));
+  std::vector<ModelTensor> parameters;
+  for (const Weight& weight : weights) {
+    parameters.push_back(
+        {weight.name, weight.name, {DataType::kFloat32, weight.shape}});
   }
-  return WriteFilePieces(path, pieces);
+  auto next = weights.begin();
+  return SaveWeights(path, parameters, [&](const std::string&) {
+    return InitialValues(*next++, random);
+  });
 }
 
 }  // namespace regatta::models
