@@ -4,41 +4,25 @@ There is one CPU device for each core that the process may use.
 """
 
 import argparse
-import os
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from benchmarks import jax_gpt, jax_resnet, peer_process
-from tests.conformance import comparison
+from benchmarks import jax_model, jax_resnet, peer_process
 from tests.conformance.comparison import Arrays
 
 
 def load(
     arguments: argparse.Namespace, inputs: Arrays
 ) -> tuple[peer_process.Step, peer_process.Outputs]:
-    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
-    mesh = Mesh(np.array(jax.devices("cpu")), ("x",))
-    saved = comparison.load(arguments.model)
-    is_gpt = "tokens.w" in saved
-    prepare, forward = (
-        (jax_gpt.prepare, jax_gpt.forward)
-        if is_gpt
-        else (jax_resnet.prepare, jax_resnet.forward)
-    )
-    classes = len(saved["tokens.w" if is_gpt else "linear_0.b_0"])
-
-    def place(value: object, split: str, layout: PartitionSpec) -> jax.Array:
-        chosen = layout if arguments.split == split else PartitionSpec()
-        return jax.device_put(value, NamedSharding(mesh, chosen))
-
+    model = jax_model.Model(arguments.model, jax_resnet, arguments.split)
     weights = {
-        name: place(value, "weights", jax_gpt.megatron_layout(name))
-        for name, value in prepare(saved).items()
+        name: model.place_like_weight(name, value)
+        for name, value in model.weights.items()
     }
-    (batch,) = (place(value, "batch", PartitionSpec("x")) for value in inputs.values())
-    compiled = jax.jit(forward).lower(weights, batch).compile()
+    (batch,) = map(model.place_batch, inputs.values())
+    compiled = jax.jit(model.forward).lower(weights, batch).compile()
+    classes = model.classes
     last: list[jax.Array] = []
 
     def step() -> None:

@@ -6,18 +6,15 @@ they split. A whole step is one compiled program, which updates its state in pla
 
 import argparse
 import itertools
-import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from benchmarks import jax_gpt, jax_resnet18, training_peer
+from benchmarks import jax_model, jax_resnet18, training_peer
 from benchmarks.training_peer import BETAS, EPSILON, MOMENTUM, WEIGHT_DECAY
-from tests.conformance import comparison
 from tests.conformance.comparison import Arrays
 
 # For each name, the weight and then what the optimizer keeps for it.
@@ -46,21 +43,9 @@ def _adamw(state: list[Any], gradient: Any, rate: float, count: Any) -> list[Any
 
 
 def load(arguments: argparse.Namespace, batch: Arrays) -> Callable[[], float]:
-    jax.config.update("jax_num_cpu_devices", len(os.sched_getaffinity(0)))
-    mesh = Mesh(np.array(jax.devices("cpu")), ("x",))
-    saved = comparison.load(arguments.model)
-    is_gpt = "tokens.w" in saved
-    prepare, forward = (
-        (jax_gpt.prepare, jax_gpt.forward)
-        if is_gpt
-        else (jax_resnet18.prepare, jax_resnet18.forward)
-    )
-    classes = len(saved["tokens.w" if is_gpt else "linear_0.b_0"])
+    model = jax_model.Model(arguments.model, jax_resnet18, arguments.setting)
+    forward, classes = model.forward, model.classes
     update, slots = (_adamw, 2) if arguments.optimizer == "adamw" else (_momentum, 1)
-
-    def place(value: object, split: str, layout: PartitionSpec) -> jax.Array:
-        chosen = layout if arguments.setting == split else PartitionSpec()
-        return jax.device_put(value, NamedSharding(mesh, chosen))
 
     def train(
         state: State, features: Any, labels: Any, count: Any
@@ -75,13 +60,13 @@ def load(arguments: argparse.Namespace, batch: Arrays) -> Callable[[], float]:
 
     state = {
         name: [
-            place(array, "weights", jax_gpt.megatron_layout(name))
+            model.place_like_weight(name, array)
             for array in (value, *(np.zeros_like(value) for _ in range(slots)))
         ]
-        for name, value in prepare(saved).items()
+        for name, value in model.weights.items()
     }
-    labels = place(batch.pop("labels"), "batch", PartitionSpec("x"))
-    (features,) = (place(v, "batch", PartitionSpec("x")) for v in batch.values())
+    labels = model.place_batch(batch.pop("labels"))
+    (features,) = map(model.place_batch, batch.values())
     layouts = jax.tree.map(lambda array: array.sharding, state)
     compiled = jax.jit(train, donate_argnums=0, out_shardings=(layouts, None))
     counts = itertools.count(1.0)
