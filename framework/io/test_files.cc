@@ -5,39 +5,12 @@
 #include <fstream>
 #include <random>
 
+#include "framework/io/damage.h"
 #include "gtest/gtest.h"
 
 namespace regatta {
-namespace {
 
 namespace fs = std::filesystem;
-
-void Damage(std::string& bytes, std::mt19937& random) {
-  const size_t at = random() % bytes.size();
-  const size_t length = 1 + random() % 16;
-  switch (random() % 6) {
-    case 0:
-      bytes.resize(at);
-      break;
-    case 1:
-      bytes.erase(at, length);
-      break;
-    case 2:
-      bytes.insert(at, bytes.substr(random() % bytes.size(), length));
-      break;
-    case 3:
-      bytes.replace(at, length, length, '\xff');
-      break;
-    case 4:
-      // Text usually stays well-formed, so this reaches the later checks.
-      bytes[at] = static_cast<char>('0' + random() % 10);
-      break;
-    default:
-      bytes[at] = static_cast<char>(bytes[at] ^ (1 << random() % 8));
-  }
-}
-
-}  // namespace
 
 std::string MakeTestFolder() {
   std::string path = testing::TempDir() + "modèle XXXXXX";
@@ -47,8 +20,7 @@ std::string MakeTestFolder() {
 
 std::string PutFile(const std::string& path, std::string_view contents) {
   fs::create_directories(fs::path(path).parent_path());
-  fs::remove(
-      path);  // Overwriting makes some file systems flush, which is slow.
+  fs::remove(path);  // Overwriting makes some file systems flush.
   EXPECT_TRUE((std::ofstream(path, std::ios::binary) << contents).good());
   return path;
 }
@@ -69,7 +41,7 @@ void ExpectDamageIsSurvived(
   int refused = 0;
   for (int round = 0; round < rounds; ++round) {
     std::string damaged = bytes;
-    Damage(damaged, random);
+    Damage(damaged, [&](size_t count) { return random() % count; });
     const absl::Status status = parse(damaged);
     if (status.ok()) continue;
     ++refused;

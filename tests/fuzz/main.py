@@ -1,7 +1,8 @@
 """Fuzzes the parsers with libFuzzer, under ASan and UBSan.
 
 Each target runs until it has had its CPU time, counting earlier runs, or until it
-finds a fault. Its corpus, log and faults are kept in ~/.cache/regatta/fuzz/TARGET.
+finds a fault. After a fault or a change to the code, it runs for a minute at least.
+Its corpus, log and faults are kept in ~/.cache/regatta/fuzz/TARGET.
 """
 
 import argparse
@@ -29,6 +30,8 @@ TARGETS = {
     "clusters": 2048,
     "weights": 512,
 }
+# Of a target's time, this much must be on the present code and after its last fault.
+FRESH_SECONDS = 60
 stopping = threading.Event()
 
 
@@ -75,23 +78,35 @@ def run_round(arguments: list[str], log: Path, seconds: float) -> tuple[float, b
     return used, process.returncode in (0, -signal.SIGUSR1) or stopping.is_set()
 
 
+def last_number(label: str, log: Path) -> int:
+    numbers = re.findall(rf"\b{label}: (\d+)", log.read_text(errors="replace"))
+    return int(numbers[-1]) if numbers else 0
+
+
 def fuzz(program: Path, target: str, seconds: float) -> bool:
     """Prints the target's totals, and returns whether it found no fault."""
     log, record = (build.CACHE / target / name for name in ["log", "totals.json"])
-    totals = json.loads(record.read_text()) if record.exists() else {}
-    left = seconds - totals.get("seconds", 0)
+    totals = {"seconds": 0, "runs": 0, "edges": 0, "program": "", "fresh_seconds": 0}
+    totals |= json.loads(record.read_text()) if record.exists() else {}
+    if totals["program"] != program.name:
+        totals |= {"program": program.name, "fresh_seconds": 0}
+    left = max(
+        seconds - totals["seconds"],
+        min(seconds, FRESH_SECONDS) - totals["fresh_seconds"],
+    )
     passed = True
     if left > 0 and not stopping.is_set():
         with tempfile.TemporaryDirectory() as scratch:
             arguments = command(program, target, scratch)
             used, passed = run_round([*arguments, f"{log.parent}/corpus"], log, left)
-        runs = re.findall(rb"number_of_executed_units: (\d+)", log.read_bytes())
-        totals["seconds"] = totals.get("seconds", 0) + used
-        totals["runs"] = totals.get("runs", 0) + sum(map(int, runs))
+        totals["seconds"] += used
+        totals["fresh_seconds"] = totals["fresh_seconds"] + used if passed else 0
+        totals["runs"] += last_number("number_of_executed_units", log)
+        totals["edges"] = last_number("cov", log)
         record.write_text(json.dumps(totals))
     print(
-        f"{target}: {totals.get('seconds', 0):.0f} s of CPU,",
-        f"{totals.get('runs', 0)} runs,",
+        f"{target}: {totals['seconds']:.0f} s of CPU, {totals['runs']} runs,",
+        f"{totals['edges']} edges,",
         "no fault" if passed else f"a fault: see {log}",
         flush=True,
     )

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "framework/io/damage.h"
 #include "framework/program_desc.h"
 #include "framework/program_proto.h"
 
@@ -36,26 +37,12 @@ class Mutator {
   size_t Below(size_t count) { return random_() % count; }
 
   void ChangeBytes(std::string& bytes) {
-    const size_t at = Below(bytes.size());
-    const size_t length = 1 + Below(16);
-    const int64_t number = Integer();
-    switch (Below(6)) {
-      case 0:
-        bytes.resize(at);
-        break;
-      case 1:
-        bytes.erase(at, length);
-        break;
-      case 2:
-        bytes.insert(at, bytes.substr(Below(bytes.size()), length));
-        break;
-      case 3:
-        bytes.replace(at, sizeof(number),
-                      reinterpret_cast<const char*>(&number), sizeof(number));
-        break;
-      default:
-        bytes[at] = static_cast<char>(bytes[at] ^ (1 << Below(8)));
+    if (Below(6) > 0) {
+      return Damage(bytes, [this](size_t count) { return Below(count); });
     }
+    const int64_t number = Integer();
+    bytes.replace(Below(bytes.size()), sizeof(number),
+                  reinterpret_cast<const char*>(&number), sizeof(number));
   }
 
   void ChangeText(std::string& text) {

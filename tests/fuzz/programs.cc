@@ -6,6 +6,7 @@
 
 #include "framework/base/status_macros.h"
 #include "framework/io/model.h"
+#include "framework/io/prune.h"
 #include "framework/program_proto.h"
 #include "ops/import/import.h"
 #include "ops/passes/verify.h"
@@ -66,6 +67,21 @@ absl::Status CheckWritesBack(const ProgramDesc& program) {
                 "a program that we wrote reads back the same");
 }
 
+// As `train --export-outputs` does, for the last output.
+absl::Status CheckPrunes(const Model& model, std::string_view bytes,
+                         const std::string& folder) {
+  if (model.outputs.empty()) return absl::OkStatus();
+  const std::string& output = model.outputs.back().name;
+  REGATTA_ASSIGN_OR_RETURN(const ProgramFile file,
+                           PruneProgram(model, bytes, {output}));
+  REGATTA_ASSIGN_OR_RETURN(const Model pruned,
+                           LoadModel(Put(folder + "/pruned", file.contents)));
+  return Expect(pruned.outputs.size() == 1 &&
+                    pruned.outputs[0].name == output &&
+                    pruned.parameters.size() == file.parameters.size(),
+                "a pruned program has that output, and the weights it lists");
+}
+
 absl::Status Run(std::string_view bytes, const std::string& folder) {
   REGATTA_ASSIGN_OR_RETURN(const Model model,
                            LoadModel(Put(folder + "/program", bytes)));
@@ -79,7 +95,8 @@ absl::Status Run(std::string_view bytes, const std::string& folder) {
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::Stage stage,
                            ops::ImportFirstStage(model, shapes));
-  return ExpectOk(ops::Verify(stage.function));
+  REGATTA_RETURN_IF_ERROR(ExpectOk(ops::Verify(stage.function)));
+  return ExpectOk(CheckPrunes(model, bytes, folder));
 }
 
 }  // namespace
