@@ -45,14 +45,12 @@ def main(results: Path, failed_steps: list[str]) -> int:
         "bazel": count_bazel(results / "bazel.json"),
         "cuda": count_bazel(results / "cuda.json"),
         "consumer": count_bazel(results / "consumer.json"),
-        "reproducible": Counter[str](),
-        "lint": Counter[str](),
         "conformance": count_junit(results / "conformance.xml"),
     }
     for step in failed_steps:
         print(f"FAILED: {step}")
         # A step can fail with no failed case, as when code does not compile.
-        steps[step] |= Counter(failed=1)
+        steps[step] = steps.get(step, Counter[str]()) | Counter(failed=1)
     total = sum(steps.values(), Counter[str]())
     skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
     print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
