@@ -6,8 +6,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "ops/defs/flops.h"
 
 namespace regatta::cost {
 namespace {
@@ -56,8 +55,7 @@ Entry EntryOf(const ir::Op& op) {
   if (const auto found = table->find(op.type); found != table->end()) {
     return found->second;
   }
-  const ops::OpDef* def = ops::FindOp(op.type);
-  return def != nullptr && def->flops ? Entry{OpKind::kProduct, 0} : Entry();
+  return ops::HasFlops(op) ? Entry{OpKind::kProduct, 0} : Entry();
 }
 
 }  // namespace
@@ -74,8 +72,7 @@ double OperationsPerElement(const ir::Function& function, const ir::Op& op) {
 }
 
 double FlopsOf(const ir::Function& function, const ir::Op& op) {
-  return static_cast<double>(ops::FindOp(op.type)->flops(
-      {function.TypesOf(op.inputs), function.TypesOf(op.outputs), op.attrs}));
+  return static_cast<double>(ops::FlopsOf(function, op));
 }
 
 bool IsConvolution(const ir::Op& op) {

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "auto_parallel/reshard/cost.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "ops/defs/flops.h"
 
 namespace regatta {
 
@@ -35,11 +34,7 @@ int64_t CountFlops(const ir::Function& function) {
     for (const auto& region : op.regions) {
       most_in_region = std::max(most_in_region, CountFlops(*region));
     }
-    flops += most_in_region;
-    const ops::OpDef* def = ops::FindOp(op.type);
-    if (def == nullptr || !def->flops) continue;
-    flops += def->flops(
-        {function.TypesOf(op.inputs), function.TypesOf(op.outputs), op.attrs});
+    flops += most_in_region + ops::FlopsOf(function, op);
   }
   return flops;
 }

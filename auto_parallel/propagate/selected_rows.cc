@@ -7,18 +7,13 @@
 #include <vector>
 
 #include "auto_parallel/layout/layout.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "ops/defs/flops.h"
 
 namespace regatta {
 
 std::vector<PinnedValue> DealSelectedRows(const ir::Function& function,
                                           const Plan& plan) {
-  const auto has_flops = [](const ir::Op& op) {
-    const ops::OpDef* def = ops::FindOp(op.type);
-    return def != nullptr && def->flops != nullptr;
-  };
-  if (std::ranges::none_of(function.ops, has_flops)) return {};
+  if (std::ranges::none_of(function.ops, ops::HasFlops)) return {};
   std::vector<bool> is_parameter(function.values.size());
   for (const ir::Binding& parameter : function.parameters) {
     is_parameter[parameter.value] = true;

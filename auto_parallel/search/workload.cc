@@ -6,8 +6,7 @@
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/cost/terms.h"
 #include "auto_parallel/train/layers.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "ops/defs/flops.h"
 
 namespace regatta::search {
 
@@ -103,10 +102,7 @@ std::vector<int64_t> Divisors(int64_t number) {
 }
 
 int64_t ProductFlops(const ir::Function& function, const ir::Op& op) {
-  const ops::OpDef* def = ops::FindOp(op.type);
-  if (def == nullptr || !def->flops) return 0;
-  return def->flops(
-      {function.TypesOf(op.inputs), function.TypesOf(op.outputs), op.attrs});
+  return ops::FlopsOf(function, op);
 }
 
 }  // namespace regatta::search

@@ -10,18 +10,10 @@
 #include "auto_parallel/train/layers.h"
 #include "auto_parallel/train/training_plan.h"
 #include "framework/base/status_macros.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "ops/defs/flops.h"
 
 namespace regatta {
 namespace {
-
-int64_t FlopsOf(const ir::Function& function, const ir::Op& op) {
-  const ops::OpDef* def = ops::FindOp(op.type);
-  if (def == nullptr || !def->flops) return 0;
-  return def->flops(
-      {function.TypesOf(op.inputs), function.TypesOf(op.outputs), op.attrs});
-}
 
 // The layer after each chunk's last, when chunks take layers up to `limit` and
 // leave one for each chunk to come. There may be too many.
@@ -52,7 +44,8 @@ absl::StatusOr<std::vector<size_t>> BalancedEnds(const ir::Function& function,
   double high = 1;
   for (size_t layer = 0, op = 0; layer < layers.size(); ++layer) {
     for (; op < layer_ends[layer]; ++op) {
-      layers[layer] += static_cast<double>(FlopsOf(function, function.ops[op]));
+      layers[layer] +=
+          static_cast<double>(ops::FlopsOf(function, function.ops[op]));
     }
     high += layers[layer];
   }

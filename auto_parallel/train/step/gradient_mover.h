@@ -12,9 +12,6 @@
 
 namespace regatta {
 
-// Gradients of under a quarter of this are reduced together.
-inline constexpr int64_t kBucketBytes = int64_t{4} << 20;
-
 // Writes the collectives of gradients as the backward pass gives them. A result
 // is first read after the next collective starts, so each overlaps with the ops
 // between, and few whole gradients are live at once.

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/partition/partition.h"
+#include "auto_parallel/train/step/gradient_mover.h"
 #include "auto_parallel/train/step/shard_writer.h"
 #include "framework/base/status_macros.h"
 

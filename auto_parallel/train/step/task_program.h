@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/partition/rank_program.h"
-#include "auto_parallel/train/step/gradient_mover.h"
+#include "auto_parallel/train/bucket.h"
 #include "auto_parallel/train/step/step_layout.h"
 
 namespace regatta {
