@@ -228,7 +228,6 @@ class LayerFolder {
     std::vector<ir::ValueId> weights;
     absl::flat_hash_set<ir::ValueId> seen;
     for (size_t op = layer.begin; op < layer.end; ++op) {
-      if (IsRecomputed(op)) ++outline.recomputed_ops;
       for (ir::ValueId value : function_.ops[op].inputs) {
         if (!is_weight_[value] || !seen.insert(value).second) continue;
         weights.push_back(value);

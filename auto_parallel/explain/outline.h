@@ -63,7 +63,6 @@ struct LayerOutline {
   int64_t count = 0;
   size_t begin = 0;
   size_t end = 0;
-  int64_t recomputed_ops = 0;
 
   // Of one layer, in a step and on one device.
   double seconds = 0;

@@ -20,6 +20,23 @@ namespace {
 
 using Origin = std::shared_ptr<const ir::Origin>;
 
+// Shards of two layouts can have one shape, so nothing later would notice.
+absl::Status CheckRegionInputs(const ir::Op& op, size_t index,
+                               const Plan& plan) {
+  const LayoutIds& operands = plan.SplitOf(index).operands;
+  for (size_t side = 0; side < op.regions.size(); ++side) {
+    const Plan& region = plan.regions.at(index)[side];
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (region.LayoutOf(op.regions[side]->inputs[i].value) !=
+          plan.layouts[operands[i]]) {
+        return absl::InternalError(
+            DescribeOp(op) + ": a region expects an operand in another layout");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 class Partitioner {
  public:
   Partitioner(const ir::Function& whole, const Plan& plan, int64_t position,
@@ -116,6 +133,7 @@ class Partitioner {
                                               ir::ValueIds inputs) {
     ir::Op op = whole_.ops[index];
     op.inputs = std::move(inputs);
+    REGATTA_RETURN_IF_ERROR(CheckRegionInputs(op, index, plan_));
     for (size_t i = 0; i < op.regions.size(); ++i) {
       REGATTA_ASSIGN_OR_RETURN(
           RankProgram region,

@@ -13,6 +13,7 @@
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/train/layers.h"
+#include "auto_parallel/train/plan_training.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/passes/precision.h"
@@ -162,17 +163,20 @@ absl::StatusOr<TrainingPlan> RestoreTraining(ops::LossGraph graph,
         "the plan is for inference: it has no 'training'");
   }
   const StoredTraining& training = *stored.training;
+  // Balancing can fail where the stored ends, which may be any ops, do not.
+  const auto complete =
+      training.chunk_ends.empty() ? PlanTraining : PlanAllButChunks;
   REGATTA_ASSIGN_OR_RETURN(
       TrainingPlan plan,
-      PlanTraining(std::move(graph),
-                   {.mesh = stored.mesh,
-                    .pins = Joined(stored.pins, pins),
-                    .stage_axis = training.stage_axis,
-                    .interleave = training.interleave,
-                    .microbatches = training.microbatches,
-                    .allow_batch_statistics = training.allow_batch_statistics,
-                    .zero = training.zero,
-                    .recompute = training.recompute}));
+      complete(std::move(graph),
+               {.mesh = stored.mesh,
+                .pins = Joined(stored.pins, pins),
+                .stage_axis = training.stage_axis,
+                .interleave = training.interleave,
+                .microbatches = training.microbatches,
+                .allow_batch_statistics = training.allow_batch_statistics,
+                .zero = training.zero,
+                .recompute = training.recompute}));
   const ir::Function& function = plan.batches.graph.function;
   REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> kept,
                            ResolvePins(pins, function, stored.mesh));

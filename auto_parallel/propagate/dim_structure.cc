@@ -30,7 +30,8 @@ DimStructure::DimStructure(const ir::Function& function, const Plan& plan) {
         Nodes parts;
         for (int factor : factors) {
           const ops::Factor& info = signature.factors[factor];
-          if (info.size > 1 && !info.window) {
+          // An empty dimension is a multiple of anything.
+          if (info.size > 1 && !info.window && nodes_[dim].size > 0) {
             parts.push_back(first_factor + factor);
           }
         }
@@ -39,7 +40,7 @@ DimStructure::DimStructure(const ir::Function& function, const Plan& plan) {
           const int merged = Find(parts[0]);
           nodes_[merged].parent = kept;
           nodes_[kept].is_whole |= nodes_[merged].is_whole;
-        } else if (parts.size() > 1 && nodes_[dim].size > 0) {
+        } else if (parts.size() > 1) {
           products.emplace_back(dim, std::move(parts));
         }
         ++dim;

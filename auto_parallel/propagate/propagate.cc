@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "auto_parallel/factors/infer.h"
 #include "auto_parallel/propagate/control_flow.h"
 #include "auto_parallel/propagate/dim_structure.h"
 #include "auto_parallel/propagate/selected_rows.h"
+#include "auto_parallel/propagate/split_chooser.h"
 #include "ir/core/control_flow.h"
 
 namespace regatta {
@@ -80,6 +80,7 @@ class Propagator {
       : function_(function),
         plan_(plan),
         depth_(depth),
+        chooser_(function, plan, SplitChooser::Partials::kExact),
         uses_(function.UseCounts()),
         pins_(function.values.size(), kNoLayout),
         wanted_(function.values.size(), kNoLayout) {}
@@ -108,71 +109,15 @@ class Propagator {
   void Forward(size_t index) {
     const ir::Op& op = function_.ops[index];
     if (ir::IsControlFlow(op)) {
-      ForwardIntoRegions(index);
+      SetSplit(index, PropagateIntoRegions(function_, index, plan_, depth_));
       return;
     }
-    const int signature = plan_.SplitOf(index).signature;
     LayoutIds known;
     for (ir::ValueId input : op.inputs) {
       known.push_back(plan_.value_layouts[input]);
     }
     for (ir::ValueId output : op.outputs) known.push_back(pins_[output]);
-    const auto [entry, is_new] = inferred_.try_emplace({signature, known});
-    if (is_new) {
-      entry->second = plan_.AddSplit(signature, Infer(op, signature, known));
-    }
-    SetSplit(index, entry->second);
-  }
-
-  void ForwardIntoRegions(size_t index) {
-    const auto plan_region = [&](const ir::Function& region,
-                                 absl::Span<const PinnedValue> pins) {
-      Plan plan(region, plan_.mesh);
-      Propagator inner(region, plan, depth_ + 1);
-      for (const PinnedValue& pin : pins) inner.Pin(pin.value, pin.layout);
-      inner.Run();
-      return plan;
-    };
-    // Retries multiply with nesting, so deep loops get none.
-    const int retries = std::max(3 - depth_, 0);
-    SetSplit(index,
-             SplitControlFlow(function_, index, retries, plan_region, plan_));
-  }
-
-  Assignment Infer(const ir::Op& op, int signature_index,
-                   const LayoutIds& known) const {
-    std::vector<const Layout*> layouts;
-    for (LayoutId id : known) {
-      layouts.push_back(id == kNoLayout ? nullptr : &plan_.layouts[id]);
-    }
-    const auto all = absl::MakeConstSpan(layouts);
-    const ops::Signature& signature = plan_.signatures[signature_index];
-    Assignment assignment = InferAssignment(
-        signature, {all.first(op.inputs.size()), all.last(op.outputs.size())});
-    if (assignment.linearity >= 0 &&
-        !ShouldStayPartial(op, signature.linear[assignment.linearity])) {
-      return {std::move(assignment.factors)};
-    }
-    return assignment;
-  }
-
-  // Putting off a reduction pays only if there is then no more to reduce. And
-  // it is exact only without other float operands: parts of 3 and 0, each
-  // multiplied by an infinity, would sum to NaN.
-  bool ShouldStayPartial(const ir::Op& op, const ops::Linearity& linear) const {
-    int64_t growth = 0;
-    for (ir::ValueId output : op.outputs) {
-      growth += function_.TypeOf(output).num_elements();
-    }
-    for (int i = 0; i < std::ssize(op.inputs); ++i) {
-      const TensorType& type = function_.TypeOf(op.inputs[i]);
-      if (std::ranges::count(linear.operands, i) > 0) {
-        growth -= type.num_elements();
-      } else if (IsFloat(type.dtype)) {
-        return false;
-      }
-    }
-    return growth <= 0;
+    SetSplit(index, chooser_.Infer(index, known));
   }
 
   void SetSplit(size_t index, int split) {
@@ -191,29 +136,14 @@ class Propagator {
     const ir::Op& op = function_.ops[index];
     if (op.outputs.size() == 1 && !ir::IsControlFlow(op) &&
         IsOpenAndWanted(op.outputs[0])) {
-      SetSplit(index, Refine(plan_.op_splits[index], wanted_[op.outputs[0]]));
+      SetSplit(index,
+               chooser_.Refine(plan_.op_splits[index], wanted_[op.outputs[0]]));
     }
     const LayoutIds& operands = plan_.SplitOf(index).operands;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       LayoutId& wanted = wanted_[op.inputs[i]];
       wanted = wanted == kNoLayout ? operands[i] : Meet(wanted, operands[i]);
     }
-  }
-
-  int Refine(int split_index, LayoutId wanted) {
-    const OpSplit& split = plan_.splits[split_index];
-    if (split.results[0] == wanted) return split_index;
-    const auto [entry, is_new] =
-        refined_.try_emplace({split_index, wanted}, split_index);
-    if (is_new) {
-      Assignment finer =
-          RefineAssignment(plan_.signatures[split.signature], split.assignment,
-                           0, plan_.layouts[wanted]);
-      if (finer != split.assignment) {
-        entry->second = plan_.AddSplit(split.signature, std::move(finer));
-      }
-    }
-    return entry->second;
   }
 
   // The layout that splits the dimensions on which `a` and `b` agree, and is
@@ -235,12 +165,11 @@ class Propagator {
   const ir::Function& function_;
   Plan& plan_;
   const int depth_;  // How many regions lie around the function.
+  SplitChooser chooser_;
   const std::vector<int> uses_;
   std::vector<LayoutId> pins_;
   std::vector<LayoutId> wanted_;  // By all of a value's readers.
 
-  absl::flat_hash_map<std::pair<int, LayoutIds>, int> inferred_;
-  absl::flat_hash_map<std::pair<int, LayoutId>, int> refined_;
   absl::flat_hash_map<std::pair<LayoutId, LayoutId>, LayoutId> meets_;
 };
 
@@ -267,6 +196,22 @@ Plan Complete(const ir::Function& function, const ProcessMesh& mesh,
 }
 
 }  // namespace
+
+int PropagateIntoRegions(const ir::Function& function, size_t index, Plan& plan,
+                         int depth) {
+  // Unlike a user's pins, these say how shards arrive, and must not be aligned.
+  const auto plan_region = [&](const ir::Function& region,
+                               absl::Span<const PinnedValue> pins) {
+    Plan inner(region, plan.mesh);
+    Propagator propagator(region, inner, depth + 1);
+    for (const PinnedValue& pin : pins) propagator.Pin(pin.value, pin.layout);
+    propagator.Run();
+    return inner;
+  };
+  // Retries multiply with nesting, so deep loops get none.
+  const int retries = std::max(3 - depth, 0);
+  return SplitControlFlow(function, index, retries, plan_region, plan);
+}
 
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
                absl::Span<const PinnedValue> pins,

@@ -1,6 +1,8 @@
 #ifndef REGATTA_AUTO_PARALLEL_PROPAGATE_PROPAGATE_H_
 #define REGATTA_AUTO_PARALLEL_PROPAGATE_PROPAGATE_H_
 
+#include <cstddef>
+
 #include "absl/types/span.h"
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/propagate/pins.h"
@@ -22,6 +24,12 @@ namespace regatta {
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
                absl::Span<const PinnedValue> pins,
                absl::Span<const Layout> input_layouts = {});
+
+// Plans the regions of the `if` or `while` at `index` from its operands'
+// layouts, and returns the index of the op's new split. `depth` regions lie
+// around `function`.
+int PropagateIntoRegions(const ir::Function& function, size_t index, Plan& plan,
+                         int depth = 0);
 
 }  // namespace regatta
 

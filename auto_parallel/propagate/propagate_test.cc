@@ -106,6 +106,18 @@ TEST_F(PropagateTest, PinHoldsEvenWhereTheOpCannotGiveIt) {
   EXPECT_EQ(Layouts("2", "soft=[_,_,x]", {"heads", "soft"}), "[_,_,_] [_,_,x]");
 }
 
+TEST_F(PropagateTest, AnEmptyTensorDoesNotRelateWhatItIsJoinedTo) {
+  const ir::ValueId empty = Source("empty", {0}, function_.inputs);
+  const ir::ValueId five = Source("five", {5}, function_.inputs);
+  const ir::ValueId seven = Source("seven", {7}, function_.inputs);
+  for (const ir::ValueId other : {five, seven}) {
+    function_.AddOp({"concat", {empty, other}, {}, {{"axis", 0}}},
+                    function_.TypesOf({other}));
+  }
+  ASSERT_OK_AND_ASSIGN(const Plan plan, PlanFor("2", "five=[x]"));
+  EXPECT_EQ(plan.LayoutOf(five), ParseLayout("[x]", {5}, plan.mesh).value());
+}
+
 TEST_F(PropagateTest, LaterPinsOverrideEarlierOnes) {
   EXPECT_EQ(Layouts("2", " *.w = [x,_] ;\r\nqkv.w=[_,_];", {"qkv.w", "proj.w"}),
             "[_,_] [x,_]");

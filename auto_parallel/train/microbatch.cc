@@ -113,7 +113,9 @@ absl::Status AddEpilogue(const ops::LossGraph& whole, SplitRows& split) {
                   {{whole.function.TypeOf(awaited[0]).dtype}})[0];
 
   std::erase_if(tail.function.ops, [&](const ir::Op& op) {
-    return split.values[op.outputs[0]].kind == Kind::kCombined;
+    return std::ranges::any_of(op.outputs, [&](ir::ValueId output) {
+      return split.values[output].kind == Kind::kCombined;
+    });
   });
   const std::vector<ir::Binding> parameters = tail.function.parameters;
   ops::RemoveDeadCode(tail.function);

@@ -1,3 +1,5 @@
+#include "auto_parallel/train/plan_training.h"
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -103,8 +105,8 @@ absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
 
 }  // namespace
 
-absl::StatusOr<TrainingPlan> PlanTraining(ops::LossGraph graph,
-                                          const TrainingStrategy& strategy) {
+absl::StatusOr<TrainingPlan> PlanAllButChunks(
+    ops::LossGraph graph, const TrainingStrategy& strategy) {
   constexpr int kMaxInterleave = 1024;
   if (strategy.zero < 0 || strategy.zero > 3) {
     return absl::InvalidArgumentError("the ZeRO level must be from 0 to 3");
@@ -134,6 +136,15 @@ absl::StatusOr<TrainingPlan> PlanTraining(ops::LossGraph graph,
                     .forward = std::move(forward),
                     .interleave = strategy.interleave,
                     .zero = strategy.zero};
+  plan.recomputed =
+      ChooseRecomputed(plan.batches.graph.function, strategy.recompute);
+  return plan;
+}
+
+absl::StatusOr<TrainingPlan> PlanTraining(ops::LossGraph graph,
+                                          const TrainingStrategy& strategy) {
+  REGATTA_ASSIGN_OR_RETURN(TrainingPlan plan,
+                           PlanAllButChunks(std::move(graph), strategy));
   const ir::Function& function = plan.batches.graph.function;
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<size_t> ends,
@@ -141,7 +152,6 @@ absl::StatusOr<TrainingPlan> PlanTraining(ops::LossGraph graph,
           ? BalancedEnds(function, plan.chunks())
           : NamedEnds(function, strategy.chunk_ends, plan.chunks()));
   plan.op_chunks = ChunksFromEnds(ends);
-  plan.recomputed = ChooseRecomputed(function, strategy.recompute);
   return plan;
 }
 

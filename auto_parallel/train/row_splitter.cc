@@ -214,9 +214,12 @@ class RowSplitter {
       varying.push_back(i);
     }
     if (varying.empty()) return false;
-    // Each microbatch would scale its own rows by its own estimate.
-    for (const LayoutId operand : plan_.SplitOf(index).operands) {
-      if (SplitDimension(plan_.layouts[operand]) >= 0) return true;
+    // Each microbatch would give its own rows its own estimate.
+    const OpSplit& split = plan_.SplitOf(index);
+    for (const LayoutIds* layouts : {&split.operands, &split.results}) {
+      for (const LayoutId layout : *layouts) {
+        if (SplitDimension(plan_.layouts[layout]) >= 0) return true;
+      }
     }
     return !op.regions.empty() ||
            !IsAffineIn(whole_, op, plan_.SignatureOf(index), varying);

@@ -33,6 +33,9 @@ std::vector<bool> ChooseRepeated(const GradientGraph& graph) {
     for (const ir::ValueId id : op.inputs) is_kept[id] = true;
   }
   std::vector<bool> is_stored(graph.num_forward_values);
+  for (const ir::Binding& output : function.outputs) {
+    is_stored[output.value] = true;
+  }
   for (const ir::Op& op : ops.first(graph.num_forward_ops)) {
     if (IsElementwise(op) || op.type == "reduce_sum") continue;
     for (const ir::ValueId id : op.inputs) is_stored[id] = true;

@@ -1,14 +1,12 @@
 #include "auto_parallel/train/step/mirror_plan.h"
 
 #include <cstddef>
-#include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "auto_parallel/factors/infer.h"
-#include "auto_parallel/propagate/control_flow.h"
 #include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/propagate/split_chooser.h"
 #include "auto_parallel/train/layers.h"
 #include "ir/core/control_flow.h"
 
@@ -29,7 +27,9 @@ class Mirror {
         is_activation_(FindActivations(source_)),
         step_(step),
         function_(step.function),
-        plan_(function_, forward_.mesh) {
+        plan_(function_, forward_.mesh),
+        chooser_(function_, plan_,
+                 SplitChooser::Partials::kAlsoThroughProducts) {
     for (LayoutId id = 0; id < forward_.layouts.size(); ++id) {
       ids_.push_back(plan_.layouts.Add(forward_.layouts[id]));
     }
@@ -41,7 +41,7 @@ class Mirror {
       if (!step_.ops[op].is_gradient) {
         CopySplit(op);
       } else if (ir::IsControlFlow(function_.ops[op])) {
-        SplitRegions(op);
+        SetSplit(op, PropagateIntoRegions(function_, op, plan_));
       } else {
         SplitGradient(op);
       }
@@ -146,7 +146,6 @@ class Mirror {
 
   void SplitGradient(size_t index) {
     const ir::Op& op = function_.ops[index];
-    const int signature = plan_.SplitOf(index).signature;
     LayoutIds known;
     for (const ir::ValueId input : op.inputs) {
       known.push_back(OperandHint(step_.ops[index], input));
@@ -154,39 +153,7 @@ class Mirror {
     for (const ir::ValueId output : op.outputs) {
       known.push_back(ResultHint(index, output, known));
     }
-    const auto [entry, is_new] = inferred_.try_emplace({signature, known});
-    if (is_new) {
-      entry->second = plan_.AddSplit(signature, Infer(op, signature, known));
-    }
-    SetSplit(index, entry->second);
-  }
-
-  Assignment Infer(const ir::Op& op, int signature_index,
-                   const LayoutIds& known) const {
-    std::vector<const Layout*> layouts;
-    for (const LayoutId id : known) {
-      layouts.push_back(id == kNoLayout ? nullptr : &plan_.layouts[id]);
-    }
-    const auto all = absl::MakeConstSpan(layouts);
-    const ops::Signature& signature = plan_.signatures[signature_index];
-    Assignment assignment = InferAssignment(
-        signature, {all.first(op.inputs.size()), all.last(op.outputs.size())});
-    if (assignment.linearity < 0) return assignment;
-    // Putting off a reduction pays only if there is then no more to reduce.
-    int64_t growth = function_.TypeOf(op.outputs[0]).num_elements();
-    for (const int i : signature.linear[assignment.linearity].operands) {
-      growth -= function_.TypeOf(op.inputs[i]).num_elements();
-    }
-    if (growth > 0) return {std::move(assignment.factors)};
-    return assignment;
-  }
-
-  void SplitRegions(size_t op) {
-    const auto plan_region = [&](const ir::Function& region,
-                                 absl::Span<const PinnedValue> pins) {
-      return Propagate(region, plan_.mesh, pins);
-    };
-    SetSplit(op, SplitControlFlow(function_, op, 0, plan_region, plan_));
+    SetSplit(index, chooser_.Infer(index, known));
   }
 
   // Splits further what all its readers want only part of, such as a broadcast.
@@ -198,16 +165,9 @@ class Mirror {
     for (size_t index = function_.ops.size(); index-- > 0;) {
       const ir::Op& op = function_.ops[index];
       if (!step_.ops[index].is_gradient) continue;
-      const OpSplit& split = plan_.SplitOf(index);
       const LayoutId target = wanted[op.outputs[0]];
-      if (op.outputs.size() == 1 && op.regions.empty() && target >= 0 &&
-          target != split.results[0]) {
-        Assignment finer =
-            RefineAssignment(plan_.signatures[split.signature],
-                             split.assignment, 0, plan_.layouts[target]);
-        if (finer != split.assignment) {
-          SetSplit(index, plan_.AddSplit(split.signature, std::move(finer)));
-        }
+      if (op.outputs.size() == 1 && op.regions.empty() && target >= 0) {
+        SetSplit(index, chooser_.Refine(plan_.op_splits[index], target));
       }
       for (size_t i = 0; i < op.inputs.size(); ++i) {
         JoinReader(wanted[op.inputs[i]], plan_.SplitOf(index).operands[i]);
@@ -221,10 +181,10 @@ class Mirror {
   const UnrolledStep& step_;
   const ir::Function& function_;
   Plan plan_;
+  SplitChooser chooser_;
 
   std::vector<LayoutId> ids_;  // For each layout of the forward plan.
   absl::flat_hash_map<int, int> copies_;
-  absl::flat_hash_map<std::pair<int, LayoutIds>, int> inferred_;
 };
 
 }  // namespace

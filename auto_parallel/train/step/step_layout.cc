@@ -172,6 +172,21 @@ absl::Status CheckStatistics(const StepLayout& layout) {
   return absl::OkStatus();
 }
 
+// A task would otherwise read whatever lies in the weight's place.
+absl::Status CheckWeightsAreAtHand(const StepLayout& layout, int stages) {
+  for (int task = 0; task < std::ssize(layout.tasks); ++task) {
+    for (const Port& port : layout.tasks[task].inputs) {
+      if (port.kind != Port::Kind::kWeight) continue;
+      const Weight& weight = layout.weights[port.index];
+      if (!std::ranges::binary_search(weight.stages, task / 2 % stages)) {
+        return absl::InternalError(absl::StrCat("a stage reads '", weight.name,
+                                                "', which it does not hold"));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<StepLayout> LayOutStep(const TrainingPlan& plan) {
@@ -182,6 +197,7 @@ absl::StatusOr<StepLayout> LayOutStep(const TrainingPlan& plan) {
   layout.tasks.resize(TaskIndex(plan.chunks(), false));
   TaskCutter(weights, layout).Run();
   REGATTA_RETURN_IF_ERROR(CheckStatistics(layout));
+  REGATTA_RETURN_IF_ERROR(CheckWeightsAreAtHand(layout, plan.stages()));
   return layout;
 }
 

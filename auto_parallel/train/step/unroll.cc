@@ -23,7 +23,7 @@ std::vector<int> OpsToRepeat(absl::Span<const ir::Op> ops,
                              absl::FunctionRef<int(ir::ValueId)> producer) {
   std::vector<int> found;
   absl::flat_hash_set<int> seen;
-  std::vector<ir::ValueId> open(values.begin(), values.end());
+  ir::ValueIds open(values.begin(), values.end());
   while (!open.empty()) {
     const int op = producer(open.back());
     open.pop_back();
@@ -57,6 +57,7 @@ class ChunkSeparator {
     }
     step_.function.outputs = whole_.outputs;
     step_.output_chunks.resize(whole_.outputs.size());
+    step_.function.ops.reserve(whole_.ops.size());
     size_t index = 0;
     for (; chunk_ < plan_.chunks(); ++chunk_) {
       own_.clear();
@@ -131,6 +132,20 @@ class ChunkSeparator {
   absl::flat_hash_map<ir::ValueId, ir::ValueId> own_;  // The chunk's copies.
 };
 
+// Adds to the outputs each value that a later chunk reads. Differentiation may
+// otherwise compute it again there, from weights that only its own chunk has.
+void OutputCrossingValues(UnrolledStep& step) {
+  const std::vector<int> producers = step.function.Producers();
+  for (size_t reader = 0; reader < step.ops.size(); ++reader) {
+    for (const ir::ValueId value : step.function.ops[reader].inputs) {
+      if (producers[value] >= 0 &&
+          step.ops[producers[value]].chunk != step.ops[reader].chunk) {
+        step.function.outputs.push_back({"", value});
+      }
+    }
+  }
+}
+
 // Appends the backward pass to `step`, with each repeated op just before the
 // first that needs it.
 class BackwardWriter {
@@ -145,7 +160,11 @@ class BackwardWriter {
 
   void Run() {
     ir::Function& function = step_.function;
-    function.values = graph_.function.values;
+    function.values = std::move(graph_.function.values);
+    // Room for as many repeated ops as there are forward ones.
+    const size_t room = graph_.function.ops.size() + function.ops.size();
+    function.ops.reserve(room);
+    step_.ops.reserve(room);
     step_.sources.resize(function.values.size(), ir::kNoValue);
     for (const ir::ValueId primal : graph_.primals) {
       step_.primals.push_back(primal == ir::kNoValue ? primal
@@ -226,10 +245,15 @@ class BackwardWriter {
 
 absl::StatusOr<UnrolledStep> UnrollStep(const TrainingPlan& plan) {
   UnrolledStep step = ChunkSeparator(plan).Run();
+  const size_t outputs = step.function.outputs.size();
+  OutputCrossingValues(step);
+  ops::LossGraph forward{std::move(step.function),
+                         plan.batches.graph.trainable};
   REGATTA_ASSIGN_OR_RETURN(
       ops::GradientGraph graph,
-      ops::Differentiate({step.function, plan.batches.graph.trainable},
-                         1 / static_cast<double>(plan.batches.count)));
+      ops::Differentiate(forward, 1 / static_cast<double>(plan.batches.count)));
+  step.function = std::move(forward.function);
+  step.function.outputs.resize(outputs);
   BackwardWriter(plan, std::move(graph), step).Run();
   return step;
 }

@@ -1,0 +1,158 @@
+// Training steps in which a plan's parts could disagree. The
+// expected values are worked out by hand.
+
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "auto_parallel/plan_file/restore.h"
+#include "framework/base/testing.h"
+#include "gtest/gtest.h"
+#include "ir/core/control_flow.h"
+#include "ops/passes/builder.h"
+#include "runtime/train/step/testing.h"
+
+namespace regatta {
+namespace {
+
+using ir::ValueId;
+using ir::ValueIds;
+using Doubles = std::vector<double>;
+
+ValueId Sum(ops::Builder& builder, ValueId value) {
+  Ints axes(builder.RankOf(value));
+  std::iota(axes.begin(), axes.end(), 0);
+  return builder.Emit("reduce_sum", {value}, {{"axes", axes}});
+}
+
+// One step of SGD with a learning rate of 1.
+class TrainingFaultTest : public testing::Test {
+ protected:
+  using Branch = std::function<ValueIds(ops::Builder&, const ValueIds&)>;
+
+  ir::Function& function() { return problem_.graph.function; }
+
+  ValueId Input(const std::string& name, const Shape& shape,
+                const Doubles& values, DataType dtype = DataType::kFloat32) {
+    problem_.inputs.push_back(Tensor::FromDoubles({dtype, shape}, values));
+    const ValueId value = function().AddValue({dtype, shape});
+    return function().inputs.emplace_back(name, value).value;
+  }
+  ValueId Weight(const std::string& name, const Shape& shape,
+                 const Doubles& values) {
+    const TensorType type{DataType::kFloat32, shape};
+    problem_.weights[name] = Tensor::FromDoubles(type, values);
+    problem_.graph.trainable.insert(name);
+    const ValueId value = function().AddValue(type);
+    return function().parameters.emplace_back(name, value).value;
+  }
+  ValueId Op(std::string_view type, const ValueIds& inputs,
+             ir::Attrs attrs = {}) {
+    return builder_.Emit(type, inputs, std::move(attrs));
+  }
+  void Loss(ValueId value) {
+    ASSERT_OK(builder_.status());
+    function().outputs = {{"loss", value}};
+  }
+
+  // Both sides are `branch`, and an input chooses between them.
+  ValueIds If(ValueIds operands, const Branch& branch) {
+    operands.insert(operands.begin(), Input("p", {}, {1}, DataType::kBool));
+    auto region = std::make_shared<ir::Function>();
+    ValueIds inputs;
+    for (const ValueId operand : operands) {
+      inputs.push_back(region->AddValue(function().TypeOf(operand)));
+      region->inputs.push_back({"", inputs.back()});
+    }
+    inputs.erase(inputs.begin());
+    ops::Builder inner(*region);
+    const ValueIds results = branch(inner, inputs);
+    EXPECT_OK(inner.status());
+    for (const ValueId result : results)
+      region->outputs.push_back({"", result});
+    return function().AddOp({.type = std::string(ir::kIfOp),
+                             .inputs = operands,
+                             .regions = {region, region}},
+                            region->TypesOf(results));
+  }
+
+  TrainingProblem problem_;
+  ops::Builder builder_{problem_.graph.function};
+};
+
+TEST_F(TrainingFaultTest, ABranchsGradientReadsItsOperandsAsTheyAreHeld) {
+  // The gradient cuts a split dimension in halves, as of a fused weight.
+  const ValueId joined =
+      If({Weight("a", {2}, {0, 0}), Weight("b", {2}, {0, 0})},
+         [](ops::Builder& inner, const ValueIds& in) {
+           return ValueIds{inner.Emit("concat", in, {{"axis", 0}})};
+         })[0];
+  Loss(Sum(builder_, Op("mul", {joined, Input("c", {4}, {1, 2, 3, 4})})));
+  ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, On("2", "c=[x]")));
+  EXPECT_EQ(trained.weights["a"], (Doubles{-1, -2}));
+  EXPECT_EQ(trained.weights["b"], (Doubles{-3, -4}));
+}
+
+TEST_F(TrainingFaultTest, MicrobatchesSpreadASumOverAllRows) {
+  const ValueId x = Input("x", {4}, {1, 2, 3, 4});
+  const ValueId sum = Sum(builder_, Op("mul", {x, Weight("w", {1}, {1})}));
+  const ValueId spread =
+      Op("broadcast", {Op("stop_gradient", {sum})}, {{"shape", Ints{4}}});
+  // (10 * 10) * 10w
+  Loss(Op("mul", {Sum(builder_, Op("mul", {spread, x})), sum}));
+  ASSERT_OK_AND_ASSIGN(Trained trained,
+                       Train(problem_, On("1", "", {.microbatches = 2})));
+  EXPECT_EQ(trained.steps[0].loss, 1000);
+  EXPECT_EQ(trained.weights["w"], Doubles{1 - 1000});
+}
+
+TEST_F(TrainingFaultTest, MicrobatchesAwaitABranchsSecondResult) {
+  const ValueIds results =
+      If({Input("x", {2}, {1, 3}), Weight("w", {1}, {2})},
+         [](ops::Builder& inner, const ValueIds& in) {
+           const ValueId rows = inner.Emit("mul", in);
+           return ValueIds{rows, Sum(inner, inner.Emit("mul", {rows, rows}))};
+         });
+  const ValueId count = Sum(builder_, Op("stop_gradient", {results[0]}));
+  // 10w^2 / 8
+  Loss(Op("div", {results[1], count}));
+  ASSERT_OK_AND_ASSIGN(Trained trained,
+                       Train(problem_, On("1", "", {.microbatches = 2})));
+  EXPECT_EQ(trained.steps[0].loss, 5);
+  EXPECT_EQ(trained.weights["w"], Doubles{2 - 5});
+}
+
+TEST_F(TrainingFaultTest, AStageRepeatsNoOpThatNeedsAnothersWeight) {
+  const ValueId first =
+      Op("mul", {Input("x", {2}, {3, 4}), Weight("a", {1}, {2})});
+  function().activations.push_back({"first", first});
+  // (3 + 4) * a * b
+  Loss(Sum(builder_, Op("mul", {first, Weight("b", {1}, {5})})));
+  ASSERT_OK_AND_ASSIGN(
+      Trained trained,
+      Train(problem_,
+            On("2", "", {.stage_axis = "x", .chunk_ends = {"first"}})));
+  EXPECT_EQ(trained.weights["a"], Doubles{2 - 35});
+  EXPECT_EQ(trained.weights["b"], Doubles{5 - 14});
+}
+
+TEST_F(TrainingFaultTest, AStoredPlanMayCutAModelThatHasOneLayer) {
+  const ValueId first =
+      Op("mul", {Input("x", {1}, {3}), Weight("a", {1}, {1})});
+  function().activations.push_back({"first", first});
+  Loss(Sum(builder_, Op("mul", {first, Weight("b", {1}, {2})})));
+  const StoredPlan stored{
+      .mesh = On("2").mesh,
+      .training = StoredTraining{.stage_axis = "x", .chunk_ends = {"first"}}};
+  ASSERT_OK_AND_ASSIGN(const TrainingPlan plan,
+                       RestoreTraining(problem_.graph, stored));
+  ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, plan));
+  EXPECT_EQ(trained.weights["a"], Doubles{1 - 6});
+  EXPECT_EQ(trained.weights["b"], Doubles{2 - 3});
+}
+
+}  // namespace
+}  // namespace regatta
