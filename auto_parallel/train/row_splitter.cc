@@ -67,6 +67,7 @@ class RowSplitter {
         is_data_(is_region ? std::vector<bool>(whole.values.size())
                            : FindDataValues(whole)) {
     split_.values.resize(whole.values.size());
+    local().ops.reserve(whole.ops.size());
   }
 
   absl::StatusOr<SplitRows> Run() && {
@@ -274,15 +275,9 @@ class RowSplitter {
       return AddControlFlow(index, std::move(copy));
     }
 
-    REGATTA_ASSIGN_OR_RETURN(const LocalOp first,
-                             Localize(whole_, op, plan_, split, {0}));
-    REGATTA_ASSIGN_OR_RETURN(const LocalOp last,
-                             Localize(whole_, op, plan_, split, {count_ - 1}));
-    if (first.halo || first.attrs != last.attrs) {
-      return CannotSplit(op, kMixesRows);
-    }
-    if (first.attrs) copy.attrs = *first.attrs;
-    const ir::ValueIds results = local().AddOp(std::move(copy), first.outputs);
+    REGATTA_ASSIGN_OR_RETURN(const LocalOp* share, CommonShare(index));
+    if (share->attrs) copy.attrs = *share->attrs;
+    const ir::ValueIds results = local().AddOp(std::move(copy), share->outputs);
     for (size_t i = 0; i < results.size(); ++i) {
       const Layout& layout = plan_.layouts[split.results[i]];
       MicrobatchValue result{kind, results[i], layout.WithoutPartial()};
@@ -292,6 +287,22 @@ class RowSplitter {
       At(op.outputs[i]) = std::move(result);
     }
     return absl::OkStatus();
+  }
+
+  // Each microbatch's share of an op, if it is the same for all.
+  absl::StatusOr<const LocalOp*> CommonShare(size_t index) {
+    std::optional<LocalOp>& share = shares_[plan_.op_splits[index]];
+    if (share) return &*share;
+    const ir::Op& op = whole_.ops[index];
+    const OpSplit& split = plan_.SplitOf(index);
+    REGATTA_ASSIGN_OR_RETURN(LocalOp first,
+                             Localize(whole_, op, plan_, split, {0}));
+    REGATTA_ASSIGN_OR_RETURN(const LocalOp last,
+                             Localize(whole_, op, plan_, split, {count_ - 1}));
+    if (first.halo || first.attrs != last.attrs) {
+      return CannotSplit(op, kMixesRows);
+    }
+    return &share.emplace(std::move(first));
   }
 
   // Times their count, the microbatches' sums have the whole sum as their mean.
@@ -377,6 +388,7 @@ class RowSplitter {
   const std::vector<bool> is_data_;
   SplitRows split_;
 
+  absl::flat_hash_map<int, std::optional<LocalOp>> shares_;  // By split.
   absl::flat_hash_map<Layout, ir::ValueId> indices_;
   absl::flat_hash_map<std::pair<ir::ValueId, Layout>, ir::ValueId> fetched_;
 };

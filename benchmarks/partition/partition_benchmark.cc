@@ -1,5 +1,5 @@
 // Times propagation and partitioning of a deep transformer with Megatron's
-// pins.
+// pins, for inference and for training.
 
 #include <sys/resource.h>
 
@@ -12,6 +12,9 @@
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/train/step/step_layout.h"
+#include "auto_parallel/train/step/task_program.h"
+#include "auto_parallel/train/training_plan.h"
 #include "benchmark/benchmark.h"
 #include "ops/passes/builder.h"
 
@@ -23,6 +26,7 @@ using ir::ValueId;
 constexpr int64_t kBatch = 128;
 constexpr int64_t kTokens = 512;
 constexpr int64_t kHidden = 4096;
+constexpr char kPins[] = "*.qkv=[_,y];*.fc=[_,y];*.proj=[y,_]";
 
 class Transformer {
  public:
@@ -97,8 +101,7 @@ void PropagateAndPartition(benchmark::State& state) {
   const Transformer model(state.range(0), state.range(2) != 0);
   const ProcessMesh mesh =
       ProcessMesh::Parse(state.range(1) == 8 ? "2x4" : "64x64").value();
-  const std::vector<Pin> pins =
-      ParsePins("*.qkv=[_,y];*.fc=[_,y];*.proj=[y,_]").value();
+  const std::vector<Pin> pins = ParsePins(kPins).value();
   while (state.KeepRunning()) {
     const Plan plan = Propagate(
         model.function, mesh, ResolvePins(pins, model.function, mesh).value());
@@ -115,6 +118,42 @@ void PropagateAndPartition(benchmark::State& state) {
 BENCHMARK(PropagateAndPartition)
     ->ArgNames({"ops", "devices", "varied"})
     ->ArgsProduct({{10'000, 100'000}, {8, 4096}, {0, 1}})
+    ->Unit(benchmark::kMillisecond);
+
+// From the loss to the first rank's programs, with 4 microbatches on 2 stages.
+void PlanAndPartitionTraining(benchmark::State& state) {
+  ops::LossGraph graph{Transformer(state.range(0), false).function};
+  ir::Function& function = graph.function;
+  function.outputs[0].value = ops::Builder(function).Emit(
+      "reduce_sum", {function.outputs[0].value}, {{"axes", Ints{0, 1, 2}}});
+  for (const ir::Binding& weight : function.parameters) {
+    graph.trainable.insert(weight.name);
+  }
+  const TrainingStrategy strategy{
+      .mesh = ProcessMesh::Parse("2x4x2").value(),
+      .pins = ParsePins(kPins).value(),
+      .stage_axis = "z",
+      .interleave = static_cast<int>(state.range(1)),
+      .microbatches = 4,
+      .zero = 1};
+  while (state.KeepRunning()) {
+    const TrainingPlan plan = PlanTraining(graph, strategy).value();
+    const StepLayout layout = LayOutStep(plan).value();
+    for (int chunk = 0; chunk < plan.chunks(); chunk += plan.stages()) {
+      for (const bool backward : {false, true}) {
+        RankProgram program =
+            TaskProgram(layout, TaskIndex(chunk, backward),
+                        {.adds = backward, .reduces = backward}, 0)
+                .value();
+        benchmark::DoNotOptimize(program);
+      }
+    }
+  }
+}
+
+BENCHMARK(PlanAndPartitionTraining)
+    ->ArgNames({"ops", "interleave"})
+    ->ArgsProduct({{10'000, 100'000}, {1, 32}})
     ->Unit(benchmark::kMillisecond);
 
 }  // namespace

@@ -21,37 +21,71 @@ Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
                                           : held;
 }
 
-// Values keep their numbers, so the step's layouts hold for the task.
-absl::StatusOr<RankProgram> PartitionTask(const StepLayout& layout,
-                                          const Task& task, int64_t position) {
-  ir::Function function;
-  function.values = layout.step.function.values;
-  Plan plan = layout.plan;
-  plan.op_splits.clear();
-  plan.regions.clear();
-  size_t forward_ops = 0;
-  for (const int op : task.ops) {
-    if (!layout.step.ops[op].backward &&
-        layout.step.function.ops[op].type != "constant") {
-      forward_ops = function.ops.size() + 1;
+// A task as a function and a plan of its own. They hold only the values and
+// splits that it uses, as a step may have thousands of tasks.
+class TaskPartitioner {
+ public:
+  explicit TaskPartitioner(const StepLayout& layout)
+      : layout_(layout), plan_(function_, layout.plan.mesh) {
+    plan_.layouts = layout.plan.layouts;
+  }
+
+  absl::StatusOr<RankProgram> Run(const Task& task, int64_t position) && {
+    for (const ir::ValueId value : task.input_values) {
+      function_.inputs.push_back({"", OwnValue(value)});
     }
-    if (layout.plan.regions.contains(op)) {
-      plan.regions[function.ops.size()] = layout.plan.regions.at(op);
+    function_.ops.reserve(task.ops.size());
+    size_t forward_ops = 0;
+    for (const int op : task.ops) {
+      AddOp(op);
+      if (!layout_.step.ops[op].backward &&
+          function_.ops.back().type != "constant") {
+        forward_ops = function_.ops.size();
+      }
     }
-    function.ops.push_back(layout.step.function.ops[op]);
-    plan.op_splits.push_back(layout.plan.op_splits[op]);
+    for (size_t i = 0; i < task.outputs.size(); ++i) {
+      const ir::ValueId value = task.output_values[i];
+      function_.outputs.push_back({"", OwnValue(value)});
+      plan_.output_layouts.push_back(
+          plan_.layouts.Add(OutputLayout(layout_, task.outputs[i], value)));
+    }
+    return Partition(function_, plan_, position, forward_ops);
   }
-  for (const ir::ValueId value : task.input_values) {
-    function.inputs.push_back({"", value});
+
+ private:
+  void AddOp(int index) {
+    if (layout_.plan.regions.contains(index)) {
+      plan_.regions[function_.ops.size()] = layout_.plan.regions.at(index);
+    }
+    ir::Op& op = function_.ops.emplace_back(layout_.step.function.ops[index]);
+    for (ir::ValueIds* values : {&op.inputs, &op.outputs}) {
+      for (ir::ValueId& value : *values) value = OwnValue(value);
+    }
+    const auto [entry, is_new] = splits_.try_emplace(
+        layout_.plan.op_splits[index], static_cast<int>(plan_.splits.size()));
+    if (is_new) {
+      plan_.splits.emplace_back(layout_.plan.SplitOf(index)).signature =
+          entry->second;
+      plan_.signatures.push_back(layout_.plan.SignatureOf(index));
+    }
+    plan_.op_splits.push_back(entry->second);
   }
-  for (size_t i = 0; i < task.outputs.size(); ++i) {
-    const ir::ValueId value = task.output_values[i];
-    function.outputs.push_back({"", value});
-    plan.output_layouts.push_back(
-        plan.layouts.Add(OutputLayout(layout, task.outputs[i], value)));
+
+  ir::ValueId OwnValue(ir::ValueId value) {
+    const auto [entry, is_new] = values_.try_emplace(value);
+    if (is_new) {
+      entry->second = function_.AddValue(layout_.step.function.TypeOf(value));
+      plan_.value_layouts.push_back(layout_.plan.value_layouts[value]);
+    }
+    return entry->second;
   }
-  return Partition(function, plan, position, forward_ops);
-}
+
+  const StepLayout& layout_;
+  ir::Function function_;
+  Plan plan_;
+  absl::flat_hash_map<ir::ValueId, ir::ValueId> values_;
+  absl::flat_hash_map<int, int> splits_;
+};
 
 // Sums and reduces each gradient right after the op that gives it.
 class GradientFinisher {
@@ -128,8 +162,9 @@ class GradientFinisher {
 absl::StatusOr<RankProgram> TaskProgram(const StepLayout& layout, int task,
                                         TaskVariant variant, int64_t position,
                                         int64_t bucket_bytes) {
-  REGATTA_ASSIGN_OR_RETURN(RankProgram program,
-                           PartitionTask(layout, layout.tasks[task], position));
+  REGATTA_ASSIGN_OR_RETURN(
+      RankProgram program,
+      TaskPartitioner(layout).Run(layout.tasks[task], position));
   REGATTA_RETURN_IF_ERROR(GradientFinisher(layout, layout.tasks[task], variant,
                                            position, bucket_bytes, program)
                               .Run());
