@@ -9,6 +9,7 @@
 #include "runtime/cuda/loaded_step.h"
 #include "runtime/cuda/rank_gpu.h"
 #include "runtime/executor/allocate.h"
+#include "runtime/executor/lower_step.h"
 
 namespace regatta::cuda {
 namespace {
@@ -114,14 +115,7 @@ class CudaGpu final : public Gpu {
       parameter_bytes += function.TypeOf(parameter.value).byte_size();
     }
     ExecutableOptions loading = options;
-    if (options.observer) {
-      // Scheduling adds values that the caller knows nothing of.
-      loading.observer = [observer = options.observer,
-                          count = std::ssize(function.values)](
-                             ir::ValueId value, const Tensor& tensor) {
-        if (value < count) observer(value, tensor);
-      };
-    }
+    loading.observer = OfPresentValues(options.observer, function);
     REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<LoadedStep> step,
                              LoadedStep::Create(std::move(program), mesh,
                                                 parameters, *gpu_, loading));

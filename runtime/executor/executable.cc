@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -29,11 +28,11 @@
 #include "runtime/executor/buffers.h"
 #include "runtime/executor/control_flow.h"
 #include "runtime/executor/load_weights.h"
+#include "runtime/executor/lower_step.h"
 #include "runtime/executor/order.h"
 #include "runtime/executor/profile.h"
 #include "runtime/executor/rewrite/rewrite.h"
 #include "runtime/executor/schedule.h"
-#include "runtime/executor/split_weights.h"
 #include "runtime/executor/transfers.h"
 #include "runtime/executor/widen.h"
 #include "runtime/executor/workspace.h"
@@ -42,54 +41,33 @@
 namespace regatta {
 namespace {
 
-// Turns `function` into what a step runs, and returns what runs at load.
-absl::StatusOr<ir::Function> Lower(ir::Function& function,
-                                   absl::Span<const ReshardStep> steps,
-                                   const ExecutableOptions& options) {
-  const auto dump = [&](std::string_view stage, const ir::Function& result) {
-    if (options.dump) options.dump(stage, result);
-  };
-  WidenHalves(function, /*skip_roundings=*/options.fuse && !options.observer);
-  ir::Function load;
-  if (options.observer) {
-    load.values = function.values;
-    load.outputs = load.parameters = function.parameters;
-  } else {
-    if (options.fuse) {
-      REGATTA_RETURN_IF_ERROR(
-          RewriteForCpu(function, FindWeights(function, steps)));
-      dump("rewritten", function);
-    }
-    load = SplitOffWeights(function, steps);
-    dump("load", load);
-    dump("step", function);
-    if (options.fuse) {
-      FuseRegions(function);
-      dump("fused", function);
-    }
-  }
-  OrderByPriority(steps, function);
-  SplitCollectives(steps, function);
-  dump("scheduled", function);
-  return load;
+absl::Status Rewrite(ir::Function& function, std::vector<bool> is_weight) {
+  return RewriteForCpu(function, std::move(is_weight));
 }
 
-// The same, with its transfers and its control flow.
-absl::StatusOr<ir::Function> LowerNested(ir::Function& function,
-                                         absl::Span<const ReshardStep> steps,
-                                         const ProcessMesh& mesh,
-                                         Communicator& communicator,
-                                         Transfers& transfers,
-                                         const ExecutableOptions& options) {
+// Turns `function`, regions and all, into a step's ops in their order, and
+// returns what runs at load.
+absl::StatusOr<ir::Function> Lower(ir::Function& function,
+                                   absl::Span<const ReshardStep> steps,
+                                   const ProcessMesh& mesh,
+                                   Communicator& communicator,
+                                   Transfers& transfers,
+                                   const LoweringOptions& options) {
   REGATTA_RETURN_IF_ERROR(
       transfers.Prepare(steps, mesh, communicator, function));
   REGATTA_RETURN_IF_ERROR(
       LowerControlFlow(function, steps, [&](ir::Function& region) {
-        return LowerNested(
-            region, steps, mesh, communicator, transfers,
-            {.fuse = options.fuse, .observer = options.observer});
+        return Lower(region, steps, mesh, communicator, transfers,
+                     {options.fuse, options.is_observed});
       }));
-  return Lower(function, steps, options);
+  WidenHalves(function,
+              /*skip_roundings=*/options.fuse && !options.is_observed);
+  REGATTA_ASSIGN_OR_RETURN(ir::Function load,
+                           LowerStep(function, steps, Rewrite, options));
+  OrderByPriority(steps, function);
+  SplitCollectives(steps, function);
+  if (options.dump) options.dump("scheduled", function);
+  return load;
 }
 
 absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeKernel(
@@ -185,18 +163,11 @@ absl::StatusOr<std::unique_ptr<Executable>> Executable::Create(
     state->parameter_bytes += function.TypeOf(parameter.value).byte_size();
   }
 
-  auto observer = options.observer;
-  if (observer) {
-    // Lowering adds values that the caller knows nothing of.
-    observer = [observer, count = std::ssize(function.values)](
-                   ir::ValueId value, const Tensor& tensor) {
-      if (value < count) observer(value, tensor);
-    };
-  }
+  ValueObserver observer = OfPresentValues(options.observer, function);
   REGATTA_ASSIGN_OR_RETURN(
       const ir::Function load,
-      LowerNested(function, program.steps, mesh, communicator, state->transfers,
-                  options));
+      Lower(function, program.steps, mesh, communicator, state->transfers,
+            {options.fuse, observer != nullptr, options.dump}));
   if (options.caller_buffers) {
     CopyDisplacedInputs(*options.caller_buffers, function);
   }
