@@ -4,18 +4,17 @@
 #include <chrono>
 #include <memory>
 #include <numeric>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "auto_parallel/dist_attr/serialize.h"
 #include "framework/base/status_macros.h"
 #include "ir/passes/fingerprint.h"
 #include "ops/import/import.h"
 #include "runtime/device/gpu.h"
 #include "runtime/session/call.pb.h"
+#include "runtime/session/call_fields.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/dump.h"
 #include "runtime/session/first_difference.h"
@@ -38,16 +37,8 @@ void Describe(RankRunner& runner, call::RankReport& report) {
                              runner.executable().parameter_bytes());
   report.set_arena_bytes(
       std::max(report.arena_bytes(), runner.executable().arena_bytes()));
-  for (const TaskProfile& profile : runner.executable().profile()) {
-    call::Task& task = *report.add_tasks();
-    task.set_op_type(profile.op_type);
-    task.set_name(profile.name);
-    task.set_kernel(profile.kernel);
-    task.set_stream(profile.stream);
-    task.set_communicates(profile.communicates);
-    task.set_flops(profile.flops);
-    task.set_start_ns(profile.start_ns);
-    task.set_duration_ns(profile.duration_ns);
+  for (const TaskProfile& task : runner.executable().profile()) {
+    *report.add_tasks() = EncodeTask(task);
   }
 }
 
@@ -103,22 +94,15 @@ class RankServer {
     import_options_.graph = ops::GraphToImport(loaded_.model());
     plan_ = {};
     REGATTA_ASSIGN_OR_RETURN(plan_.first, PlanFromBytes(job.plan()));
-    for (const call::Job::Pin& weight : job.weights()) {
-      plan_.weights[weight.pattern()] = weight.layout();
+    for (const call::Pair& weight : job.weights()) {
+      plan_.weights[weight.name()] = weight.value();
     }
     pins_.clear();
-    for (const call::Job::Pin& pin : job.pins()) {
-      pins_.push_back({pin.pattern(), pin.layout()});
+    for (const call::Pair& pin : job.pins()) {
+      pins_.push_back({pin.name(), pin.value()});
     }
-    annotations_ = {};
-    for (const call::Job::DistAttr& attr : job.tensor_dist_attrs()) {
-      REGATTA_ASSIGN_OR_RETURN(annotations_.tensors[attr.name()],
-                               ParseTensorDistAttr(attr.serialized()));
-    }
-    for (const call::Job::DistAttr& attr : job.op_dist_attrs()) {
-      REGATTA_ASSIGN_OR_RETURN(annotations_.ops[attr.name()],
-                               ParseOperatorDistAttr(attr.serialized()));
-    }
+    REGATTA_ASSIGN_OR_RETURN(annotations_,
+                             DecodeAnnotations(job.annotations()));
     return absl::OkStatus();
   }
 

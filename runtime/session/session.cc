@@ -8,11 +8,11 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "auto_parallel/dist_attr/serialize.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
 #include "framework/base/status_macros.h"
 #include "runtime/session/call.pb.h"
+#include "runtime/session/call_fields.h"
 #include "runtime/session/compare.h"
 #include "runtime/session/dump.h"
 #include "runtime/session/inputs.h"
@@ -34,25 +34,12 @@ call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options,
   job.set_model_fingerprint(loaded.fingerprint());
   job.set_plan(PlanToBytes(plan.first));
   for (const auto& [name, layout] : plan.weights) {
-    call::Job::Pin& sent = *job.add_weights();
-    sent.set_pattern(name);
-    sent.set_layout(layout);
+    *job.add_weights() = EncodePair(name, layout);
   }
   for (const Pin& pin : pins) {
-    call::Job::Pin& sent = *job.add_pins();
-    sent.set_pattern(pin.pattern);
-    sent.set_layout(pin.layout);
+    *job.add_pins() = EncodePair(pin.pattern, pin.layout);
   }
-  for (const auto& [name, attr] : options.annotations.tensors) {
-    call::Job::DistAttr& sent = *job.add_tensor_dist_attrs();
-    sent.set_name(name);
-    sent.set_serialized(SerializeToString(attr));
-  }
-  for (const auto& [name, attr] : options.annotations.ops) {
-    call::Job::DistAttr& sent = *job.add_op_dist_attrs();
-    sent.set_name(name);
-    sent.set_serialized(SerializeToString(attr));
-  }
+  *job.mutable_annotations() = EncodeAnnotations(options.annotations);
   job.set_fuse(options.fuse);
   job.set_profile(options.profile);
   job.set_dump_dir(Absolute(options.dump_dir));
@@ -67,9 +54,7 @@ void AddReport(const call::RankReport& report, RunResult& result) {
       report.threads(), report.flops(), report.parameter_bytes(),
       report.arena_bytes(), report.peak_rss_bytes());
   for (const call::Task& task : report.tasks()) {
-    rank.tasks.push_back({task.op_type(), task.name(), task.kernel(),
-                          task.stream(), task.communicates(), task.flops(),
-                          task.start_ns(), task.duration_ns()});
+    rank.tasks.push_back(DecodeTask(task));
   }
   result.step_seconds.resize(report.step_seconds_size());
   for (int step = 0; step < report.step_seconds_size(); ++step) {

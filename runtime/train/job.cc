@@ -1,19 +1,13 @@
 #include "runtime/train/job.h"
 
-#include "auto_parallel/dist_attr/serialize.h"
 #include "framework/base/status_macros.h"
+#include "runtime/session/call_fields.h"
 #include "runtime/train/training.pb.h"
 
 namespace regatta {
 namespace {
 
 using training::Job;
-
-void SetPair(const std::string& name, const std::string& value,
-             training::Pair* pair) {
-  pair->set_name(name);
-  pair->set_value(value);
-}
 
 void Encode(const ops::LossOptions& loss, Job::Loss& sent) {
   sent.set_loss(loss.loss);
@@ -66,12 +60,7 @@ void EncodeJob(const TrainingJob& job, Job& sent) {
   sent.set_dtype(static_cast<int>(job.step.dtype));
   if (job.step.source.stored)
     sent.set_plan(PlanToBytes(*job.step.source.stored));
-  for (const auto& [name, attr] : job.step.annotations.tensors) {
-    SetPair(name, SerializeToString(attr), sent.add_tensor_dist_attrs());
-  }
-  for (const auto& [name, attr] : job.step.annotations.ops) {
-    SetPair(name, SerializeToString(attr), sent.add_op_dist_attrs());
-  }
+  *sent.mutable_annotations() = EncodeAnnotations(job.step.annotations);
   Encode(job.optimizer, *sent.mutable_optimizer());
   sent.set_device(static_cast<int>(job.device.kind));
   sent.set_fuse(job.device.fuse);
@@ -95,14 +84,8 @@ absl::StatusOr<TrainingJob> DecodeJob(const Job& sent) {
     job.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
   }
   REGATTA_ASSIGN_OR_RETURN(job.step.source.stored, PlanFromBytes(sent.plan()));
-  for (const training::Pair& attr : sent.tensor_dist_attrs()) {
-    REGATTA_ASSIGN_OR_RETURN(job.step.annotations.tensors[attr.name()],
-                             ParseTensorDistAttr(attr.value()));
-  }
-  for (const training::Pair& attr : sent.op_dist_attrs()) {
-    REGATTA_ASSIGN_OR_RETURN(job.step.annotations.ops[attr.name()],
-                             ParseOperatorDistAttr(attr.value()));
-  }
+  REGATTA_ASSIGN_OR_RETURN(job.step.annotations,
+                           DecodeAnnotations(sent.annotations()));
   return job;
 }
 

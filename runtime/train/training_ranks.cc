@@ -1,6 +1,7 @@
 #include "runtime/train/training_ranks.h"
 
 #include "framework/base/status_macros.h"
+#include "runtime/session/call_fields.h"
 #include "runtime/session/message.h"
 #include "runtime/train/training.pb.h"
 
@@ -37,10 +38,8 @@ absl::StatusOr<StepResult> TrainingRanks::Step(absl::Span<const Tensor> batch,
     return absl::InternalError("a rank's answer is damaged");
   }
   tasks_.clear();
-  for (const training::Response::Task& task : response.tasks()) {
-    tasks_.push_back({task.op_type(), task.name(), task.kernel(), /*stream=*/"",
-                      task.communicates(), task.flops(), task.start_ns(),
-                      task.duration_ns()});
+  for (const call::Task& task : response.tasks()) {
+    tasks_.push_back(DecodeTask(task));
   }
   return StepResult{response.loss(), response.gradient_norm(),
                     response.applied()};
@@ -54,9 +53,7 @@ absl::Status TrainingRanks::Save(const std::string& checkpoint,
   save.set_steps(run.steps);
   save.set_rows(run.rows);
   for (const auto& [name, value] : run.settings) {
-    training::Pair& setting = *save.add_settings();
-    setting.set_name(name);
-    setting.set_value(value);
+    *save.add_settings() = EncodePair(name, value);
   }
   return Call(*pool_, request).status();
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/base/status_macros.h"
+#include "runtime/session/call_fields.h"
 #include "runtime/session/message.h"
 #include "runtime/session/peak_rss.h"
 #include "runtime/train/job.h"
@@ -60,15 +61,8 @@ class TrainingServer {
     response.set_loss(result.loss);
     response.set_gradient_norm(result.gradient_norm);
     response.set_applied(result.applied);
-    for (const TaskProfile& profile : state_->TakeTasks()) {
-      training::Response::Task& task = *response.add_tasks();
-      task.set_op_type(profile.op_type);
-      task.set_name(profile.name);
-      task.set_kernel(profile.kernel);
-      task.set_communicates(profile.communicates);
-      task.set_flops(profile.flops);
-      task.set_start_ns(profile.start_ns);
-      task.set_duration_ns(profile.duration_ns);
+    for (const TaskProfile& task : state_->TakeTasks()) {
+      *response.add_tasks() = EncodeTask(task);
     }
     call::Envelope envelope;
     envelope.set_training(response.SerializeAsString());
@@ -77,7 +71,7 @@ class TrainingServer {
 
   absl::StatusOr<std::string> Save(const Request::Save& save) {
     RunRecord run{save.steps(), save.rows()};
-    for (const training::Pair& setting : save.settings()) {
+    for (const call::Pair& setting : save.settings()) {
       run.settings[setting.name()] = setting.value();
     }
     REGATTA_RETURN_IF_ERROR(state_->Save(save.checkpoint(), run));
