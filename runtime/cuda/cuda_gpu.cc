@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "runtime/cuda/loaded_step.h"
 #include "runtime/cuda/rank_gpu.h"
@@ -30,6 +29,7 @@ class GpuExecutable final : public RankExecutable {
     const auto places = absl::MakeConstSpan(buffers);
     const absl::Span<std::byte* const> results = places.subspan(inputs.size());
     const Clock::time_point called = Clock::now();
+    REGATTA_RETURN_IF_ERROR(AgreeOnGraphs());
     for (size_t i = 0; i < inputs.size(); ++i) {
       REGATTA_RETURN_IF_ERROR(
           gpu_.Upload(inputs[i].bytes(), places[i], inputs[i].byte_size()));
@@ -61,9 +61,23 @@ class GpuExecutable final : public RankExecutable {
   }
 
  private:
+  // NCCL needs every rank to launch a graph, or none. A rank whose arena has
+  // moved has none, and other sizes may have moved the arena of only some.
+  absl::Status AgreeOnGraphs() {
+    bool any_moved = arena_ != gpu_.arena();
+    REGATTA_RETURN_IF_ERROR(gpu_.host()
+                                .AllReduce(&any_moved, &any_moved, 1,
+                                           DataType::kBool, Reduction::kMax)
+                                .Wait());
+    if (any_moved) step_->program().ForgetGraphs();
+    arena_ = gpu_.arena();
+    return absl::OkStatus();
+  }
+
   RankGpu& gpu_;
   const std::unique_ptr<LoadedStep> step_;
   const int64_t parameter_bytes_;
+  const std::byte* arena_ = nullptr;  // In the last run.
   std::chrono::duration<double> copying_{};
 };
 
@@ -73,12 +87,7 @@ class CudaGpu final : public Gpu {
       : gpu_(std::move(gpu)), options_(options) {}
 
   absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
-    absl::StatusOr<Memory> memory = gpu_->driver().Allocate(bytes);
-    if (!absl::IsResourceExhausted(memory.status())) return memory;
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "too little GPU memory: the plan needs ", bytes,
-        " bytes more, but the ", gpu_->info().name, " has ",
-        gpu_->driver().FreeBytes(), " free of ", gpu_->info().total_bytes));
+    return gpu_->Allocate(bytes);
   }
 
   absl::Status Upload(const void* host, std::byte* device,

@@ -1,11 +1,10 @@
 #include "runtime/cuda/loaded_step.h"
 
 #include <iterator>
-#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "framework/base/format.h"
 #include "framework/base/status_macros.h"
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/parallel.h"
@@ -15,18 +14,14 @@
 namespace regatta::cuda {
 namespace {
 
-std::string Mebibytes(int64_t bytes) {
-  return absl::StrFormat("%.1f MiB", static_cast<double>(bytes) / (1 << 20));
-}
-
 absl::Status TooLittleMemory(int64_t weight_bytes, int64_t arena_bytes,
                              int64_t free_bytes, const GpuInfo& info) {
   return absl::ResourceExhaustedError(absl::StrCat(
       "too little GPU memory: the plan needs ",
-      Mebibytes(weight_bytes + arena_bytes), " on a rank (",
-      Mebibytes(weight_bytes), " of weights and ", Mebibytes(arena_bytes),
-      " for a step), but the ", info.name, " has ", Mebibytes(free_bytes),
-      " free of ", Mebibytes(info.total_bytes),
+      FormatBytes(weight_bytes + arena_bytes), " on a rank (",
+      FormatBytes(weight_bytes), " of weights and ", FormatBytes(arena_bytes),
+      " for a step), but the ", info.name, " has ", FormatBytes(free_bytes),
+      " free of ", FormatBytes(info.total_bytes),
       "; use more GPUs, a smaller batch or --dtype=bfloat16"));
 }
 
@@ -73,12 +68,17 @@ absl::Status LoadedStep::Load(ir::Function load,
   }
   absl::Status shortage = TooLittleMemory(
       weight_bytes, arena_bytes_, gpu_.driver().FreeBytes(), gpu_.info());
+  // A caller that keeps its own buffers knows more of what the plan needs.
+  const bool is_whole_plan = !options.caller_buffers;
   const auto explain = [&](const absl::Status& status) {
-    return absl::IsResourceExhausted(status) ? shortage : status;
+    return is_whole_plan && absl::IsResourceExhausted(status) ? shortage
+                                                              : status;
   };
   // The weights that another step holds already take no more, so only the
   // GPU's whole memory says in advance that they cannot fit.
-  if (weight_bytes + arena_bytes_ > gpu_.info().total_bytes) return shortage;
+  if (is_whole_plan && weight_bytes + arena_bytes_ > gpu_.info().total_bytes) {
+    return shortage;
+  }
   REGATTA_RETURN_IF_ERROR(explain(gpu_.ReserveArena(arena_bytes_)));
 
   const cpu::ThreadScope threads(options.threads);
@@ -94,8 +94,7 @@ absl::Status LoadedStep::Load(ir::Function load,
     return cpu::MakeKernel({op.type, {inputs, outputs, op.attrs}, is_weight});
   };
   const auto upload = [&](const Tensor& weight) -> absl::StatusOr<Tensor> {
-    const absl::StatusOr<Memory> memory =
-        gpu_.driver().Allocate(weight.byte_size());
+    const absl::StatusOr<Memory> memory = gpu_.Allocate(weight.byte_size());
     REGATTA_RETURN_IF_ERROR(explain(memory.status()));
     REGATTA_RETURN_IF_ERROR(
         gpu_.Upload(weight.bytes(), memory->get(), weight.byte_size()));

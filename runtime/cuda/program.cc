@@ -139,8 +139,7 @@ absl::Status Program::UploadConstants() {
     std::copy_n(value.bytes(), value.byte_size(),
                 all.begin() + plan_.places[op.outputs[0]].position);
   }
-  REGATTA_ASSIGN_OR_RETURN(constants_,
-                           gpu_.driver().Allocate(plan_.constant_bytes));
+  REGATTA_ASSIGN_OR_RETURN(constants_, gpu_.Allocate(plan_.constant_bytes));
   return gpu_.Upload(all.data(), constants_.get(), plan_.constant_bytes);
 }
 
@@ -162,10 +161,6 @@ absl::Status Program::Run(const Addresses& addresses) {
   if (options_.profile) return EnqueueTimed(addresses);
   if (!is_capturable_ || (communicates_ && !captures_collectives_)) {
     return Enqueue(addresses);
-  }
-  if (std::exchange(graphs_generation_, gpu_.generation()) !=
-      gpu_.generation()) {
-    graphs_.clear();
   }
   std::vector<std::byte*> key = addresses.caller;
   key.insert(key.end(), addresses.parameters.begin(),

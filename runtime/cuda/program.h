@@ -59,6 +59,9 @@ class Program {
   // communicates is captured only if all call this, and their addresses stay.
   void CaptureCollectives() { captures_collectives_ = true; }
 
+  // Makes the next run a first one, wherever its values lie.
+  void ForgetGraphs() { graphs_.clear(); }
+
   // Enqueues a run, in order with the main stream. The second run at the same
   // addresses is captured as a CUDA graph, which later ones launch.
   absl::Status Run(const Addresses& addresses);
@@ -100,7 +103,6 @@ class Program {
 
   // By the addresses of earlier runs. Null after only one.
   absl::flat_hash_map<std::vector<std::byte*>, OwnedGraph> graphs_;
-  int64_t graphs_generation_ = 0;
 };
 
 }  // namespace regatta::cuda

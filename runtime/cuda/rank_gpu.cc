@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "absl/functional/bind_front.h"
+#include "absl/strings/str_cat.h"
+#include "framework/base/format.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/gpu/nccl_communicator.h"
 #include "ops/collective/gpu/staged_communicator.h"
@@ -129,12 +131,20 @@ int32_t* RankGpu::ErrorFlagFor(const std::string& message) {
   return reinterpret_cast<int32_t*>(error_flags_.get()) + index;
 }
 
+absl::StatusOr<Memory> RankGpu::Allocate(int64_t bytes) {
+  absl::StatusOr<Memory> memory = driver().Allocate(bytes);
+  if (!absl::IsResourceExhausted(memory.status())) return memory;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "too little GPU memory: cannot allocate ", FormatBytes(bytes),
+      ", as the ", info().name, " has ", FormatBytes(driver().FreeBytes()),
+      " free of ", FormatBytes(info().total_bytes)));
+}
+
 absl::Status RankGpu::ReserveArena(int64_t bytes) {
-  ++generation_;
   if (arena_ != nullptr && bytes <= arena_bytes_) return absl::OkStatus();
   REGATTA_RETURN_IF_ERROR(Finish());
   arena_ = nullptr;
-  absl::StatusOr<Memory> larger = driver().Allocate(bytes);
+  absl::StatusOr<Memory> larger = Allocate(bytes);
   if (!larger.ok()) {
     // The programs that were loaded before still need theirs.
     arena_ = driver().Allocate(arena_bytes_).value_or(nullptr);

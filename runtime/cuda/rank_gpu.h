@@ -54,12 +54,13 @@ class RankGpu {
   // Where a kernel says that it met what `message` describes.
   int32_t* ErrorFlagFor(const std::string& message);
 
-  // Replaces the arena if it has fewer than `bytes`. Each call begins a new
-  // generation, so ranks that load the same programs agree on it.
+  // As the driver's, but a shortage gives the GPU's name and what it has free.
+  absl::StatusOr<Memory> Allocate(int64_t bytes);
+
+  // Replaces the arena if it has fewer than `bytes`.
   absl::Status ReserveArena(int64_t bytes);
   std::byte* arena() const { return arena_.get(); }
   int64_t arena_bytes() const { return arena_bytes_; }
-  int64_t generation() const { return generation_; }
 
  private:
   absl::Status Connect(Nccl& nccl, double timeout_seconds);
@@ -75,7 +76,6 @@ class RankGpu {
   std::vector<std::string> error_messages_;
   Memory arena_;
   int64_t arena_bytes_ = 0;
-  int64_t generation_ = 0;
   std::unique_ptr<Watchdog> watchdog_;  // Null without NCCL.
   std::unique_ptr<Communicator> world_;
 };

@@ -22,6 +22,7 @@
 #include "ops/collective/in_process.h"
 #include "ops/passes/builder.h"
 #include "runtime/cuda/cuda_gpu.h"
+#include "runtime/train/step/rank_trainer.h"
 
 namespace regatta::cuda {
 namespace {
@@ -244,18 +245,77 @@ TEST_F(StepTest, OtherSizesShareItsWeightsAndMayMoveItsArena) {
   EXPECT_LT(machine.counts().bytes_uploaded, 2 * ones_.byte_size());
 }
 
+// The fake's NCCL fails a call that only some of its ranks have captured.
+TEST_F(StepTest, AllRanksCaptureAgainIfOnlyOneHasMovedItsArena) {
+  ir::Function squares;
+  ops::Builder builder(squares);
+  const ir::ValueId x = squares.AddValue(ones_.type());
+  squares.inputs = {{"x", x}};
+  squares.outputs = {
+      {"y", builder.Emit("matmul", {builder.Emit("matmul", {x, x}), x})}};
+  fake::Machine machine;
+  ExpectOk(OnGpus(machine, 2, [&](Gpu& gpu) -> absl::Status {
+    REGATTA_ASSIGN_OR_RETURN(const auto step, Load(gpu, 2));
+    for (const double value : {1, 2}) ExpectSum(*step, 1, value, 1024 * value);
+    if (gpu.communicator().rank() == 0) {
+      REGATTA_RETURN_IF_ERROR(
+          gpu.Compile({squares}, *ProcessMesh::Create({1}), {}).status());
+      EXPECT_GT(gpu.arena_bytes(), step->arena_bytes());
+    }
+    for (const double value : {3, 4}) ExpectSum(*step, 1, value, 1024 * value);
+    return absl::OkStatus();
+  }));
+  EXPECT_EQ(machine.counts().graphs_launched, 4);
+}
+
 TEST_F(StepTest, TooLittleMemorySaysWhatThePlanNeeds) {
   fake::Machine machine({.bytes = 4 << 20});
   ExpectOk(OnGpus(machine, 1, [&](Gpu& gpu) -> absl::Status {
     // The input and the product are 4 MiB each, and scratch takes a little.
     const absl::Status status = Load(gpu, 2048).status();
     EXPECT_TRUE(FailsWith(status, "the plan needs 9."));
-    EXPECT_TRUE(FailsWith(status, "(1.0 MiB of weights and 8."));
+    EXPECT_TRUE(FailsWith(status, "(1.00 MiB of weights and 8."));
     REGATTA_ASSIGN_OR_RETURN(const auto taken, gpu.Allocate(7 << 19));
-    EXPECT_TRUE(FailsWith(Load(gpu, 1), "has 0.5 MiB free of 4.0 MiB"));
-    EXPECT_TRUE(FailsWith(gpu.Allocate(1 << 20), "needs 1048576 bytes more"));
+    // The kernels' error flags take 4 KiB.
+    EXPECT_TRUE(FailsWith(Load(gpu, 1), "has 508.0 KiB free of 4.00 MiB"));
+    EXPECT_TRUE(FailsWith(gpu.Allocate(1 << 20), "cannot allocate 1.00 MiB"));
     return absl::OkStatus();
   }));
+}
+
+// The sum of x w, where x has rows of 512 and w is 1 MiB.
+absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
+  ops::LossGraph graph{.trainable = {"w"}};
+  ir::Function& function = graph.function;
+  ops::Builder builder(function);
+  const ir::ValueId x = function.AddValue({DataType::kFloat32, {rows, 512}});
+  const ir::ValueId w = function.AddValue({DataType::kFloat32, {512, 512}});
+  function.inputs = {{"x", x}};
+  function.parameters = {{"w", w}};
+  function.outputs = {
+      {"loss", builder.Emit("reduce_sum", {builder.Emit("matmul", {x, w})},
+                            {{"axes", Ints{0, 1}}})}};
+  REGATTA_ASSIGN_OR_RETURN(
+      const TrainingPlan plan,
+      PlanTraining(graph, {.mesh = *ProcessMesh::Create({1})}));
+  fake::Machine machine({.bytes = gpu_bytes});
+  return OnGpus(machine, 1, [&](Gpu& gpu) {
+    return RankTrainer::Create(
+               plan, ops::DefaultOptimizer(ops::OptimizerKind::kAdam), gpu)
+        .status();
+  });
+}
+
+TEST(TrainingMemoryTest, AShortageSaysWhatThePlanNeeds) {
+  EXPECT_OK(StartTraining(1, 8 << 20));
+  const absl::Status state = StartTraining(1, 3 << 20);
+  EXPECT_TRUE(FailsWith(state, "cannot allocate 4.00 MiB"));
+  EXPECT_FALSE(FailsWith(state, "needs over"));
+  EXPECT_TRUE(FailsWith(state,
+                        "(1.00 MiB of weights, 1.00 MiB of gradients, 2.00 MiB "
+                        "of optimizer state and "));
+  // The input is 8 MiB, and so is the product, for which there is no arena.
+  EXPECT_TRUE(FailsWith(StartTraining(4096, 3 << 20), "needs over 12.0 MiB"));
 }
 
 }  // namespace

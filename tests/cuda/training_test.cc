@@ -85,6 +85,14 @@ TEST(TrainingTest, InAPipeline) {
   ExpectTheCpusSteps(On("pp=3", "", {.stage_axis = "pp", .microbatches = 4}));
 }
 
+// The loss's max over a split vocabulary loads its kernel in the first step,
+// while messages between stages are in flight.
+TEST(TrainingTest, InAPipelineWithASplitVocabulary) {
+  ExpectTheCpusSteps(
+      On("pp=2,tp=2", "tokens.w=[tp,_]",
+         {.stage_axis = "pp", .interleave = 2, .microbatches = 4}));
+}
+
 TEST(TrainingTest, InAnInterleavedPipelineWithReplicas) {
   ExpectTheCpusSteps(
       On("pp=2,dp=2", "",

@@ -44,16 +44,20 @@ void FakeDriver::ForbidInCapture(const char* what) {
   NoteFailure(absl::InternalError(absl::StrCat(what, " during a capture")));
 }
 
+void FakeDriver::WaitForAllStreams(const char* what) {
+  ForbidInCapture(what);
+  for (const auto& queue : queues_) scheduler_.Drain(*queue);
+}
+
 // It starts as NaNs.
 absl::StatusOr<Memory> FakeDriver::Allocate(int64_t bytes) {
-  ForbidInCapture("an allocation");
+  WaitForAllStreams("an allocation");
   if (bytes > free_bytes_) return absl::ResourceExhaustedError("out of memory");
   free_bytes_ -= bytes;
   const size_t padded = (bytes / 256 + 1) * 256;
   void* data = std::memset(std::aligned_alloc(256, padded), 0xFF, padded);
   return Memory(static_cast<std::byte*>(data), [this, bytes](std::byte* used) {
-    ForbidInCapture("freeing");
-    for (const auto& queue : queues_) scheduler_.Drain(*queue);
+    WaitForAllStreams("freeing");
     free_bytes_ += bytes;
     std::free(used);
   });

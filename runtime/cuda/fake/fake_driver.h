@@ -59,6 +59,10 @@ class FakeDriver final : public Driver {
 
   bool is_capturing() const { return capture_.has_value(); }
   void ForbidInCapture(const char* what);
+
+  // For what CUDA may hold up until every stream is idle: allocating, freeing
+  // and loading code.
+  void WaitForAllStreams(const char* what);
   Scheduler& scheduler() { return scheduler_; }
 
  private:

@@ -57,7 +57,7 @@ class QueuedContext final : public Context {
 
   absl::StatusOr<std::unique_ptr<LoadedKernel>> Load(
       const Kernel& kernel) override {
-    driver_.ForbidInCapture("loading a kernel");
+    driver_.WaitForAllStreams("loading a kernel");
     REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<LoadedKernel> loaded,
                              emulator_->Load(kernel));
     return std::make_unique<QueuedKernel>(std::move(loaded));

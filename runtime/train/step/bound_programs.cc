@@ -10,6 +10,11 @@
 
 namespace regatta {
 
+void BoundProgram::Place(std::byte* block) {
+  for (const int64_t offset : input_offsets) inputs.push_back(block + offset);
+  for (const int64_t offset : output_offsets) outputs.push_back(block + offset);
+}
+
 absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
                                                  int64_t microbatches) {
   const Task& task = layout_.tasks[run.task];
@@ -24,12 +29,12 @@ absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
   }
   BoundProgram bound;
   for (const Port& port : task.inputs) {
-    bound.inputs.push_back(base_ + memory_.Of(port, run.microbatch));
+    bound.input_offsets.push_back(memory_.Of(port, run.microbatch));
   }
   for (const Port& port : task.outputs) {
-    bound.outputs.push_back(base_ + memory_.Of(port, run.microbatch, variant));
+    bound.output_offsets.push_back(memory_.Of(port, run.microbatch, variant));
     if (port.kind == Port::Kind::kGradient && variant.adds) {
-      bound.inputs.push_back(base_ + memory_.Of(port, run.microbatch));
+      bound.input_offsets.push_back(memory_.Of(port, run.microbatch));
     }
   }
   std::shared_ptr<DeviceProgram>& compiled = tasks_[{run.task, variant}];
@@ -47,24 +52,24 @@ absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
 absl::StatusOr<BoundProgram> ProgramBinder::Bind(StateProgram state) {
   BoundProgram bound;
   for (const StatePort& port : state.inputs) {
-    bound.inputs.push_back(base_ + memory_.Of(port));
+    bound.input_offsets.push_back(memory_.Of(port));
   }
   for (const StatePort& port : state.outputs) {
-    bound.outputs.push_back(base_ + memory_.Of(port));
+    bound.output_offsets.push_back(memory_.Of(port));
   }
   REGATTA_RETURN_IF_ERROR(Compile(std::move(state.program), bound));
   return bound;
 }
 
 absl::Status ProgramBinder::Compile(RankProgram program, BoundProgram& bound) {
-  if (bound.outputs.empty()) return absl::OkStatus();
-  absl::flat_hash_map<const std::byte*, int> inputs;
-  for (int i = 0; i < std::ssize(bound.inputs); ++i) {
-    inputs[bound.inputs[i]] = i;
+  if (bound.output_offsets.empty()) return absl::OkStatus();
+  absl::flat_hash_map<int64_t, int> inputs;
+  for (int i = 0; i < std::ssize(bound.input_offsets); ++i) {
+    inputs[bound.input_offsets[i]] = i;
   }
   DeviceProgramOptions options;
-  for (int i = 0; i < std::ssize(bound.outputs); ++i) {
-    const auto input = inputs.find(bound.outputs[i]);
+  for (int i = 0; i < std::ssize(bound.output_offsets); ++i) {
+    const auto input = inputs.find(bound.output_offsets[i]);
     if (input != inputs.end()) options.in_place.emplace_back(i, input->second);
   }
   REGATTA_ASSIGN_OR_RETURN(bound.program,

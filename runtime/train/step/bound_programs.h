@@ -19,13 +19,18 @@
 
 namespace regatta {
 
-// A program with the addresses of its inputs and outputs.
+// A program with the places of its inputs and outputs.
 struct BoundProgram {
+  // `block` is the one that StepMemory lays out. This comes before Run.
+  void Place(std::byte* block);
+
   absl::Status Run() const {
     return outputs.empty() ? absl::OkStatus() : program->Run(inputs, outputs);
   }
 
   std::shared_ptr<DeviceProgram> program;
+  std::vector<int64_t> input_offsets;
+  std::vector<int64_t> output_offsets;
   std::vector<const std::byte*> inputs;
   std::vector<std::byte*> outputs;
 };
@@ -34,13 +39,11 @@ struct BoundProgram {
 // stage make the same calls.
 class ProgramBinder {
  public:
-  // `mesh` is the stage's, and `base` the block that `memory` lays out.
+  // `mesh` is the stage's.
   ProgramBinder(const StepLayout& layout, const StepMemory& memory,
-                std::byte* base, ProcessMesh mesh, int64_t position,
-                Device& device)
+                ProcessMesh mesh, int64_t position, Device& device)
       : layout_(layout),
         memory_(memory),
-        base_(base),
         mesh_(std::move(mesh)),
         position_(position),
         device_(device) {}
@@ -53,7 +56,6 @@ class ProgramBinder {
 
   const StepLayout& layout_;
   const StepMemory& memory_;
-  std::byte* base_;
   ProcessMesh mesh_;
   int64_t position_;
   Device& device_;

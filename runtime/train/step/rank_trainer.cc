@@ -28,7 +28,7 @@ namespace {
 // A gradient that several stages add to.
 struct Tie {
   Communicator* stages;
-  std::byte* gradient;
+  StatePort gradient;
   TensorType type;
 };
 
@@ -48,6 +48,7 @@ struct RankTrainer::State {
   absl::Status Prepare(const TrainingPlan& plan);
   absl::Status Connect(const TrainingPlan& plan, const UpdatePrograms& updates);
   absl::Status Compile(const TrainingPlan& plan, const UpdatePrograms& updates);
+  absl::Status Allocate();
   void ListState();
   TensorType StoredType(int index) const;
 
@@ -58,6 +59,12 @@ struct RankTrainer::State {
   absl::Status JoinGradients();
   absl::StatusOr<std::vector<double>> SumTotals();
   absl::Status Update(std::vector<double> scalars);
+
+  TrainerMemory Usage() const {
+    TrainerMemory usage = memory->usage();
+    usage.arena_bytes = device.arena_bytes();
+    return usage;
+  }
 
   template <typename... Where>
   std::byte* At(const Where&... where) const {
@@ -111,10 +118,21 @@ absl::Status RankTrainer::State::Prepare(const TrainingPlan& plan) {
           .scalars = static_cast<int>(
               ops::UpdateScalars(optimizer, 0, 0, 0).size() + 1),
           .totals = totals.size()});
-  REGATTA_ASSIGN_OR_RETURN(block, device.Allocate(memory->bytes()));
   ListState();
   REGATTA_RETURN_IF_ERROR(Connect(plan, updates));
-  return Compile(plan, updates);
+  // Compiling comes first, since it gives the size of the arena.
+  const absl::Status compiled = Compile(plan, updates);
+  return ExplainShortage(compiled.ok() ? Allocate() : compiled, Usage(),
+                         /*is_complete=*/compiled.ok());
+}
+
+absl::Status RankTrainer::State::Allocate() {
+  REGATTA_ASSIGN_OR_RETURN(block, device.Allocate(memory->bytes()));
+  for (BoundProgram& run : runs) run.Place(block.get());
+  for (BoundProgram* program : {&merge, &sum_squares, &update, &publish}) {
+    program->Place(block.get());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
@@ -143,7 +161,7 @@ absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
     REGATTA_ASSIGN_OR_RETURN(Communicator* const group, world.Group(ranks));
     ties.push_back(
         {group,
-         At(StatePort{StatePort::Kind::kGradient, index}),
+         {StatePort::Kind::kGradient, index},
          {weight.master_dtype(), ShardShape(weight.updated, coordinates)}});
   }
   return absl::OkStatus();
@@ -151,7 +169,7 @@ absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
 
 absl::Status RankTrainer::State::Compile(const TrainingPlan& plan,
                                          const UpdatePrograms& updates) {
-  ProgramBinder binder(layout, *memory, block.get(),
+  ProgramBinder binder(layout, *memory,
                        StageMesh(plan.mesh, plan.stage_axis, stage), position,
                        device);
   runs.resize(actions.size());
@@ -273,8 +291,9 @@ absl::Status RankTrainer::State::RunActions() {
 absl::Status RankTrainer::State::JoinGradients() {
   REGATTA_RETURN_IF_ERROR(merge.Run());
   for (const Tie& tie : ties) {
+    std::byte* const gradient = At(tie.gradient);
     REGATTA_RETURN_IF_ERROR(tie.stages
-                                ->AllReduce(tie.gradient, tie.gradient,
+                                ->AllReduce(gradient, gradient,
                                             tie.type.num_elements(),
                                             tie.type.dtype, Reduction::kSum)
                                 .Wait());
@@ -395,10 +414,6 @@ absl::StatusOr<StepResult> RankTrainer::Step(absl::Span<const Tensor> inputs,
   return StepResult{loss.loss, norm};
 }
 
-TrainerMemory RankTrainer::memory() const {
-  TrainerMemory usage = state_->memory->usage();
-  usage.arena_bytes = state_->device.arena_bytes();
-  return usage;
-}
+TrainerMemory RankTrainer::memory() const { return state_->Usage(); }
 
 }  // namespace regatta

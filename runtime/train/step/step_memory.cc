@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
+#include "framework/base/format.h"
 
 namespace regatta {
 namespace {
@@ -169,6 +171,22 @@ int64_t StepMemory::Of(const Port& port, int64_t microbatch,
   }
   const auto found = transients_.find(Key{port.kind, port.index, microbatch});
   return found == transients_.end() ? kNowhere : found->second;
+}
+
+absl::Status ExplainShortage(const absl::Status& status,
+                             const TrainerMemory& usage, bool is_complete) {
+  if (!absl::IsResourceExhausted(status)) return status;
+  const int64_t step = usage.saved_bytes + usage.arena_bytes;
+  const char* const bound = is_complete ? "" : "over ";
+  return absl::ResourceExhaustedError(absl::StrCat(
+      status.message(), "; the plan needs ", bound,
+      FormatBytes(usage.weight_bytes + usage.gradient_bytes +
+                  usage.optimizer_bytes + step),
+      " on a rank (", FormatBytes(usage.weight_bytes), " of weights, ",
+      FormatBytes(usage.gradient_bytes), " of gradients, ",
+      FormatBytes(usage.optimizer_bytes), " of optimizer state and ", bound,
+      FormatBytes(step),
+      " for a step); use more devices, a smaller batch or --memory-limit"));
 }
 
 }  // namespace regatta

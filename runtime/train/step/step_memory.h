@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "auto_parallel/train/step/actions.h"
 #include "auto_parallel/train/step/step_layout.h"
@@ -75,6 +76,11 @@ class StepMemory {
   int64_t squares_ = 0;
   int64_t totals_ = 0;
 };
+
+// If `status` is a lack of memory, adds what the whole plan needs. Unless
+// `is_complete`, the arena is larger than `usage` says.
+absl::Status ExplainShortage(const absl::Status& status,
+                             const TrainerMemory& usage, bool is_complete);
 
 }  // namespace regatta
 
