@@ -119,7 +119,15 @@ class RankServer {
       const WorkerContext& context, const RunnerCache::Key& key,
       const Handover* previous = nullptr,
       absl::Span<const Tensor> answers = {}) {
-    if (auto stage = runners_.Find(key)) return stage;
+    // Making a stage is collective, and a call that failed may have left it on
+    // only some ranks.
+    std::shared_ptr<ReadyStage> kept = runners_.Find(key);
+    bool all_have_it = kept != nullptr;
+    REGATTA_RETURN_IF_ERROR(context.communicator
+                                .AllReduce(&all_have_it, &all_have_it, 1,
+                                           DataType::kBool, Reduction::kMin)
+                                .Wait());
+    if (all_have_it) return kept;
     const Model& model = loaded_.model();
     REGATTA_ASSIGN_OR_RETURN(
         const CompiledModel compiled,

@@ -30,6 +30,7 @@ std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
 }
 
 std::shared_ptr<ReadyStage> RunnerCache::Add(Key key, ReadyStage stage) {
+  if (Find(key) != nullptr) latest_first_.pop_front();
   latest_first_.emplace_front(std::move(key),
                               std::make_shared<ReadyStage>(std::move(stage)));
   if (latest_first_.size() > kCapacity) latest_first_.pop_back();

@@ -22,8 +22,7 @@ struct ReadyStage {
 };
 
 // One rank's runners for the input sizes that it saw last. They share an arena
-// and their packed weights. All ranks see the same sizes in the same order, so
-// they agree on what is cached.
+// and their packed weights.
 class RunnerCache {
  public:
   static constexpr size_t kCapacity = 64;
@@ -43,6 +42,7 @@ class RunnerCache {
   // splits a weight in another way than the runners so far.
   std::shared_ptr<Workspace> WorkspaceFor(const CompiledModel& compiled);
 
+  // Replaces any that has this key.
   std::shared_ptr<ReadyStage> Add(Key key, ReadyStage stage);
 
  private:
