@@ -149,6 +149,9 @@ TEST(CheckpointTest, NeverHoldsWhatIsNotFinite) {
   EXPECT_TRUE(
       FailsWith(Write(folder, whole, {"2", "[x]"}), "'w' is not finite"));
   EXPECT_FALSE(fs::exists(folder + "/manifest"));
+  EXPECT_OK(CheckFinite(Tensor::Full({DataType::kBFloat16, {2}}, 1e38), "x"));
+  EXPECT_FALSE(
+      CheckFinite(Tensor::Full({DataType::kBFloat16, {2}}, NAN), "x").ok());
 }
 
 TEST(CheckpointTest, NoticesAnyChangedByteAndAnyOtherLength) {

@@ -9,7 +9,9 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
+#include "framework/base/half.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/convert.h"
 #include "framework/io/file.h"
 #include "framework/io/file_parts.h"
 #include "runtime/checkpoint/files.h"
@@ -119,6 +121,11 @@ absl::Status ShareChecksums(std::vector<StoredTensor>& tensors,
 }  // namespace
 
 absl::Status CheckFinite(const Tensor& tensor, std::string_view what) {
+  if (IsHalf(tensor.dtype())) {
+    REGATTA_ASSIGN_OR_RETURN(const Tensor wide,
+                             ConvertSafely(tensor, DataType::kFloat32));
+    return CheckFinite(wide, what);
+  }
   const auto all_finite = [&]<typename T>(T) {
     return std::all_of(tensor.data<T>(),
                        tensor.data<T>() + tensor.num_elements(),

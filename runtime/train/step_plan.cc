@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/plan_file/restore.h"
@@ -14,6 +15,22 @@
 
 namespace regatta {
 namespace {
+
+// Small gradients would round to zero, with no sign of it.
+absl::Status RefuseFloat16(const ops::LossGraph& graph, DataType dtype) {
+  constexpr char kCause[] =
+      "training in float16 needs loss scaling, which Regatta lacks; use "
+      "float32 or bfloat16";
+  if (dtype == DataType::kFloat16) return absl::UnimplementedError(kCause);
+  for (const auto& [name, value] : graph.function.parameters) {
+    if (graph.function.TypeOf(value).dtype == DataType::kFloat16 &&
+        graph.trainable.contains(name)) {
+      return absl::UnimplementedError(
+          absl::StrCat("weight '", name, "' was saved in float16: ", kCause));
+    }
+  }
+  return absl::OkStatus();
+}
 
 // A microbatch's function has other values than the batch's, but the same
 // names, so the annotations on tensors become pins.
@@ -91,6 +108,7 @@ absl::StatusOr<ops::ImportedLoss> ImportStep(const Model& model,
                                              const StepOptions& options) {
   REGATTA_ASSIGN_OR_RETURN(ops::ImportedLoss loss,
                            ops::ImportLoss(model, shapes, options.loss));
+  REGATTA_RETURN_IF_ERROR(RefuseFloat16(loss.graph, options.dtype));
   REGATTA_RETURN_IF_ERROR(ApplyScheduling(
       options.annotations, loss.graph.function, NamesInAllStages(model)));
   if (options.dtype != DataType::kFloat32) {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/convert.h"
 #include "framework/io/file.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/checkpoint/writer.h"
@@ -31,6 +32,10 @@ absl::Status CheckOptions(const TrainerOptions& options) {
     return absl::InvalidArgumentError(
         "the steps between checkpoints, and the number to keep, cannot be "
         "negative");
+  }
+  if (options.profile && options.device != DeviceKind::kCpu) {
+    return absl::InvalidArgumentError(
+        "only training on the CPU can be profiled");
   }
   return absl::OkStatus();
 }
@@ -249,7 +254,14 @@ absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
   REGATTA_RETURN_IF_ERROR(LoadRanks());
   REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> trained,
                            state_->ranks.Fetch(name));
-  if (trained.has_value()) return *std::move(trained);
+  if (trained.has_value()) {
+    // The ranks keep a float32 master of a weight that was saved in a half.
+    absl::StatusOr<Tensor> declared =
+        ConvertSafely(*trained, saved->tensor.dtype());
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(declared.status(), DescribeTensor(name, "")));
+    return declared;
+  }
   Tensor copy = saved->tensor.Clone();
   MappedFile::Evict(
       std::string_view(saved->tensor.data<char>(), copy.byte_size()));

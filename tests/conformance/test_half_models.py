@@ -85,6 +85,34 @@ def test_saved_in_halves(regatta, saved, tmp_path, dtype):
         assert np.abs(actual - expected).max() <= TOLERANCES[dtype] * expected.max()
 
 
+def training(regatta, folder, tmp_path):
+    model = folder / "model.pdmodel"
+    (output,) = regatta.report("inspect", model)["outputs"]
+    image = np.load(folder / "inputs.npz")["image"]
+    np.savez(tmp_path / "data.npz", image=image, y=np.zeros((4, 8), np.float32))
+    return (
+        *("train", model, "--mesh=2", "--nosearch", "--steps=1"),
+        *(f"--data={tmp_path / 'data.npz'}", f"--loss=mse:{output['name']},y"),
+        "--trainable=linear_*",
+    )
+
+
+def test_trained_bfloat16_weights_are_exported_as_saved(regatta, saved, tmp_path):
+    folder = saved / "bfloat16"
+    command = training(regatta, folder, tmp_path)
+    report = regatta.report(*command, "--lr=0", f"--export={tmp_path / 'trained'}")
+    loss = np.square(np.load(folder / "expected.npy")).mean()
+    assert report["losses"] == pytest.approx([loss], rel=TOLERANCES["bfloat16"])
+    exported = (tmp_path / "trained.pdiparams").read_bytes()
+    assert exported == (folder / "model.pdiparams").read_bytes()
+
+
+def test_float16_weights_are_not_trained(regatta, saved, tmp_path):
+    process = regatta.call(*training(regatta, saved / "float16", tmp_path))
+    assert process.returncode == 2
+    assert "was saved in float16" in process.stderr
+
+
 if __name__ == "__main__":
     legacy_ops.install()
     for half in TOLERANCES:

@@ -154,5 +154,19 @@ TEST(TrainerTest, TrainsFromMemoryStopsWhenToldAndGivesWeights) {
   EXPECT_TRUE(FailsWith(trainer->Weight("nothing"), "no weight 'nothing'"));
 }
 
+TEST(TrainerTest, RefusesWhatItWouldOtherwiseDoInSomeOtherWay) {
+  const auto create = [](TrainerOptions options) {
+    options.step.loss.loss = kTinyLoss;
+    options.step.strategy.mesh = ProcessMesh::Parse("1").value();
+    return Trainer::Create(LoadedModel::Open(kTinyGpt).value(),
+                           DatasetOf(TinyData()), options)
+        .status();
+  };
+  EXPECT_TRUE(FailsWith(create({.step = {.dtype = DataType::kFloat16}}),
+                        "needs loss scaling"));
+  EXPECT_TRUE(FailsWith(create({.device = DeviceKind::kCuda, .profile = true}),
+                        "only training on the CPU"));
+}
+
 }  // namespace
 }  // namespace regatta
