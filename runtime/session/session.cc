@@ -49,6 +49,20 @@ call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options,
   return job;
 }
 
+// What the ranks of a launcher, each with a command line of its own, must have
+// in common. Without a cluster, the search plans for the memory of the machine
+// that it runs on, so their plans may differ. They all follow rank 0's.
+std::string AgreedPlan(const SessionOptions& options, const SharedPlan& plan) {
+  if (!options.source.Searches() || !options.source.cluster.empty()) {
+    return absl::StrCat(absl::ComputeCrc32c(PlanToBytes(plan.first)));
+  }
+  std::string request = options.mesh.ToString();
+  for (const Pin& pin : options.pins) {
+    absl::StrAppend(&request, ";", pin.pattern, "=", pin.layout);
+  }
+  return request;
+}
+
 void AddReport(const call::RankReport& report, RunResult& result) {
   RankReport& rank = result.ranks.emplace_back(
       report.threads(), report.flops(), report.parameter_bytes(),
@@ -125,8 +139,7 @@ absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
                   .threads = options_.threads,
                   .timeout_seconds = options_.timeout_seconds,
                   .must_agree = {{"model", loaded_.fingerprint()},
-                                 {"plan", absl::StrCat(absl::ComputeCrc32c(
-                                              PlanToBytes(plan_->first)))}}}));
+                                 {"plan", AgreedPlan(options_, *plan_)}}}));
   return absl::OkStatus();
 }
 
@@ -170,6 +183,9 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
 absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
                                            const RunResult& result,
                                            double tolerance) {
+  if (result.ranks.empty() || result.outputs.size() != model().outputs.size()) {
+    return absl::InvalidArgumentError("a check needs the outputs of a run");
+  }
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> expected,
       host_.run_unsplit(loaded_, inputs, result.ranks[0].threads));

@@ -107,5 +107,14 @@ TEST(CommandUnderMpirunTest, RanksWithDifferentPinsOrModelsRefuseToStart) {
                 "same model, but rank 1 differs");
 }
 
+// The limit stands for a machine with less memory than rank 0's.
+TEST(CommandUnderMpirunTest, RanksWhoseSearchesDifferFollowRankZero) {
+  const Command search = {"cli/regatta", "run", kModel, "--mesh=2", "--check"};
+  const Command both = Ranks(1) + search + Command{":", "-n", "1"} + search;
+  Process process(both + Command{"--memory-limit=500KiB"});
+  EXPECT_EQ(process.Wait(), 0) << process.err();
+  ExpectRefusal(both + Command{kSplitWeights}, "same plan, but rank 1 differs");
+}
+
 }  // namespace
 }  // namespace regatta

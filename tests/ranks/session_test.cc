@@ -48,6 +48,8 @@ TEST(SessionTest, GoesOnAfterOneRankFailedToLoadNewSizes) {
   ASSERT_OK_AND_ASSIGN(const CheckResult check,
                        session.Check(Batch(4), result, 1e-5));
   EXPECT_EQ(check.failure, "");
+  EXPECT_TRUE(
+      FailsWith(session.Check(Batch(4), {}, 1e-5), "needs the outputs"));
 }
 
 }  // namespace
