@@ -1,5 +1,5 @@
 // Training steps in which a plan's parts could disagree. The
-// expected values are worked out by hand.
+// expected values are worked out by hand, or are those of one device.
 
 #include <functional>
 #include <memory>
@@ -12,6 +12,7 @@
 #include "framework/base/testing.h"
 #include "gtest/gtest.h"
 #include "ir/core/control_flow.h"
+#include "ops/defs/example.h"
 #include "ops/passes/builder.h"
 #include "runtime/train/step/testing.h"
 
@@ -137,6 +138,46 @@ TEST_F(TrainingFaultTest, AStageRepeatsNoOpThatNeedsAnothersWeight) {
             On("2", "", {.stage_axis = "x", .chunk_ends = {"first"}})));
   EXPECT_EQ(trained.weights["a"], Doubles{2 - 35});
   EXPECT_EQ(trained.weights["b"], Doubles{5 - 14});
+}
+
+TEST_F(TrainingFaultTest, APipelineMayBeCutAfterAnyOp) {
+  ops::ExampleSource random(1);
+  const auto numbers = [&](const Shape& shape) {
+    return random.Data({DataType::kFloat32, shape}, -1, 1).ToDoubles();
+  };
+  const auto weight = [&](const Shape& shape) {
+    return Weight(std::to_string(problem_.weights.size()), shape,
+                  numbers(shape));
+  };
+  ValueId x = Input("x", {8, 4}, numbers({8, 4}));
+  const ValueId gate = Op("exp", {weight({4})});
+  for (int layer = 0; layer < 2; ++layer) {
+    ValueId y = Op("tanh", {Op("matmul", {x, weight({4, 4})})});
+    y = Op("add", {Op("mul", {y, weight({4})}), weight({4})});
+    y = Op("mul", {y, Op("sigmoid", {Op("mul", {y, gate})})});
+    x = Op("add", {x, y});
+  }
+  Loss(Op("sqrt", {Sum(builder_, Op("mul", {x, x}))}));
+  ASSERT_OK_AND_ASSIGN(Trained serial, Train(problem_, On("1")));
+
+  ASSERT_OK_AND_ASSIGN(
+      TrainingPlan plan,
+      PlanTraining(
+          problem_.graph,
+          On("2x2", "", {.stage_axis = "x", .microbatches = 2, .zero = 1})));
+  for (size_t cut = 1; cut < plan.op_chunks.size(); ++cut) {
+    SCOPED_TRACE(cut);
+    for (size_t op = 0; op < plan.op_chunks.size(); ++op) {
+      plan.op_chunks[op] = op < cut ? 0 : 1;
+      plan.recomputed[op] = random.OneIn(3);
+    }
+    ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, plan));
+    for (const auto& [name, expected] : serial.weights) {
+      for (size_t i = 0; i < expected.size(); ++i) {
+        ASSERT_NEAR(trained.weights[name][i], expected[i], 1e-5) << name;
+      }
+    }
+  }
 }
 
 TEST_F(TrainingFaultTest, AStoredPlanMayCutAModelThatHasOneLayer) {
