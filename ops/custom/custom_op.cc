@@ -1,7 +1,6 @@
 #include "ops/custom/custom_op.h"
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,6 +20,7 @@
 #include "framework/op_schema.h"
 #include "framework/scope.h"
 #include "ir/core/attrs.h"
+#include "ir/core/to_attribute.h"
 #include "ops/defs/registry.h"
 
 namespace regatta::ops {
@@ -47,22 +47,6 @@ absl::StatusOr<std::vector<OpDesc::Slot>> FillSlots(
   return slots;
 }
 
-Attribute ToAttribute(const ir::Attr& attr) {
-  switch (attr.kind()) {
-    case ir::Attr::Kind::kInt:
-      return attr.AsInt();
-    case ir::Attr::Kind::kFloat:
-      return attr.AsFloat();
-    case ir::Attr::Kind::kInts:
-      return std::vector<int64_t>(attr.AsInts().begin(), attr.AsInts().end());
-    case ir::Attr::Kind::kString:
-      return attr.AsString();
-    case ir::Attr::Kind::kTensor:
-      break;
-  }
-  return attr.AsTensor().ToDoubles();
-}
-
 // The op as its author's functions expect it, but for its outputs.
 absl::StatusOr<OpDesc> Describe(const OpSchema& schema, const ir::Attrs& attrs,
                                 size_t inputs) {
@@ -71,7 +55,7 @@ absl::StatusOr<OpDesc> Describe(const OpSchema& schema, const ir::Attrs& attrs,
                            FillSlots(schema.inputs, inputs, "input"));
   for (auto& [slot, vars] : slots) op.SetInput(slot, std::move(vars));
   for (const auto& [name, value] : attrs.entries()) {
-    op.SetAttr(name, ToAttribute(value));
+    op.SetAttr(name, ir::ToAttribute(value));
   }
   return op;
 }

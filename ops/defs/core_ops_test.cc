@@ -1,5 +1,5 @@
-// Expected values are worked out by hand. Those for NaN, rounding, casts and
-// division agree with Paddle 3.3 on x86.
+// Expected values are worked out from the definitions. Those for NaN, rounding,
+// casts and division agree with Paddle 3.3 on x86.
 
 #include <algorithm>
 #include <cmath>

@@ -10,16 +10,14 @@
 #include <utility>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-#include "absl/types/span.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
+#include "ops/import/arguments.h"
 #include "ops/import/lowering.h"
 #include "ops/import/value.h"
 
 namespace regatta {
-class Attribute;
 class OpDesc;
 }  // namespace regatta
 
@@ -105,7 +103,9 @@ class PaddleOp {
   void SetList(const Values& values, size_t output = 0);
   // Any var, even to a list.
   void SetVar(std::string_view var, Values values);
-  bool HasOutput(size_t output) const { return !OutputVars(output).empty(); }
+  bool HasOutput(size_t output) const {
+    return !arguments_.OutputVars(output).empty();
+  }
   // Whether anything reads the output.
   bool Needs(size_t output) const;
   // The dtype that the file declares for the first output.
@@ -124,34 +124,17 @@ class PaddleOp {
   void Lower();
 
  private:
-  // An attribute, or else vars; neither if the argument is absent.
-  struct Source {
-    std::string_view name;
-    const Attribute* attribute = nullptr;
-    absl::Span<const std::string> vars;
-
-    bool exists() const { return attribute != nullptr || !vars.empty(); }
-    bool is_tensor() const;
-  };
-
-  Source Find(std::string_view name);
-  void FindTensors(std::string_view spelling, Source& source);
-  void FindAttribute(std::string_view spelling, Source& source);
   Value Widen(Value value);
-  Values Read(const Source& source);
-  std::vector<Tensor> ReadConstants(const Source& source);
+  Values Read(const Argument& argument);
+  std::vector<Tensor> ReadConstants(const Argument& argument);
   template <typename T>
-  T Convert(const Source& source);
+  T Convert(const Argument& argument);
   int64_t NormalizeAxis(std::string_view name, int64_t axis, int64_t rank);
-  absl::Span<const std::string> OutputVars(size_t output) const;
-  void CheckLeftovers();
 
   Walker& walker_;
   const OpDesc& desc_;
   const Form& form_;
-  // By slot, or by operand for PIR.
-  absl::InlinedVector<bool, 16> input_read_;
-  absl::InlinedVector<bool, 48> attribute_read_;
+  Arguments arguments_;
   // The half that inputs had, if the op reads them as float32.
   std::optional<DataType> widened_from_;
   // Bound only at the end, since an op may write a var that it reads.

@@ -42,11 +42,10 @@ Lane ReadLane(PaddleOp& op) {
 
 // The k largest or smallest, from the best down, and their indices.
 std::pair<Value, Value> TopK(const Lane& lane, int64_t k, bool smallest) {
-  ValueBuilder& builder = lane.x.builder();
-  const ir::ValueIds results = builder.EmitMany(
-      "top_k", {lane.x.id()},
-      {{"axis", lane.axis}, {"k", k}, {"smallest", smallest}}, 2);
-  return {Value(builder, results[0]), Value(builder, results[1])};
+  const Values results =
+      EmitMany("top_k", {lane.x},
+               {{"axis", lane.axis}, {"k", k}, {"smallest", smallest}}, 2);
+  return {results[0], results[1]};
 }
 
 Value ArgExtreme(const Lane& lane, bool smallest) {

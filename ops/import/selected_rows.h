@@ -55,7 +55,6 @@ class SelectedRows {
   // selection among its `inputs`, and gives each result as it is to be bound.
   void BeginOp(std::string_view type);
   void NoteRead(ir::ValueId input);
-  void NoteHandled() { is_handled_ = true; }
   ir::ValueId EndOp(ir::ValueId result);
 
   // The sizes to allocate, if the op may take `value`, a part of a ShapeOf, as

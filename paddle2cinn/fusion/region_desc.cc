@@ -15,6 +15,7 @@
 #include "framework/program_desc.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
+#include "ir/core/to_attribute.h"
 #include "paddle2cinn/desc/desc.h"
 #include "paddle2cinn/desc/transform_desc.h"
 
@@ -23,19 +24,9 @@ namespace {
 
 std::string VarName(ir::ValueId value) { return absl::StrCat("v", value); }
 
-Attribute ToAttribute(const ir::Attr& attr) {
-  switch (attr.kind()) {
-    case ir::Attr::Kind::kInt:
-      return attr.AsInt();
-    case ir::Attr::Kind::kFloat:
-      return attr.AsFloat();
-    case ir::Attr::Kind::kInts:
-      return std::vector<int64_t>(attr.AsInts().begin(), attr.AsInts().end());
-    case ir::Attr::Kind::kString:
-      return attr.AsString();
-    case ir::Attr::Kind::kTensor:
-      break;
-  }
+// A region's constants have one element, which a desc holds as a number.
+Attribute RegionAttribute(const ir::Attr& attr) {
+  if (attr.kind() != ir::Attr::Kind::kTensor) return ir::ToAttribute(attr);
   const Tensor& scalar = attr.AsTensor();
   if (IsFloat(scalar.dtype())) return scalar.ToDoubles()[0];
   return scalar.ToInts()[0];
@@ -69,7 +60,7 @@ ProgramDesc ToProgram(const ir::Function& region) {
   for (const ir::Op& op : region.ops) {
     OpDesc* desc = AppendOp(op.type, op.inputs, op.outputs, block);
     for (const auto& [name, value] : op.attrs.entries()) {
-      desc->SetAttr(name, ToAttribute(value));
+      desc->SetAttr(name, RegionAttribute(value));
     }
   }
   for (const ir::Binding& output : region.outputs) {
