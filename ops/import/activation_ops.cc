@@ -144,13 +144,6 @@ Value ScaledTanh(Value x, PaddleOp& op) {
   return Tanh(x * op.Float("scale_a", 0.67)) * op.Float("scale_b", 1.7159);
 }
 
-Value Maxout(Value x, PaddleOp& op) {
-  const int64_t axis = op.Axis("axis", x.rank(), 1);
-  const int64_t groups = op.Size("groups");
-  const Value grouped = SplitAxis(x, axis, {x.dim(axis) / groups, groups});
-  return Squeeze(Reduce("reduce_max", grouped, {axis + 1}), axis + 1);
-}
-
 // Without y, the halves of x's last dimension are the two inputs.
 Value Swiglu(Value x, PaddleOp& op) {
   std::optional<Value> y = op.OptionalInput("y");
@@ -204,7 +197,6 @@ std::vector<Lowering> ActivationLowerings() {
       {"thresholded_relu(x)", "thresholded_relu",
        LowerFormula<ThresholdedRelu>},
       {"stanh(x)", "stanh", LowerFormula<ScaledTanh>},
-      {"maxout(x)", "maxout", LowerFormula<Maxout>},
       {"swiglu(x y)", "swiglu", LowerFormula<Swiglu>},
       {"softmax(x)", "softmax", LowerFormula<Softmax>},
       {"log_softmax(x)", "log_softmax", LowerFormula<LogOfSoftmax>},

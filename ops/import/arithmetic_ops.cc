@@ -15,6 +15,16 @@ namespace {
 Value FloorDivide(Operand a, Operand b) { return Binary("floor_div", a, b); }
 Value Remainder(Operand a, Operand b) { return Binary("mod", a, b); }
 
+void LowerAdd(PaddleOp& op) {
+  const auto [x, y] = ReadOperands(op);
+  op.Set(x.dtype() == DataType::kBool ? Or(x, y) : x + y);
+}
+
+void LowerMultiply(PaddleOp& op) {
+  const auto [x, y] = ReadOperands(op);
+  op.Set(x.dtype() == DataType::kBool ? And(x, y) : x * y);
+}
+
 // Whether integers give a float depends on the version that wrote the file.
 void LowerDivide(PaddleOp& op) {
   const auto [x, y] = ReadOperands(op);
@@ -33,7 +43,7 @@ template <Value (*Choose)(Operand, Operand)>
 void LowerSkippingNan(PaddleOp& op) {
   const auto [x, y] = ReadOperands(op);
   const Value takes_x = Or(IsNan(y), Equal(x, y));
-  op.Set(Where(IsNan(x), y, Where(takes_x, x, Choose(x, y))));
+  op.Set(Where(takes_x, x, Where(IsNan(x), y, Choose(x, y))));
 }
 
 void LowerAtan2(PaddleOp& op) {
@@ -56,7 +66,7 @@ void LowerCopySign(PaddleOp& op) {
 
 void LowerScale(PaddleOp& op) {
   Value x = op.Input("x");
-  const Value scale = op.Number("scale", x.dtype(), 1);
+  const Value scale = StopGradient(op.Number("scale", x.dtype(), 1));
   const Value bias = op.Number("bias", x.dtype(), 0);
   const auto is = [&](Value value, double number) {
     const Tensor* known = op.builder().ConstantValue(value.id());
@@ -91,8 +101,8 @@ void LowerPow(PaddleOp& op) {
 void LowerClip(PaddleOp& op) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Value x = op.Input("x");
-  const Value low = op.Number("min", x.dtype(), -kInfinity);
-  op.Set(Clamp(x, low, op.Number("max", x.dtype(), kInfinity)));
+  const Value low = StopGradient(op.Number("min", x.dtype(), -kInfinity));
+  op.Set(Clamp(x, low, StopGradient(op.Number("max", x.dtype(), kInfinity))));
 }
 
 void LowerLerp(PaddleOp& op) {
@@ -118,9 +128,9 @@ void LowerCast(PaddleOp& op) {
 
 std::vector<Lowering> ArithmeticLowerings() {
   return {
-      {"add(x y)", "elementwise_add", LowerBinary<(operator+)>},
+      {"add(x y)", "elementwise_add", LowerAdd},
       {"subtract(x y)", "elementwise_sub", LowerBinary<(operator-)>},
-      {"multiply(x y)", "elementwise_mul", LowerBinary<(operator*)>},
+      {"multiply(x y)", "elementwise_mul", LowerMultiply},
       {"divide(x y)", "elementwise_div", LowerDivide},
       {"floor_divide(x y)", "elementwise_floordiv", LowerBinary<FloorDivide>},
       {"trunc_divide(x y)", "trunc_divide", LowerTruncDivide},

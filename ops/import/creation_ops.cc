@@ -137,17 +137,22 @@ void LowerOneHot(PaddleOp& op) {
 }
 
 void LowerSequenceMask(PaddleOp& op) {
-  const Value lengths = Cast(op.Input("x"), DataType::kInt64);
+  const Value lengths = op.Input("x");
   int64_t width = op.Int("maxlen", -1);
   if (width < 0) {
     const Value longest =
         Reduce("reduce_max", lengths, AxisRange(0, lengths.rank()));
     const std::vector<int64_t> known =
-        op.walker().Demand(longest, "the longest length").ToInts();
+        op.walker()
+            .Demand(Cast(longest, DataType::kInt64), "the longest length")
+            .ToInts();
     width = known.empty() ? 0 : known[0];
   }
+  const Value ends =
+      Cast(IsFloat(lengths.dtype()) ? Unary("ceil", lengths) : lengths,
+           DataType::kInt64);
   const Value mask =
-      Less(Iota(op.builder(), width), Unsqueeze(lengths, lengths.rank()));
+      Less(Iota(op.builder(), width), Unsqueeze(ends, ends.rank()));
   op.Set(Cast(mask, op.Type("out_dtype", DataType::kInt64)));
 }
 

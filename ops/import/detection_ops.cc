@@ -17,6 +17,8 @@
 namespace regatta::ops::lowering {
 namespace {
 
+// As in Paddle, no gradient passes through the coordinates of a box.
+
 Value Vector(Value like, const std::vector<double>& numbers) {
   return FloatTable(like.builder(), like.dtype(), std::ssize(numbers),
                     [&](int64_t i) { return numbers[i]; });
@@ -31,7 +33,7 @@ Value CellCoordinates(Value like, int64_t rows, int64_t columns) {
 }
 
 void LowerYoloBox(PaddleOp& op) {
-  const Value x = op.Input("x");
+  const Value x = StopGradient(op.Input("x"));
   const Value sizes = op.Numbers("anchors", x.dtype());
   const int64_t anchors = sizes.num_elements() / 2;
   const int64_t classes = op.Size("class_num");
@@ -141,7 +143,7 @@ std::pair<Value, Value> Halves(Value boxes) {
 }
 
 void LowerBoxCoder(PaddleOp& op) {
-  const Value target = op.Input("target_box");
+  const Value target = StopGradient(op.Input("target_box"));
   const bool encode =
       op.Choice("code_type", {"encode_center_size", "decode_center_size"}) ==
       "encode_center_size";
@@ -154,9 +156,10 @@ void LowerBoxCoder(PaddleOp& op) {
   Value variance = op.Numbers("variance", target.dtype());
   if (variance.num_elements() == 0) variance = target.Like(1);
   if (const std::optional<Value> given = op.OptionalInput("prior_box_var"))
-    variance = align(*given);
+    variance = align(StopGradient(*given));
 
-  const auto [prior_low, prior_high] = Halves(align(op.Input("prior_box")));
+  const auto [prior_low, prior_high] =
+      Halves(align(StopGradient(op.Input("prior_box"))));
   const Value prior_size = prior_high - prior_low + extra;
   const Value prior_centre = prior_low + prior_size / 2;
   if (encode) {
@@ -202,8 +205,9 @@ void LowerRoiAlign(PaddleOp& op) {
   if (op.Int("sampling_ratio", -1) <= 0) op.Refuse("sampling_ratio");
   const int64_t samples = op.Size("sampling_ratio");
   const bool aligned = op.Bool("aligned");
-  const auto [low, high] = Halves(
-      op.Input("boxes") * op.Float("spatial_scale", 1) - (aligned ? 0.5 : 0));
+  const auto [low, high] =
+      Halves(StopGradient(op.Input("boxes")) * op.Float("spatial_scale", 1) -
+             (aligned ? 0.5 : 0));
   const Value length = aligned ? high - low : Max(high - low, 1);
   const auto taps = [&](int64_t coordinate, std::string_view bins) {
     const Value begin = Slice(low, 1, coordinate, 1);

@@ -110,7 +110,8 @@ Value TransposeBack(Value x, const Ints& order) {
 }
 
 void LowerDiagEmbed(PaddleOp& op) {
-  const Value matrices = Embed(op.Input("x"), ReadOffset(op, "offset"), 0);
+  const Value x = StopGradient(op.Input("x"));  // Paddle gives it none.
+  const Value matrices = Embed(x, ReadOffset(op, "offset"), 0);
   const int64_t rank = matrices.rank();
   const int64_t first = op.Axis("dim1", rank, -2);
   const int64_t second = op.Axis("dim2", rank, -1);
@@ -126,8 +127,8 @@ void LowerFillDiagonal(PaddleOp& op) {
   const int64_t width = matrices.dim(-1);
   const auto [diagonal, columns] =
       DiagonalAndColumns(op.builder(), matrices.dim(-2), width, offset);
-  const Value values =
-      Reshape(op.Input("y"), Diagonal(matrices, offset).shape());
+  const Value y = StopGradient(op.Input("y"));  // Paddle gives it none.
+  const Value values = Reshape(y, Diagonal(matrices, offset).shape());
   const int64_t last = values.rank() - 1;
   const int64_t before = std::clamp<int64_t>(offset, 0, width);
   const Value by_column =

@@ -197,7 +197,8 @@ Value PutAlongAxis(PaddleOp& op, Value x, Value index, Value values,
   if (reduce != "mean") return combined;
   const Value counts =
       put(Broadcast(x.Like(include_self ? 1 : 0), x.shape()), x.Like(1), "add");
-  return combined / Max(counts, 1);
+  return Binary(IsFloat(x.dtype()) ? "div" : "floor_div", combined,
+                Max(counts, 1));
 }
 
 void LowerPutAlongAxis(PaddleOp& op) {

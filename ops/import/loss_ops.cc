@@ -12,8 +12,12 @@
 namespace regatta::ops::lowering {
 namespace {
 
-// Paddle gives the labels of these losses no gradient.
+// Paddle gives the labels and the weights of these losses no gradient.
 Value Target(PaddleOp& op) { return StopGradient(op.Input("label")); }
+std::optional<Value> Weights(PaddleOp& op, std::string_view name) {
+  const std::optional<Value> given = op.OptionalInput(name);
+  return given ? StopGradient(*given) : given;
+}
 
 // Class labels, of which some may be `ignore_index`.
 struct Labels {
@@ -90,7 +94,7 @@ void LowerSoftmaxCrossEntropy(PaddleOp& op) {
   const Logarithms logs = OfSoftmax(x, axis);
   if (op.Needs(0)) {
     const Value powers = Exp(x - logs.shift.value_or(x));
-    op.Set(powers / Sum(powers, {axis}));
+    op.Set(StopGradient(powers / Sum(powers, {axis})));
   }
   op.Set(CrossEntropy(op, logs), 1);
 }
@@ -103,7 +107,7 @@ void LowerCrossEntropy(PaddleOp& op) {
 void LowerNllLoss(PaddleOp& op) {
   const Value x = op.Input("x");
   const Labels labels = ReadLabels(op, op.Input("label"));
-  const std::optional<Value> table = op.OptionalInput("weight");
+  const std::optional<Value> table = Weights(op, "weight");
   const Value weights = Where(
       labels.ignored, 0, table ? Gather(*table, labels.classes, 0) : x.Like(1));
   const Value picked =
@@ -145,7 +149,7 @@ void LowerSigmoidCrossEntropy(PaddleOp& op) {
   const Value label = Target(op);
   // Unlike a relu, the minimum gives the right gradient at 0.
   Value surprise = Log1p(Exp(-Abs(x))) - Min(x, 0);
-  if (const std::optional<Value> weight = op.OptionalInput("pos_weight")) {
+  if (const std::optional<Value> weight = Weights(op, "pos_weight")) {
     surprise = surprise * *weight;  // Paddle has already applied the label.
   }
   const Value ignored =
@@ -187,7 +191,7 @@ void LowerHuberLoss(PaddleOp& op) {
 void LowerLabelSmooth(PaddleOp& op) {
   const Value label = op.Input("x");
   const double epsilon = op.Float("epsilon");
-  const std::optional<Value> given = op.OptionalInput("prior_dist");
+  const std::optional<Value> given = Weights(op, "prior_dist");
   const Value prior = given
                           ? Reshape(*given, {label.dim(-1)})
                           : label.Like(1 / static_cast<double>(label.dim(-1)));

@@ -39,7 +39,9 @@ Value Asinh(Value x) {
   const Value sign = Where(Less(x, 0), x.Like(-1), 1);
   const Value size = x * sign;
   const Value is_near = Less(size, kLarge);
-  const Value near = Log1p(size + x * x / (1 + Sqrt(1 + x * x)));
+  const Value small = SafeOutside(is_near, size, 1);
+  const Value square = small * small;
+  const Value near = Log1p(small + square / (1 + Sqrt(1 + square)));
   const Value far = Log(SafeOutside(Not(is_near), size, 1)) + std::numbers::ln2;
   return sign * Where(is_near, near, far);
 }

@@ -87,10 +87,19 @@ Value GatherWindows(Value x, int64_t axis, const Windows& windows) {
   return SplitAxis(gathered, axis, {windows.count, windows.width});
 }
 
+// Without the axis. Of equals, the first gets the whole gradient.
+Value FirstMaximum(Value x, int64_t axis) {
+  const Value largest = Reduce("reduce_max", x, {axis});
+  if (!x.builder().is_training()) return Squeeze(largest, axis);
+  const Value first = GatherElements(
+      x, Emit("arg_max", {x}, {{"axis", axis}, {"keep_dims", true}}), axis);
+  // arg_max passes over a NaN.
+  return Squeeze(Where(IsNan(largest), StopGradient(largest), first), axis);
+}
+
 Value PoolUneven(Value x, int64_t axis, const Windows& windows, bool is_max) {
   Value gathered = GatherWindows(x, axis, windows);
-  if (is_max)
-    return Squeeze(Reduce("reduce_max", gathered, {axis + 1}), axis + 1);
+  if (is_max) return FirstMaximum(gathered, axis + 1);
   const Value widths = AlongAxis(
       IntTable(x.builder(), windows.count,
                [&](int64_t i) { return windows.End(i) - windows.Begin(i); }),
@@ -104,6 +113,14 @@ Value PoolUneven(Value x, int64_t axis, const Windows& windows, bool is_max) {
 // Paddle counts as much padding after the image as there is before it.
 Value Pool(Value x, const std::vector<Windows>& all, bool is_max,
            bool count_padding) {
+  if (is_max && x.builder().is_training() &&
+      std::ranges::any_of(all, &Windows::is_uneven)) {
+    // The last axis goes first, so that ties fall in row-major order.
+    for (int64_t i = std::ssize(all) - 1; i >= 0; --i) {
+      x = PoolUneven(x, 2 + i, all[i], is_max);
+    }
+    return x;
+  }
   Ints window;
   Ints strides;
   Ints before;
@@ -207,6 +224,14 @@ void LowerMaxPoolWithIndex(PaddleOp& op) {
   if (op.Needs(1)) op.Set(Cast(MaxPositions(x, windows), DataType::kInt32), 1);
 }
 
+void LowerMaxout(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const int64_t axis = op.Axis("axis", x.rank(), 1);
+  const int64_t groups = op.Size("groups");
+  op.Set(FirstMaximum(SplitAxis(x, axis, {x.dim(axis) / groups, groups}),
+                      axis + 1));
+}
+
 void LowerUnpool(PaddleOp& op) {
   // `output_size` already follows from these.
   op.Ignore({"ksize", "strides", "padding", "paddings"});
@@ -237,6 +262,7 @@ std::vector<Lowering> PoolLowerings() {
        "Mask",
        LowerMaxPoolWithIndex},
       {"lp_pool2d(x kernel_size)", "lp_pool2d", LowerLpPool},
+      {"maxout(x)", "maxout", LowerMaxout},
       {"unpool,unpool3d(x indices output_size)", "unpool,unpool3d",
        LowerUnpool},
   };

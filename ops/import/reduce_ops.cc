@@ -60,7 +60,7 @@ void LowerFormula(PaddleOp& op) {
 Value SumOf(Value x, const Reducer& reduce, PaddleOp& op) {
   if (!IsFloat(x.dtype())) {
     const DataType declared = op.DeclaredType(DataType::kInt64);
-    x = Cast(x, declared == DataType::kInt32 ? declared : DataType::kInt64);
+    x = Cast(x, IsInteger(declared) ? declared : DataType::kInt64);
   }
   const Value sum = reduce("reduce_sum", x);
   return Cast(sum, op.Type("dtype", sum.dtype()));
@@ -74,6 +74,8 @@ Value MeanOf(Value x, const Reducer& reduce, PaddleOp& op) {
   if (IsFloat(x.dtype())) {
     return PerElement(reduce("reduce_sum", x), x, reduce.axes());
   }
+  // As a bool, any mean above 0 is true.
+  if (x.dtype() == DataType::kBool) return reduce("reduce_max", x);
   op.Require(!IsSelection(x), "the mean of a masked selection must be a float");
   return Cast(reduce("reduce_sum", Cast(x, DataType::kInt64)) / reduce.Count(x),
               x.dtype());

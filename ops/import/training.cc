@@ -12,6 +12,7 @@
 #include "framework/op_desc.h"
 #include "framework/var_desc.h"
 #include "ir/graph.h"
+#include "ops/import/batch_mean.h"
 #include "ops/import/beginning.h"
 #include "ops/import/criteria.h"
 #include "ops/import/training_mode.h"
@@ -147,6 +148,7 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   const std::vector<std::string> wanted = {training.output.var};
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
                            BeginImport(model, own_shapes, wanted, walker));
+  REGATTA_RETURN_IF_ERROR(RefuseBatchMeanOfUnknownSize(model.program, ops));
   const std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
   if (!postponed.empty()) {

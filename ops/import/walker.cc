@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "framework/base/shape.h"
@@ -45,10 +46,12 @@ bool Agrees(const std::vector<int64_t>& declared, const Shape& shape) {
 }
 
 // Paddle itself declares some results of these ops wrongly (a matmul's, where
-// its batch dimensions broadcast), and then all that follows from them.
+// its batch dimensions broadcast; an interpolation's, where a scale times a
+// size is all but whole), and then all that follows from them.
 bool IsMisdeclared(std::string_view op_type) {
   return op_type == "pd_op.matmul" || op_type == "matmul_v2" ||
-         op_type == "matmul" || op_type == "expand";
+         op_type == "matmul" || op_type == "expand" ||
+         absl::StrContains(op_type, "_interp");
 }
 
 constexpr int64_t kMaxLoweredOps = 2 * kMaxOps;

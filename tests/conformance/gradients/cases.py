@@ -200,6 +200,21 @@ def open_loop(net: Any, x: Tensor, y: Tensor) -> Tensor:
     return hidden.sum()
 
 
+def batch_mean(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    return F.kl_div(F.log_softmax(net.first(x)), F.softmax(x), "batchmean")
+
+
+def selected_batch_mean(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    return batch_mean(net, x[y > 2], y)
+
+
+def divided_divergence(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    """Both things that the refusal of those two advises."""
+    logs, target = F.log_softmax(net.first(x)[y > 2]), F.softmax(x[y > 2])
+    mean = F.kl_div(logs, target, "sum") / paddle.shape(logs)[0]
+    return mean + (-F.kl_div(logs, target, "none")).sum()
+
+
 BOTH = ("json", "pdmodel")
 
 CASES = {
@@ -230,6 +245,9 @@ CASES = {
             scanned_selection,
             sliced_selection,
             open_loop,
+            batch_mean,
+            selected_batch_mean,
+            divided_divergence,
         )
     },
 }

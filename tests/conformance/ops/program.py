@@ -69,14 +69,11 @@ class Program:
         self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
     ) -> None:
         result = function(*arguments, **keywords)
-        options = [item for item in arguments if isinstance(item, int | float | str)]
-        name = getattr(function, "__name__", type(function).__name__)
+        label = describe(function, arguments, keywords)
         for position, output in enumerate(paddle.utils.flatten(result)):
             # A copy, since one var may be several results.
             self.outputs.append(paddle.assign(output))
-            self.labels.append(
-                f"{_case_line()} {name} {options} {_plain(keywords)} #{position}"
-            )
+            self.labels.append(f"{label} #{position}")
 
     def pir(
         self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
@@ -91,6 +88,15 @@ class Program:
             self(append_op, *arguments, **attributes)
 
 
+def describe(
+    function: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> str:
+    """The line of the case that is being added, its function and its options."""
+    options = [item for item in arguments if isinstance(item, int | float | str)]
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{_case_line()} {name} {options} {_plain(keywords)}"
+
+
 def _plain(keywords: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
@@ -101,7 +107,7 @@ def _plain(keywords: dict[str, Any]) -> dict[str, Any]:
 
 def _case_line() -> str:
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename == __file__:
+    while frame is not None and not frame.f_code.co_name.startswith("add_"):
         frame = frame.f_back
     assert frame is not None
     return f"{pathlib.Path(frame.f_code.co_filename).name}:{frame.f_lineno}"

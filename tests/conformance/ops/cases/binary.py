@@ -89,6 +89,8 @@ def add_logic(case: Program) -> None:
     ):
         case(getattr(paddle, name), mask, other)
         case(getattr(paddle, name), x, y)
+    case.pir(paddle.add, mask, other)
+    case.pir(paddle.multiply, mask, other)
     for function in (paddle.logical_not, paddle.bitwise_not):
         case(function, mask)
         case(function, x)

@@ -198,3 +198,5 @@ def add_cases(case: Program) -> None:
     add_samples(case)
     add_rearrangements(case)
     add_boxes(case)
+    # Paddle declares 63 columns and gives 62. Last, as declarations then go unchecked.
+    case(F.interpolate, case.normal(1, 1, 30, 90), scale_factor=0.7, mode="nearest")

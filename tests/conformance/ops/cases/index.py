@@ -125,6 +125,8 @@ def add_scatters(case: Program) -> None:
             )
     case(paddle.put_along_axis, x, index[:2, :2], values, 0, broadcast=False)
     case(paddle.put_along_axis, x, index[:, :1], 9.0, 1)
+    whole, places = case.data([[2, -3]], "int64", 0), case.data([[1, 0]], "int64", 0)
+    case(paddle.put_along_axis, whole, places, whole - 6, 1, "mean", broadcast=False)
 
 
 def add_cases(case: Program) -> None:

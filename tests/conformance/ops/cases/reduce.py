@@ -39,6 +39,8 @@ def add_reductions(case: Program) -> None:
     case.pir(paddle.sum, x, axis=1, dtype="int32")
     case(paddle.sum, case.normal(3, 0), axis=1)
     case.pir(paddle.mean, whole, axis=1)
+    case.pir(paddle.mean, case.data([[1, 0, 0], [0, 0, 0]], "bool"), axis=1)
+    case.pir(paddle.sum, case.data([200, 100], "int32").astype("uint8"))
     case(paddle.var, x, axis=1, unbiased=False)
     case(paddle.count_nonzero, whole, axis=1)
     gaps = case.data([[np.nan, 1, 2], [3, 4, 5]])

@@ -108,6 +108,7 @@ def add_creation(case: Program) -> None:
     case(F.one_hot, case.integers(0, 5, 6, 2), 5)
     case(F.sequence_mask, case.integers(0, 5, 6), 7, "float32")
     case(F.sequence_mask, paddle.arange(rows))
+    case(F.sequence_mask, case.data([1.5, 2, 0.1]), 3)
     case.legacy(
         "fill_constant_batch_size_like",
         {"Input": x},
