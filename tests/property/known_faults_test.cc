@@ -1,5 +1,5 @@
 // Small programs on which other systems have given wrong answers, from Paddle's
-// ops to the gathered result. The expected values are worked out by hand.
+// ops to the gathered result. The expected values are plain arithmetic.
 
 #include <algorithm>
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Training steps in which a plan's parts could disagree. The
-// expected values are worked out by hand, or are those of one device.
+// expected values are plain arithmetic, or are those of one device.
 
 #include <functional>
 #include <memory>

@@ -1,4 +1,4 @@
-// Small training steps whose results are worked out by hand.
+// Small training steps whose results are plain arithmetic.
 
 #include <chrono>
 #include <cmath>
