@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -67,7 +68,24 @@ std::optional<gflags::CommandLineFlagInfo> FindFlag(const Command& command,
   return gflags::GetCommandLineFlagInfoOrDie(std::string(name).c_str());
 }
 
-absl::Status UnknownFlagError(const Command& command, std::string_view typed) {
+// What other commands and tools call a flag, and then the flag.
+constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
+    {"batch_size", "batch"}, {"data", "inputs"}, {"devices", "mesh"},
+    {"epochs", "steps"},     {"inputs", "data"}, {"learning_rate", "lr"},
+    {"out", "outputs"},      {"output", "out"},  {"ranks", "mesh"},
+};
+
+// Empty if none of `flags` goes by that name elsewhere.
+std::string_view FlagAlsoCalled(std::string_view name,
+                                absl::Span<const std::string_view> flags) {
+  for (const auto& [other, flag] : kOtherNames) {
+    if (other == name && std::ranges::count(flags, flag) > 0) return flag;
+  }
+  return "";
+}
+
+absl::Status UnknownFlagError(const Command& command, std::string_view typed,
+                              std::string_view name) {
   std::vector<std::string> spellings = {"json", "help"};
   for (const std::string_view flag : command.flags) {
     spellings.push_back(Spelling(flag).substr(2));
@@ -75,17 +93,27 @@ absl::Status UnknownFlagError(const Command& command, std::string_view typed) {
       spellings.push_back("no" + spellings.back());
     }
   }
-  const std::string_view nearest =
-      NearestName(absl::StripPrefix(absl::StripPrefix(typed, "-"), "-"),
-                  {spellings.begin(), spellings.end()});
+  std::string_view nearest = FlagAlsoCalled(name, command.flags);
+  if (nearest.empty()) {
+    nearest = NearestName(absl::StripPrefix(absl::StripPrefix(typed, "-"), "-"),
+                          {spellings.begin(), spellings.end()});
+  }
   return absl::InvalidArgumentError(absl::StrCat(
       "unknown flag ", typed,
       nearest.empty() ? "" : absl::StrCat(" (did you mean --", nearest, "?)"),
       "; 'regatta ", command.name, " --help' lists the flags"));
 }
 
+// Given nothing, as by an unset variable of the shell, these would quietly use
+// random inputs, search for another plan, or save no result.
+constexpr std::string_view kFileFlags[] = {"html", "inputs",    "outputs",
+                                           "plan", "save_plan", "out"};
+
 absl::Status SetValue(const gflags::CommandLineFlagInfo& flag,
                       std::string_view typed, std::string value) {
+  if (value.empty() && std::ranges::count(kFileFlags, flag.name) > 0) {
+    return absl::InvalidArgumentError(absl::StrCat(typed, " needs a value"));
+  }
   // A shell leaves the tilde of --checkpoint=~/run as it is.
   const char* home = std::getenv("HOME");
   if (home != nullptr && value.starts_with("~/")) value.replace(0, 1, home);
@@ -115,7 +143,7 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
     if (flag && flag->type != "bool") flag.reset();
     value = "false";
   }
-  if (!flag) return UnknownFlagError(command, typed);
+  if (!flag) return UnknownFlagError(command, typed, name);
   if (!flag->is_default) {
     return absl::InvalidArgumentError(absl::StrCat(typed, " is given twice"));
   }
@@ -189,8 +217,10 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
 absl::Status SetFlag(absl::Span<const std::string_view> accepted,
                      std::string_view name, const std::string& value) {
   if (std::ranges::count(accepted, name) == 0) {
+    const std::string_view meant = FlagAlsoCalled(name, accepted);
     return absl::InvalidArgumentError(
-        absl::StrCat("unknown option '", name, "'", DidYouMean(name, accepted),
+        absl::StrCat("unknown option '", name, "'",
+                     DidYouMean(meant.empty() ? name : meant, accepted),
                      "; the options are ", absl::StrJoin(accepted, ", ")));
   }
   return SetValue(

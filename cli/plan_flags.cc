@@ -1,5 +1,6 @@
 #include "cli/plan_flags.h"
 
+#include <algorithm>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -96,6 +97,26 @@ absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model) {
 
 absl::StatusOr<ops::InputShapes> ShapesFromFlag() {
   return OfFlag("--shape", ParseInputShapes(FLAGS_shape));
+}
+
+absl::Status CheckSizesAreKnown(const Model& model,
+                                const ops::InputShapes& shapes,
+                                std::string_view other_way) {
+  const auto is_open = [&](const ModelTensor& input) {
+    return !shapes.contains(input.name) &&
+           std::ranges::count(input.type.shape, kUnknownSize) > 0;
+  };
+  const auto open = std::ranges::find_if(model.inputs, is_open);
+  if (open != model.inputs.end()) {
+    Shape example = open->type.shape;
+    std::ranges::replace(example, kUnknownSize, 8);
+    return absl::InvalidArgumentError(
+        absl::StrCat("input '", open->name, "' has unknown sizes (",
+                     ShapeToString(open->type.shape), "); give ", other_way,
+                     ", or sizes such as --shape=", open->name, "=",
+                     ShapeToString(example)));
+  }
+  return absl::OkStatus();
 }
 
 std::vector<std::string> PlanningFiles(const Model& model) {

@@ -36,6 +36,12 @@ absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model);
 
 absl::StatusOr<ops::InputShapes> ShapesFromFlag();
 
+// Refuses an input whose sizes neither the model nor `shapes` has, and advises
+// --shape or the `other_way`.
+absl::Status CheckSizesAreKnown(const Model& model,
+                                const ops::InputShapes& shapes,
+                                std::string_view other_way);
+
 // The files that a command reads for its plan, and so must not replace.
 std::vector<std::string> PlanningFiles(const Model& model);
 

@@ -34,6 +34,10 @@ absl::StatusOr<PlanRequest> PlanRequestFromFlags(const Model& model) {
   if (!flags.mesh.empty()) options.mesh = flags.mesh;
   REGATTA_ASSIGN_OR_RETURN(options.shapes, ShapesFromFlag());
   REGATTA_ASSIGN_OR_RETURN(options.batch, BatchFromFlag());
+  if (options.shapes.empty() && options.batch == 0 && !options.source.stored) {
+    REGATTA_RETURN_IF_ERROR(
+        CheckSizesAreKnown(model, options.shapes, "--batch=N"));
+  }
   if (IsGiven("fused_attention")) {
     options.fused_attention = FLAGS_fused_attention;
   }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "cli/flags.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
@@ -82,8 +83,10 @@ Json Trace(absl::Span<const RankReport> ranks) {
 
 }  // namespace
 
-Destination TraceDestination() {
-  return {"--trace", FLAGS_profile ? FLAGS_trace : ""};
+absl::StatusOr<Destination> TraceDestination() {
+  REGATTA_RETURN_IF_ERROR(Require(
+      {{FLAGS_profile || !IsGiven("trace"), "--trace needs --profile"}}));
+  return Destination{"--trace", FLAGS_profile ? FLAGS_trace : ""};
 }
 
 absl::Status ReportProfile(absl::Span<const RankReport> ranks) {

@@ -1,7 +1,7 @@
 #ifndef REGATTA_CLI_PROFILE_REPORT_H_
 #define REGATTA_CLI_PROFILE_REPORT_H_
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "cli/destination.h"
 #include "gflags/gflags.h"
@@ -11,7 +11,7 @@ DECLARE_bool(profile);
 
 namespace regatta::cli {
 
-Destination TraceDestination();
+absl::StatusOr<Destination> TraceDestination();
 
 // Prints the costliest tasks of rank 0's last step, and writes every rank's to
 // --trace in the trace event format, which Perfetto opens.

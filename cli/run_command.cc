@@ -1,6 +1,5 @@
 #include "cli/run_command.h"
 
-#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <set>
@@ -39,9 +38,10 @@ constexpr int kMaxRepeat = 1'000'000;
 absl::Status CheckRunDestinations(const Model& model) {
   std::vector<std::string> sources = PlanningFiles(model);
   sources.push_back(FLAGS_inputs);
+  REGATTA_ASSIGN_OR_RETURN(const Destination trace, TraceDestination());
   return CheckDestinations({{"--outputs", FLAGS_outputs},
                             {"--save-plan", FLAGS_save_plan, FLAGS_plan},
-                            TraceDestination()},
+                            trace},
                            sources);
 }
 
@@ -79,20 +79,8 @@ absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
                              WithBatch(model, plan->input_shapes, plan->batch));
     shapes.insert(of_plan.begin(), of_plan.end());
   }
-  const auto is_open = [&](const ModelTensor& input) {
-    return !shapes.contains(input.name) &&
-           std::ranges::count(input.type.shape, kUnknownSize) > 0;
-  };
-  const auto open = std::ranges::find_if(model.inputs, is_open);
-  if (open != model.inputs.end()) {
-    Shape example = open->type.shape;
-    std::ranges::replace(example, kUnknownSize, 8);
-    return absl::InvalidArgumentError(absl::StrCat(
-        "input '", open->name, "' has unknown sizes (",
-        ShapeToString(open->type.shape),
-        "); give --inputs=FILE.npz, or sizes such as --shape=", open->name, "=",
-        ShapeToString(example)));
-  }
+  REGATTA_RETURN_IF_ERROR(
+      CheckSizesAreKnown(model, shapes, "--inputs=FILE.npz"));
   return shapes;
 }
 

@@ -47,7 +47,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path) {
                 "in training, --profile needs --device=cpu"}}));
   std::vector<std::string> sources = PlanningFiles(model.model());
   sources.push_back(FLAGS_data);
-  REGATTA_RETURN_IF_ERROR(CheckDestinations({TraceDestination()}, sources));
+  REGATTA_ASSIGN_OR_RETURN(const Destination trace, TraceDestination());
+  REGATTA_RETURN_IF_ERROR(CheckDestinations({trace}, sources));
   REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_data));
   // Under a launcher the other ranks get the signal too, and stay in Create.
   if (!options.checkpoint.folder.empty()) DeferInterrupt();

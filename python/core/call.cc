@@ -17,8 +17,8 @@ bool IsMainThread() { return syscall(SYS_gettid) == getpid(); }
 }  // namespace
 
 nb::str ToPython(std::string_view text) {
-  PyObject* decoded =
-      PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text));
+  PyObject* decoded = PyUnicode_DecodeFSDefaultAndSize(
+      text.data(), static_cast<Py_ssize_t>(text.size()));
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }

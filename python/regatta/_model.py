@@ -86,6 +86,8 @@ def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
     """Saves a `paddle.nn.Layer` as it is now, naming weights as `state_dict` does."""
     import paddle
 
+    is_one = isinstance(input_spec, paddle.static.InputSpec | paddle.Tensor)
+    specs = [input_spec] if is_one else list(input_spec)
     model = Model()
     keys: dict[int, str] = {}
     originals = []
@@ -99,7 +101,7 @@ def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
                 continue
             originals.append((tensor, tensor.name))
             tensor.name = key
-        paddle.jit.save(layer, str(prefix), input_spec=list(input_spec))
+        paddle.jit.save(layer, str(prefix), input_spec=specs)
     finally:
         for tensor, name in originals:
             tensor.name = name

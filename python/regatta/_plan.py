@@ -42,6 +42,9 @@ class Plan:
     def __str__(self) -> str:
         return self._report
 
+    def __repr__(self) -> str:
+        return f"<regatta.Plan on mesh {self.summary['mesh']}; print it for the report>"
+
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook.
         return (
@@ -51,6 +54,8 @@ class Plan:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         target = pathlib.Path(path).expanduser()
+        if not target.parent.is_dir():
+            raise FileNotFoundError(f"cannot write {target}: its folder does not exist")
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             unfinished = pathlib.Path(folder, "plan.json")
             unfinished.write_bytes(self._file)

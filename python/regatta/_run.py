@@ -11,6 +11,9 @@ from regatta import _arrays, _core, _files, _options
 from regatta._errors import InputError
 from regatta._model import Model
 
+# Threads that call `run` at once share one set of ranks.
+_starting = threading.RLock()
+
 
 class Ranks:
     """A model on a mesh. Each `run` may bring new input sizes."""
@@ -55,7 +58,9 @@ def run(
 ) -> _arrays.Arrays:
     """Runs the model once. Its ranks stay up for a next call with these options."""
     flags = _options.flags(model, options)
-    if model._ranks is None or model._ranks[0] != flags or not model._ranks[1].is_open:
-        model.close()
-        model._ranks = (flags, Ranks(model, **options))
-    return model._ranks[1].run(inputs, check)
+    with _starting:
+        kept = model._ranks
+        if kept is None or kept[0] != flags or not kept[1].is_open:
+            model.close()
+            kept = model._ranks = (flags, Ranks(model, **options))
+    return kept[1].run(inputs, check)

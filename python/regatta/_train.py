@@ -81,4 +81,10 @@ def train(
     model: Model, data: Data, steps: int, on_step: OnStep | None = None, **options: Any
 ) -> Training:
     """Trains as `regatta train` does. `data` has arrays by name, or is their path."""
-    return Training(model, data, steps, **options).train(on_step=on_step)
+    training = Training(model, data, steps, **options)
+    try:
+        return training.train(on_step=on_step)
+    except BaseException:
+        # A notebook keeps the traceback, which would keep the checkpoints locked.
+        training.close()
+        raise

@@ -104,6 +104,18 @@ def test_from_paddle_keeps_names_and_leaves_the_layer_alone(rg):
     assert layer.training
 
 
+def test_from_paddle_keeps_the_names_of_a_layer_that_was_traced_before(rg):
+    layer = paddle.jit.to_static(Net(), input_spec=SPEC, full_graph=True)
+    layer.eval()
+    expected = layer(paddle.to_tensor(tokens(2, 3)))
+    model = rg.from_paddle(layer, SPEC[0])
+    names = {weight.name for weight in model.parameters}
+    assert names | set(model.aliases) == set(layer.state_dict())
+    [output] = rg.run(model, {"ids": tokens(2, 3)}, mesh=1).values()
+    np.testing.assert_allclose(output, expected, atol=1e-5)
+    np.testing.assert_array_equal(layer(paddle.to_tensor(tokens(2, 3))), expected)
+
+
 def test_from_paddle_refuses_an_output_that_paddle_saves_wrongly(rg):
     class Next(nn.Layer):
         def forward(self, ids):
@@ -141,8 +153,12 @@ def test_dropping_a_model_ends_its_ranks_and_removes_its_files(rg, started):
 def test_errors_are_exceptions(rg, model, tmp_path):
     with pytest.raises(rg.InputError, match="absent"):
         rg.load(tmp_path / "absent")
-    with pytest.raises(rg.InputError, match="meshh.*did you mean 'mesh'"):
+    with pytest.raises(rg.InputError, match=r"meshh.*did you mean 'mesh'"):
         rg.plan(model, meshh=2)
+    with pytest.raises(rg.InputError, match="did you mean 'batch'"):
+        rg.plan(model, batch_size=2)
+    with pytest.raises(rg.InputError, match="--shape=ids=8x8"):
+        rg.plan(model, mesh=2)
     with pytest.raises(ValueError, match="one placement for each"):
         rg.plan(model, mesh="2x2", shard={"up.weight": [dist.Shard(0)]})
     with rg.Ranks(model, mesh=2) as ranks:
@@ -286,6 +302,21 @@ def test_ctrl_c_stops_training_which_can_go_on(rg, model, tmp_path, ctrl_c):
         paddle.jit.load(str(tmp_path / "trained"))(paddle.to_tensor(tokens(1, 2))).ndim
         == 3
     )
+
+
+def test_an_interrupted_call_can_be_repeated(rg, model, tmp_path):
+    def interrupt(step, _):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    arguments = (model, {"ids": tokens(4, 6)}, 3, interrupt)
+    loss = f"cross_entropy:{model.outputs[0].name},ids"
+    options = {"mesh": 1, "loss": loss, "checkpoint": tmp_path / "run"}
+    with pytest.raises(KeyboardInterrupt) as kept:
+        rg.train(*arguments, **options)
+    with rg.train(*arguments, **options) as training:
+        assert (training.steps_done, len(training.losses)) == (3, 1)
+    del kept
 
 
 @contextlib.contextmanager
