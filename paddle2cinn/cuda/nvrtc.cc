@@ -26,6 +26,10 @@ namespace {
 constexpr int64_t kMaxCacheBytes = int64_t{128} << 20;
 constexpr const char* kStandard = "--std=c++20";
 
+// By default x * s - max(x * s) would not round its product, and so could be
+// far from 0 at the largest x. The CPU's kernels round it.
+constexpr const char* kNoContraction = "--fmad=false";
+
 absl::Status Check(nvrtcResult result) {
   if (result == NVRTC_SUCCESS) return absl::OkStatus();
   return absl::InternalError(
@@ -63,7 +67,8 @@ absl::StatusOr<std::string> Compile(const std::string& source,
     REGATTA_RETURN_IF_ERROR(Check(get(program, bytes.data())));
     return bytes;
   };
-  const char* const options[] = {target.option.c_str(), kStandard};
+  const char* const options[] = {target.option.c_str(), kStandard,
+                                 kNoContraction};
   const absl::Status status =
       Check(nvrtcCompileProgram(program, std::size(options), options));
   if (!status.ok()) {
@@ -89,7 +94,7 @@ absl::StatusOr<std::string> CompileCuda(std::string_view source,
   REGATTA_ASSIGN_OR_RETURN(const Target target, TargetFor(architecture));
   const std::string key =
       absl::StrCat("nvrtc ", major, ".", minor, " ", target.option, " ",
-                   kStandard, "\n", source);
+                   kStandard, " ", kNoContraction, "\n", source);
   if (std::optional<std::string> code = cache->Find(key))
     return *std::move(code);
   REGATTA_ASSIGN_OR_RETURN(std::string code,

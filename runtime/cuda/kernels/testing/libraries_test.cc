@@ -117,6 +117,16 @@ TEST(Nvrtc, MovesPacksInSingleInstructions) {
   EXPECT_EQ(ptx.find(".local"), std::string::npos);
 }
 
+// The assembler may fuse a product and a sum too, unless they name a rounding.
+TEST(Nvrtc, RoundsAProductBeforeAddingToIt) {
+  ASSERT_OK_AND_ASSIGN(
+      const std::string ptx,
+      cinn::CompileCuda("__global__ void f(float* x) { *x += x[1] * x[2]; }",
+                        990));
+  EXPECT_NE(ptx.find("mul.rn.f32"), std::string::npos) << ptx;
+  EXPECT_NE(ptx.find("add.rn.f32"), std::string::npos);
+}
+
 TEST(Nvrtc, GivesPtxForALaterGpuAndTheLogForBadSource) {
   ASSERT_OK_AND_ASSIGN(const std::string ptx,
                        cinn::CompileCuda("__global__ void f() {}", 990));
