@@ -27,6 +27,9 @@ constexpr double kAbsorbingFill = -1e9;
 // cuDNN scales the scores again, which must not overflow a finite fill.
 constexpr double kLowestFill = -1e30;
 
+// cuDNN plans for a larger batch, or more heads, and then fails to launch.
+constexpr int64_t kMaxBatchOrHeads = 65535;
+
 struct Mask {
   Matrices values;  // In the scores' shape.
   gpu::MaskKind kind;
@@ -141,6 +144,8 @@ class Planner {
         (!masks_.empty() && !MasksCanBeAdded())) {
       return false;
     }
+    const Shape& q = tensors[0]->shape;
+    if (std::max(q[0], q[1]) > kMaxBatchOrHeads) return false;
     const Strided bias = masks_.empty() ? Strided() : AddBias(kernel);
     kernel.steps.emplace_back(Attention{dtype_, *tensors[0], *tensors[1],
                                         *tensors[2], *tensors[3], bias, scale_,

@@ -23,6 +23,9 @@ static_assert(static_cast<int>(Kind::kGeluTanh) ==
 // Past this many calls, copying the operands into one batch is quicker.
 constexpr int64_t kMaxCalls = 16;
 
+// cuBLASLt does not always take a larger batch.
+constexpr int64_t kMaxBatch = 65535;
+
 // The quickest engines for halves need rows that start at multiples of 16
 // bytes. In a product this large, they are worth a copy.
 constexpr int64_t kRowAlignment = 8;
@@ -149,21 +152,25 @@ void AddGemms(const Matrices& left, const Matrices& right,
   const Batch batch(left, right, result);
   gemm.transpose_a = !right.view.IsRowMajor();
   gemm.transpose_b = !left.view.IsRowMajor();
-  gemm.batch = batch.shape.back();
+  const int64_t count = batch.shape.back();
   const Address residual = gemm.c;
   for (int64_t call = 0; call < batch.calls(); ++call) {
-    const auto place = [&](Matrices matrices, int tensor) {
-      matrices.view.offset += batch.Offset(tensor, call);
-      Gemm::Matrix matrix = AsColumnMajor(matrices);
-      matrix.batch_stride = batch.strides[tensor].back();
-      return matrix;
-    };
-    gemm.b = place(left, 0);
-    gemm.a = place(right, 1);
-    gemm.d = place(result, 2);
-    if (!residual.is_null())
-      gemm.c = residual.Plus(gemm.d.address.offset - result.buffer.offset);
-    kernel.steps.emplace_back(gemm);
+    for (int64_t first = 0; first < count; first += kMaxBatch) {
+      const auto place = [&](Matrices matrices, int tensor) {
+        const int64_t stride = batch.strides[tensor].back();
+        matrices.view.offset += batch.Offset(tensor, call) + first * stride;
+        Gemm::Matrix matrix = AsColumnMajor(matrices);
+        matrix.batch_stride = stride;
+        return matrix;
+      };
+      gemm.batch = std::min(count - first, kMaxBatch);
+      gemm.b = place(left, 0);
+      gemm.a = place(right, 1);
+      gemm.d = place(result, 2);
+      if (!residual.is_null())
+        gemm.c = residual.Plus(gemm.d.address.offset - result.buffer.offset);
+      kernel.steps.emplace_back(gemm);
+    }
   }
 }
 

@@ -17,6 +17,9 @@
 namespace regatta::cuda {
 namespace {
 
+// The most matrices, sequences or heads that the libraries are sure to take.
+constexpr int64_t kMaxBatch = 65535;
+
 double Read(const std::byte* data, DataType dtype, int64_t index) {
   if (dtype == DataType::kFloat64)
     return reinterpret_cast<const double*>(data)[index];
@@ -68,8 +71,8 @@ bool IsValid(const Gemm& gemm) {
     return matrix.rows > 0 && matrix.columns > 0 &&
            matrix.leading >= matrix.rows;
   };
-  return fits(a) && fits(b) && fits(d) && gemm.batch > 0 && IsFloat(a.dtype) &&
-         a.dtype == b.dtype &&
+  return fits(a) && fits(b) && fits(d) && gemm.batch > 0 &&
+         gemm.batch <= kMaxBatch && IsFloat(a.dtype) && a.dtype == b.dtype &&
          (d.dtype == a.dtype || d.dtype == WidenedType(a.dtype)) &&
          (gemm.transpose_a ? a.columns : a.rows) == d.rows &&
          (gemm.transpose_b ? b.rows : b.columns) == d.columns &&
@@ -103,6 +106,7 @@ bool IsValid(const Attention& attention) {
   return IsHalf(attention.dtype) && is_aligned(attention.q) &&
          is_aligned(attention.k) && is_aligned(attention.v) &&
          is_aligned(attention.out) && k == Shape{q[0], q[1], v[2], q[3]} &&
+         std::max(q[0], q[1]) <= kMaxBatch && k[2] > 1 &&
          attention.out.shape == Shape{v[0], v[1], q[2], v[3]} &&
          (attention.bias.address.is_null() ||
           (is_aligned(attention.bias) && attention.bias.shape[2] == q[2] &&

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <utility>
 
@@ -70,8 +69,6 @@ class GemmEngine : public Engine {
       : gemm_(gemm), handle_(handle) {}
 
   absl::Status Describe(bool allow_tf32) {
-    if (gemm_.batch > std::numeric_limits<int32_t>::max())
-      return Check(CUBLAS_STATUS_NOT_SUPPORTED);
     const bool rounds = allow_tf32 && gemm_.a.dtype == DataType::kFloat32;
     REGATTA_RETURN_IF_ERROR(
         Check(cublasLtMatmulDescInit(&operation_,
@@ -118,7 +115,8 @@ class GemmEngine : public Engine {
                                        &preference_, 1, &choice_, &found);
     // Some epilogues that a dtype lacks are reported as invalid values.
     const bool lacks = status == CUBLAS_STATUS_INVALID_VALUE ||
-                       (status == CUBLAS_STATUS_SUCCESS && found == 0);
+                       (status == CUBLAS_STATUS_SUCCESS &&
+                        (found == 0 || choice_.state != CUBLAS_STATUS_SUCCESS));
     return Check(lacks ? CUBLAS_STATUS_NOT_SUPPORTED : status);
   }
 

@@ -27,7 +27,24 @@ constexpr std::string_view kH100 = R"({
   "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024,
   "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535]})";
 
-absl::Status PlanForH100(const CudnnGraph& graph) {
+constexpr std::string_view kA100 = R"({
+  "deviceName": "NVIDIA A100-SXM4-80GB", "deviceVer": 800, "driverVer": 13000,
+  "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1,
+  "multiProcessorCount": 108, "smClockRateKHz": 1410000, "warpSize": 32,
+  "totalGlobalMem": 85051572224, "memClockRateKHz": 1593000,
+  "l2CacheSize": 41943040, "maxSharedMemoryPerBlock": 49152,
+  "maxSharedMemoryPerBlockOptin": 166912, "reservedSharedMemoryPerBlock": 1024,
+  "maxRegistersPerSM": 65536, "regsPerBlock": 65536, "maxCtasPerSM": 32,
+  "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024,
+  "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535]})";
+
+class CudnnTest : public testing::TestWithParam<std::string_view> {};
+INSTANTIATE_TEST_SUITE_P(, CudnnTest, testing::Values(kA100, kH100),
+                         [](const auto& use) {
+                           return use.param == kA100 ? "A100" : "H100";
+                         });
+
+absl::Status PlanFor(std::string_view gpu, const CudnnGraph& graph) {
   // A binary that runs kernels links these. cuDNN would look in the system's.
   for (const char* library : {"libcublasLt.so.13", "libnvrtc.so.13"}) {
     EXPECT_NE(dlopen(library, RTLD_LAZY), nullptr);
@@ -35,16 +52,16 @@ absl::Status PlanForH100(const CudnnGraph& graph) {
   Descriptor device(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
   device
       .SetArray(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
-                std::ssize(kH100), kH100.data(), 1)
+                std::ssize(gpu), gpu.data(), 1)
       .Finalize();
   return FindPlan(graph, device, /*allow_tf32=*/false).status();
 }
 
 // cuDNN compiles attention and loads it at once, which needs a driver. Without
 // one, its log shows whether an engine got as far as looking for it.
-bool KnowsPattern(const CudnnGraph& graph) {
+bool KnowsPattern(std::string_view gpu, const CudnnGraph& graph) {
   testing::internal::CaptureStdout();
-  const absl::Status status = PlanForH100(graph);
+  const absl::Status status = PlanFor(gpu, graph);
   const std::string log = testing::internal::GetCapturedStdout();
   return status.ok() || log.find("libcuda == nullptr") != std::string::npos;
 }
@@ -80,45 +97,64 @@ Convolution SquareConv(int64_t channels, int64_t size, int64_t filters,
           .pads = {taps / 2, taps / 2}};
 }
 
-TEST(Cudnn, KnowsFlashAttention) {
+TEST_P(CudnnTest, KnowsFlashAttention) {
   Attention attention = Gpt2Attention();
-  EXPECT_TRUE(KnowsPattern(ToCudnn(attention)));
+  EXPECT_TRUE(KnowsPattern(GetParam(), ToCudnn(attention)));
   attention.causal = true;
-  EXPECT_TRUE(KnowsPattern(ToCudnn(attention)));
+  EXPECT_TRUE(KnowsPattern(GetParam(), ToCudnn(attention)));
   attention.causal = false;
   attention.dtype = DataType::kFloat16;
   attention.bias = {
       Address::Input(1), {8, 1, 1024, 1024}, {1 << 20, 1 << 20, 1024, 1}};
-  EXPECT_TRUE(KnowsPattern(ToCudnn(attention)));
+  EXPECT_TRUE(KnowsPattern(GetParam(), ToCudnn(attention)));
 }
 
-TEST(Cudnn, NeedsTheLogThatNothingReads) {
+TEST_P(CudnnTest, NeedsTheLogThatNothingReads) {
   CudnnGraph graph = ToCudnn(Gpt2Attention());
   graph.operations.erase(graph.operations.end() - 4,
                          graph.operations.end() - 2);
-  EXPECT_FALSE(KnowsPattern(graph));
+  EXPECT_FALSE(KnowsPattern(GetParam(), graph));
 }
 
-TEST(Cudnn, FusesResNetsConvolutions) {
+TEST_P(CudnnTest, FusesResNetsConvolutions) {
   for (Convolution conv :
        {SquareConv(3, 224, 64, 7, 2), SquareConv(64, 56, 64, 3, 1),
         SquareConv(256, 56, 512, 1, 2)}) {
     conv.bias = Address::Input(2);
     conv.relu = true;
     if (conv.w.shape[2] == 1) conv.residual = Address::Input(3);
-    EXPECT_OK(PlanForH100(ToCudnn(conv))) << ShapeToString(conv.w.shape);
+    EXPECT_OK(PlanFor(GetParam(), ToCudnn(conv)))
+        << ShapeToString(conv.w.shape);
   }
 }
 
-TEST(Cudnn, HasDeterministicGradients) {
+TEST_P(CudnnTest, HasDeterministicGradients) {
   using enum Convolution::Result;
   Convolution conv = SquareConv(128, 56, 128, 3, 2);
   for (const DataType dtype : {DataType::kBFloat16, DataType::kFloat32}) {
     for (const auto result : {kY, kGradientOfX, kGradientOfW}) {
       conv.dtype = dtype;
       conv.result = result;
-      EXPECT_OK(PlanForH100(ToCudnn(conv)))
+      EXPECT_OK(PlanFor(GetParam(), ToCudnn(conv)))
           << DataTypeName(dtype) << " " << static_cast<int>(result);
+    }
+  }
+}
+
+// cuDNN takes the number of groups from the filters' shape.
+TEST_P(CudnnTest, HasEnginesForGroups) {
+  using enum Convolution::Result;
+  for (const int64_t channels_in_group : {1, 4}) {
+    Convolution conv = SquareConv(128, 56, 128, 3, 1);
+    conv.w = SquareConv(channels_in_group, 56, 128, 3, 1).w;
+    for (const DataType dtype : {DataType::kBFloat16, DataType::kFloat32}) {
+      for (const auto result : {kY, kGradientOfX, kGradientOfW}) {
+        conv.dtype = dtype;
+        conv.result = result;
+        EXPECT_OK(PlanFor(GetParam(), ToCudnn(conv)))
+            << channels_in_group << " " << DataTypeName(dtype) << " "
+            << static_cast<int>(result);
+      }
     }
   }
 }

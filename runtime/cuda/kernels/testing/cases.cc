@@ -258,6 +258,9 @@ class LargeCaseList {
     Add("matmul", {Data(kFloat32, {18, 1, 2, 3}), Data(kFloat32, {17, 3, 4})});
     Add("matmul", {Data(kFloat32, {3, 1, 4, 2}), Data(kFloat32, {5, 4, 3})},
         {{"transpose_a", true}});
+    // More matrices than cuBLASLt takes in a call.
+    Add("matmul",
+        {Data(kFloat32, {65538, 1, 2}), Data(kFloat32, {65538, 2, 1})});
   }
 
   ops::ExampleSource source_{1};

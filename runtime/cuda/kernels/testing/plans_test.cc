@@ -164,5 +164,20 @@ TEST(Plans, CausalAttentionReadsOneProjectionInPlace) {
   EXPECT_EQ(kernel.scratch_bytes, 0);
 }
 
+TEST(Plans, FlashAttentionTakesAtMost65535SequencesOrHeads) {
+  const auto is_flash = [](int64_t batch, int64_t heads) {
+    const TensorType x{kBFloat16, {batch, heads, 2, 8}};
+    const cpu::View view = cpu::View::Dense(x.shape);
+    ir::Attrs attrs = {{"scale", 1.0}};
+    for (const char* name : {"q", "v", "out"}) view.Write(name, attrs);
+    view.Transposed({0, 1, 3, 2}).Write("k", attrs);
+    return std::holds_alternative<Attention>(
+        Plan(cpu::kAttentionOp, {x, x, x}, attrs, {x}).value().steps[0]);
+  };
+  EXPECT_TRUE(is_flash(65535, 2));
+  EXPECT_FALSE(is_flash(65536, 2));
+  EXPECT_FALSE(is_flash(2, 65536));
+}
+
 }  // namespace
 }  // namespace regatta::cuda
