@@ -66,11 +66,14 @@ absl::StatusOr<Seat> ChooseGpu(Platform& platform, Communicator& world) {
   }
 
   // Ordinals cannot tell: a launcher may show each rank only its own GPU.
-  Name uuid{};
-  seat.info.uuid.copy(uuid.data(), uuid.size());
-  REGATTA_ASSIGN_OR_RETURN(std::vector<Name> uuids, GatherNames(uuid, world));
-  std::ranges::sort(uuids);
-  seat.is_any_shared = std::ranges::adjacent_find(uuids) != uuids.end();
+  // Nor can UUIDs: NCCL goes by the host and the bus, so it refuses two MIG
+  // instances of one GPU.
+  Name slot{};
+  absl::SNPrintF(slot.data(), slot.size(), "%s %s", seat.info.bus_id,
+                 host.data());
+  REGATTA_ASSIGN_OR_RETURN(std::vector<Name> slots, GatherNames(slot, world));
+  std::ranges::sort(slots);
+  seat.is_any_shared = std::ranges::adjacent_find(slots) != slots.end();
   return seat;
 }
 

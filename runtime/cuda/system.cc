@@ -14,6 +14,18 @@ namespace {
 
 class System final : public Platform {
  public:
+  // Here and below, the user's own settings win.
+  System() {
+    // Otherwise a first collective blocks the host until all its ranks come.
+    setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
+    // With NVLink SHARP, these two order their blocks by the GPUs' places in
+    // the machine, and not by rank: https://github.com/NVIDIA/nccl/issues/1906.
+    setenv("NCCL_ALGO", "allgather:^nvls;reducescatter:^nvls", /*overwrite=*/0);
+    // A capture would register the arena with the network until its graph dies.
+    // We may replace the arena sooner, perhaps with one at the same address.
+    setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0);
+  }
+
   int DriverVersion() override { return InstalledDriverVersion(); }
   absl::StatusOr<int> CountGpus() override { return cuda::CountGpus(); }
   absl::StatusOr<GpuInfo> Describe(int ordinal) override {
@@ -30,14 +42,13 @@ class System final : public Platform {
   }
 };
 
-// The user's own settings win.
 absl::StatusOr<std::unique_ptr<Gpu>> OpenSystemGpu(Communicator& world,
                                                    const GpuOptions& options) {
-  // Otherwise a group's first collective blocks the host until all ranks come.
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
-  // Loading a kernel at its first launch may wait for the whole GPU, and so for
-  // a receive whose message depends on that very kernel.
   if (options.may_pipeline && world.size() > 1) {
+    // NCCL requires this of communicators that are in use at the same time.
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*overwrite=*/0);
+    // Loading a kernel at its first launch may wait for the whole GPU, and so
+    // for any receive that has been started.
     setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   }
   return OpenGpuOn(SystemPlatform(), world, options);

@@ -67,6 +67,16 @@ TEST(MachineTest, RanksTakeGpusInTurn) {
   }
 }
 
+TEST(MachineTest, MigInstancesOfOneGpuCountAsShared) {
+  fake::Machine machine({.gpus = 2, .instances = 2});
+  ExpectOk(RunInProcess(2, [&](Communicator& world) -> absl::Status {
+    REGATTA_ASSIGN_OR_RETURN(const Seat seat, ChooseGpu(machine, world));
+    EXPECT_EQ(seat.ordinal, world.rank());
+    EXPECT_TRUE(seat.is_any_shared);
+    return absl::OkStatus();
+  }));
+}
+
 TEST(CommunicatorTest, DoesEveryOperationWithNcclAndThroughTheHost) {
   for (const auto& [ranks, gpus] : {std::pair(2, 2), {3, 3}, {5, 8}, {3, 1}}) {
     fake::Machine machine({.gpus = gpus, .blocks = true});
@@ -164,6 +174,24 @@ TEST(FailureTest, CallsThatDifferAreCaught) {
     return Sum(gpu, 4 + gpu.communicator().rank());
   };
   EXPECT_TRUE(FailsWith(OnGpus(machine, 2, sum), "do not match"));
+}
+
+// And this makes serial_training_test a check of the order of messages.
+TEST(FailureTest, SendsThatCrossStallWhereStreamsRunAsOne) {
+  fake::Machine machine({.serializes = true});
+  const auto exchange = [](Gpu& gpu) {
+    Communicator& world = gpu.communicator();
+    const int peer = 1 - world.rank();
+    REGATTA_RETURN_IF_ERROR(world.Connect({peer}));
+    REGATTA_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(2));
+    Pending sent = world.Send(memory.get(), 1, peer);
+    REGATTA_RETURN_IF_ERROR(world.Receive(memory.get() + 1, 1, peer).Wait());
+    REGATTA_RETURN_IF_ERROR(sent.Wait());
+    uint8_t got = 0;
+    return gpu.Download(memory.get() + 1, &got, 1);
+  };
+  EXPECT_TRUE(FailsWith(OnGpus(machine, 2, exchange, /*timeout_seconds=*/0.5),
+                        "has stalled"));
 }
 
 TEST(FailureTest, ARankThatIsStuckInsideNcclExits) {

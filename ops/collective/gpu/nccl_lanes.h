@@ -28,7 +28,8 @@ struct Lane {
 // The collectives of all groups share one stream, so they run in the order that
 // the ranks share. Messages wait there too, and go as one batch, because a send
 // holds its stream until it is received. Those between connected ranks have a
-// communicator and a stream for each direction instead.
+// communicator and a stream for each direction instead. CUDA may still run
+// streams one after another, so all ranks must start those in one order too.
 class NcclLanes {
  public:
   // All the arguments outlive it.

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -155,9 +154,13 @@ absl::StatusOr<GpuInfo> DescribeGpu(int ordinal) {
   cudaDeviceProp properties{};
   REGATTA_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal),
                                 "cudaGetDeviceProperties"));
+  char bus_id[32] = {};
+  REGATTA_RETURN_IF_ERROR(
+      Check(cudaDeviceGetPCIBusId(bus_id, sizeof(bus_id), ordinal),
+            "cudaDeviceGetPCIBusId"));
   return GpuInfo{
       .name = properties.name,
-      .uuid = std::string(properties.uuid.bytes, sizeof(properties.uuid.bytes)),
+      .bus_id = bus_id,
       .architecture = 10 * properties.major + properties.minor,
       .total_bytes = static_cast<int64_t>(properties.totalGlobalMem)};
 }

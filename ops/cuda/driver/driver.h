@@ -26,7 +26,7 @@ using Memory = std::shared_ptr<std::byte>;
 
 struct GpuInfo {
   std::string name;
-  std::string uuid;
+  std::string bus_id;    // The same for all MIG instances of a GPU.
   int architecture = 0;  // Such as 90.
   int64_t total_bytes = 0;
 };

@@ -64,8 +64,9 @@ absl::StatusOr<Memory> FakeDriver::Allocate(int64_t bytes) {
 }
 
 OwnedStream FakeDriver::NewStream(bool urgent) {
-  return AsHandle<CUstream_st>(std::make_shared<FakeStream>(
-      this, queues_.emplace_back(scheduler_.NewQueue()), urgent));
+  if (queues_.empty() || !serializes_) queues_.push_back(scheduler_.NewQueue());
+  return AsHandle<CUstream_st>(
+      std::make_shared<FakeStream>(this, queues_.back(), urgent));
 }
 
 OwnedEvent FakeDriver::NewEvent(bool /*timed*/) {

@@ -27,12 +27,14 @@ struct Counts {
 class FakeDriver final : public Driver {
  public:
   // With `blocks`, the host waits whenever a stream that is not urgent does.
+  // With `serializes`, all streams run as one, which CUDA is free to do.
   FakeDriver(Scheduler& scheduler, Counts& counts, int64_t total_bytes,
-             bool blocks)
+             bool blocks, bool serializes)
       : scheduler_(scheduler),
         counts_(counts),
         free_bytes_(total_bytes),
-        blocks_(blocks) {}
+        blocks_(blocks),
+        serializes_(serializes) {}
 
   int64_t FreeBytes() override { return free_bytes_; }
   absl::StatusOr<Memory> Allocate(int64_t bytes) override;
@@ -85,6 +87,7 @@ class FakeDriver final : public Driver {
   Counts& counts_;
   int64_t free_bytes_;
   const bool blocks_;
+  const bool serializes_;
   std::vector<std::shared_ptr<Queue>> queues_;
   std::optional<Recording> capture_;
   int captures_ = 0;

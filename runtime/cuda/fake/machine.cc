@@ -71,13 +71,14 @@ class QueuedContext final : public Context {
 }  // namespace
 
 absl::StatusOr<GpuInfo> Machine::Describe(int ordinal) {
-  return GpuInfo{"fake GPU", absl::StrCat("GPU-", ordinal),
+  return GpuInfo{"fake GPU", absl::StrCat(ordinal / options_.instances),
                  options_.architecture, options_.bytes};
 }
 
 absl::StatusOr<OpenedGpu> Machine::Open(int /*ordinal*/) {
-  auto driver = std::make_unique<FakeDriver>(scheduler_, counts_,
-                                             options_.bytes, options_.blocks);
+  auto driver =
+      std::make_unique<FakeDriver>(scheduler_, counts_, options_.bytes,
+                                   options_.blocks, options_.serializes);
   auto context = std::make_unique<QueuedContext>(*driver);
   return OpenedGpu{std::move(driver), std::move(context)};
 }

@@ -12,10 +12,12 @@ namespace regatta::cuda::fake {
 
 struct MachineOptions {
   int gpus = 8;
+  int instances = 1;  // How many of those are MIG instances of each real one.
   int driver_version = 13000;
   int architecture = 90;
   int64_t bytes = int64_t{8} << 30;  // For each rank.
-  bool blocks = false;               // See FakeDriver.
+  bool blocks = false;               // For these two, see FakeDriver.
+  bool serializes = false;
   uint64_t seed = 1;
 };
 
