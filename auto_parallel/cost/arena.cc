@@ -8,6 +8,7 @@
 
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
+#include "auto_parallel/train/bucket.h"
 
 namespace regatta::cost {
 namespace {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "auto_parallel/cost/op_kinds.h"
+#include "ops/defs/flops.h"
 
 namespace regatta::cost {
 namespace {
@@ -110,7 +111,7 @@ class Charger {
       kernel.accesses.push_back(Operations(index, tensor, operations));
       kernel.accesses.back().is_cpu_only = true;
     };
-    kernel.flops = FlopsOf(*trace_.sources, source);
+    kernel.flops = static_cast<double>(ops::FlopsOf(*trace_.sources, source));
     kernel.is_half = SizeOf(TypeOf(inputs[0]).dtype) == 2;
     kernel.is_winograd = UsesWinograd(*trace_.sources, source);
     if (kernel.is_winograd) {

@@ -71,10 +71,6 @@ double OperationsPerElement(const ir::Function& function, const ir::Op& op) {
   return EntryOf(op).operations;
 }
 
-double FlopsOf(const ir::Function& function, const ir::Op& op) {
-  return static_cast<double>(ops::FlopsOf(function, op));
-}
-
 bool IsConvolution(const ir::Op& op) {
   return op.type == "conv" || op.type == "conv_transpose" ||
          op.type == "conv_weight_grad";

@@ -28,9 +28,6 @@ OpKind KindOf(const ir::Op& op);
 // operand or result, whichever is larger.
 double OperationsPerElement(const ir::Function& function, const ir::Op& op);
 
-// Of a product.
-double FlopsOf(const ir::Function& function, const ir::Op& op);
-
 bool IsConvolution(const ir::Op& op);  // Or a gradient of one.
 
 // Whether a CPU runs this op by Winograd's method, with a quarter of the

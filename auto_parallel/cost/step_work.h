@@ -17,9 +17,6 @@
 
 namespace regatta::cost {
 
-// Small gradients share a collective of about this size, and so its latency.
-inline constexpr double kBucketBytes = 4 << 20;
-
 // Work that shrinks as one of an op's tensors is split.
 struct Access {
   int slot = kNoSlot;

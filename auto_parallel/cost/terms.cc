@@ -9,6 +9,7 @@
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/reshard/cost.h"
+#include "auto_parallel/train/bucket.h"
 #include "auto_parallel/train/training_plan.h"
 
 namespace regatta {
@@ -255,7 +256,7 @@ Cost CostTerms::Return(ir::ValueId value, const Layout& held,
   const int64_t size = MasterBytes(work.type.dtype);
   const double seconds = network_.RedistributionSeconds(
       gradient, target, size,
-      std::min(1.0, ShardBytes(gradient, size) / cost::kBucketBytes));
+      std::min(1.0, ShardBytes(gradient, size) / kBucketBytes));
   // Only a gradient that is split as its weight is can wait for the others.
   if (ReducesEachMicrobatch() ||
       (graph_.work().accumulates && gradient.dims() != held.dims())) {
