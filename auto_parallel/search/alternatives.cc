@@ -18,6 +18,7 @@ namespace {
 constexpr size_t kMaxNeighbours = 6;
 constexpr size_t kMaxJointAxes = 3;
 constexpr double kMaxEntries = 200e3;
+constexpr size_t kBeamWidth = 16;
 
 // Works on a workload that is not folded, so nodes are the ops themselves.
 class Explainer {
@@ -111,8 +112,7 @@ class Explainer {
     std::vector<std::pair<double, Choices>> found;
     for (int option = 1; option < problem.sizes[variable]; ++option) {
       Elimination elimination(WithOption(problem, variable, option), 0);
-      while (!elimination.Run(kMaxEntries)) elimination.FixOne();
-      Choices choices = elimination.Complete({});
+      Choices choices = elimination.Approximate(kMaxEntries, kBeamWidth);
       choices[variable] = option;
       found.emplace_back(problem.ScoreOf(choices).seconds, std::move(choices));
     }

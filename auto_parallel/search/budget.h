@@ -23,6 +23,7 @@ class Budget {
     return spent_ + units <= share * units_ && !StopRequested();
   }
   double units() const { return units_; }
+  double spent() const { return spent_; }
 
  private:
   static constexpr double kEntriesPerUnit = 200;

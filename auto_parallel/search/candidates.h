@@ -25,17 +25,19 @@ struct Picks {
   bool operator==(const Picks&) const = default;
 };
 
-// The layers before `first_late` follow `early`, and the others `late`.
+// The layers that `is_lean` marks follow `lean`, and the others `fast`.
 struct Blend {
-  explicit Blend(const Picks& all) : early(all), late(all) {}
-  Blend(const Picks& early, const Picks& late, int first_late)
-      : early(early), late(late), first_late(first_late) {}
+  explicit Blend(const Picks& all) : fast(all), lean(all) {}
+  Blend(const Picks& fast, const Picks& lean, std::vector<bool> is_lean)
+      : fast(fast), lean(lean), is_lean(std::move(is_lean)) {}
 
-  const Picks& Of(int layer) const { return layer < first_late ? early : late; }
+  const Picks& Of(int layer) const {
+    return layer < std::ssize(is_lean) && is_lean[layer] ? lean : fast;
+  }
 
-  const Picks& early;
-  const Picks& late;
-  int first_late = 0;
+  const Picks& fast;
+  const Picks& lean;
+  std::vector<bool> is_lean;
 };
 
 // Lists and numbers the ways to split a workload's ops on one mesh.

@@ -1,7 +1,10 @@
 #include "auto_parallel/search/chunks.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
+#include <cstdlib>
 #include <utility>
 
 #include "auto_parallel/train/pipeline_schedule.h"
@@ -24,138 +27,162 @@ struct Load {
   }
 };
 
-class Cutter {
+Load LoadOf(const Cost& cost, double gamma) {
+  return {cost.MicrobatchSeconds(gamma), cost.OnceSeconds(gamma),
+          cost.StateBytes(), cost.saved_bytes};
+}
+
+struct Verdict {
+  // What decides between two arrangements.
+  double Badness(double stiffness) const {
+    return seconds * (1 + stiffness * (excess > 0 ? 0.01 + excess : 0));
+  }
+
+  // What moves follow. Unevenness leads across the plateaus where several
+  // stages are slowest, and a low `stiffness` through arrangements that do not
+  // fit.
+  double Energy(double stiffness) const {
+    constexpr double kUnevenness = 0.2;
+    return seconds * (1 + kUnevenness * unevenness + stiffness * excess);
+  }
+
+  double seconds = 0;
+  double unevenness = 0;  // The sum of squares, as shares of the mean stage.
+  double excess = 0;      // Over the rooms, as shares of them.
+};
+
+// Cuts and lean layers, with what each stage then carries.
+class Arrangement {
  public:
-  Cutter(const LayerCosts& layers, const Pipeline& pipeline, double gamma,
-         double room)
-      : pipeline_(pipeline), room_(std::max(room, 1.0)), before_(1), sends_(1) {
-    for (size_t i = 0; i < layers.own.size(); ++i) {
-      const Cost& cost = layers.own[i];
-      before_.push_back(before_.back());
-      before_.back().Add(
-          {cost.MicrobatchSeconds(gamma), cost.OnceSeconds(gamma),
-           cost.StateBytes(), cost.saved_bytes},
-          1);
+  // Starts from even cuts, with no layer lean.
+  explicit Arrangement(const CutProblem& problem)
+      : problem_(&problem),
+        stages_(problem.pipeline.stages),
+        is_lean_(problem.layers.own.size()),
+        stage_of_layer_(problem.layers.own.size()) {
+    const LayerCosts& lean = problem.lean ? *problem.lean : problem.layers;
+    sends_.push_back(0);
+    for (size_t i = 0; i < lean.own.size(); ++i) {
+      loads_.push_back({LoadOf(problem.layers.own[i], problem.gamma),
+                        LoadOf(lean.own[i], problem.gamma)});
+      total_ += loads_.back()[0].microbatch;
       sends_.push_back(
-          pipeline.stages > 1 ? layers.send[i].MicrobatchSeconds(gamma) : 0);
+          stages() > 1 ? problem.layers.send[i].MicrobatchSeconds(problem.gamma)
+                       : 0);
     }
-    for (int stage = 0; stage < pipeline.stages; ++stage) {
-      live_.push_back(pipeline.LiveCopies(stage));
+    for (int stage = 0; stage < stages(); ++stage) {
+      live_.push_back(problem.pipeline.LiveCopies(stage));
     }
     CutEvenly();
-    CountAll();
-  }
-
-  Chunking Run(Cuts cuts, Budget& budget) {
-    double badness = Badness();
-    int64_t tries = 0;
-    for (int pass = 0, moves = 1; moves > 0 && pass < kMaxPasses; ++pass) {
-      moves = 0;
-      for (int cut = 1; cut < pipeline_.chunks(); ++cut) {
-        for (const int shift : {1, -1}) {
-          moves += Moves(cut, cut, shift, -1e-9, badness) ? 1 : 0;
-          ++tries;
-        }
+    for (int chunk = 0; chunk < chunks(); ++chunk) {
+      Load& stage = stages_[chunk % stages()];
+      stage.microbatch += sends_[cuts_[chunk]] + sends_[cuts_[chunk + 1]];
+      for (int layer = cuts_[chunk]; layer < cuts_[chunk + 1]; ++layer) {
+        stage.Add(loads_[layer][0], 1);
+        stage_of_layer_[layer] = chunk % stages();
       }
     }
-    if (cuts == Cuts::kThorough && pipeline_.stages > 1)
-      tries += 2 * Anneal(badness);
-    budget.SpendEntries(tries * (6 + pipeline_.stages));
-    return {{cuts_.begin() + 1, cuts_.end()}, ScoreNow()};
   }
 
- private:
-  static constexpr int kMaxPasses = 3;
+  int stages() const { return static_cast<int>(stages_.size()); }
+  int chunks() const { return problem_->pipeline.chunks(); }
+  int layers() const { return static_cast<int>(loads_.size()); }
 
-  // Takes any move that is worse by less than a threshold, which falls. Returns
-  // the number of tries.
-  int64_t Anneal(double badness) {
-    constexpr double kFirstThreshold = 0.02;
-    const int cuts = pipeline_.chunks() - 1;
-    const int64_t tries =
-        std::min<int64_t>(int64_t{25} * cuts * std::ssize(before_), 16000);
-    ops::ExampleSource random(0);
-    std::pair best(badness, cuts_);
-    for (int64_t left = tries; left > 0; --left) {
-      const auto first = static_cast<int>(random.Int(1, cuts));
-
-      const double heat =
-          static_cast<double>(left) / static_cast<double>(tries);
-      const double threshold = kFirstThreshold * heat * heat;
-      if (pipeline_.interleave > 1 && !random.OneIn(3)) {
-        const auto rounds =
-            static_cast<int>(random.Int(1, pipeline_.interleave - 1));
-        Trade(first, (first + rounds * pipeline_.stages) % pipeline_.chunks(),
-              threshold, badness);
-      } else {
-        const int last = std::min(cuts, first + static_cast<int>(random.Int(
-                                                    0, pipeline_.stages - 1)));
-        Moves(first, last, random.Pick({-2, -1, 1, 2}), threshold, badness);
-      }
-      if (badness < best.first) best = {badness, cuts_};
-    }
-    cuts_ = std::move(best.second);
-    CountAll();
-    return tries;
-  }
-
-  void CountAll() {
-    stages_.assign(pipeline_.stages, {});
-    for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) Count(chunk, 1);
-  }
-
-  void CutEvenly() {
-    const int layers = static_cast<int>(before_.size()) - 1;
-    const int chunks = pipeline_.chunks();
-    cuts_ = {0};
-    for (int chunk = 1; chunk < chunks; ++chunk) {
-      const double target = before_.back().microbatch * chunk / chunks;
-      int cut = cuts_.back() + 1;
-      while (cut < layers - (chunks - chunk) &&
-             before_[cut].microbatch + before_[cut + 1].microbatch <
-                 2 * target) {
-        ++cut;
-      }
-      cuts_.push_back(cut);
-    }
-    cuts_.push_back(layers);
-  }
-
-  void Count(int chunk, double sign) {
-    Load& stage = stages_[chunk % pipeline_.stages];
-    stage.Add(before_[cuts_[chunk + 1]], sign);
-    stage.Add(before_[cuts_[chunk]], -sign);
-    stage.microbatch +=
-        sign * (sends_[cuts_[chunk]] + sends_[cuts_[chunk + 1]]);
-  }
-
-  void Shift(int first, int last, int shift) {
-    for (int chunk = first - 1; chunk <= last; ++chunk) Count(chunk, -1);
-    for (int cut = first; cut <= last; ++cut) cuts_[cut] += shift;
-    for (int chunk = first - 1; chunk <= last; ++chunk) Count(chunk, 1);
-  }
-
-  bool Moves(int first, int last, int shift, double threshold,
-             double& badness) {
+  // Moves a run of cuts by so many layers, unless a chunk would be left empty.
+  bool Shift(int first, int last, int shift) {
     if (cuts_[first] + shift <= cuts_[first - 1] ||
         cuts_[last] + shift >= cuts_[last + 1]) {
       return false;
     }
-    Shift(first, last, shift);
-    if (const double now = Badness(); now < badness * (1 + threshold)) {
-      badness = now;
-      return true;
+    for (int step = 0; step < std::abs(shift); ++step) {
+      for (int i = 0; i <= last - first; ++i) {
+        MoveCut(shift > 0 ? last - i : first + i, shift > 0 ? 1 : -1);
+      }
     }
-    Shift(first, last, -shift);
-    return false;
+    return true;
   }
 
-  // Two cuts between the same stages move opposite ways, which changes those by
-  // only the difference of two layers.
-  void Trade(int up, int down, double threshold, double& badness) {
-    if (down == 0 || cuts_[up] + 1 >= cuts_[up + 1]) return;
-    Shift(up, up, 1);
-    if (!Moves(down, down, -1, threshold, badness)) Shift(up, up, -1);
+  void Flip(int layer) {
+    Load& stage = stages_[stage_of_layer_[layer]];
+    stage.Add(LoadNow(layer), -1);
+    is_lean_[layer].flip();
+    stage.Add(LoadNow(layer), 1);
+  }
+
+  // In each stage that is too full, the layers that save memory most cheaply
+  // become lean.
+  void MakeRoom() {
+    std::vector<std::pair<double, int>> order;
+    for (int layer = 0; layer < layers(); ++layer) {
+      Load more = loads_[layer][1];
+      more.Add(loads_[layer][0], -1);
+      const double bytes =
+          more.state + live_[stage_of_layer_[layer]] * more.saved;
+      if (bytes >= 0 || is_lean_[layer]) continue;
+      const double seconds =
+          problem_->pipeline.Periods() * more.microbatch + more.once;
+      order.emplace_back(seconds / -bytes, layer);
+    }
+    std::ranges::sort(order);
+    for (const auto& [price, layer] : order) {
+      const int stage = stage_of_layer_[layer];
+      if (BytesOf(stage) > problem_->rooms[stage]) Flip(layer);
+    }
+  }
+
+  Verdict Judge() const {
+    const double per_mean = stages() / (total_ + 1e-30);
+    Verdict verdict{Seconds()};
+    for (int stage = 0; stage < stages(); ++stage) {
+      const double spread = stages_[stage].microbatch * per_mean - 1;
+      verdict.unevenness += spread * spread;
+      const double room = std::max(problem_->rooms[stage], 1.0);
+      if (BytesOf(stage) > room) verdict.excess += BytesOf(stage) / room - 1;
+    }
+    return verdict;
+  }
+
+  Chunking Result() const {
+    Chunking result{
+        {cuts_.begin() + 1, cuts_.end()}, is_lean_, {}, {Seconds()}};
+    for (int stage = 0; stage < stages(); ++stage) {
+      result.stage_bytes.push_back(BytesOf(stage));
+    }
+    result.score.bytes = std::ranges::max(result.stage_bytes);
+    return result;
+  }
+
+ private:
+  void CutEvenly() {
+    cuts_ = {0};
+    int cut = 0;
+    double before = 0;
+    for (int chunk = 1; chunk < chunks(); ++chunk) {
+      do {
+        before += loads_[cut++][0].microbatch;
+      } while (cut < layers() - (chunks() - chunk) &&
+               before + loads_[cut][0].microbatch / 2 <
+                   total_ * chunk / chunks());
+      cuts_.push_back(cut);
+    }
+    cuts_.push_back(layers());
+  }
+
+  const Load& LoadNow(int layer) const {
+    return loads_[layer][is_lean_[layer] ? 1 : 0];
+  }
+
+  void MoveCut(int cut, int step) {
+    const int layer = step > 0 ? cuts_[cut] : cuts_[cut] - 1;
+    const int before = (cut - 1) % stages();
+    const int after = before + 1 == stages() ? 0 : before + 1;
+    const double send = sends_[cuts_[cut] + step] - sends_[cuts_[cut]];
+    stages_[before].Add(LoadNow(layer), step);
+    stages_[after].Add(LoadNow(layer), -step);
+    stages_[before].microbatch += send;
+    stages_[after].microbatch += send;
+    stage_of_layer_[layer] = step > 0 ? before : after;
+    cuts_[cut] += step;
   }
 
   double BytesOf(int stage) const {
@@ -163,41 +190,145 @@ class Cutter {
   }
 
   // As StepSeconds.
-  Score ScoreNow() const {
+  double Seconds() const {
     double slowest = 0;
     double sum = 0;
     double once = 0;
-    double bytes = 0;
-    for (int stage = 0; stage < pipeline_.stages; ++stage) {
-      slowest = std::max(slowest, stages_[stage].microbatch);
-      sum += stages_[stage].microbatch;
-      once = std::max(once, stages_[stage].once);
-      bytes = std::max(bytes, BytesOf(stage));
+    for (const Load& stage : stages_) {
+      slowest = std::max(slowest, stage.microbatch);
+      sum += stage.microbatch;
+      once = std::max(once, stage.once);
     }
-    return {static_cast<double>(pipeline_.microbatches) * slowest +
-                (sum - slowest) / pipeline_.interleave + once,
-            bytes};
+    const Pipeline& pipeline = problem_->pipeline;
+    return static_cast<double>(pipeline.microbatches) * slowest +
+           (sum - slowest) / pipeline.interleave + once;
   }
 
-  // The squares lead across the plateaus where several stages are slowest.
-  double Badness() const {
-    const double mean = before_.back().microbatch / pipeline_.stages + 1e-30;
-    double penalty = 1;
-    for (int stage = 0; stage < pipeline_.stages; ++stage) {
-      const double spread = stages_[stage].microbatch / mean - 1;
-      penalty += 0.3 * spread * spread;
-      if (BytesOf(stage) > room_) penalty += BytesOf(stage) / room_ - 0.99;
-    }
-    return ScoreNow().seconds * penalty;
-  }
-
-  const Pipeline& pipeline_;
-  const double room_;
-  std::vector<Load> before_;   // The sum of the layers before each cut.
+  const CutProblem* problem_;
+  std::vector<std::array<Load, 2>>
+      loads_;  // Of each layer: as it is, and lean.
+  double total_ = 0;
   std::vector<double> sends_;  // At each cut.
   std::vector<double> live_;
-  std::vector<int> cuts_;  // The first layer of each chunk, and then the end.
+
   std::vector<Load> stages_;
+  std::vector<int> cuts_;  // The first layer of each chunk, and then the end.
+  std::vector<bool> is_lean_;
+  std::vector<int> stage_of_layer_;
+};
+
+class Cutter {
+ public:
+  explicit Cutter(const CutProblem& problem)
+      : problem_(problem), now_(problem) {
+    if (problem.lean) now_.MakeRoom();
+    verdict_ = now_.Judge();
+  }
+
+  Chunking Run(Cuts cuts, Budget& budget) {
+    constexpr int kMaxPasses = 3;
+    int64_t tries = 0;
+    for (int pass = 0, moves = 1; moves > 0 && pass < kMaxPasses; ++pass) {
+      moves = 0;
+      for (int cut = 1; cut < now_.chunks(); ++cut) {
+        for (const int shift : {1, -1}) {
+          moves += TryShift(cut, cut, shift, -1e-9) ? 1 : 0;
+          ++tries;
+        }
+      }
+    }
+    best_ = now_.Result();
+    least_ = verdict_.Badness(problem_.stiffness);
+    if (cuts != Cuts::kQuick && now_.stages() > 1) {
+      constexpr int kFinalRounds = 16;
+      const int64_t each =
+          std::min<int64_t>(int64_t{25} * now_.chunks() * now_.layers(), 16000);
+      for (int round = cuts == Cuts::kFinal ? kFinalRounds : 1; round > 0;
+           --round) {
+        Anneal(each);
+        tries += 2 * each;
+      }
+    }
+    budget.SpendEntries(tries * (6 + now_.stages()));
+    return std::move(best_);
+  }
+
+ private:
+  // Takes any move that is worse by less than a threshold, which falls.
+  void Anneal(int64_t tries) {
+    // About a third of what one more layer adds to a stage.
+    const double first_threshold = 0.3 * now_.stages() / now_.layers();
+    constexpr double kFirstStiffness = 0.1;
+    for (int64_t left = tries; left > 0; --left) {
+      const double heat =
+          static_cast<double>(left) / static_cast<double>(tries);
+      stiffness_ = std::lerp(kFirstStiffness, problem_.stiffness,
+                             (1 - heat) * (1 - heat));
+      TryAnyMove(first_threshold * heat * heat);
+      if (verdict_.Badness(problem_.stiffness) < least_ * (1 - 1e-9)) {
+        least_ = verdict_.Badness(problem_.stiffness);
+        best_ = now_.Result();
+      }
+    }
+  }
+
+  int RandomInt(int low, int high) {
+    return static_cast<int>(random_.Int(low, high));
+  }
+
+  void TryAnyMove(double threshold) {
+    if (problem_.lean && random_.OneIn(3)) {
+      const int layer = RandomInt(0, now_.layers() - 1);
+      now_.Flip(layer);
+      if (!Accepts(threshold)) now_.Flip(layer);
+      return;
+    }
+    const int cuts = now_.chunks() - 1;
+    const int first = RandomInt(1, cuts);
+    const int length = RandomInt(0, now_.stages() - 1);
+    const int last = std::min(cuts, first + length);
+    const int rounds = problem_.pipeline.interleave;
+    if (rounds == 1 || random_.OneIn(3)) {
+      TryShift(first, last, random_.Pick({-2, -1, 1, 2}), threshold);
+      return;
+    }
+    // Two runs of cuts between the same stages move opposite ways, which
+    // changes those by only the difference of two layers.
+    const int other =
+        (first + RandomInt(1, rounds - 1) * now_.stages()) % now_.chunks();
+    if (other == 0 || other + last - first > cuts ||
+        !now_.Shift(first, last, 1)) {
+      return;
+    }
+    if (!TryShift(other, other + last - first, -1, threshold)) {
+      now_.Shift(first, last, -1);
+    }
+  }
+
+  bool TryShift(int first, int last, int shift, double threshold) {
+    if (!now_.Shift(first, last, shift)) return false;
+    if (Accepts(threshold)) return true;
+    now_.Shift(first, last, -shift);
+    return false;
+  }
+
+  bool Accepts(double threshold) {
+    const Verdict verdict = now_.Judge();
+    if (verdict.Energy(stiffness_) >=
+        verdict_.Energy(stiffness_) * (1 + threshold)) {
+      return false;
+    }
+    verdict_ = verdict;
+    return true;
+  }
+
+  const CutProblem& problem_;
+  Arrangement now_;
+  Verdict verdict_;
+  double stiffness_ = problem_.stiffness;
+  Chunking best_;
+  double least_ = 0;  // Its badness.
+  ops::ExampleSource random_{0};
 };
 
 }  // namespace
@@ -208,10 +339,9 @@ double Pipeline::LiveCopies(int stage) const {
          interleave;
 }
 
-Chunking CutIntoChunks(const LayerCosts& layers, const Pipeline& pipeline,
-                       double gamma, double room, Cuts cuts, Budget& budget) {
-  budget.SpendEntries(4 * std::ssize(layers.own));
-  return Cutter(layers, pipeline, gamma, room).Run(cuts, budget);
+Chunking CutIntoChunks(const CutProblem& problem, Cuts cuts, Budget& budget) {
+  budget.SpendEntries(6 * std::ssize(problem.layers.own));
+  return Cutter(problem).Run(cuts, budget);
 }
 
 }  // namespace regatta::search

@@ -27,20 +27,33 @@ struct Pipeline {
   double LiveCopies(int stage) const;
 };
 
+// There are at least as many layers as chunks.
+struct CutProblem {
+  const LayerCosts& layers;
+  const LayerCosts* lean = nullptr;  // What any layer may cost instead.
+  Pipeline pipeline;
+  double gamma = 1;
+  std::vector<double> rooms;  // For each stage, its memory without the arena.
+
+  // What going over a room by a share of it counts as, in shares of the step.
+  double stiffness = 1;
+};
+
 struct Chunking {
   std::vector<int> ends;  // The layer after each chunk's last.
-  Score score;            // The step, and the fullest stage without its arena.
+  std::vector<bool> is_lean;
+  std::vector<double> stage_bytes;  // Without their arenas.
+  Score score;                      // The step, and the most of those.
 };
 
 enum class Cuts : uint8_t {
   kQuick,     // Each cut is moved while that helps.
   kThorough,  // Runs of cuts are then moved at random, by annealing.
+  kFinal,     // The same, many times over.
 };
 
-// Cuts the layers, of which there are enough, so that the step is short and
-// each stage keeps within `room` bytes.
-Chunking CutIntoChunks(const LayerCosts& layers, const Pipeline& pipeline,
-                       double gamma, double room, Cuts cuts, Budget& budget);
+// Cuts the layers so that the step is short and each stage keeps to its room.
+Chunking CutIntoChunks(const CutProblem& problem, Cuts cuts, Budget& budget);
 
 }  // namespace regatta::search
 

@@ -13,6 +13,7 @@ namespace {
 
 constexpr double kMaxReaderEntries = 4e3;
 constexpr double kMaxTableEntries = 30e3;
+constexpr size_t kBeamWidth = 32;
 constexpr size_t kMaxRounds = 3;
 
 // The first descent may overrun the budget, up to this share of it.
@@ -20,7 +21,8 @@ constexpr double kOverrun = 1.25;
 
 struct Point {
   Picks picks;
-  Score score;  // The step and the peak.
+  Score score;  // The step if the stages were even, and the peak.
+  double byte_price = 0;
 };
 
 class Descent {
@@ -30,12 +32,12 @@ class Descent {
         candidates_(trial.terms().candidates()),
         limit_(trial.contest().limit()) {}
 
-  Picks Run(const Picks& start) {
+  Bracket Run(const Picks& start) {
     Point fast = At(0, start);
-    if (Fits(fast) || IsBeaten(fast)) return fast.picks;
+    if (Fits(fast) || IsBeaten(fast)) return {fast.picks};
 
     std::optional<Point> lean = RaisePrice(start, fast);
-    if (!lean) return fast.picks;
+    if (!lean) return {fast.picks};
     // Where the line between the two is level, any point below it is better.
     for (int i = 0;
          i < 2 && lean->score.seconds > fast.score.seconds && HasBudget();
@@ -46,8 +48,9 @@ class Descent {
       if (between.picks == lean->picks || between.picks == fast.picks) break;
       (Fits(between) ? *lean : fast) = std::move(between);
     }
-    Mix(lean->picks, fast.picks);
-    return lean->picks;
+    const Bracket bracket{fast.picks, lean->picks, LeanInside(fast, *lean)};
+    TryMixes(trial_, bracket, Cuts::kThorough);
+    return bracket;
   }
 
  private:
@@ -67,17 +70,22 @@ class Descent {
       menu.AddSplits(node, candidates_.Moves(node, picks.splits[node], axis));
     }
     menu.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
+    return Choose(menu, byte_price, picks);
+  }
+
+  // `picks` are the menu's first options.
+  bool Choose(const Menu& menu, double byte_price, Picks& picks) {
     const ChoiceProblem problem =
         Tabulate(trial_.terms(), menu,
                  {trial_.weights(), byte_price > 0, kMaxReaderEntries},
                  trial_.budget())
             .problem;
     Elimination elimination(problem, byte_price);
-    while (!elimination.Run(kMaxTableEntries)) elimination.FixOne();
+    const Choices choices =
+        elimination.Approximate(kMaxTableEntries, kBeamWidth);
     trial_.budget().Spend(3 * static_cast<double>(problem.sizes.size()));
     trial_.budget().SpendEntries(elimination.entries_summed());
 
-    const Choices choices = elimination.Complete({});
     const double before =
         problem.ScoreOf(Choices(choices.size())).At(byte_price);
     const double after = problem.ScoreOf(choices).At(byte_price);
@@ -94,8 +102,10 @@ class Descent {
       const AxisPart& axis = axes[axes.size() - 1 - step % axes.size()];
       settled = Step(axis, byte_price, picks) ? 1 : settled + 1;
     }
-    const Score score = trial_.Try(picks);
-    return {std::move(picks), score};
+    const LayerCosts layers = trial_.terms().OfLayers(picks);
+    const Score score{trial_.EvenSeconds(layers),
+                      trial_.Try(Blend(picks), layers, Cuts::kThorough).bytes};
+    return {std::move(picks), score, byte_price};
   }
 
   // The first point that fits. `fast` becomes the last that does not.
@@ -112,32 +122,31 @@ class Descent {
     return std::nullopt;
   }
 
-  // Gives the lean picks to as few of the first layers as will do.
-  void Mix(const Picks& lean, const Picks& fast) {
-    const LayerCosts lean_costs = trial_.terms().OfLayers(lean);
-    const LayerCosts fast_costs = trial_.terms().OfLayers(fast);
-    const auto mixed = [&](int count) {
-      LayerCosts costs = fast_costs;
-      std::copy_n(lean_costs.own.begin(), count, costs.own.begin());
-      std::copy_n(lean_costs.send.begin(), count, costs.send.begin());
-      return costs;
-    };
-    const int layers = static_cast<int>(lean_costs.own.size());
-    int too_few = 0;
-    for (int attempt = 0; attempt < 3; ++attempt) {
-      int enough = layers;
-      while (enough - too_few > 1) {
-        const int count = (too_few + enough) / 2;
-        (trial_.Estimate(mixed(count)).bytes <= limit_ ? enough : too_few) =
-            count;
-      }
-      if (enough == layers ||
-          trial_.Try(Blend(lean, fast, enough), mixed(enough), Cuts::kThorough)
-                  .bytes <= limit_) {
-        return;
-      }
-      too_few = enough;
+  // Each op is split as in one of the two. The price is high enough for those
+  // of `lean` to win unless they cost much more now.
+  Picks LeanInside(const Point& fast, const Point& lean) {
+    const Folding& folding = candidates_.workload().folding;
+    Menu menu(fast.picks);
+    for (int node = 0; node < std::ssize(menu.splits); ++node) {
+      menu.AddSplits(node, {lean.picks.splits[node]});
     }
+    for (int node = 0; node < std::ssize(menu.held); ++node) {
+      menu.AddLayouts(node, {lean.picks.held[node]});
+    }
+    menu.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
+    const ir::Function& function = candidates_.workload().function();
+    for (int index = 0; index < std::ssize(folding.layers); ++index) {
+      const Folding::Layer& layer = folding.layers[index];
+      for (size_t op = layer.begin; op < layer.end; ++op) {
+        for (const ir::ValueId value : function.ops[op].inputs) {
+          if (folding.value_layers[value] == index) continue;
+          menu.held[folding.value_nodes[value]].resize(1);
+        }
+      }
+    }
+    Picks picks = fast.picks;
+    Choose(menu, 2 * lean.byte_price, picks);
+    return picks;
   }
 
   Trial& trial_;
@@ -147,7 +156,7 @@ class Descent {
 
 }  // namespace
 
-Picks Descend(Trial& trial, const Picks& start) {
+Bracket Descend(Trial& trial, const Picks& start) {
   return Descent(trial).Run(start);
 }
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <limits>
 #include <numeric>
+#include <tuple>
 
 namespace regatta::search {
 namespace {
@@ -32,15 +35,13 @@ Elimination::Elimination(const ChoiceProblem& problem, double byte_price)
     for (const Score& score : table.scores) {
       term.values.push_back(score.At(byte_price));
     }
+    first_options_sum_ += term.values[0];
     AddTerm(std::move(term));
   }
 }
 
 void Elimination::AddTerm(Term term) {
-  if (term.indices.empty()) {
-    constant_ += term.values[0];
-    return;
-  }
+  if (term.indices.empty()) constant_ += term.values[0];
   for (const Index& index : term.indices) {
     Variable& variable = variables_[index.variable];
     variable.terms.push_back(static_cast<int>(terms_.size()));
@@ -63,26 +64,65 @@ void Elimination::Reweigh(int variable, int64_t change) {
   open_.insert(std::move(node));
 }
 
-// Takes the variable out of the graph, and returns its neighbours in order.
-std::vector<int> Elimination::Detach(int variable) {
+// Takes the variable out of the graph.
+void Elimination::Detach(int variable) {
   Variable& detached = variables_[variable];
   open_.erase({detached.weight, variable});
   std::erase_if(detached.terms,
                 [&](int term) { return !terms_[term].is_live; });
-  std::vector<int> neighbours(detached.neighbours.begin(),
-                              detached.neighbours.end());
-  std::ranges::sort(neighbours);
-  for (const int neighbour : neighbours) {
+  for (const int neighbour : detached.neighbours) {
     variables_[neighbour].neighbours.erase(variable);
     Reweigh(neighbour, -WeightOf(detached.size));
   }
-  return neighbours;
 }
 
-void Elimination::Eliminate(int variable) {
-  const std::vector<int> neighbours = Detach(variable);
+// Each term, the largest first, joins the first group that has room for it.
+std::vector<Elimination::Group> Elimination::GroupTerms(
+    int variable, double max_entries) const {
+  std::vector<int> terms = variables_[variable].terms;
+  std::ranges::stable_sort(terms, std::greater(), [&](int term) {
+    return terms_[term].values.size();
+  });
+  std::vector<Group> groups;
+  for (const int term : terms) {
+    for (size_t index = 0;; ++index) {
+      if (index == groups.size()) groups.emplace_back();
+      Group& group = groups[index];
+      std::vector<int> joined = group.neighbours;
+      for (const Index& other : terms_[term].indices) {
+        const auto place = std::ranges::lower_bound(joined, other.variable);
+        if (other.variable != variable &&
+            (place == joined.end() || *place != other.variable)) {
+          joined.insert(place, other.variable);
+        }
+      }
+      double entries = variables_[variable].size;
+      for (const int other : joined) entries *= variables_[other].size;
+      if (entries > max_entries && !group.terms.empty() &&
+          joined.size() > group.neighbours.size()) {
+        continue;
+      }
+      group.terms.push_back(term);
+      group.neighbours = std::move(joined);
+      break;
+    }
+  }
+  return groups;
+}
+
+void Elimination::Eliminate(int variable, double max_entries) {
+  Detach(variable);
   order_.push_back(variable);
-  const std::vector<int>& bucket = variables_[variable].terms;
+  for (const Group& group : GroupTerms(variable, max_entries)) {
+    Term least = Minimise(variable, group);
+    variables_[variable].replacements.push_back(
+        static_cast<int>(terms_.size()));
+    AddTerm(std::move(least));
+  }
+}
+
+Elimination::Term Elimination::Minimise(int variable, const Group& group) {
+  const auto& [bucket, neighbours] = group;
   const size_t count = bucket.size();
   const size_t rank = neighbours.size();
 
@@ -131,7 +171,7 @@ void Elimination::Eliminate(int variable) {
     }
   }
   entries_summed_ += static_cast<int64_t>(entries * sums.size());
-  AddTerm(std::move(least));
+  return least;
 }
 
 bool Elimination::Run(double max_entries, size_t max_neighbours) {
@@ -143,28 +183,54 @@ bool Elimination::Run(double max_entries, size_t max_neighbours) {
       ++next;
     }
     if (next == open_.end() || next->first > max_weight) return open_.empty();
-    Eliminate(next->second);
+    Eliminate(next->second, std::numeric_limits<double>::infinity());
   }
 }
 
-void Elimination::FixOne() {
-  int fixed = open_.begin()->second;
-  const auto rank = [&](int variable) {
-    return std::pair(variables_[variable].weight, variable);
-  };
-  for (const int other : variables_[open_.begin()->second].neighbours) {
-    if (rank(other) > rank(fixed)) fixed = other;
+Choices Elimination::Approximate(double max_entries, size_t width) {
+  Run(max_entries);
+  const size_t exact = order_.size();
+  while (!open_.empty()) Eliminate(open_.begin()->second, max_entries);
+  std::vector<Guess> beam = {{constant_, Choices(variables_.size())}};
+  for (size_t i = order_.size(); i-- > exact;) {
+    beam = Extend(beam, order_[i], width);
   }
-  Detach(fixed);
-  for (const int index : variables_[fixed].terms) {
-    Term& term = terms_[index];
-    term.indices.erase(
-        std::ranges::find(term.indices, fixed, &Index::variable));
-    if (term.indices.empty()) {
-      constant_ += term.values[0];
-      term.is_live = false;
+  Choices choices(variables_.size());
+  if (!beam.empty()) choices = std::move(beam[0].choices);
+  ChooseBest(exact, choices);
+  return choices;
+}
+
+// The best ways to choose for one more variable, of those that may still beat
+// the first options.
+std::vector<Elimination::Guess> Elimination::Extend(
+    const std::vector<Guess>& beam, int variable, size_t width) {
+  std::vector<std::tuple<double, size_t, int>> ways;
+  for (size_t index = 0; index < beam.size(); ++index) {
+    const auto& [sum, choices] = beam[index];
+    double rest = sum;
+    for (const int term : variables_[variable].replacements) {
+      rest -= ValueOf(terms_[term], choices);
+    }
+    const std::vector<double> sums = SumsFor(variable, choices);
+    for (int option = 0; option < std::ssize(sums); ++option) {
+      if (rest + sums[option] < first_options_sum_) {
+        ways.emplace_back(rest + sums[option], index, option);
+      }
     }
   }
+  constexpr int64_t kEntriesForEachGuess = 100;
+  entries_summed_ += kEntriesForEachGuess * std::ssize(beam);
+  const auto end =
+      ways.begin() +
+      std::min<ptrdiff_t>(std::ssize(ways), static_cast<ptrdiff_t>(width));
+  std::ranges::partial_sort(ways, end);
+  ways.erase(end, ways.end());
+  std::vector<Guess> next;
+  for (const auto& [sum, index, option] : ways) {
+    next.emplace_back(sum, beam[index].choices).choices[variable] = option;
+  }
+  return next;
 }
 
 ChoiceProblem Elimination::Remainder() const {
@@ -173,7 +239,7 @@ ChoiceProblem Elimination::Remainder() const {
     rest.sizes[variable] = variables_[variable].size;
   }
   for (const Term& term : terms_) {
-    if (!term.is_live) continue;
+    if (!term.is_live || term.indices.empty()) continue;
     Table& table = rest.tables.emplace_back();
     std::vector<size_t> offsets = {0};
     for (const Index& index : term.indices) {
@@ -191,29 +257,47 @@ ChoiceProblem Elimination::Remainder() const {
   return rest;
 }
 
+double Elimination::ValueOf(const Term& term, const Choices& choices) {
+  size_t offset = 0;
+  for (const Index& index : term.indices) {
+    offset += choices[index.variable] * index.stride;
+  }
+  return term.values[offset];
+}
+
 // The sum of the terms that the variable replaced, for each of its options.
-std::vector<double> Elimination::SumsFor(int variable, Choices& choices) const {
+std::vector<double> Elimination::SumsFor(int variable,
+                                         const Choices& choices) const {
   std::vector<double> sums(variables_[variable].size);
-  for (int option = 0; option < std::ssize(sums); ++option) {
-    choices[variable] = option;
-    for (const int term : variables_[variable].terms) {
-      size_t offset = 0;
-      for (const Index& index : terms_[term].indices) {
+  for (const int term : variables_[variable].terms) {
+    size_t offset = 0;
+    size_t stride = 0;
+    for (const Index& index : terms_[term].indices) {
+      if (index.variable == variable) {
+        stride = index.stride;
+      } else {
         offset += choices[index.variable] * index.stride;
       }
-      sums[option] += terms_[term].values[offset];
+    }
+    for (size_t option = 0; option < sums.size(); ++option) {
+      sums[option] += terms_[term].values[offset + option * stride];
     }
   }
   return sums;
 }
 
-Choices Elimination::Complete(Choices choices) const {
-  choices.resize(variables_.size());
-  for (size_t i = order_.size(); i-- > 0;) {
+// For so many of the variables that were eliminated first.
+void Elimination::ChooseBest(size_t eliminated, Choices& choices) const {
+  for (size_t i = eliminated; i-- > 0;) {
     const std::vector<double> sums = SumsFor(order_[i], choices);
     choices[order_[i]] =
         static_cast<int>(std::ranges::min_element(sums) - sums.begin());
   }
+}
+
+Choices Elimination::Complete(Choices choices) const {
+  choices.resize(variables_.size());
+  ChooseBest(order_.size(), choices);
   return choices;
 }
 

@@ -25,9 +25,11 @@ class Elimination {
   // none is left.
   bool Run(double max_entries, size_t max_neighbours = SIZE_MAX);
 
-  // Gives up exactness, to get on: of the cheapest variable and its neighbours,
-  // the one with most neighbours takes its first option.
-  void FixOne();
+  // Eliminates all that is left, and returns good choices: the best if Run
+  // would do, and never worse than the first options. A variable that is too
+  // tangled leaves several groups of its tables one by one ("mini-buckets"),
+  // which understates the sum. A beam of `width` then makes the groups agree.
+  Choices Approximate(double max_entries, size_t width);
 
   // What is left, in seconds. The other variables have one option.
   ChoiceProblem Remainder() const;
@@ -55,15 +57,30 @@ class Elimination {
   struct Variable {
     int size = 1;
     std::vector<int> terms;  // Once it is eliminated, only those it replaced.
+    std::vector<int> replacements;
     absl::flat_hash_set<int> neighbours;
     int64_t weight = 0;  // Grows as the logarithm of the work to eliminate it.
+  };
+  struct Group {
+    std::vector<int> terms;
+    std::vector<int> neighbours;  // In increasing order.
+  };
+  struct Guess {
+    double sum = 0;  // No way to complete it has less.
+    Choices choices;
   };
 
   void AddTerm(Term term);
   void Reweigh(int variable, int64_t change);
-  std::vector<int> Detach(int variable);
-  void Eliminate(int variable);
-  std::vector<double> SumsFor(int variable, Choices& choices) const;
+  void Detach(int variable);
+  std::vector<Group> GroupTerms(int variable, double max_entries) const;
+  void Eliminate(int variable, double max_entries);
+  Term Minimise(int variable, const Group& group);
+  static double ValueOf(const Term& term, const Choices& choices);
+  std::vector<Guess> Extend(const std::vector<Guess>& beam, int variable,
+                            size_t width);
+  void ChooseBest(size_t eliminated, Choices& choices) const;
+  std::vector<double> SumsFor(int variable, const Choices& choices) const;
   bool Visit(size_t remaining, double sum, const double& ceiling,
              absl::FunctionRef<bool(const Choices&)> visit,
              Choices& choices) const;
@@ -73,6 +90,7 @@ class Elimination {
   std::set<std::pair<int64_t, int>> open_;  // By weight.
   std::vector<int> order_;
   double constant_ = 0;
+  double first_options_sum_ = 0;
   int64_t entries_summed_ = 0;
 };
 

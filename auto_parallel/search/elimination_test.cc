@@ -1,6 +1,7 @@
 #include "auto_parallel/search/elimination.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -74,14 +75,22 @@ TEST(EliminationTest, FindsTheMinimumAndAllUnderACeiling) {
   }
 }
 
-TEST(EliminationTest, FixingVariablesIsNeverWorseThanTheFirstOptions) {
+// Tables of 9 entries are too small for most of these problems.
+TEST(EliminationTest, AWideBeamMakesUpForSmallTables) {
+  int narrow_misses = 0;
   for (uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
     const ChoiceProblem problem = RandomProblem(seed);
-    Elimination elimination(problem, 0);
-    while (!elimination.Run(9)) elimination.FixOne();
-    EXPECT_LE(problem.ScoreOf(elimination.Complete({})).seconds,
-              problem.ScoreOf(Choices(problem.sizes.size())).seconds);
+    const double least = EveryScore(problem)[0].seconds;
+    const auto found = [&](size_t width) {
+      return problem.ScoreOf(Elimination(problem, 0).Approximate(9, width))
+          .seconds;
+    };
+    EXPECT_EQ(found(3000), least);
+    EXPECT_LE(found(1), problem.ScoreOf(Choices(problem.sizes.size())).seconds);
+    narrow_misses += found(1) > least ? 1 : 0;
   }
+  EXPECT_GT(narrow_misses, 0);
 }
 
 TEST(IntegerProgramTest, SolvesWhatEliminatingChainsLeaves) {

@@ -190,18 +190,22 @@ std::vector<Opening> ListOpenings(const Workload& workload,
   return openings;
 }
 
-void AddSpareAxis(ProcessMesh& mesh, Recipe& recipe) {
-  const int data = mesh.FindAxis("dp").value_or(-1);
-  if (data < 0 || mesh.FindAxis("cp").ok()) return;
+bool CutSpareAxis(std::string_view name, ProcessMesh& mesh, Recipe& recipe) {
+  const int axis = mesh.FindAxis(name).value_or(-1);
+  if (axis < 0 || mesh.FindAxis("cp").ok()) return false;
   Shape shape = mesh.shape();
   std::vector<std::string> names = mesh.dim_names();
-  const int64_t spare = Divisors(shape[data])[1];
-  if (spare == shape[data]) return;
-  shape[data] /= spare;
-  shape.insert(shape.begin() + data + 1, spare);
-  names.insert(names.begin() + data + 1, "mp");
+  const int64_t spare = Divisors(shape[axis])[1];
+  if (spare == shape[axis]) return false;
+  // It goes between the two.
+  const bool is_tensor = (recipe.tensor_axes >> axis & 1) != 0;
+  const int place = is_tensor ? axis : axis + 1;
+  shape[axis] /= spare;
+  shape.insert(shape.begin() + place, spare);
+  names.insert(names.begin() + place, "mp");
   mesh = *ProcessMesh::Create(shape, {}, names);
-  recipe.tensor_axes <<= 1;
+  recipe.tensor_axes = recipe.tensor_axes << 1 | (is_tensor ? 1U << place : 0);
+  return true;
 }
 
 }  // namespace regatta::search

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "auto_parallel/layout/process_mesh.h"
@@ -42,10 +43,10 @@ std::vector<Opening> ListOpenings(const Workload& workload,
                                   const Staging& staging,
                                   std::optional<Baseline> baseline);
 
-// Cuts a small axis off the data axis of a mesh that ListOpenings made up, if
-// it has no context axis. Some layers can then save memory by splitting their
-// weights over it too. The recipe keeps its meaning.
-void AddSpareAxis(ProcessMesh& mesh, Recipe& recipe);
+// Cuts a small axis off the data or the tensor axis of a mesh that ListOpenings
+// made up, if it has no context axis and that one is not prime. Layers can then
+// differ in how many devices split their weights. The recipe keeps its meaning.
+bool CutSpareAxis(std::string_view name, ProcessMesh& mesh, Recipe& recipe);
 
 }  // namespace regatta::search
 

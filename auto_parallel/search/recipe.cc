@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/factors/infer.h"
 #include "auto_parallel/train/training_plan.h"
+#include "ops/defs/flops.h"
 
 namespace regatta::search {
 namespace {
@@ -98,7 +99,7 @@ class Cook {
     if (tensor_axes_.empty() || op.inputs.size() != 2) return std::nullopt;
     const bool is_first = !outline_.DependsOnInput(op.inputs[0]);
     if (is_first == !outline_.DependsOnInput(op.inputs[1])) return std::nullopt;
-    if (op.type == "gather" ? !is_first : ProductFlops(function_, op) == 0) {
+    if (op.type == "gather" ? !is_first : ops::FlopsOf(function_, op) == 0) {
       return std::nullopt;
     }
     return is_first ? 0 : 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 namespace regatta::search {
 
@@ -66,15 +67,17 @@ const Cost& TermTable::Return(ir::ValueId value, LayoutId held,
   return OfValue(Kind::kReturn, value, held, use.gradient);
 }
 
-Cost TermTable::OfStar(const Folding::Star& star, const Picks& picks) {
+TermTable::StarCost TermTable::OfStar(const Folding::Star& star,
+                                      const Picks& picks) {
   if (!star.is_paid()) return {};
   const LayoutId held = picks.held[star.node];
-  Cost cost = Hold(
+  Cost hold = Hold(
       star.value,
       star.producer < 0
           ? held
           : candidates_.Split(picks.splits[star.producer]).results[star.result],
       held);
+  Cost cost{.saved_bytes = std::exchange(hold.saved_bytes, 0)};
   absl::InlinedVector<Use, 4> fetches;
   LayoutIds gradients;
   for (const Folding::Reader& reader : star.readers) {
@@ -91,22 +94,25 @@ Cost TermTable::OfStar(const Folding::Star& star, const Picks& picks) {
     }
   }
   for (const Use& use : fetches) cost += Fetch(star.value, held, use);
-  return cost;
+  return {hold, cost};
 }
 
 LayerCosts TermTable::OfLayers(const Picks& picks) {
   const Folding& folding = candidates_.workload().folding;
   budget_.Spend(0.2 * static_cast<double>(folding.stars.size()));
-  std::vector<Cost> stars;
+  std::vector<StarCost> stars;
   stars.reserve(folding.stars.size());
   for (const Folding::Star& star : folding.stars) {
     stars.push_back(OfStar(star, picks));
   }
   LayerCosts costs{std::vector<Cost>(folding.layers.size()),
                    std::vector<Cost>(folding.layers.size())};
+  // The next layer pays for reading an exit.
+  std::vector<Cost> passed(folding.layers.size());
   for (int i = 0; i < std::ssize(folding.layers); ++i) {
     const Folding::Layer& layer = folding.layers[i];
     if (layer.twin != i) {
+      passed[i] = passed[layer.twin];
       costs.own[i] = costs.own[layer.twin];
       costs.send[i] = costs.send[layer.twin];
       continue;
@@ -115,13 +121,20 @@ LayerCosts TermTable::OfLayers(const Picks& picks) {
       const int node = folding.op_nodes[op];
       costs.own[i] += Op(node, picks.splits[node]);
     }
-    for (const int star : layer.stars) costs.own[i] += stars[star];
+    for (const int star : layer.stars) {
+      const bool is_exit =
+          layer.exit != ir::kNoValue &&
+          folding.stars[star].node == folding.value_nodes[layer.exit];
+      costs.own[i] += stars[star].hold;
+      (is_exit ? passed : costs.own)[i] += stars[star].reads;
+    }
     if (layer.exit != ir::kNoValue) {
       costs.send[i] = terms_.Send(
           layer.exit,
           candidates_.LayoutOf(picks.held[folding.value_nodes[layer.exit]]));
     }
   }
+  for (size_t i = 1; i < passed.size(); ++i) costs.own[i] += passed[i - 1];
   return costs;
 }
 

@@ -55,12 +55,16 @@ class TermTable {
     Cost cost;
     absl::InlinedVector<Use, 3> uses;
   };
+  struct StarCost {
+    Cost hold;
+    Cost reads;  // With saving the value for its readers.
+  };
   enum class Kind : uint8_t { kHold, kFetch, kFetchTwice, kReturn };
 
   const SplitTerms& OfSplit(int op_node, int split);
   const Cost& OfValue(Kind kind, ir::ValueId value, LayoutId held,
                       LayoutId other);
-  Cost OfStar(const Folding::Star& star, const Picks& picks);
+  StarCost OfStar(const Folding::Star& star, const Picks& picks);
 
   Candidates& candidates_;
   const CostTerms terms_;

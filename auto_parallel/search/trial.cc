@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 #include <utility>
 
 #include "auto_parallel/train/layers.h"
@@ -47,19 +48,38 @@ Weights Trial::weights() const {
           .saved = share * pipeline.LiveCopies(0)};
 }
 
+CutProblem Trial::ProblemOf(const LayerCosts& layers) const {
+  const Pipeline pipeline = setting_.pipeline();
+  return {layers, nullptr, pipeline, weights().gamma,
+          std::vector(pipeline.stages, contest_.limit() - arena_bytes_)};
+}
+
 Chunking Trial::Cut(const LayerCosts& layers, Cuts cuts) const {
-  Pipeline pipeline = setting_.pipeline();
-  if (pipeline.chunks() > std::ssize(layers.own)) {
-    // The user has cut within layers, so this is only a rough guide.
-    pipeline = {.microbatches = pipeline.microbatches};
-    const double share = 1.0 / setting_.pipeline().stages;
-    return {.score = CutIntoChunks(layers, pipeline, weights().gamma, kNever,
-                                   Cuts::kQuick, budget_)
-                         .score *
-                     share};
+  const Pipeline pipeline = setting_.pipeline();
+  if (pipeline.chunks() <= std::ssize(layers.own)) {
+    return CutIntoChunks(ProblemOf(layers), cuts, budget_);
   }
-  return CutIntoChunks(layers, pipeline, weights().gamma,
-                       contest_.limit() - arena_bytes_, cuts, budget_);
+  // The user has cut within layers, so this is only a rough guide.
+  const CutProblem whole{layers,
+                         nullptr,
+                         {.microbatches = pipeline.microbatches},
+                         weights().gamma,
+                         {kNever}};
+  return {.score = CutIntoChunks(whole, Cuts::kQuick, budget_).score *
+                   (1.0 / pipeline.stages)};
+}
+
+double Trial::EvenSeconds(const LayerCosts& layers) const {
+  const Weights mean = weights();
+  double seconds = 0;
+  std::vector<double> sends;
+  for (size_t i = 0; i < layers.own.size(); ++i) {
+    seconds += mean.Of(layers.own[i]).seconds;
+    if (i > 0) sends.push_back(2 * mean.Of(layers.send[i - 1]).seconds);
+  }
+  std::ranges::sort(sends);
+  sends.resize(setting_.pipeline().chunks() - 1);
+  return std::accumulate(sends.begin(), sends.end(), seconds);
 }
 
 Score Trial::Estimate(const LayerCosts& layers) const {
@@ -91,6 +111,10 @@ Score Trial::Price(const Blend& blend, const std::vector<int>& chunk_ends) {
   const MemoryBreakdown fullest =
       std::ranges::max(price.stage_memory, {}, &MemoryBreakdown::total);
   arena_bytes_ = static_cast<double>(fullest.transient + fullest.buffers);
+  stage_bytes_.clear();
+  for (const MemoryBreakdown& memory : price.stage_memory) {
+    stage_bytes_.push_back(static_cast<double>(memory.total()));
+  }
   const Score score{price.step_seconds,
                     static_cast<double>(price.peak_bytes_per_device)};
   if (contest_.WouldWin(score)) {
@@ -111,18 +135,16 @@ Score Trial::Try(const Blend& blend, const LayerCosts& layers, Cuts cuts) {
     // Thorough cuts may gain a little of each.
     const Score hope{chunking.score.seconds,
                      chunking.score.bytes * (contest_.fits() ? 0.98 : 1)};
-    if (may_win(hope, cuts == Cuts::kThorough ? 0.04 : 0.01))
+    if (may_win(hope, cuts == Cuts::kQuick ? 0.01 : 0.04))
       chunking = Cut(layers, Cuts::kThorough);
+    if (cuts == Cuts::kFinal && may_win(chunking.score, 0.01))
+      chunking = Cut(layers, Cuts::kFinal);
   }
-  const bool is_rough = !setting_.workload->op_chunks.empty() ||
-                        setting_.workload->outline.has_regions();
+  const bool is_rough =
+      !ChoosesCuts() || setting_.workload->outline.has_regions();
   if (is_rough || may_win(chunking.score, 0))
     return Price(blend, chunking.ends);
   return {chunking.score.seconds, chunking.score.bytes + arena_bytes_};
-}
-
-Score Trial::Try(const Picks& picks) {
-  return Try(Blend(picks), terms_.OfLayers(picks), Cuts::kThorough);
 }
 
 }  // namespace regatta::search

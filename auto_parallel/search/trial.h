@@ -81,6 +81,17 @@ class Trial {
   // As it was in the last plan that was priced. At first, a low guess.
   double arena_bytes() const { return arena_bytes_; }
 
+  // The peak of each stage in that plan.
+  const std::vector<double>& stage_bytes() const { return stage_bytes_; }
+
+  // Unless the user did.
+  bool ChoosesCuts() const { return setting_.workload->op_chunks.empty(); }
+
+  CutProblem ProblemOf(const LayerCosts& layers) const;
+
+  // The step, if the stages could be even and cut where least is sent.
+  double EvenSeconds(const LayerCosts& layers) const;
+
   // The step and the peak, from the folded terms.
   Score Estimate(const LayerCosts& layers) const;
 
@@ -90,7 +101,6 @@ class Trial {
 
   // Price if the estimate would win, and else the estimate.
   Score Try(const Blend& blend, const LayerCosts& layers, Cuts cuts);
-  Score Try(const Picks& picks);
 
  private:
   Chunking Cut(const LayerCosts& layers, Cuts cuts) const;
@@ -100,6 +110,7 @@ class Trial {
   Contest& contest_;
   Budget& budget_;
   double arena_bytes_ = 0;
+  std::vector<double> stage_bytes_;
 };
 
 }  // namespace regatta::search

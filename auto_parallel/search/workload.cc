@@ -6,7 +6,6 @@
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/cost/terms.h"
 #include "auto_parallel/train/layers.h"
-#include "ops/defs/flops.h"
 
 namespace regatta::search {
 
@@ -99,10 +98,6 @@ std::vector<int64_t> Divisors(int64_t number) {
   }
   std::ranges::sort(divisors);
   return divisors;
-}
-
-int64_t ProductFlops(const ir::Function& function, const ir::Op& op) {
-  return ops::FlopsOf(function, op);
 }
 
 }  // namespace regatta::search

@@ -96,9 +96,6 @@ Shape BatchShape(const ir::Function& function);
 // In increasing order.
 std::vector<int64_t> Divisors(int64_t number);
 
-// The FLOPs of a matmul or a convolution, and 0 for other ops.
-int64_t ProductFlops(const ir::Function& function, const ir::Op& op);
-
 }  // namespace regatta::search
 
 #endif  // REGATTA_AUTO_PARALLEL_SEARCH_WORKLOAD_H_

@@ -1,11 +1,13 @@
 #include "auto_parallel/search/baselines.h"
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "auto_parallel/cost/cluster_file.h"
 #include "auto_parallel/search/search.h"
 #include "benchmarks/planning/models.h"
+#include "framework/base/status_macros.h"
 #include "framework/base/testing.h"
 #include "gtest/gtest.h"
 
@@ -45,6 +47,39 @@ INSTANTIATE_TEST_SUITE_P(Models, BaselinesTest,
                                          std::pair("llama", "a100:64"),
                                          std::pair("moe", "a100:8"),
                                          std::pair("resnet50", "h100:24")));
+
+absl::StatusOr<TrainingResult> PlanWhole(
+    const char* model, const char* cluster,
+    std::optional<Baseline> baseline = {}) {
+  REGATTA_ASSIGN_OR_RETURN(const ops::LossGraph graph,
+                           PlanningModel(model, testing::TempDir()));
+  const TrainingRequest request{{.cluster = *FindCluster(cluster)}};
+  return baseline ? PlanTrainingBaseline(graph, request, *baseline)
+                  : SearchTraining(graph, request);
+}
+
+// Few settings fit, and their bounds are too close to say which.
+TEST(WholeModelTest, MegatronDoesNotWinWhenTheBudgetRunsOut) {
+  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
+                       PlanWhole("gpt3-175b", "a100:64"));
+  ASSERT_OK_AND_ASSIGN(const TrainingResult recipe,
+                       PlanWhole("gpt3-175b", "a100:64", Baseline::kMegatron));
+  ASSERT_TRUE(found.summary.fits && recipe.summary.fits);
+  EXPECT_LE(found.summary.price.step_seconds,
+            recipe.summary.price.step_seconds);
+}
+
+TEST(WholeModelTest, GapsAreWithinOnePercent) {
+  for (const auto& [model, cluster] : {std::pair("llama3-8b", "a100:64"),
+                                       std::pair("gpt3-175b", "a100:1024")}) {
+    SCOPED_TRACE(model);
+    ASSERT_OK_AND_ASSIGN(const TrainingResult found, PlanWhole(model, cluster));
+    const SearchSummary& summary = found.summary;
+    EXPECT_TRUE(summary.fits);
+    EXPECT_LE(summary.lower_bound_seconds, summary.price.step_seconds);
+    EXPECT_GE(summary.lower_bound_seconds, 0.99 * summary.price.step_seconds);
+  }
+}
 
 }  // namespace
 }  // namespace regatta

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <numeric>
+#include <vector>
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/layout/layout_text.h"
@@ -87,7 +88,8 @@ TEST(BoundTest, HoldsForRandomProgramsOnOtherMeshes) {
 // At the lower effort the blocks are folded, and at the higher one each is
 // planned for itself.
 TEST(BoundTest, HoldsWhenLayersDifferUnderAMemoryLimit) {
-  const ops::LossGraph graph = ResidualBlocks(8, 4, 96);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(8, 4), 4, 96);
   int fitting = 0;
   for (uint64_t seed = 0; seed < 10; ++seed) {
     SCOPED_TRACE(seed);

@@ -1,6 +1,7 @@
 // Searched plans give the unsplit numbers.
 
 #include <cstdint>
+#include <vector>
 
 #include "auto_parallel/search/search.h"
 #include "framework/base/testing.h"
@@ -61,7 +62,7 @@ TEST(NumbersTest, Training) {
     SCOPED_TRACE(seed);
     ops::ExampleSource random(seed);
     const TrainingProblem problem =
-        WithData(ResidualBlocks(static_cast<int>(random.Int(1, 4)),
+        WithData(ResidualBlocks(std::vector<int64_t>(random.Int(1, 4), 4),
                                 random.Pick({1, 3, 4}), random.Pick({5, 6})),
                  random);
     TrainingRequest request{

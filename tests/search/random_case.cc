@@ -122,13 +122,14 @@ ops::LossGraph RandomGraph(int steps, bool has_loss,
   return maker.Finish(has_loss);
 }
 
-ops::LossGraph ResidualBlocks(int blocks, int64_t rows, int64_t width) {
+ops::LossGraph ResidualBlocks(const std::vector<int64_t>& widenings,
+                              int64_t rows, int64_t width) {
   GraphMaker maker({rows, 4, width});
-  for (int block = 0; block < blocks; ++block) {
+  for (const int64_t times : widenings) {
     const ir::ValueId residual = maker.last();
-    maker.Emit("matmul", {residual, maker.Weight({width, 4 * width})});
+    maker.Emit("matmul", {residual, maker.Weight({width, times * width})});
     maker.Emit("tanh", {maker.last()});
-    maker.Emit("matmul", {maker.last(), maker.Weight({4 * width, width})});
+    maker.Emit("matmul", {maker.last(), maker.Weight({times * width, width})});
     maker.Emit("add", {maker.last(), residual});
   }
   return maker.Finish(true);

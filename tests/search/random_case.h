@@ -2,6 +2,7 @@
 #define REGATTA_TESTS_SEARCH_RANDOM_CASE_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "auto_parallel/cost/cluster.h"
 #include "ops/autodiff/loss_graph.h"
@@ -17,8 +18,10 @@ Cluster RandomCluster(int64_t devices, ops::ExampleSource& random);
 ops::LossGraph RandomGraph(int steps, bool has_loss,
                            ops::ExampleSource& random);
 
-// Residual blocks of two products, on [rows, 4, width].
-ops::LossGraph ResidualBlocks(int blocks, int64_t rows, int64_t width);
+// Residual blocks of two products, on [rows, 4, width]. Each block has so many
+// times the width between its two.
+ops::LossGraph ResidualBlocks(const std::vector<int64_t>& widenings,
+                              int64_t rows, int64_t width);
 
 }  // namespace regatta
 

@@ -32,7 +32,8 @@ std::string LayoutOf(const ir::Binding& name, const Plan& plan) {
 }
 
 TEST(RequestTest, KeepsWhatIsFixed) {
-  const ops::LossGraph graph = ResidualBlocks(8, 64, 1024);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(8, 4), 64, 1024);
   const TrainingRequest request{.options = On("a100:8", "2x2x2"),
                                 .pins = {{"w3", "[_,z]"}, {"t6", "[y,_,z]"}},
                                 .stage_axis = "x",
@@ -65,15 +66,18 @@ TEST(RequestTest, KeepsWhatIsFixed) {
 TEST(RequestTest, KeepsChunkEndsWithinLayers) {
   const TrainingRequest request{
       .options = On("a100:4", "2x2"), .stage_axis = "x", .chunk_ends = {"t2"}};
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(ResidualBlocks(1, 8, 64), request));
+  ASSERT_OK_AND_ASSIGN(
+      const TrainingResult found,
+      SearchTraining(ResidualBlocks(std::vector<int64_t>(1, 4), 8, 64),
+                     request));
   EXPECT_EQ(std::ranges::count(found.plan.op_chunks, 0), 2);
   EXPECT_LE(found.summary.lower_bound_seconds,
             found.summary.price.step_seconds);
 }
 
 TEST(RequestTest, KeepsTheLayoutsOfAnEarlierStage) {
-  const ir::Function function = ResidualBlocks(2, 64, 1024).function;
+  const ir::Function function =
+      ResidualBlocks(std::vector<int64_t>(2, 4), 64, 1024).function;
   InferenceRequest request{On("a100:4", "2x2")};
   request.input_layouts = {
       *ParseLayout("[_,_,y]+x", {64, 4, 1024}, *ProcessMesh::Parse("2x2"))};
@@ -83,7 +87,8 @@ TEST(RequestTest, KeepsTheLayoutsOfAnEarlierStage) {
 }
 
 TEST(RequestTest, RefusesWhatCannotBe) {
-  const ops::LossGraph graph = ResidualBlocks(2, 6, 64);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(2, 4), 6, 64);
   const SearchOptions meshed = On("a100:8", "8");
   SearchOptions no_memory = meshed;
   no_memory.memory_limit = 0;
@@ -105,7 +110,8 @@ TEST(RequestTest, RefusesWhatCannotBe) {
 }
 
 TEST(RequestTest, AnyDeviceCountAndTheSamePlanEachTime) {
-  const ops::LossGraph graph = ResidualBlocks(6, 6720, 2048);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(6, 4), 6720, 2048);
   for (const char* cluster : {"a100:1", "a100:6", "a100:7", "h100:280"}) {
     SCOPED_TRACE(cluster);
     const TrainingRequest request{On(cluster)};
@@ -147,7 +153,8 @@ TEST(RequestTest, SplitsFusedColumnsByTheirInnerFactor) {
 
 TEST(ShortfallTest, SaysByHowMuchAndHowManyDevices) {
   // 8 blocks of two 1024 x 4096 weights, at 16 bytes each with Adam, are 1 GiB.
-  const ops::LossGraph graph = ResidualBlocks(8, 8, 1024);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(8, 4), 8, 1024);
   TrainingRequest request{On("a100:2")};
   request.options.memory_limit = 300 << 20;
   ASSERT_OK_AND_ASSIGN(const TrainingResult found,
@@ -163,7 +170,8 @@ TEST(ShortfallTest, SaysByHowMuchAndHowManyDevices) {
 }
 
 TEST(ShortfallTest, SaysWhenNoDevicesWould) {
-  const ir::Function function = ResidualBlocks(1, 1, 2).function;
+  const ir::Function function =
+      ResidualBlocks(std::vector<int64_t>(1, 4), 1, 2).function;
   InferenceRequest request{On("a100:8")};
   request.options.memory_limit = 4;
   ASSERT_OK_AND_ASSIGN(const InferenceResult found,
@@ -173,7 +181,8 @@ TEST(ShortfallTest, SaysWhenNoDevicesWould) {
 }
 
 TEST(AlternativesTest, NoneBeatsAnExactPlan) {
-  const ops::LossGraph graph = ResidualBlocks(2, 512, 2048);
+  const ops::LossGraph graph =
+      ResidualBlocks(std::vector<int64_t>(2, 4), 512, 2048);
   TrainingRequest request{.options = On("a100:4", "4"), .stage_axis = ""};
   request.options.effort = 1;
   const Cluster& cluster = request.options.cluster;
@@ -200,7 +209,8 @@ TEST(AlternativesTest, NoneBeatsAnExactPlan) {
 }
 
 TEST(BaselineTest, RecipesAreTheUsualOnes) {
-  const ir::Function function = ResidualBlocks(2, 4, 8192).function;
+  const ir::Function function =
+      ResidualBlocks(std::vector<int64_t>(2, 4), 4, 8192).function;
   const auto layouts = [&](Baseline baseline) {
     const Plan plan =
         PlanInferenceBaseline(function, {On("a100:4", "4")}, baseline)->plan;

@@ -8,7 +8,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/cost/terms.h"
 #include "auto_parallel/search/bound/op_spreads.h"
 
 namespace regatta::search {
@@ -55,14 +54,23 @@ double LeastComputeSeconds(const Workload& workload, const Cluster& cluster,
   });
 }
 
+CostTerms SendTerms(const Workload& workload, Cluster cluster, int stages,
+                    bool shares_nodes) {
+  cluster.devices_per_node = shares_nodes ? stages : 1;
+  return {workload.graph, cluster, *ProcessMesh::Create({stages}), 0};
+}
+
+Cost SendCost(const CostTerms& sends, ir::ValueId value, int64_t shards) {
+  const int64_t elements =
+      sends.graph().function().TypeOf(value).num_elements();
+  return sends.Send(value, Layout::Replicated({elements / shards}));
+}
+
 std::vector<double> LeastSendSeconds(const Workload& workload,
                                      const Cluster& cluster, int stages,
                                      int64_t devices, bool shares_nodes) {
   if (stages == 1) return {};
-  Cluster placed = cluster;
-  placed.devices_per_node = shares_nodes ? stages : 1;
-  const CostTerms terms(workload.graph, placed, *ProcessMesh::Create({stages}),
-                        0);
+  const CostTerms terms = SendTerms(workload, cluster, stages, shares_nodes);
   const std::vector<Folding::Layer>& layers = workload.folding.layers;
   std::vector<double> sends(layers.size() - 1);
   for (int i = 0; i < std::ssize(sends); ++i) {
@@ -70,9 +78,8 @@ std::vector<double> LeastSendSeconds(const Workload& workload,
     if (layers[i].like != i) {
       sends[i] = sends[layers[i].like];
     } else if (exit != ir::kNoValue) {
-      const Layout shard = Layout::Replicated(
-          {workload.function().TypeOf(exit).num_elements() / devices});
-      sends[i] = terms.Send(exit, shard).MicrobatchSeconds(cluster.gamma);
+      sends[i] =
+          SendCost(terms, exit, devices).MicrobatchSeconds(cluster.gamma);
     }
   }
   std::ranges::sort(sends);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "auto_parallel/cost/cluster.h"
+#include "auto_parallel/cost/terms.h"
 #include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/workload.h"
 
@@ -32,6 +33,13 @@ double LeastArenaBytes(const Workload& workload, int64_t devices, int stages);
 // saved values.
 double LeastHeldBytes(const Workload& workload, int64_t all_devices,
                       double live_copies);
+
+// Terms that are right only for what the stages send.
+CostTerms SendTerms(const Workload& workload, Cluster cluster, int stages,
+                    bool shares_nodes);
+
+// What either stage pays at least for a value in so many shards.
+Cost SendCost(const CostTerms& sends, ir::ValueId value, int64_t shards);
 
 }  // namespace regatta::search
 

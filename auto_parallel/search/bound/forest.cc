@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "ops/defs/flops.h"
 
 namespace regatta::search {
 namespace {
@@ -70,7 +71,7 @@ void ShareValues(const Workload& workload, int layer_index, Forest& forest) {
                     : Pull(claim->second.pull.first,
                            std::min(claim->second.pull.second, elements)));
     }
-    if (ProductFlops(function, op) > 0) {
+    if (ops::FlopsOf(function, op) > 0) {
       pull = {true, std::numeric_limits<int64_t>::max()};
     }
     for (size_t i = 0; i < op.inputs.size(); ++i) {

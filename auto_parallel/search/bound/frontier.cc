@@ -12,9 +12,6 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kMaxSpreads = 8000;
 
-// More than single precision can add up to.
-constexpr double kRounding = 2e-5;
-
 // Memory is counted in whole bytes, one part at a time.
 constexpr double kRoundedBytes = 4;
 
@@ -87,8 +84,8 @@ void Frontier::CountCompute(Region& region) {
   Branch& branch = branches_[region.branch];
   branch.least_compute = LeastComputeSeconds(*branch.workload, cluster_,
                                              branch.staging.devices, budget_);
-  for (auto& [count, bound] : region.interleaves)
-    bound = LeastSeconds(branch, count);
+  for (Region::Interleave& each : region.interleaves)
+    each.bound = LeastSeconds(branch, each.count);
   region.depth = Depth::kCoarse;
 }
 
@@ -174,15 +171,59 @@ double Frontier::BoundOf(const Region& region, int interleave,
          BytePrice(branch, sample.at) * (more_bytes - memory_limit_);
 }
 
+bool Frontier::IsPacked(const Region& region) const {
+  return branches_[region.branch].staging.stages > 1 &&
+         request_.chunk_ends.empty() && region.least_zero == region.most_zero;
+}
+
+// The slowest stage sets the pace of all microbatches but for a bubble's worth,
+// and the mean stage accounts for the rest. Each stage may have its own price.
+double Frontier::PackedBound(const Region& region, int interleave,
+                             size_t first_sample, size_t samples) {
+  constexpr double kTolerance = 2e-4;
+  double bound = -kInfinity;
+  for (size_t i = first_sample; i < first_sample + samples; ++i) {
+    bound = std::max(bound, BoundOf(region, interleave, region.samples[i]));
+  }
+  if (!IsPacked(region)) return bound;
+  const Branch& branch = branches_[region.branch];
+  const Pipeline pipeline = branch.PipelineOf(interleave);
+  const double periods = WeightsOf(region).microbatch * pipeline.stages;
+  const double mean = bound - LeastSeconds(branch, interleave) *
+                                  (1 - periods / pipeline.Periods());
+  if (mean <= 0) return bound;
+  const double slowest = FullestBin(
+      stocks_.at(branch.workload)
+          .PackingOf(
+              absl::MakeSpan(region.stage_costs).subspan(first_sample, samples),
+              pipeline, branch.staging.devices, memory_limit_),
+      mean, kTolerance, budget_);
+  const double paced =
+      static_cast<double>(pipeline.microbatches) - 1.0 / interleave;
+  return bound + (slowest - mean) * paced / periods;
+}
+
+// Lets the lowest interleaving see all the samples, if it has not.
+bool Frontier::Pack(Region& region) {
+  auto& lowest = *std::ranges::min_element(region.interleaves, {},
+                                           &Region::Interleave::bound);
+  const size_t samples = region.stage_costs.size();
+  if (lowest.packed_samples == samples) return false;
+  lowest.packed_samples = samples;
+  lowest.bound =
+      std::max(lowest.bound, PackedBound(region, lowest.count, 0, samples));
+  return true;
+}
+
 // Takes one more sample, if one may help. Otherwise it notes the best.
 bool Frontier::Relax(Region& region) {
   const bool is_fine = region.depth == Depth::kFine;
   std::optional<double> worth = region.first_worth;
   if (!region.samples.empty()) {
     std::vector<Sample> bounds;
-    for (const Sample& sample : region.samples) {
-      bounds.push_back(
-          {sample.at, BoundOf(region, region.lowest().count, sample)});
+    for (size_t i = 0; i < region.samples.size(); ++i) {
+      bounds.push_back({region.samples[i].at,
+                        PackedBound(region, region.lowest().count, i, 1)});
     }
     region.first_worth = std::ranges::max(bounds, {}, &Sample::value).at;
     const Branch& branch = branches_[region.branch];
@@ -195,13 +236,26 @@ bool Frontier::Relax(Region& region) {
   Relaxation* relaxation =
       worth ? RelaxationOf(region.branch, is_fine) : nullptr;
   if (relaxation == nullptr) return false;
-  const Sample sample{
-      *worth, relaxation->Least({WeightsOf(region),
-                                 BytePrice(branches_[region.branch], *worth),
-                                 region.least_zero, region.most_zero})};
+  const Branch& branch = branches_[region.branch];
+  const Objective objective{WeightsOf(region), BytePrice(branch, *worth),
+                            region.least_zero, region.most_zero};
+  Sample sample{*worth};
+  if (IsPacked(region)) {
+    const Workload& workload = *branch.workload;
+    const Staging& staging = branch.staging;
+    const LayerStock& stock =
+        stocks_.try_emplace(&workload, workload).first->second;
+    region.stage_costs.push_back(stock.Price(
+        *relaxation, objective,
+        SendTerms(workload, cluster_, staging.stages, staging.shares_nodes),
+        staging.devices));
+    sample.value = region.stage_costs.back().whole;
+  } else {
+    sample.value = relaxation->Least(objective);
+  }
   region.samples.push_back(sample);
-  for (auto& [count, bound] : region.interleaves) {
-    bound = std::max(bound, BoundOf(region, count, sample));
+  for (Region::Interleave& each : region.interleaves) {
+    each.bound = std::max(each.bound, BoundOf(region, each.count, sample));
   }
   return true;
 }
@@ -213,6 +267,8 @@ bool Frontier::Deepen(Region& region, double enough) {
   const Branch& branch = branches_[region.branch];
   if (region.samples.empty()) return false;
   region.samples.clear();
+  region.stage_costs.clear();
+  for (Region::Interleave& each : region.interleaves) each.packed_samples = 0;
   const Region::Interleave lowest = region.lowest();
   const bool has_other_periods =
       branch.PipelineOf(lowest.count).Periods() >
@@ -253,7 +309,7 @@ Frontier::Step Frontier::Raise(double enough) {
   const int branch = region.branch;
   if (region.depth == Depth::kFlops) {
     CountCompute(region);
-  } else if (!Relax(region) && !Deepen(region, enough)) {
+  } else if (!Pack(region) && !Relax(region) && !Deepen(region, enough)) {
     Close(branch, region.lowest().bound);
     return {branch, true};
   }

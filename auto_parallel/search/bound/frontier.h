@@ -14,6 +14,7 @@
 #include "auto_parallel/search/bound/climb.h"
 #include "auto_parallel/search/bound/forest.h"
 #include "auto_parallel/search/bound/relaxation.h"
+#include "auto_parallel/search/bound/stages.h"
 #include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/chunks.h"
 #include "auto_parallel/search/openings.h"
@@ -76,6 +77,7 @@ class Frontier {
     struct Interleave {
       int count = 1;
       double bound = 0;
+      size_t packed_samples = 0;  // How many `stage_costs` that has seen.
     };
     const Interleave& lowest() const;
 
@@ -87,6 +89,7 @@ class Frontier {
 
     // What the relaxation gave at this depth, for each worth of memory.
     std::vector<Sample> samples;
+    std::vector<StageCosts> stage_costs;  // For each, if it has stages to pack.
     double first_worth = 0;
   };
 
@@ -98,6 +101,10 @@ class Frontier {
   double BytePrice(const Branch& branch, double worth) const;
   double BoundOf(const Region& region, int interleave,
                  const Sample& sample) const;
+  bool IsPacked(const Region& region) const;
+  double PackedBound(const Region& region, int interleave, size_t first_sample,
+                     size_t samples);
+  bool Pack(Region& region);
   Relaxation* RelaxationOf(int branch, bool has_tokens);
   bool Relax(Region& region);
   bool Deepen(Region& region, double enough);
@@ -114,6 +121,7 @@ class Frontier {
   double lowest_closed_;
 
   absl::node_hash_map<std::pair<const Workload*, bool>, Forest> forests_;
+  absl::node_hash_map<const Workload*, LayerStock> stocks_;
   absl::node_hash_map<std::tuple<int64_t, int64_t, bool>, Lattice> lattices_;
   absl::node_hash_map<std::pair<int, bool>, Relaxation> relaxations_;
 };

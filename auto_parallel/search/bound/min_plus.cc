@@ -27,11 +27,12 @@ float CostMatrix::Normalize() {
   return least;
 }
 
-float CostMatrix::MostAbove(const CostMatrix& other) const {
+float Excess(const CostMatrix& a, const CostMatrix& b) {
   float most = 0;
-  for (size_t i = 0; i < values_.size(); ++i) {
-    if (values_[i] > other.values_[i]) {
-      most = std::max(most, values_[i] - other.values_[i]);
+  for (int row = 0; row < a.rows(); ++row) {
+    for (int column = 0; column < a.columns(); ++column) {
+      const float other = b.empty() ? 0 : b[row][column];
+      if (a[row][column] > other) most = std::max(most, a[row][column] - other);
     }
   }
   return most;

@@ -26,8 +26,9 @@ class CostMatrix {
   // Takes the least entry off all of them, and returns it.
   float Normalize();
 
-  // The most by which an entry exceeds that of `other`, or 0.
-  float MostAbove(const CostMatrix& other) const;
+  // The most by which an entry of `a` exceeds that of `b`, or 0. An empty
+  // matrix is all zeros, and no entry is negative.
+  friend float Excess(const CostMatrix& a, const CostMatrix& b);
 
   friend CostMatrix operator*(const CostMatrix& a, const CostMatrix& b);
 

@@ -73,13 +73,6 @@ std::array<const OpSpreads::Tensor*, 2> TensorOf(const OpSpreads& spreads,
   return {&spreads.tensors[kWithin][index], &spreads.tensors[kBetween][index]};
 }
 
-// The most by which `before` exceeds `now`.
-float Excess(const CostMatrix& before, const CostMatrix& now) {
-  if (before.empty()) return 0;
-  return before.MostAbove(
-      now.empty() ? CostMatrix(before.rows(), before.columns(), 0) : now);
-}
-
 }  // namespace
 
 Relaxation::Relaxation(const Workload& workload, const Forest& forest,
@@ -101,6 +94,10 @@ Relaxation::Relaxation(const Workload& workload, const Forest& forest,
 }
 
 double Relaxation::Least(const Objective& objective) {
+  return Least(objective, [](int, const Passage&, double, bool) {});
+}
+
+double Relaxation::Least(const Objective& objective, LayerVisitor visit) {
   const std::vector<Folding::Layer>& layers = workload_.folding.layers;
   struct Known {
     Passage passage;
@@ -125,12 +122,14 @@ double Relaxation::Least(const Objective& objective) {
     const bool repeats =
         last.count > 0 && excess <= tolerance &&
         (last.count > 1 || Excess(*entry, last.passage.entry) <= tolerance);
-    if (!repeats && last.count < kMaxPassages) {
+    const bool is_new = !repeats && last.count < kMaxPassages;
+    if (is_new) {
       last.passage = Cross(like, *entry, objective);
       ++last.count;
       excess = 0;
     }
     least += last.passage.least - excess;
+    visit(index, last.passage, last.passage.least - excess, is_new);
     entry = &last.passage.exit;
     budget_.SpendEntries(entry->rows() * entry->columns() / 2);
   }

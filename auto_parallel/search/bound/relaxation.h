@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/terms.h"
 #include "auto_parallel/layout/process_mesh.h"
@@ -20,6 +21,9 @@
 #include "auto_parallel/search/workload.h"
 
 namespace regatta::search {
+
+// More than the relaxation's single precision can add up to.
+inline constexpr double kRounding = 2e-5;
 
 // What the relaxations for one size of stage have in common.
 struct Lattice {
@@ -38,9 +42,6 @@ class Relaxation {
              const Cluster& cluster, Lattice& lattice,
              std::optional<ProcessMesh> pinned_on, Budget& budget);
 
-  double Least(const Objective& objective);
-
- private:
   // A layer's least cost, and how much more each spread of its exit costs. An
   // empty matrix is all zeros.
   struct Passage {
@@ -48,9 +49,23 @@ class Relaxation {
     CostMatrix exit;
     double least = 0;
   };
+
+  // Sees each layer, with what it adds to the sum. A passage that is not new is
+  // that of the last layer like it.
+  using LayerVisitor = absl::FunctionRef<void(int layer, const Passage& passage,
+                                              double least, bool is_new)>;
+
+  double Least(const Objective& objective);
+  double Least(const Objective& objective, LayerVisitor visit);
+
+  // `layer` is the first of its like.
+  Passage Cross(int layer, CostMatrix entry, const Objective& objective);
+
+  const Tiers& tiers() const { return tiers_; }
+
+ private:
   using Messages = absl::flat_hash_map<ir::ValueId, CostMatrix>;
 
-  Passage Cross(int layer, CostMatrix entry, const Objective& objective);
   double CrossOp(size_t op, const Objective& objective, Messages& messages);
   const SpreadOp& SpreadsOf(size_t op);
   const WeightSpreads& SpreadsOfWeight(ir::ValueId parameter);
