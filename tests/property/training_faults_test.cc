@@ -1,6 +1,7 @@
 // Training steps in which a plan's parts could disagree. The
 // expected values are plain arithmetic, or are those of one device.
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <numeric>
@@ -61,7 +62,38 @@ class TrainingFaultTest : public testing::Test {
 
   // Both sides are `branch`, and an input chooses between them.
   ValueIds If(ValueIds operands, const Branch& branch) {
-    operands.insert(operands.begin(), Input("p", {}, {1}, DataType::kBool));
+    return If(Input("p", {}, {1}, DataType::kBool), std::move(operands), branch,
+              branch);
+  }
+  ValueIds If(ValueId predicate, ValueIds operands, const Branch& then,
+              const Branch& otherwise) {
+    operands.insert(operands.begin(), predicate);
+    const auto first = RegionOf(then, operands);
+    std::vector<TensorType> types;
+    types.reserve(first->outputs.size());
+    for (const ir::Binding& output : first->outputs) {
+      types.push_back(first->TypeOf(output.value));
+    }
+    return function().AddOp({.type = std::string(ir::kIfOp),
+                             .inputs = operands,
+                             .regions = {first, RegionOf(otherwise, operands)}},
+                            types);
+  }
+  // The sum of w * log(x) if `predicate` holds, and else 0.
+  ValueId WeightedLogsIf(ValueId predicate, ValueId w, ValueId x) {
+    return If(
+        predicate, {w, x},
+        [](ops::Builder& inner, const ValueIds& in) {
+          const ValueId logs = inner.Emit("log", {in[1]});
+          return ValueIds{Sum(inner, inner.Emit("mul", {in[0], logs}))};
+        },
+        [](ops::Builder& inner, const ValueIds& in) {
+          return ValueIds{inner.ScalarLike(in[0], 0)};
+        })[0];
+  }
+
+  std::shared_ptr<ir::Function> RegionOf(const Branch& branch,
+                                         const ValueIds& operands) {
     auto region = std::make_shared<ir::Function>();
     ValueIds inputs;
     for (const ValueId operand : operands) {
@@ -74,10 +106,7 @@ class TrainingFaultTest : public testing::Test {
     EXPECT_OK(inner.status());
     for (const ValueId result : results)
       region->outputs.push_back({"", result});
-    return function().AddOp({.type = std::string(ir::kIfOp),
-                             .inputs = operands,
-                             .regions = {region, region}},
-                            region->TypesOf(results));
+    return region;
   }
 
   TrainingProblem problem_;
@@ -124,6 +153,40 @@ TEST_F(TrainingFaultTest, MicrobatchesAwaitABranchsSecondResult) {
                        Train(problem_, On("1", "", {.microbatches = 2})));
   EXPECT_EQ(trained.steps[0].loss, 5);
   EXPECT_EQ(trained.weights["w"], Doubles{2 - 5});
+}
+
+TEST_F(TrainingFaultTest, ABranchThatWeightsRuleOutHasNoGradient) {
+  const ValueId x = Input("x", {4}, {0, 1, -1, 4});
+  const ValueId w = Weight("w", {}, {2});
+  const ValueId is_negative = Op("less", {w, builder_.ScalarLike(w, 0)});
+  Loss(Op("add", {WeightedLogsIf(is_negative, w, x),
+                  Sum(builder_, Op("mul", {w, x}))}));
+  for (const int64_t count : {1, 2}) {
+    ASSERT_OK_AND_ASSIGN(Trained trained,
+                         Train(problem_, On("1", "", {.microbatches = count})));
+    EXPECT_EQ(trained.steps[0].loss, 8);
+    EXPECT_EQ(trained.weights["w"], Doubles{2 - 4});
+  }
+}
+
+TEST_F(TrainingFaultTest, ABranchThatTheWholeBatchRulesOutHasNoGradient) {
+  const ValueId x = Input("x", {4}, {0, 1, -1, 4});
+  const ValueId w = Weight("w", {}, {2});
+  const ValueId sum = Sum(builder_, Op("stop_gradient", {Op("mul", {w, x})}));
+  Loss(WeightedLogsIf(Op("less", {builder_.ScalarLike(w, 10), sum}), w, x));
+  const auto expect = [&](double loss, double weight) {
+    for (const int64_t count : {1, 2}) {
+      ASSERT_OK_AND_ASSIGN(
+          Trained trained,
+          Train(problem_, On("1", "", {.microbatches = count})));
+      EXPECT_NEAR(trained.steps[0].loss, loss, 1e-5);
+      EXPECT_NEAR(trained.weights["w"][0], weight, 1e-5);
+    }
+  };
+  expect(0, 2);
+  problem_.inputs[0] =
+      Tensor::FromDoubles({DataType::kFloat32, {4}}, {1, 2, 3, 4});
+  expect(2 * std::log(24), 2 - std::log(24));
 }
 
 TEST_F(TrainingFaultTest, AStageRepeatsNoOpThatNeedsAnothersWeight) {
