@@ -14,9 +14,10 @@ namespace {
 using ir::ValueId;
 
 // The Paddle ops that read sizes only as the shape of their result.
-constexpr std::string_view kTakeShapes[] = {
-    "reshape",   "reshape2", "reshape_",      "expand",
-    "expand_v2", "full",     "fill_constant", "full_with_tensor"};
+constexpr std::string_view kReshapes[] = {"reshape", "reshape2", "reshape_",
+                                          "expand", "expand_v2"};
+constexpr std::string_view kFills[] = {"full", "fill_constant",
+                                       "full_with_tensor"};
 
 constexpr std::string_view kMovements[] = {"reshape", "slice", "concat",
                                            "gather", "cast"};
@@ -161,7 +162,9 @@ ValueId SelectedRows::ShapeOf(ValueId x) {
 std::optional<Tensor> SelectedRows::Capacities(ValueId value) {
   if (Find(value)) Refuse("take one as sizes or as a condition");
   const auto found = shapes_.find(value);
-  if (found == shapes_.end() || !absl::c_linear_search(kTakeShapes, op_type_)) {
+  const bool fills = absl::c_linear_search(kFills, op_type_);
+  if (found == shapes_.end() ||
+      !(fills || absl::c_linear_search(kReshapes, op_type_))) {
     return std::nullopt;
   }
   std::vector<int64_t> sizes = found->second.ToInts();
@@ -170,9 +173,26 @@ std::optional<Tensor> SelectedRows::Capacities(ValueId value) {
       continue;
     if (demanded_) Refuse("make a tensor with two such dimensions");
     demanded_ = sizes_[kFirstSizeCode - size];
-    size = demanded_->capacity;
+    if (fills) size = demanded_->capacity;
   }
   return Tensor::FromInts(found->second.type(), sizes);
+}
+
+std::optional<int64_t> SelectedRows::ResolveSize(Ints& sizes) const {
+  const auto code = std::ranges::find_if(
+      sizes, [](int64_t size) { return size <= kFirstSizeCode; });
+  if (!demanded_ || code == sizes.end()) return std::nullopt;
+  *code = demanded_->capacity;
+  return code - sizes.begin();
+}
+
+void SelectedRows::RequireRowsAlong(ValueId result,
+                                    std::optional<int64_t> axis) {
+  const std::optional<Selection> rows = Find(result);
+  if (rows &&
+      (axis != rows->axis || (demanded_ && demanded_->valid != rows->valid))) {
+    Refuse("give the dimension of its rows a size other than its own or -1");
+  }
 }
 
 void SelectedRows::BeginOp(std::string_view type) {

@@ -58,8 +58,14 @@ class SelectedRows {
   ir::ValueId EndOp(ir::ValueId result);
 
   // The sizes to allocate, if the op may take `value`, a part of a ShapeOf, as
-  // the shape of its result.
+  // the shape of its result. A reshape or an expand gets a code for the
+  // run-time size instead, which it passes to ResolveSize.
   std::optional<Tensor> Capacities(ir::ValueId value);
+  // Replaces that code by the size to allocate, and says where it was.
+  std::optional<int64_t> ResolveSize(Ints& sizes) const;
+  // Fails if `result` is a selection whose rows are not along `axis`, the one
+  // size that the op did not fix, or if that size is another selection's.
+  void RequireRowsAlong(ir::ValueId result, std::optional<int64_t> axis);
 
  private:
   struct Size {

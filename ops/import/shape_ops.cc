@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <iterator>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -21,7 +22,10 @@ namespace {
 // 0 copies the input's size, and one -1 takes what is left.
 void LowerReshape(PaddleOp& op) {
   const Value x = op.Input("x");
-  const Ints wanted = op.IntList("shape");
+  SelectedRows& selected = op.builder().selected();
+  Ints wanted = op.IntList("shape");
+  std::optional<int64_t> rows_axis = selected.ResolveSize(wanted);
+  const std::optional<Selection> rows = selected.Find(x.id());
   Shape shape = wanted;
   std::optional<size_t> open;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -31,6 +35,7 @@ void LowerReshape(PaddleOp& op) {
     } else if (shape[axis] == 0 && x.num_elements() != 0 &&
                axis < x.shape().size()) {
       shape[axis] = x.shape()[axis];
+      if (rows && std::cmp_equal(rows->axis, axis)) rows_axis = rows->axis;
     }
   }
   const bool valid = CheckShape(shape).ok();
@@ -43,7 +48,10 @@ void LowerReshape(PaddleOp& op) {
     op.builder().Fail(absl::StrCat("cannot reshape ", ShapeToString(x.shape()),
                                    " to [", absl::StrJoin(wanted, ", "), "]"));
   }
-  op.Set(Reshape(x, shape));
+  if (!rows_axis && open) rows_axis = static_cast<int64_t>(*open);
+  const Value result = Reshape(x, shape);
+  selected.RequireRowsAlong(result.id(), rows_axis);
+  op.Set(result);
 }
 
 void LowerFlatten(PaddleOp& op) {
@@ -97,11 +105,18 @@ void LowerExpand(PaddleOp& op) {
   const Value x = op.Input("x");
   Shape shape = op.IntList("shape");
   while (std::ssize(shape) < x.rank()) shape.insert(shape.begin(), -1);
+  SelectedRows& selected = op.builder().selected();
+  std::optional<int64_t> rows_axis = selected.ResolveSize(shape);
+  const std::optional<Selection> rows = selected.Find(x.id());
   const int64_t added = std::ssize(shape) - x.rank();
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (shape[added + axis] == -1) shape[added + axis] = x.dim(axis);
+    if (shape[added + axis] != -1) continue;
+    shape[added + axis] = x.dim(axis);
+    if (rows && rows->axis == axis && !rows_axis) rows_axis = added + axis;
   }
-  op.Set(Broadcast(x, shape));
+  const Value result = Broadcast(x, shape);
+  selected.RequireRowsAlong(result.id(), rows_axis);
+  op.Set(result);
 }
 
 void LowerExpandAs(PaddleOp& op) {
@@ -114,6 +129,7 @@ void LowerExpandAs(PaddleOp& op) {
 void LowerTile(PaddleOp& op) {
   Value x = op.Input("x");
   Ints times = op.IntList("repeat_times");
+  op.builder().selected().ResolveSize(times);  // An old `expand` may have one.
   while (std::ssize(times) < x.rank()) times.insert(times.begin(), 1);
   x = ReplaceAxes(x, 0, 0, Ints(std::ssize(times) - x.rank(), 1));
   for (int64_t axis = 0; axis < std::ssize(times); ++axis) {
