@@ -1,16 +1,14 @@
 #include "auto_parallel/propagate/pins.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "auto_parallel/layout/layout_text.h"
+#include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
 
@@ -19,58 +17,28 @@ namespace {
 
 using Bindings = std::vector<const ir::Binding*>;
 
-class NameIndex {
- public:
-  explicit NameIndex(absl::Span<const ir::Binding> bindings) {
-    for (const ir::Binding& binding : bindings) all_.push_back(&binding);
-  }
-  explicit NameIndex(const ir::Function& function) {
-    for (const auto* bindings : {&function.inputs, &function.parameters,
-                                 &function.outputs, &function.activations}) {
-      for (const ir::Binding& binding : *bindings) {
-        if (!binding.name.empty()) all_.push_back(&binding);
-      }
+Bindings NamedValues(const ir::Function& function) {
+  Bindings named;
+  for (const auto* bindings : {&function.inputs, &function.parameters,
+                               &function.outputs, &function.activations}) {
+    for (const ir::Binding& binding : *bindings) {
+      if (!binding.name.empty()) named.push_back(&binding);
     }
   }
+  return named;
+}
 
-  // An exact name goes first, because names may hold a glob's characters.
-  Bindings Find(const std::string& pattern) {
-    if (by_name_.empty()) {
-      by_name_.reserve(all_.size());
-      for (const ir::Binding* binding : all_) {
-        by_name_.try_emplace(binding->name, binding);
-      }
-    }
-    const auto exact = by_name_.find(pattern);
-    return exact != by_name_.end() ? Bindings{exact->second} : Glob(pattern);
+// Points to a name that is nearly it, or else gives examples.
+std::string Hint(const std::string& pattern, const Bindings& named) {
+  constexpr size_t kExamples = 4;
+  std::string hint = DidYouMean(pattern, named, &ir::Binding::name);
+  if (!hint.empty()) return hint;
+  for (size_t i = 0; i < std::min(named.size(), kExamples); ++i) {
+    absl::StrAppend(&hint, i == 0 ? "; names here include '" : ", '",
+                    named[i]->name, "'");
   }
-
-  // Points to a name that is nearly it, or else gives examples.
-  std::string Hint(const std::string& pattern) const {
-    constexpr size_t kExamples = 4;
-    std::string hint = DidYouMean(pattern, all_, &ir::Binding::name);
-    if (!hint.empty()) return hint;
-    for (size_t i = 0; i < std::min(all_.size(), kExamples); ++i) {
-      absl::StrAppend(&hint, i == 0 ? "; names here include '" : ", '",
-                      all_[i]->name, "'");
-    }
-    return hint;
-  }
-
- private:
-  Bindings Glob(const std::string& pattern) const {
-    Bindings matches;
-    for (const ir::Binding* binding : all_) {
-      if (fnmatch(pattern.c_str(), binding->name.c_str(), 0) == 0) {
-        matches.push_back(binding);
-      }
-    }
-    return matches;
-  }
-
-  Bindings all_;
-  absl::flat_hash_map<std::string_view, const ir::Binding*> by_name_;
-};
+  return hint;
+}
 
 absl::StatusOr<Layout> LayoutFor(const Pin& pin, const TensorType& type,
                                  bool is_computed, const ProcessMesh& mesh) {
@@ -110,19 +78,29 @@ absl::StatusOr<std::vector<Pin>> ParsePins(std::string_view text) {
 absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
     absl::Span<const Pin> pins, const ir::Function& function,
     const ProcessMesh& mesh, absl::Span<const ir::Binding> other_stages) {
-  NameIndex names(function);
-  NameIndex other_names(other_stages);
+  const Bindings named = NamedValues(function);
+  NameList patterns;
+  NameList names;
+  for (const Pin& pin : pins) patterns.push_back(&pin.pattern);
+  for (const ir::Binding* binding : named) names.push_back(&binding->name);
+  for (const ir::Binding& binding : other_stages)
+    names.push_back(&binding.name);
+
+  std::vector<bool> matches(pins.size());
   std::map<ir::ValueId, std::pair<const Pin*, const ir::Binding*>> latest;
-  for (const Pin& pin : pins) {
-    const Bindings matches = names.Find(pin.pattern);
-    if (matches.empty() && other_names.Find(pin.pattern).empty()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("pin '", pin.pattern,
-                       "' matches no input, weight, output or activation",
-                       names.Hint(pin.pattern)));
+  const auto note = [&](size_t pin, size_t name) {
+    matches[pin] = true;
+    if (name < named.size()) {
+      latest[named[name]->value] = {&pins[pin], named[name]};
     }
-    for (const ir::Binding* match : matches)
-      latest[match->value] = {&pin, match};
+  };
+  REGATTA_RETURN_IF_ERROR(Annotate(MatchNames(patterns, names, note), "pins"));
+  for (size_t i = 0; i < pins.size(); ++i) {
+    if (matches[i]) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("pin '", pins[i].pattern,
+                     "' matches no input, weight, output or activation",
+                     Hint(pins[i].pattern, named)));
   }
 
   const std::vector<int> producers = function.Producers();

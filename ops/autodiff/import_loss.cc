@@ -1,7 +1,5 @@
 #include "ops/autodiff/import_loss.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -13,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
 #include "framework/block_desc.h"
@@ -102,21 +101,24 @@ using NameSet = absl::flat_hash_set<std::string>;
 
 absl::StatusOr<NameSet> Matching(const Model& model, std::string_view flag,
                                  const std::vector<std::string>& globs) {
+  NameList patterns;
+  NameList weights;
+  for (const std::string& glob : globs) patterns.push_back(&glob);
+  for (const ModelTensor& weight : model.parameters) {
+    weights.push_back(&weight.name);
+  }
   NameSet names;
-  for (const std::string& glob : globs) {
-    bool matches = false;
-    for (const ModelTensor& parameter : model.parameters) {
-      if (parameter.name == glob ||
-          fnmatch(glob.c_str(), parameter.name.c_str(), 0) == 0) {
-        names.insert(parameter.name);
-        matches = true;
-      }
-    }
-    if (!matches) {
-      return Invalid(flag, ": '", glob, "' matches no weight",
-                     DidYouMean(glob, model.parameters, &ModelTensor::name),
-                     "; the weights are: ", Names(model.parameters));
-    }
+  std::vector<bool> matches(globs.size());
+  const auto note = [&](size_t glob, size_t weight) {
+    matches[glob] = true;
+    names.insert(*weights[weight]);
+  };
+  REGATTA_RETURN_IF_ERROR(Annotate(MatchNames(patterns, weights, note), flag));
+  for (size_t i = 0; i < globs.size(); ++i) {
+    if (matches[i]) continue;
+    return Invalid(flag, ": '", globs[i], "' matches no weight",
+                   DidYouMean(globs[i], model.parameters, &ModelTensor::name),
+                   "; the weights are: ", Names(model.parameters));
   }
   return names;
 }
