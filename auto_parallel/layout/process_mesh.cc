@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
 
 namespace regatta {
@@ -108,6 +109,20 @@ absl::StatusOr<ProcessMesh> ProcessMesh::Create(
 }
 
 absl::StatusOr<ProcessMesh> ProcessMesh::Parse(std::string_view text) {
+  absl::Status malformed = absl::InvalidArgumentError(absl::StrCat(
+      "'", text, "' is not a mesh: write it as 2x3 or as dp=2,tp=3"));
+  // ToString adds the process ids unless they are the default ones.
+  constexpr std::string_view kBeforeIds = " on [";
+  std::vector<int64_t> ids;
+  if (const size_t at = text.find(kBeforeIds); at != std::string_view::npos) {
+    std::string_view list =
+        absl::StripAsciiWhitespace(text.substr(at + kBeforeIds.size()));
+    if (!absl::ConsumeSuffix(&list, "]")) return malformed;
+    for (const std::string_view id : absl::StrSplit(list, ',')) {
+      if (!absl::SimpleAtoi(id, &ids.emplace_back())) return malformed;
+    }
+    text = text.substr(0, at);
+  }
   const bool named = absl::StrContains(text, '=');
   Shape shape;
   std::vector<std::string> names;
@@ -120,11 +135,10 @@ absl::StatusOr<ProcessMesh> ProcessMesh::Parse(std::string_view text) {
       axis.remove_prefix(equals + 1);
     }
     if (has_name != named || !absl::SimpleAtoi(axis, &shape.emplace_back())) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "'", text, "' is not a mesh: write it as 2x3 or as dp=2,tp=3"));
+      return malformed;
     }
   }
-  return Create(std::move(shape), {}, std::move(names));
+  return Create(std::move(shape), std::move(ids), std::move(names));
 }
 
 absl::StatusOr<int> ProcessMesh::FindAxis(std::string_view name) const {

@@ -207,6 +207,33 @@ TEST_F(TinyGptTest, Version1OpensWhole) {
   }
 }
 
+TEST_F(TinyGptTest, ProcessIdsComeBack) {
+  for (const auto& ids : {std::vector<int64_t>{3, 1, 0, 2}, {4, 5, 6, 70}}) {
+    Plan plan = Megatron();
+    plan.mesh = ProcessMesh::Create({2, 2}, ids, {"on", "y"}).value();
+    ExpectRoundTrip(function_, plan);
+  }
+}
+
+TEST_F(TinyGptTest, GlobsHaveLimitsAndNamesHaveNone) {
+  const auto restore = [&](const std::string& pattern, size_t count) {
+    return Restore(R"({"version": 2, "mesh": "2"})",
+                   std::vector<Pin>(count, {pattern, "[_,_]"}));
+  };
+  EXPECT_OK(restore("ids", 5000).status());
+  EXPECT_OK(restore("id?", 1024).status());
+  EXPECT_TRUE(FailsWith(restore("id?", 1025), "limit of 1024"));
+  EXPECT_TRUE(
+      FailsWith(restore("ids" + std::string(65534, '*'), 1), "limit of 65536"));
+
+  const StoredPlan frozen{
+      .training = StoredTraining{
+          .loss = {.frozen = std::vector<std::string>(1025, "ln_f.*")}}};
+  EXPECT_TRUE(
+      FailsWith(ImportStoredLoss(TinyDecoder(models::Family::kGpt), frozen),
+                "limit of 1024"));
+}
+
 TEST_F(TinyGptTest, PropagatedPlanIsShort) {
   ASSERT_OK_AND_ASSIGN(const StoredPlan stored,
                        StoreInference(function_, Megatron(), {}));
@@ -235,6 +262,9 @@ TEST_F(TinyGptTest, NamesWhatIsWrong) {
       {std::string(100000, '['), "not a plan"},
       {R"({"version": 3, "stages": []})", "has version 3"},
       {R"({"version": 1, "mesh": "two"})", "not a mesh"},
+      {R"({"version": 2, "mesh": "2 on [0,1"})", "not a mesh"},
+      {R"({"version": 2, "mesh": "2 on []"})", "not a mesh"},
+      {R"({"version": 2, "mesh": "2 on [1,1]"})", "appears twice"},
       {with(R"("tensor": [])"), "tensor"},
       {with(R"("model_fingerprint": "0")"), "another model"},
       {with(R"("dtype": "int8")"), "dtype is 'int8'"},
