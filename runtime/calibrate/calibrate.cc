@@ -1,9 +1,6 @@
 #include "runtime/calibrate/calibrate.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -16,6 +13,7 @@
 #include "auto_parallel/cost/network.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
+#include "ops/collective/hosts.h"
 #include "runtime/calibrate/fit.h"
 #include "runtime/calibrate/probes.h"
 #include "runtime/calibrate/stopwatch.h"
@@ -29,15 +27,7 @@ using calibrate::Work;
 
 // Refuses ranks that a cluster file cannot describe.
 absl::StatusOr<int> CountRanksPerNode(Communicator& world) {
-  using Host = std::array<char, 256>;
-  std::vector<Host> hosts(world.size());
-  Host& own = hosts[world.rank()];
-  gethostname(own.data(), own.size() - 1);
-  REGATTA_RETURN_IF_ERROR(
-      world
-          .AllGather(own.data(), hosts.data(),
-                     std::vector<int64_t>(hosts.size(), sizeof(Host)))
-          .Wait());
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int> hosts, GatherHosts(world));
   const auto per_node = static_cast<int>(std::ranges::count(hosts, hosts[0]));
   for (int rank = 1; rank < world.size(); ++rank) {
     const bool starts_node = hosts[rank] != hosts[rank - 1];

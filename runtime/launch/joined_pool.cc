@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include <array>
 #include <bitset>
 #include <cstdint>
 #include <cstdio>
@@ -19,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
+#include "ops/collective/hosts.h"
 #include "ops/collective/mpi_transport.h"
 #include "ops/collective/world.h"
 #include "runtime/launch/placement.h"
@@ -48,24 +48,21 @@ constexpr int64_t kNoMoreCalls = -1;
 }
 
 absl::StatusOr<Share> AgreeOnShare(Communicator& world, int threads) {
-  struct Seat {
-    std::array<char, 256> host{};
-    std::bitset<kMostCpus> cpus;
-  };
+  using Cpus = std::bitset<kMostCpus>;
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int> hosts, GatherHosts(world));
   const std::vector<int> allowed = AllowedCpus();
-  Seat own;
-  gethostname(own.host.data(), own.host.size());
-  for (const int cpu : allowed) own.cpus.set(cpu);
-  std::vector<Seat> seats(world.size());
-  const std::vector<int64_t> bytes(seats.size(), sizeof(Seat));
-  REGATTA_RETURN_IF_ERROR(world.AllGather(&own, seats.data(), bytes).Wait());
+  Cpus own;
+  for (const int cpu : allowed) own.set(cpu);
+  std::vector<Cpus> cpus(world.size());
+  const std::vector<int64_t> bytes(cpus.size(), sizeof(Cpus));
+  REGATTA_RETURN_IF_ERROR(world.AllGather(&own, cpus.data(), bytes).Wait());
 
   std::vector<std::vector<int>> neighbours;
-  for (const Seat& seat : seats) {
-    if (seat.host != own.host) continue;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (hosts[rank] != hosts[world.rank()]) continue;
     std::vector<int>& shared = neighbours.emplace_back();
     for (const int cpu : allowed) {
-      if (seat.cpus[cpu]) shared.push_back(cpu);
+      if (cpus[rank][cpu]) shared.push_back(cpu);
     }
   }
   return FairShare(ReadTopology(allowed), neighbours, threads);

@@ -11,6 +11,8 @@ struct Launcher {
   std::string_view name;
   int rank = 0;
   int size = 1;
+  // The ranks on this machine; under srun, on the fullest one.
+  int per_node = 1;
 };
 
 std::optional<Launcher> FindLauncher();

@@ -11,6 +11,7 @@
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
 #include "framework/base/status_macros.h"
+#include "runtime/launch/job_cluster.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/call_fields.h"
 #include "runtime/session/compare.h"
@@ -92,12 +93,15 @@ Session::Session(LoadedModel model, SessionOptions options, SessionHost host)
 
 absl::StatusOr<Plan> Session::PlanStage(const StageToPlan& stage) {
   if (plan_) return plan_->For(stage);
-  REGATTA_ASSIGN_OR_RETURN(
-      const SearchOptions search,
-      SearchOptionsFor(options_.source, options_.mesh, !stage.pinned.empty(),
-                       options_.device == DeviceKind::kCuda
-                           ? DeviceSpec::Kind::kGpu
-                           : DeviceSpec::Kind::kCpu));
+  const DeviceSpec::Kind kind = options_.device == DeviceKind::kCuda
+                                    ? DeviceSpec::Kind::kGpu
+                                    : DeviceSpec::Kind::kCpu;
+  REGATTA_ASSIGN_OR_RETURN(SearchOptions search,
+                           SearchOptionsFor(options_.source, options_.mesh,
+                                            !stage.pinned.empty(), kind));
+  if (options_.source.cluster.empty()) {
+    search.cluster = GuessJobCluster(options_.mesh.size(), kind);
+  }
   REGATTA_ASSIGN_OR_RETURN(
       Plan plan, ChoosePlan(stage, options_.source, search, options_.pins));
   REGATTA_ASSIGN_OR_RETURN(plan_, SharedPlan::Of(stage, plan));

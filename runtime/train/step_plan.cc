@@ -12,6 +12,7 @@
 #include "auto_parallel/search/shortfall.h"
 #include "framework/base/status_macros.h"
 #include "ops/passes/precision.h"
+#include "runtime/launch/job_cluster.h"
 
 namespace regatta {
 namespace {
@@ -137,6 +138,9 @@ absl::StatusOr<PlannedStep> PlanStep(const Model& model,
   REGATTA_ASSIGN_OR_RETURN(
       SearchOptions search,
       SearchOptionsFor(source, strategy.mesh, !strategy.pins.empty(), kind));
+  if (source.cluster.empty()) {
+    search.cluster = GuessJobCluster(strategy.mesh.size(), kind);
+  }
   search.cost = pricing;
   REGATTA_ASSIGN_OR_RETURN(
       TrainingPlan plan,

@@ -67,6 +67,10 @@ bytes_crossed() {
 [[ $(on_both 1 cat /proc/sys/kernel/hostname | sort | xargs) == "far near" ]] ||
   fail "the ranks are not on different machines"
 
+# What a run without --cluster divides a machine's memory by.
+[[ $(on_both 2 printenv OMPI_COMM_WORLD_LOCAL_SIZE | xargs) == "2 2 2 2" ]] ||
+  fail "mpirun does not tell how many ranks share a machine"
+
 # Four ranks, so that shared memory and TCP meet in one collective.
 output=$(on_both 2 tests/ranks/test_program 4 1 60 check=9001 midway sum=9000001)
 [[ $output == $'ok\nOUT_OF_RANGE: rank 1: midway\nok' ]] || fail "$output"
