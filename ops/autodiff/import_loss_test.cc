@@ -186,6 +186,32 @@ TEST_F(LossTest, NeverOptimisesRunningStatistics) {
   }
 }
 
+TEST_F(LossTest, UpdatesAStatisticThroughAReshapeButNotACopy) {
+  Begin({2, 2});
+  Weight("mean", {1, 2});
+  Weight("variance", {2});
+  model_.Op("flatten_contiguous_range", {{"X", {"mean"}}}, {{"Out", {"view"}}},
+            {{"start_axis", 0}, {"stop_axis", 1}});
+  model_.Op("assign", {{"X", {"variance"}}}, {{"Out", {"copy"}}});
+  model_.Op("batch_norm",
+            {{"X", {"h"}}, {"Mean", {"view"}}, {"Variance", {"copy"}}},
+            {{"Y", {"y"}}}, {{"momentum", 0.5F}});
+  SumAsLoss("y");
+  ASSERT_OK_AND_ASSIGN(const ImportedLoss loss, Import());
+  const ir::Function& function = loss.graph.function;
+  ASSERT_EQ(function.outputs.size(), 2U);
+  EXPECT_EQ(function.outputs[1].name, "mean");
+  std::vector<Tensor> weights;
+  weights.reserve(function.parameters.size());
+  for (const ir::Binding& weight : function.parameters) {
+    weights.push_back(Tensor::Full(function.TypeOf(weight.value), 1));
+  }
+  const Tensor x = Tensor::FromDoubles({kFloat, {2, 2}}, {2, 4, 4, 6});
+  EXPECT_EQ(
+      EvaluateAllValues(function, {x}, weights)->at(function.outputs[1].value),
+      Tensor::FromDoubles({kFloat, {1, 2}}, {2, 3}));
+}
+
 TEST_F(LossTest, NamesWhatIsWrongWithTheOptions) {
   Begin({3, 2});
   Output("h", {3, 2});

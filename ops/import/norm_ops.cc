@@ -10,6 +10,7 @@
 #include "framework/base/shape.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
+#include "ops/import/statistics.h"
 #include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
@@ -57,43 +58,13 @@ bool UsesBatchStatistics(PaddleOp& op) {
   return !is_global && is_learning;
 }
 
-// A running mean or variance. In training it has the updates of the layer's
-// earlier uses, which a program that was saved for inference does not pass on.
-class Running {
- public:
-  Running(PaddleOp& op, std::string_view name)
-      : training_(op.walker().in_region() ? nullptr : op.walker().training()),
-        value_(op.Input(name)) {
-    if (training_ == nullptr) return;
-    first_ = training_->first_values.try_emplace(value_.id(), value_.id())
-                 .first->second;
-    value_ = {op.builder(),
-              training_->statistics.try_emplace(first_, first_).first->second};
-  }
-
-  Value value() const { return value_; }
-
-  void Update(Value batch, Value momentum) {
-    const Value kept = value_ * momentum;
-    value_ = kept + batch * (1 - momentum);
-    if (training_ == nullptr) return;
-    training_->statistics[first_] = value_.id();
-    training_->first_values[value_.id()] = first_;
-  }
-
- private:
-  TrainingMode* training_;
-  Value value_;
-  ir::ValueId first_ = ir::kNoValue;
-};
-
 void LowerBatchNorm(PaddleOp& op) {
   op.Ignore({"momentum"});
   const bool channels_last = op.ChannelsLast();
   const Value x = ToChannelsFirst(op.Input("x"), channels_last);
   const Shape channels = {x.dim(1)};
-  Running mean(op, "mean");
-  Running variance(op, "variance");
+  Running mean(op.walker(), op.Input("mean"));
+  Running variance(op.walker(), op.Input("variance"));
   Values operands = {x, ReadAffine(op, "scale", x, channels, 1),
                      ReadAffine(op, "bias", x, channels, 0),
                      StopGradient(mean.value()),

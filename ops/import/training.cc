@@ -109,13 +109,16 @@ Value AttachLoss(const TrainingImport& training, const InputShapes& shapes,
 }
 
 void BindStatistics(const lowering::TrainingMode& mode,
-                    const TrainingImport& training, TrainingFunction& result) {
+                    const TrainingImport& training, Walker& walker,
+                    TrainingFunction& result) {
   for (const auto& [name, value] : result.function.parameters) {
     const auto found = mode.statistics.find(value);
     if (found == mode.statistics.end()) continue;
     std::string& reason = result.statistics[name] = "a running statistic";
     if (found->second != value) {
-      result.function.outputs.push_back({name, found->second});
+      const Value next = lowering::Reshape({walker.builder(), found->second},
+                                           walker.builder().ShapeOf(value));
+      result.function.outputs.push_back({name, next.id()});
     } else if (training.batch_statistics) {
       reason += ", not updated";
     } else {
@@ -164,7 +167,7 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   result.function.outputs = {
       {training.criterion == Criterion::kNone ? training.output.name : "loss",
        loss.id()}};
-  BindStatistics(mode, training, result);
+  BindStatistics(mode, training, walker, result);
   if (mode.step != ir::kNoValue) {
     result.function.inputs.push_back({training.step_input, mode.step});
   }

@@ -23,7 +23,7 @@ struct TrainingMode {
 
   // For each value that batch norm reads as a statistic, its newest contents.
   std::map<ir::ValueId, ir::ValueId> statistics;
-  // For each of those contents, the value that it began as.
+  // For each of those contents, and each view, the value that it began as.
   std::map<ir::ValueId, ir::ValueId> first_values;
 };
 

@@ -30,6 +30,7 @@
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
 #include "ops/import/selected_rows.h"
+#include "ops/import/statistics.h"
 #include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 
@@ -190,7 +191,10 @@ void Walker::LowerNode(const ir::Node& node) {
     return;
   }
   journal_->Enter(node.id());
+  const Values operands =
+      training_ != nullptr && !in_region_ ? ShowUpdates(*this, node) : Values();
   LowerOp(*node.op());
+  TellViewsFromCopies(*this, *node.op(), operands);
   if (block_index_ == 0 && builder_.ok()) journal_->Forget();
   journal_->Leave();
 }
@@ -281,8 +285,7 @@ void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
       if (op.SubBlocks().empty() && !op.type().starts_with("builtin.")) {
         value = {builder_, builder_.selected().EndOp(value.id())};
       }
-      if (stops &&
-          (in_region_ || !training_->first_values.contains(value.id()))) {
+      if (stops && (in_region_ || !IsStatistic(*training_, value))) {
         value = StopGradient(value);
       }
     }

@@ -18,10 +18,13 @@ MATCHING = [
             gpt gpt_eval resnet resnet_eval resnet_frozen decoder recurrent regression
             stops padding kinks binary loop if_taken if_not_taken positive_losses
             logarithms masked_head masked_pairs boxes selected_before_if
-            divided_divergence
+            divided_divergence kept_rows negations copied_statistics
+            detached_statistics read_statistics looped_statistics
         """.split()  # noqa: SIM905
     ),
     *(f"{name}.pdmodel" for name in ("gpt", "resnet", "resnet_eval")),
+    "negations_by_axis.pdmodel",
+    "read_statistics.pdmodel",
 ]
 
 
@@ -91,6 +94,9 @@ def test_a_glob_thaws_a_weight_but_keeps_the_stops(cases: Cases) -> None:
         ("resnet.pdmodel", "--trainable=GLOB"),
         ("scanned_selection.json", "cumsum 'cumsum_0.out': training keeps all"),
         ("sliced_selection.json", "along the selected rows"),
+        ("regrouped_rows.json", "a size other than its own"),
+        ("rows_as_columns.json", "a size other than its own"),
+        ("expanded_row.json", "a size other than its own"),
         ("batch_mean.json", "wrongly saves reduction='batchmean'"),
         ("selected_batch_mean.json", "wrongly saves reduction='batchmean'"),
         ("open_loop.json", "through 'while', which has no gradient"),

@@ -71,6 +71,42 @@ def resnet(net: Any, x: Tensor, y: Tensor) -> Tensor:
     return (pooled * pooled).mean()
 
 
+def _normalized(net: Any, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    hidden = net.conv(net.first(x).reshape([-1, 2, 6, 4]))
+    affine = (net.batch_norm.weight, net.batch_norm.bias)
+    hidden = F.batch_norm(hidden, mean, variance, *affine, training=True, momentum=0.5)
+    return (hidden * hidden * hidden).mean()
+
+
+def copied_statistics(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    """Only the second use updates the layer's own."""
+    mean, variance = net.batch_norm._mean, net.batch_norm._variance
+    loss = _normalized(net, x + 1, mean * 1, variance.clone())
+    loss += _normalized(net, x + 2, mean, variance)
+    return loss + _normalized(net, x + 3, paddle.assign(mean), variance + 0)
+
+
+def detached_statistics(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    mean, variance = net.batch_norm._mean, net.batch_norm._variance
+    return _normalized(net, x + 1, mean.detach(), variance.detach())
+
+
+def read_statistics(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    """A copy keeps the old numbers, and a later read has the new ones."""
+    mean, variance = net.batch_norm._mean, net.batch_norm._variance
+    old = variance * 1
+    loss = _normalized(net, x + 1, mean, variance)
+    return loss * (mean + variance * 2 - old).mean()
+
+
+def looped_statistics(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    mean, variance = net.batch_norm._mean, net.batch_norm._variance
+    loss = x.mean()
+    for _ in range(paddle.shape(x)[0]):
+        loss = loss + _normalized(net, x + 1, mean, variance * 1)
+    return loss
+
+
 def decoder(net: Any, x: Tensor, y: Tensor) -> Tensor:
     hidden = net.group_norm(net.conv(net.first(x).reshape([-1, 2, 6, 4])))
     hidden = F.interpolate(net.deconv(hidden), scale_factor=1.5, mode="bilinear")
@@ -193,6 +229,46 @@ def sliced_selection(net: Any, x: Tensor, y: Tensor) -> Tensor:
     return hidden[hidden > 0][:2].sum()
 
 
+def _reshaped(net: Any, x: Tensor, y: Tensor, shape: Callable[[Any], Any]) -> Tensor:
+    """Two of three rows, which have six elements each."""
+    rows = net.first(x)[:, :, 0][paddle.arange(y.shape[0]) + 0 * y[:, 0] > 0]
+    return rows.reshape(shape(rows.shape[0])).sum(1).square().sum()
+
+
+def regrouped_rows(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    return _reshaped(net, x, y, lambda rows: [3, -1])
+
+
+def rows_as_columns(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    return _reshaped(net, x, y, lambda rows: [6, rows])
+
+
+def kept_rows(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    shapes = (lambda n: [n, -1], lambda n: [0, 3, 2], lambda n: [-1, 3])
+    return paddle.add_n([_reshaped(net, x, y, shape) for shape in shapes])
+
+
+def expanded_row(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    row = net.first(x)[paddle.arange(y.shape[0]) + 0 * y[:, 0] > 1]
+    return row.expand([3, 6, WIDTH]).sum()
+
+
+def negations(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    hidden = net.first(x)
+    likelihood = (F.softmax(x) * F.log_softmax(hidden)).sum(-1)
+    parts = [-paddle.sum(hidden), -hidden.mean(), -likelihood.mean()]
+    parts += [hidden.square().sum() * -1, hidden.exp().sum() / -1]
+    return paddle.add_n(parts)
+
+
+def negations_by_axis(net: Any, x: Tensor, y: Tensor) -> Tensor:
+    """Those, in the only kind of sum that can still be saved to a .pdmodel."""
+    hidden = net.first(x).reshape([-1])
+    likelihood = paddle.sum(F.softmax(x) * F.log_softmax(net.head(x)), -1)
+    loss = -paddle.sum(hidden, 0) + -hidden.mean() + -likelihood.mean()
+    return loss + paddle.sum(hidden * hidden, 0) * -1
+
+
 def open_loop(net: Any, x: Tensor, y: Tensor) -> Tensor:
     hidden = net.first(x).abs()
     while hidden.sum() < 1000:
@@ -223,6 +299,8 @@ CASES = {
     "resnet": Case(resnet, BOTH),
     "resnet_eval": Case(resnet, BOTH, saved_in_eval=True, batch_norm="train"),
     "resnet_frozen": Case(resnet, batch_norm="frozen"),
+    "read_statistics": Case(read_statistics, BOTH),
+    "negations_by_axis": Case(negations_by_axis, ("pdmodel",)),
     "regression": Case(regression, attached="mse"),
     "if_taken": Case(if_taken),
     "if_not_taken": Case(if_not_taken),
@@ -244,6 +322,14 @@ CASES = {
             loop,
             scanned_selection,
             sliced_selection,
+            copied_statistics,
+            detached_statistics,
+            looped_statistics,
+            regrouped_rows,
+            rows_as_columns,
+            kept_rows,
+            negations,
+            expanded_row,
             open_loop,
             batch_mean,
             selected_batch_mean,

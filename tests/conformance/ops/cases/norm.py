@@ -22,8 +22,8 @@ def add_norms(case: Program) -> None:
         case(
             F.batch_norm,
             batch,
-            -mean,
-            variance + 1,
+            mean * 1,
+            variance * 1,
             scale,
             bias,
             data_format=data_format,
@@ -32,15 +32,15 @@ def add_norms(case: Program) -> None:
         case.pir(
             F.batch_norm,
             batch,
-            -mean,
-            variance + 1,
+            mean * 1,
+            variance * 1,
             scale,
             bias,
             training=True,
             data_format=data_format,
             use_global_stats=False,
         )
-    case(F.batch_norm, x, -mean, variance + 1, epsilon=9e-4)
+    case(F.batch_norm, x, mean * 1, variance * 1, epsilon=9e-4)
     case(F.layer_norm, x, [4], scale, bias)
     case(F.layer_norm, x, [3, 4], case.normal(12), epsilon=9e-4)
     case(F.layer_norm, x, [4, 3, 4])
