@@ -1,7 +1,5 @@
 #include "runtime/cuda/platform.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -9,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "framework/base/status_macros.h"
+#include "ops/collective/hosts.h"
 
 namespace regatta::cuda {
 namespace {
@@ -50,10 +49,8 @@ absl::StatusOr<int> CountUsableGpus(Platform& platform) {
 
 absl::StatusOr<Seat> ChooseGpu(Platform& platform, Communicator& world) {
   REGATTA_ASSIGN_OR_RETURN(const int count, CountUsableGpus(platform));
-  Name host{};
-  gethostname(host.data(), host.size());
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Name> hosts,
-                           GatherNames(host, world));
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int> hosts, GatherHosts(world));
+  const int host = hosts[world.rank()];
   const auto local_rank =
       std::count(hosts.begin(), hosts.begin() + world.rank(), host);
   Seat seat{.ordinal = static_cast<int>(local_rank % count)};
@@ -69,8 +66,7 @@ absl::StatusOr<Seat> ChooseGpu(Platform& platform, Communicator& world) {
   // Nor can UUIDs: NCCL goes by the host and the bus, so it refuses two MIG
   // instances of one GPU.
   Name slot{};
-  absl::SNPrintF(slot.data(), slot.size(), "%s %s", seat.info.bus_id,
-                 host.data());
+  absl::SNPrintF(slot.data(), slot.size(), "%d %s", host, seat.info.bus_id);
   REGATTA_ASSIGN_OR_RETURN(std::vector<Name> slots, GatherNames(slot, world));
   std::ranges::sort(slots);
   seat.is_any_shared = std::ranges::adjacent_find(slots) != slots.end();
