@@ -2,7 +2,10 @@
 
 #include <cstdlib>
 #include <memory>
+#include <string>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/gpu/nccl_library.h"
 #include "ops/cuda/driver/cuda_driver.h"
@@ -14,13 +17,17 @@ namespace {
 
 class System final : public Platform {
  public:
-  // Here and below, the user's own settings win.
+  // Here and below, the user's own settings win, but for one.
   System() {
     // Otherwise a first collective blocks the host until all its ranks come.
     setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
     // With NVLink SHARP, these two order their blocks by the GPUs' places in
     // the machine, and not by rank: https://github.com/NVIDIA/nccl/issues/1906.
-    setenv("NCCL_ALGO", "allgather:^nvls;reducescatter:^nvls", /*overwrite=*/0);
+    // That would be a wrong result, so this goes after the user's, and wins.
+    const std::string algorithms =
+        absl::StrCat(absl::NullSafeStringView(std::getenv("NCCL_ALGO")),
+                     ";allgather:^nvls;reducescatter:^nvls");
+    setenv("NCCL_ALGO", algorithms.c_str(), /*overwrite=*/1);
     // A capture would register the arena with the network until its graph dies.
     // We may replace the arena sooner, perhaps with one at the same address.
     setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0);
