@@ -24,9 +24,11 @@
 namespace regatta::search {
 namespace {
 
-// More devices are worth more planning, so the budget grows as a power of them.
+// More devices are worth more planning, so the budget grows as a power of them,
+// until planning would take too long.
 constexpr double kWorkForOneDevice = 110e3;
 constexpr double kWorkExponent = 0.6;
+constexpr int64_t kDevicesForMostWork = 512;
 
 // Splitting the batch in each way has a budget of its own.
 constexpr double kWorkForWorkloads = 2.2e6;
@@ -41,7 +43,8 @@ constexpr double kForBaselines = 2;
 // Each op also brings enough to be priced a few times.
 double WorkFor(int64_t devices, const ir::Function& function) {
   constexpr double kWorkForEachOp = 20;
-  return kWorkForOneDevice * std::pow(devices, kWorkExponent) +
+  return kWorkForOneDevice *
+             std::pow(std::min(devices, kDevicesForMostWork), kWorkExponent) +
          kWorkForEachOp * static_cast<double>(function.ops.size());
 }
 

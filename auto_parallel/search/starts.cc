@@ -1,6 +1,8 @@
 #include "auto_parallel/search/starts.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdlib>
 
@@ -18,7 +20,8 @@ constexpr double kWorkForEachDescent = 90e3;
 // About the most that a descent gains on a recipe.
 constexpr double kHope = 0.1;
 
-// About the share of its communication that it may then avoid.
+// About the share of its communication, or of its stages' unevenness, that it
+// may then avoid.
 constexpr double kAvoidable = 0.7;
 
 }  // namespace
@@ -55,8 +58,17 @@ void Starts::Open(int index, std::optional<Baseline> baseline) {
       if (!budget_.Allows(0, 2) && (!seeds.empty() || contest_.best())) break;
       seeds.emplace_back(recipe, FollowRecipe(recipe, candidates));
     }
-    TrySeeds(index, {branch.workload, opening.mesh, opening.stage_axis},
-             candidates, seeds);
+    Setting setting{branch.workload, opening.mesh, opening.stage_axis};
+    const int most_zero =
+        request_.zero.value_or(candidates.axes().empty() ? 0 : 3);
+    for (setting.zero = request_.zero.value_or(0); setting.zero <= most_zero;
+         ++setting.zero) {
+      // Of the baselines only Megatron has a pipeline, and it has ZeRO 1.
+      if (baseline && !request_.zero && setting.stage_axis >= 0 &&
+          setting.zero != std::min(1, most_zero))
+        continue;
+      TrySeeds(index, setting, candidates, seeds);
+    }
   }
 }
 
@@ -65,30 +77,30 @@ CostTerms Starts::TermsOf(const Setting& setting) const {
           setting.stage_axis, setting.zero};
 }
 
-// At each ZeRO level, where the best may be a start.
+// The best becomes a start.
 void Starts::TrySeeds(int branch, Setting setting, Candidates& candidates,
                       const Seeds& seeds) {
-  const int most_zero =
-      request_.zero.value_or(candidates.axes().empty() ? 0 : 3);
-  for (setting.zero = request_.zero.value_or(0); setting.zero <= most_zero;
-       ++setting.zero) {
-    TermTable terms(candidates, TermsOf(setting), budget_);
-    std::optional<Start> best;
-    for (const auto& [recipe, picks] : seeds) {
-      const LayerCosts layers = terms.OfLayers(picks);
-      setting.interleave = BestInterleave(branch, setting, terms, layers);
-      Trial trial(setting, terms, contest_, budget_);
-      Start start{setting, recipe, branch,
-                  trial.Try(Blend(picks), layers, Cuts::kQuick)};
-      for (const Cost& cost : layers.own) {
-        start.communication +=
-            trial.weights().microbatch *
-            (cost.forward_communication + cost.backward_communication);
-      }
-      if (!best || Promise(start.score) < Promise(best->score)) best = start;
+  TermTable terms(candidates, TermsOf(setting), budget_);
+  std::optional<Start> best;
+  for (const auto& [recipe, picks] : seeds) {
+    const LayerCosts layers = terms.OfLayers(picks);
+    setting.interleave = BestInterleave(branch, setting, terms, layers);
+    Trial trial(setting, terms, contest_, budget_);
+    Start start{setting, recipe, branch,
+                trial.Try(Blend(picks), layers, Cuts::kQuick)};
+    // Better cuts will take away most of what these lose.
+    if (!keeps_recipes_ && setting.pipeline().stages > 1) {
+      start.score.seconds =
+          std::lerp(start.score.seconds, trial.EvenSeconds(layers), kAvoidable);
     }
-    if (best) starts_.push_back(*std::move(best));
+    for (const Cost& cost : layers.own) {
+      start.communication +=
+          trial.weights().microbatch *
+          (cost.forward_communication + cost.backward_communication);
+    }
+    if (!best || Promise(start.score) < Promise(best->score)) best = start;
   }
+  if (best) starts_.push_back(*std::move(best));
 }
 
 int Starts::BestInterleave(int branch, Setting setting, TermTable& terms,
@@ -123,18 +135,24 @@ void Starts::TakeBest() {
 }
 
 void Starts::TakeAll(bool stops_at_a_fit) {
-  // After the best, those come first whose communication leaves most to gain.
-  std::ranges::stable_sort(
-      starts_, {}, [&](const Start& start) { return Promise(start.score); });
-  std::ranges::stable_sort(
-      starts_.begin() + 1, starts_.end(), {}, [&](const Start& start) {
-        return Promise(start.score) - kAvoidable * start.communication;
-      });
-  const std::vector<double> bounds = frontier_.BranchBounds();
+  // The most promising take turns with those that communicate enough to gain
+  // more.
+  std::array<std::vector<Start*>, 2> orders;
   for (Start& start : starts_) {
+    for (auto& order : orders) order.push_back(&start);
+  }
+  for (size_t turn = 0; turn < orders.size(); ++turn) {
+    std::ranges::stable_sort(orders[turn], {}, [&](const Start* start) {
+      return Promise(start->score) -
+             (turn == 0 ? 0 : kAvoidable * start->communication);
+    });
+  }
+  const std::vector<double> bounds = frontier_.BranchBounds();
+  for (size_t turn = 0; turn < 2 * starts_.size(); ++turn) {
+    Start& start = *orders[turn % 2][turn / 2];
     if (stops_at_a_fit && contest_.fits()) break;
     if (start.is_taken) continue;
-    if (&start != starts_.data()) {
+    if (turn > 0) {
       if (descents_ * kWorkForEachDescent > budget_.units() ||
           !budget_.Allows(4 * StepWork(*start.setting.workload))) {
         break;
@@ -203,29 +221,34 @@ void Starts::ImproveFrom(const Start& start) {
     bracket = Descend(trial, bracket.fast);
   }
   if (setting.pipeline().stages == 1) return;
-  TryInterleaves(start.branch, setting, terms, bracket);
-  Setting best = contest_.best()->setting;
-  const int interleave = std::exchange(best.interleave, setting.interleave);
-  if (best == setting) {
-    best.interleave = interleave;
-    Trial last(best, terms, contest_, budget_);
-    TryMixes(last, bracket, Cuts::kFinal);
-  }
+  TryInterleaves(start.branch, setting, terms, bracket, Cuts::kThorough);
+  // Longer annealing is for the best plan, and then wherever it could beat
+  // that.
+  Setting last = setting;
+  last.interleave = contest_.best()->setting.interleave;
+  if (last != contest_.best()->setting) return;
+  Trial final_trial(last, terms, contest_, budget_);
+  TryMixes(final_trial, bracket, Cuts::kFinal);
+  TryInterleaves(start.branch, last, terms, bracket, Cuts::kFinal);
 }
 
 // How evenly the layers can be cut differs from one to the next.
 void Starts::TryInterleaves(int branch, Setting setting, TermTable& terms,
-                            const Bracket& bracket) {
-  constexpr int kReach = 4;
+                            const Bracket& bracket, Cuts cuts) {
+  const int reach = cuts == Cuts::kFinal ? 2 : 4;
+  const double unevenness = cuts == Cuts::kFinal ? 1.004 : 1;
+  const LayerCosts layers = terms.OfLayers(bracket.fast);
   const int first = setting.interleave;
   for (const int interleave :
        frontier_.branches()[branch].staging.interleaves) {
-    if (interleave == first || std::abs(interleave - first) > kReach ||
+    if (interleave == first || std::abs(interleave - first) > reach ||
         !budget_.Allows(0))
       continue;
     setting.interleave = interleave;
     Trial trial(setting, terms, contest_, budget_);
-    TryMixes(trial, bracket, Cuts::kThorough);
+    if (unevenness * trial.EvenSeconds(layers) < contest_.seconds()) {
+      TryMixes(trial, bracket, cuts);
+    }
   }
 }
 

@@ -62,7 +62,7 @@ class Starts {
   void Take(Start& start);
   void ImproveFrom(const Start& start);
   void TryInterleaves(int branch, Setting setting, TermTable& terms,
-                      const Bracket& bracket);
+                      const Bracket& bracket, Cuts cuts);
 
   const TrainingRequest& request_;
   const SearchOptions& options_;

@@ -77,9 +77,11 @@ double Trial::EvenSeconds(const LayerCosts& layers) const {
     seconds += mean.Of(layers.own[i]).seconds;
     if (i > 0) sends.push_back(2 * mean.Of(layers.send[i - 1]).seconds);
   }
-  std::ranges::sort(sends);
-  sends.resize(setting_.pipeline().chunks() - 1);
-  return std::accumulate(sends.begin(), sends.end(), seconds);
+  const auto end =
+      sends.begin() +
+      std::min<ptrdiff_t>(std::ssize(sends), setting_.pipeline().chunks() - 1);
+  std::ranges::nth_element(sends, end);
+  return std::accumulate(sends.begin(), end, seconds);
 }
 
 Score Trial::Estimate(const LayerCosts& layers) const {

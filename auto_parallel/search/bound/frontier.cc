@@ -260,20 +260,37 @@ bool Frontier::Relax(Region& region) {
   return true;
 }
 
+// The samples' weights are the least of any interleaving, and may suit the
+// lowest badly. Then this is the count after which to part the region.
+std::optional<int> Frontier::Parting(const Region& region) const {
+  constexpr double kDistinctPeriods = 1.01;
+  constexpr double kDistinctCopies = 1.2;
+  const Branch& branch = branches_[region.branch];
+  const int stages = branch.staging.stages;
+  const Weights weights = WeightsOf(region);
+  const Pipeline lowest = branch.PipelineOf(region.lowest().count);
+  if (lowest.Periods() > kDistinctPeriods * stages * weights.microbatch) {
+    return lowest.interleave;
+  }
+  std::optional<int> last_lean;
+  for (const Region::Interleave& each : region.interleaves) {
+    if (each.count < lowest.interleave &&
+        kDistinctCopies * branch.PipelineOf(each.count).LiveCopies(stages - 1) <
+            lowest.LiveCopies(stages - 1)) {
+      last_lean = each.count;
+    }
+  }
+  return last_lean;
+}
+
 // Narrows the region, or looks at it more closely. Returns false if neither
 // would help.
 bool Frontier::Deepen(Region& region, double enough) {
-  constexpr double kDistinctPeriods = 1.01;
-  const Branch& branch = branches_[region.branch];
   if (region.samples.empty()) return false;
+  const std::optional<int> parting = Parting(region);
   region.samples.clear();
   region.stage_costs.clear();
   for (Region::Interleave& each : region.interleaves) each.packed_samples = 0;
-  const Region::Interleave lowest = region.lowest();
-  const bool has_other_periods =
-      branch.PipelineOf(lowest.count).Periods() >
-      kDistinctPeriods *
-          branch.PipelineOf(region.interleaves.back().count).Periods();
   std::erase_if(region.interleaves, [&](const Region::Interleave& interleave) {
     if (interleave.bound >= enough) Close(region.branch, interleave.bound);
     return interleave.bound >= enough;
@@ -286,18 +303,14 @@ bool Frontier::Deepen(Region& region, double enough) {
     return true;
   }
   // The rest only matters to the lowest bound of all.
-  if (lowest.bound >= lowest_closed_) return false;
-  if (region.depth == Depth::kCoarse) {
-    region.depth = Depth::kFine;
-  } else if (!has_other_periods) {
-    return false;
-  }
-  if (has_other_periods) {
+  if (region.lowest().bound >= lowest_closed_) return false;
+  if (region.depth == Depth::kFine && !parting) return false;
+  region.depth = other.depth = Depth::kFine;
+  if (parting) {
     std::erase_if(region.interleaves,
-                  [&](const auto& some) { return some.count > lowest.count; });
+                  [&](const auto& some) { return some.count > *parting; });
     std::erase_if(other.interleaves,
-                  [&](const auto& some) { return some.count <= lowest.count; });
-    other.depth = region.depth;
+                  [&](const auto& some) { return some.count <= *parting; });
     Push(std::move(other));
   }
   return true;

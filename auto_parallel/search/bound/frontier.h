@@ -107,6 +107,7 @@ class Frontier {
   bool Pack(Region& region);
   Relaxation* RelaxationOf(int branch, bool has_tokens);
   bool Relax(Region& region);
+  std::optional<int> Parting(const Region& region) const;
   bool Deepen(Region& region, double enough);
 
   const TrainingRequest& request_;
