@@ -38,7 +38,7 @@ absl::StatusOr<Tensor> CopyWeight(const Tensor& weight) {
 // One form of one value, which the schedule will keep.
 struct Form {
   const WeightRequest* request = nullptr;
-  std::shared_ptr<Weight> weight;
+  std::shared_ptr<SharedWeight> weight;
   std::shared_ptr<Tensor> contents;
 };
 
@@ -91,7 +91,7 @@ class Loader {
   }
 
  private:
-  const std::shared_ptr<Weight>& Intern(Recipe recipe) {
+  const std::shared_ptr<SharedWeight>& Intern(Recipe recipe) {
     return result_.recipes.emplace_back(workspace_.Intern(std::move(recipe)));
   }
 
@@ -125,7 +125,7 @@ class Loader {
         !request.packing && request.may_be_unaligned && value.parameter >= 0;
     Recipe recipe{.type = as_read ? "as read" : "kept", .operands = {value.id}};
     if (request.packing) recipe.attrs.Set("packing", request.packing->key);
-    const std::shared_ptr<Weight> weight = Intern(std::move(recipe));
+    const std::shared_ptr<SharedWeight> weight = Intern(std::move(recipe));
     const auto [entry, is_new] =
         form_of_id_.try_emplace(weight->id, static_cast<int>(forms_.size()));
     if (!is_new) return entry->second;

@@ -22,7 +22,7 @@ struct LoadedWeights {
   int64_t bytes = 0;            // Counting a shared tensor once.
 
   // While these are held, later loads find the tensors in the workspace.
-  std::vector<std::shared_ptr<Weight>> recipes;
+  std::vector<std::shared_ptr<SharedWeight>> recipes;
 };
 
 // Turns a finished weight into what is kept of it, such as a copy on a GPU.

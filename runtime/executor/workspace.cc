@@ -12,11 +12,11 @@
 
 namespace regatta {
 
-std::shared_ptr<Weight> Workspace::Intern(Recipe recipe) {
-  std::weak_ptr<Weight>& entry = weights_[std::move(recipe)];
-  std::shared_ptr<Weight> weight = entry.lock();
+std::shared_ptr<SharedWeight> Workspace::Intern(Recipe recipe) {
+  std::weak_ptr<SharedWeight>& entry = weights_[std::move(recipe)];
+  std::shared_ptr<SharedWeight> weight = entry.lock();
   if (weight == nullptr) {
-    weight = std::make_shared<Weight>(Weight{.id = next_id_++});
+    weight = std::make_shared<SharedWeight>(SharedWeight{.id = next_id_++});
     entry = weight;
   }
   return weight;

@@ -30,7 +30,7 @@ struct Recipe {
   }
 };
 
-struct Weight {
+struct SharedWeight {
   int64_t id = 0;                  // Never used again for another recipe.
   std::weak_ptr<Tensor> contents;  // Kept alive by the schedules that read it.
 };
@@ -38,8 +38,8 @@ struct Weight {
 // See runtime/executor/executable.h.
 class Workspace {
  public:
-  // The one Weight for `recipe`, for as long as anyone holds it.
-  std::shared_ptr<Weight> Intern(Recipe recipe);
+  // The one SharedWeight for `recipe`, for as long as anyone holds it.
+  std::shared_ptr<SharedWeight> Intern(Recipe recipe);
   void ForgetUnusedWeights();
 
   // Replaces the arena if it has fewer than `bytes`.
@@ -47,7 +47,7 @@ class Workspace {
   const std::shared_ptr<Tensor>& arena() const { return arena_; }
 
  private:
-  absl::flat_hash_map<Recipe, std::weak_ptr<Weight>> weights_;
+  absl::flat_hash_map<Recipe, std::weak_ptr<SharedWeight>> weights_;
   int64_t next_id_ = 0;
   std::shared_ptr<Tensor> arena_;
 };

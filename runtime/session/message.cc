@@ -39,7 +39,7 @@ std::string EncodeMessage(call::Envelope envelope,
   return bytes;
 }
 
-absl::StatusOr<Message> DecodeMessage(
+absl::StatusOr<CallMessage> DecodeMessage(
     std::string_view bytes, const std::shared_ptr<const void>& owner) {
   const auto damaged = [] {
     return absl::InternalError("a message between ranks is damaged");
@@ -47,7 +47,7 @@ absl::StatusOr<Message> DecodeMessage(
   uint64_t size = 0;
   if (bytes.size() < sizeof(size)) return damaged();
   std::memcpy(&size, bytes.data(), sizeof(size));
-  Message message;
+  CallMessage message;
   if (!message.envelope.ParseFromString(bytes.substr(sizeof(size), size))) {
     return damaged();
   }

@@ -14,7 +14,7 @@
 namespace regatta {
 
 // A request or response, with the tensors that go with it.
-struct Message {
+struct CallMessage {
   call::Envelope envelope;
   std::vector<Tensor> tensors;
 };
@@ -23,7 +23,7 @@ std::string EncodeMessage(call::Envelope envelope,
                           absl::Span<const Tensor> tensors);
 
 // The tensors are views of `bytes`, which `owner` or else the caller keeps.
-absl::StatusOr<Message> DecodeMessage(
+absl::StatusOr<CallMessage> DecodeMessage(
     std::string_view bytes, const std::shared_ptr<const void>& owner = nullptr);
 
 }  // namespace regatta

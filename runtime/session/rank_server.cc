@@ -67,7 +67,7 @@ class RankServer {
  public:
   absl::StatusOr<std::string> Serve(const WorkerContext& context,
                                     std::string_view bytes) {
-    REGATTA_ASSIGN_OR_RETURN(const Message message, DecodeMessage(bytes));
+    REGATTA_ASSIGN_OR_RETURN(const CallMessage message, DecodeMessage(bytes));
     const call::Request& request = message.envelope.request();
     if (request.has_job())
       REGATTA_RETURN_IF_ERROR(Load(context, request.job()));

@@ -147,8 +147,8 @@ absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Message> Session::Call(call::Request request,
-                                      absl::Span<const Tensor> inputs) {
+absl::StatusOr<CallMessage> Session::Call(call::Request request,
+                                          absl::Span<const Tensor> inputs) {
   if (inputs.size() != model().inputs.size()) {
     return absl::InvalidArgumentError(
         absl::StrCat("the model takes ", model().inputs.size(), " inputs, not ",
@@ -172,7 +172,8 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
   call::Request request;
   request.set_steps(std::max(steps, 1));
   request.set_return_outputs(return_outputs);
-  REGATTA_ASSIGN_OR_RETURN(Message message, Call(std::move(request), inputs));
+  REGATTA_ASSIGN_OR_RETURN(CallMessage message,
+                           Call(std::move(request), inputs));
   RunResult result{.history = message.envelope.response().history()};
   for (const call::RankReport& report : message.envelope.response().ranks()) {
     AddReport(report, result);
@@ -218,7 +219,7 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
 
   call::Request request;
   request.set_tolerance(tolerance);
-  REGATTA_ASSIGN_OR_RETURN(const Message message,
+  REGATTA_ASSIGN_OR_RETURN(const CallMessage message,
                            Call(std::move(request), inputs));
   const std::string& first = message.envelope.response().first_difference();
   if (!first.empty()) {

@@ -27,7 +27,7 @@ namespace regatta {
 namespace call {
 class Request;
 }
-struct Message;
+struct CallMessage;
 
 struct SessionOptions {
   ProcessMesh mesh;  // It may be empty if `source` gives or chooses one.
@@ -114,8 +114,8 @@ class Session {
  private:
   absl::StatusOr<Plan> PlanStage(const StageToPlan& stage);
   absl::Status StartRanks(absl::Span<const Tensor> inputs);
-  absl::StatusOr<Message> Call(call::Request request,
-                               absl::Span<const Tensor> inputs);
+  absl::StatusOr<CallMessage> Call(call::Request request,
+                                   absl::Span<const Tensor> inputs);
 
   LoadedModel loaded_;
   SessionOptions options_;

@@ -8,8 +8,9 @@
 namespace regatta {
 namespace {
 
-absl::StatusOr<Message> Call(WorkerPool& pool, const training::Request& request,
-                             absl::Span<const Tensor> tensors = {}) {
+absl::StatusOr<CallMessage> Call(WorkerPool& pool,
+                                 const training::Request& request,
+                                 absl::Span<const Tensor> tensors = {}) {
   call::Envelope envelope;
   envelope.set_training(request.SerializeAsString());
   REGATTA_ASSIGN_OR_RETURN(
@@ -32,7 +33,8 @@ absl::StatusOr<StepResult> TrainingRanks::Step(absl::Span<const Tensor> batch,
   training::Request request;
   request.mutable_step()->set_step(step);
   request.mutable_step()->set_rate(rate);
-  REGATTA_ASSIGN_OR_RETURN(const Message message, Call(*pool_, request, batch));
+  REGATTA_ASSIGN_OR_RETURN(const CallMessage message,
+                           Call(*pool_, request, batch));
   training::Response response;
   if (!response.ParseFromString(message.envelope.training())) {
     return absl::InternalError("a rank's answer is damaged");
@@ -61,7 +63,7 @@ absl::Status TrainingRanks::Save(const std::string& checkpoint,
 absl::StatusOr<std::vector<RankMemory>> TrainingRanks::Memory() {
   training::Request request;
   request.set_memory(true);
-  REGATTA_ASSIGN_OR_RETURN(const Message message, Call(*pool_, request));
+  REGATTA_ASSIGN_OR_RETURN(const CallMessage message, Call(*pool_, request));
   const Tensor& all = message.tensors[0];
   return std::vector(all.data<RankMemory>(),
                      all.data<RankMemory>() + all.shape()[0]);
@@ -71,7 +73,7 @@ absl::StatusOr<std::optional<Tensor>> TrainingRanks::Fetch(
     const std::string& parameter) {
   training::Request request;
   request.set_fetch(parameter);
-  REGATTA_ASSIGN_OR_RETURN(const Message message, Call(*pool_, request));
+  REGATTA_ASSIGN_OR_RETURN(const CallMessage message, Call(*pool_, request));
   if (message.tensors.empty()) return std::nullopt;
   return message.tensors[0];
 }

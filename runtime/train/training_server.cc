@@ -26,7 +26,7 @@ class TrainingServer {
 
   absl::StatusOr<std::string> Serve(const WorkerContext& context,
                                     std::string_view bytes) {
-    REGATTA_ASSIGN_OR_RETURN(const Message message, DecodeMessage(bytes));
+    REGATTA_ASSIGN_OR_RETURN(const CallMessage message, DecodeMessage(bytes));
     if (!message.envelope.has_training() && inference_)
       return inference_(context, bytes);
     Request request;

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.linting import clang_tidy
+from tools.linting import clang_tidy, type_names
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -81,6 +81,9 @@ def check(files: list[Path]) -> list[bool]:
         run(["ruff", "check", "--quiet"], python),
         run(["ruff", "format", "--quiet", "--diff"], python),
         run(["mypy", "--no-error-summary"], [f for f in python if not is_test(f)]),
+        type_names.check(
+            [f for f in list_files([]) if f.suffix in (".cc", ".h") or is_cuda(f)]
+        ),
         clang_tidy.check([file for file in code if file.suffix != ".proto"]),
     ]
 
