@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -54,6 +55,13 @@ double LeastComputeSeconds(const Workload& workload, const Cluster& cluster,
   });
 }
 
+std::vector<double> LeastSums(std::vector<double> values) {
+  std::ranges::sort(values);
+  std::vector<double> sums = {0};
+  for (const double value : values) sums.push_back(sums.back() + value);
+  return sums;
+}
+
 CostTerms SendTerms(const Workload& workload, Cluster cluster, int stages,
                     bool shares_nodes) {
   cluster.devices_per_node = shares_nodes ? stages : 1;
@@ -82,11 +90,9 @@ std::vector<double> LeastSendSeconds(const Workload& workload,
           SendCost(terms, exit, devices).MicrobatchSeconds(cluster.gamma);
     }
   }
-  std::ranges::sort(sends);
-  std::vector<double> sums = {0};
   // The stages on both sides pay.
-  for (const double send : sends) sums.push_back(sums.back() + 2 * send);
-  return sums;
+  for (double& send : sends) send *= 2;
+  return LeastSums(std::move(sends));
 }
 
 // One stage has the costliest layer, and each other stage some layer. Training

@@ -34,6 +34,9 @@ double LeastArenaBytes(const Workload& workload, int64_t devices, int stages);
 double LeastHeldBytes(const Workload& workload, int64_t all_devices,
                       double live_copies);
 
+// The sums of none of the values, the least, the two least and so on.
+std::vector<double> LeastSums(std::vector<double> values);
+
 // Terms that are right only for what the stages send.
 CostTerms SendTerms(const Workload& workload, Cluster cluster, int stages,
                     bool shares_nodes);

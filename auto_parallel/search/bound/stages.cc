@@ -17,14 +17,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// The sums of none of them, the least, the two least and so on.
-std::vector<double> LeastSums(std::vector<double> values) {
-  std::ranges::sort(values);
-  std::vector<double> sums = {0};
-  for (const double value : values) sums.push_back(sums.back() + value);
-  return sums;
-}
-
 // The relaxation lets a layer's cost depend on how the one before it ends. A
 // chunk may instead begin and end in any layouts, if it pays to send them.
 class CutCosts {
