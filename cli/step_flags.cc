@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <iterator>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -21,6 +22,12 @@ DEFINE_string(frozen, "", "Globs of weights not to train");
 DEFINE_string(batch_norm, "",
               "train for batch statistics, or frozen for the saved ones "
               "(default: train, unless the op has use_global_stats)");
+DEFINE_string(modes, "",
+              "The layers' modes: train, saved (as the file has them) or "
+              "eval-frozen (eval where no gradient passes)");
+DEFINE_string(stop_gradient, "",
+              "Globs of the values that pass no gradient, or none, for a file "
+              "that has lost its marks");
 DEFINE_int32(
     zero, 0,
     "1 splits the optimizer's state, 2 also gradients, 3 also weights");
@@ -61,8 +68,8 @@ absl::StatusOr<Annotations> AnnotationsFromFlags(const Model& model) {
 
 std::vector<std::string_view> StepFlags() {
   return WithPlanFlags({"loss", "batch", "optimizer", "trainable", "frozen",
-                        "batch_norm", "zero", "stages", "interleave",
-                        "microbatches", "recompute"});
+                        "batch_norm", "modes", "stop_gradient", "zero",
+                        "stages", "interleave", "microbatches", "recompute"});
 }
 
 absl::StatusOr<int64_t> BatchFromFlag() {
@@ -82,13 +89,21 @@ absl::StatusOr<ops::LossOptions> LossFromFlags() {
       .loss = std::string(absl::StripAsciiWhitespace(FLAGS_loss)),
       .trainable = SplitList(FLAGS_trainable),
       .frozen = SplitList(FLAGS_frozen),
-      .seed = static_cast<int64_t>(FLAGS_seed)};
+      .seed = static_cast<int64_t>(FLAGS_seed),
+      .stop_gradient = SplitList(FLAGS_stop_gradient)};
   if (IsGiven("batch_norm")) {
     REGATTA_ASSIGN_OR_RETURN(
         const int mode,
         ParseChoice("--batch-norm", FLAGS_batch_norm, {"train", "frozen"}));
     loss.batch_norm =
         mode == 0 ? ops::BatchNormMode::kTrain : ops::BatchNormMode::kFrozen;
+  }
+  if (IsGiven("modes")) {
+    REGATTA_ASSIGN_OR_RETURN(const int modes,
+                             ParseChoice("--modes", FLAGS_modes,
+                                         {std::begin(ops::kLayerModesNames) + 1,
+                                          std::end(ops::kLayerModesNames)}));
+    loss.modes = static_cast<ops::LayerModes>(modes + 1);
   }
   return loss;
 }

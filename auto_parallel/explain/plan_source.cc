@@ -46,6 +46,8 @@ ops::LossOptions OverrideLoss(ops::LossOptions stored,
   if (given.batch_norm != ops::BatchNormMode::kDefault) {
     stored.batch_norm = given.batch_norm;
   }
+  if (given.modes != ops::LayerModes::kDefault) stored.modes = given.modes;
+  if (!given.stop_gradient.empty()) stored.stop_gradient = given.stop_gradient;
   stored.seed = given.seed;
   return stored;
 }

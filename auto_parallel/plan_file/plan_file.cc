@@ -55,6 +55,9 @@ absl::StatusOr<StoredTraining> FromProto(const File::Training& file) {
   REGATTA_ASSIGN_OR_RETURN(
       const size_t batch_norm,
       FindName(kBatchNormNames, file.batch_norm(), "batch_norm"));
+  REGATTA_ASSIGN_OR_RETURN(
+      const size_t modes,
+      FindName(ops::kLayerModesNames, file.modes(), "modes"));
   REGATTA_ASSIGN_OR_RETURN(const Recompute recompute,
                            ParseRecompute(file.recompute()));
   if (file.microbatches() < 1) {
@@ -64,7 +67,9 @@ absl::StatusOr<StoredTraining> FromProto(const File::Training& file) {
       .loss = {.loss = file.loss(),
                .trainable = ToVector(file.trainable()),
                .frozen = ToVector(file.frozen()),
-               .batch_norm = static_cast<ops::BatchNormMode>(batch_norm)},
+               .batch_norm = static_cast<ops::BatchNormMode>(batch_norm),
+               .modes = static_cast<ops::LayerModes>(modes),
+               .stop_gradient = ToVector(file.stop_gradient())},
       .stage_axis = file.stage_axis(),
       .interleave = file.interleave(),
       .chunk_ends = ToVector(file.chunk_ends()),
@@ -84,6 +89,10 @@ void ToProto(const StoredTraining& training, File::Training& file) {
   if (loss.batch_norm != ops::BatchNormMode::kDefault) {
     file.set_batch_norm(kBatchNormNames[static_cast<int>(loss.batch_norm)]);
   }
+  if (loss.modes != ops::LayerModes::kDefault) {
+    file.set_modes(ops::kLayerModesNames[static_cast<int>(loss.modes)]);
+  }
+  Assign(loss.stop_gradient, file.mutable_stop_gradient());
   if (!training.stage_axis.empty()) file.set_stage_axis(training.stage_axis);
   if (training.interleave != 1) file.set_interleave(training.interleave);
   Assign(training.chunk_ends, file.mutable_chunk_ends());

@@ -176,7 +176,8 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
                                         const InputShapes& shapes,
                                         const LossOptions& options,
                                         const ImportOptions& import) {
-  TrainingImport training{.seed = options.seed,
+  TrainingImport training{.is_exact = options.modes == LayerModes::kSaved,
+                          .seed = options.seed,
                           .step_input = std::string(kStepInput)};
   if (options.batch_norm != BatchNormMode::kDefault) {
     training.batch_statistics = options.batch_norm == BatchNormMode::kTrain;

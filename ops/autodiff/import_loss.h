@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,6 +20,16 @@ enum class BatchNormMode : uint8_t {
   kFrozen,
 };
 
+// Which mode each layer is in, which saving a model usually loses.
+enum class LayerModes : uint8_t {
+  kDefault,  // As kTrain, but it refuses where kEvalFrozen would differ.
+  kTrain,
+  kSaved,       // The file is exact, in `is_test` and in its gradient marks.
+  kEvalFrozen,  // Eval mode in the parts that no gradient passes through.
+};
+inline constexpr std::string_view kLayerModesNames[] = {"default", "train",
+                                                        "saved", "eval-frozen"};
+
 struct LossOptions {
   // Empty for the model's only scalar output. Otherwise an output's name,
   // "cross_entropy:OUTPUT,LABELS" or "mse:OUTPUT,LABELS". LABELS may be an
@@ -31,6 +42,11 @@ struct LossOptions {
 
   BatchNormMode batch_norm = BatchNormMode::kDefault;
   int64_t seed = 0;  // Of dropout.
+  LayerModes modes = LayerModes::kDefault;
+
+  // Globs of more values that pass no gradient, or else "none". Either settles
+  // a file that has lost its marks.
+  std::vector<std::string> stop_gradient;
 };
 
 struct ImportedLoss {

@@ -30,6 +30,7 @@
 #include "ops/import/attributes.h"
 #include "ops/import/lowering.h"
 #include "ops/import/selected_rows.h"
+#include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 
@@ -343,7 +344,9 @@ Ints PaddleOp::Axes(std::string_view name, int64_t rank) {
 }
 
 bool PaddleOp::IsTest(bool fallback) {
-  return Bool("is_test", fallback) && !builder().is_training();
+  const TrainingMode* training = walker_.training();
+  return Bool("is_test", fallback) &&
+         (training == nullptr || training->is_exact);
 }
 
 bool PaddleOp::ChannelsLast() {

@@ -76,8 +76,10 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   }
   lowering::TrainingMode mode{
       .batch_statistics = training.batch_statistics,
+      .is_exact = training.is_exact,
       .seed = training.seed,
-      .honours_stop_gradient = MarksGradients(model.program.block(0))};
+      .honours_stop_gradient =
+          training.is_exact || MarksGradients(model.program.block(0))};
   const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
   TrainingFunction result;
   Walker walker(*graph, result.function, &mode);

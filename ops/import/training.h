@@ -25,6 +25,9 @@ struct TrainingImport {
   // the op has `use_global_stats`.
   std::optional<bool> batch_statistics;
 
+  // Whether each op's `is_test`, and the gradient marks, hold as they stand.
+  bool is_exact = false;
+
   int64_t seed = 0;
   std::string step_input;  // The name of the input that random ops read.
 };

@@ -13,6 +13,7 @@ namespace regatta::ops::lowering {
 struct TrainingMode {
   // See TrainingImport.
   std::optional<bool> batch_statistics;
+  bool is_exact = false;
   int64_t seed = 0;
 
   // False for a file that stops every gradient, as one saved under `no_grad`.

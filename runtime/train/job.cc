@@ -16,6 +16,9 @@ void Encode(const ops::LossOptions& loss, Job::Loss& sent) {
   sent.mutable_frozen()->Assign(loss.frozen.begin(), loss.frozen.end());
   sent.set_batch_norm(static_cast<int>(loss.batch_norm));
   sent.set_seed(loss.seed);
+  sent.set_modes(static_cast<int>(loss.modes));
+  sent.mutable_stop_gradient()->Assign(loss.stop_gradient.begin(),
+                                       loss.stop_gradient.end());
 }
 
 ops::LossOptions Decode(const Job::Loss& sent) {
@@ -23,7 +26,10 @@ ops::LossOptions Decode(const Job::Loss& sent) {
           .trainable = {sent.trainable().begin(), sent.trainable().end()},
           .frozen = {sent.frozen().begin(), sent.frozen().end()},
           .batch_norm = static_cast<ops::BatchNormMode>(sent.batch_norm()),
-          .seed = sent.seed()};
+          .seed = sent.seed(),
+          .modes = static_cast<ops::LayerModes>(sent.modes()),
+          .stop_gradient = {sent.stop_gradient().begin(),
+                            sent.stop_gradient().end()}};
 }
 
 void Encode(const ops::OptimizerOptions& optimizer, Job::Optimizer& sent) {

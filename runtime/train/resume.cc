@@ -34,11 +34,15 @@ absl::StatusOr<RunRecord> FindResumePoint(
         folder, absl::InvalidArgumentError(absl::StrCat(
                     path, " is misnamed: it holds step ", run.steps)));
   }
+  const auto shown = [](const std::string& value) {
+    return value.empty() ? "the default" : value;
+  };
   for (const auto& [name, value] : settings) {
     if (run.settings[name] == value) continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        path, " is of a run with another ", name, " (", run.settings[name],
-        "; now it is ", value, "). To start a new run, use another folder"));
+        path, " is of a run with another ", name, " (",
+        shown(run.settings[name]), "; now it is ", shown(value),
+        "). To start a new run, use another folder"));
   }
   return run;
 }

@@ -77,7 +77,15 @@ std::map<std::string, std::string> SettingsOf(const TrainerOptions& options,
   constexpr const char* kBatchNorm[] = {"as saved", "train", "frozen"};
   const ops::LossOptions& loss = options.step.loss;
   const auto& trained = plan.batches.graph.trainable;
+  // A checkpoint may lack a setting that is empty.
+  const std::string stops = absl::StrJoin(loss.stop_gradient, ",");
+  const std::string modes(
+      loss.modes > ops::LayerModes::kTrain
+          ? ops::kLayerModesNames[static_cast<int>(loss.modes)]
+          : "");
   return {
+      {"--modes", modes},
+      {"--stop-gradient", stops == "none" ? "" : stops},
       {"loss", loss.loss.empty() ? "the model's" : loss.loss},
       {"optimizer", std::string(ops::OptimizerName(options.optimizer.kind))},
       {"seed", absl::StrCat(loss.seed)},
