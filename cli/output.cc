@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <numeric>
 
@@ -13,6 +14,15 @@
 namespace regatta::cli {
 namespace {
 
+int output_error = 0;
+
+void Put(const std::string& text, std::FILE* stream) {
+  if (std::fputs(text.c_str(), stream) >= 0 && std::fflush(stream) == 0) return;
+  if (output_error == 0 && (stream == stdout || errno == EPIPE)) {
+    output_error = errno;
+  }
+}
+
 void Write(std::string_view text, std::FILE* stream) {
   std::string safe;
   for (char c : text) {
@@ -22,8 +32,7 @@ void Write(std::string_view text, std::FILE* stream) {
       safe += c;
     }
   }
-  std::fputs(safe.c_str(), stream);
-  std::fflush(stream);
+  Put(safe, stream);
 }
 
 }  // namespace
@@ -36,9 +45,10 @@ void PrintProblem(std::string_view message) {
 
 void PrintJson(const Json& object) {
   if (!FLAGS_json) return;
-  std::puts(object.dump(2, ' ', true, Json::error_handler_t::replace).c_str());
-  std::fflush(stdout);
+  Put(object.dump(2, ' ', true, Json::error_handler_t::replace) + "\n", stdout);
 }
+
+int OutputError() { return output_error; }
 
 double Median(std::vector<double> values) {
   std::ranges::sort(values);

@@ -21,6 +21,10 @@ void PrintProblem(std::string_view message);
 // Prints `object` if --json was given.
 void PrintJson(const Json& object);
 
+// The errno of the first failure to write standard output, or 0. It is EPIPE
+// also if standard error has lost its reader.
+int OutputError();
+
 // Of one value or more.
 double Median(std::vector<double> values);
 
