@@ -46,13 +46,18 @@ bool Agrees(const std::vector<int64_t>& declared, const Shape& shape) {
   return true;
 }
 
+// Its rank depends on which of the sizes that the file leaves open are 1.
+bool IsSqueeze(std::string_view op_type) {
+  return WithoutDialect(op_type).starts_with("squeeze");
+}
+
 // Paddle itself declares some results of these ops wrongly (a matmul's, where
 // its batch dimensions broadcast; an interpolation's, where a scale times a
 // size is all but whole), and then all that follows from them.
 bool IsMisdeclared(std::string_view op_type) {
   return op_type == "pd_op.matmul" || op_type == "matmul_v2" ||
          op_type == "matmul" || op_type == "expand" ||
-         absl::StrContains(op_type, "_interp");
+         absl::StrContains(op_type, "_interp") || IsSqueeze(op_type);
 }
 
 constexpr int64_t kMaxLoweredOps = 2 * kMaxOps;
@@ -326,7 +331,9 @@ Value Walker::Conform(const OpDesc& op, const VarDesc& declared, Value value) {
     // Paddle never worked out this shape, or the var is a scalar.
     if (declared.shape().empty()) return value;
     // Before 2.5, Paddle had vectors of one element in place of scalars.
-    if (value.rank() == 0 && Agrees(declared.shape(), {1})) {
+    if (value.rank() == 0 && Agrees(declared.shape(), {1}) &&
+        (declared.shape()[0] == 1 ||
+         (trust_declarations_ && !IsSqueeze(op.type())))) {
       return AtLeastVector(value);
     }
   }
