@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 
 namespace regatta {
@@ -27,18 +28,51 @@ absl::StatusOr<Tensor> ReadRows(TensorType type, const ReadBytesAt& read,
 
 }  // namespace
 
-ArrayRows RowsOf(const TensorType& type, ReadBytesAt read) {
-  return {type, [type, read = std::move(read)](absl::Span<const int64_t> rows) {
+std::string ArrayRows::DtypeName() const {
+  return stored_dtype.empty() ? std::string(DataTypeName(type.dtype))
+                              : stored_dtype;
+}
+
+std::string ArrayRows::Describe() const {
+  return absl::StrCat(DtypeName(), "[",
+                      type.rank() == 0 ? "" : ShapeToString(type.shape), "]");
+}
+
+ArrayRows RowsOf(const TensorType& type, const ReadBytesAt& read) {
+  return {type,
+          [type, read](absl::Span<const int64_t> rows) {
             return ReadRows(type, read, rows);
+          },
+          [type, read]() -> absl::StatusOr<Tensor> {
+            Tensor all(type);
+            if (all.byte_size() == 0) return all;
+            REGATTA_RETURN_IF_ERROR(read(0, all.bytes(), all.byte_size()));
+            return all;
           }};
 }
 
 ArrayRows RowsOf(const Tensor& tensor) {
-  return RowsOf(tensor.type(),
-                [tensor](int64_t offset, void* into, int64_t count) {
-                  std::memcpy(into, tensor.bytes() + offset, count);
-                  return absl::OkStatus();
-                });
+  ArrayRows array = RowsOf(tensor.type(),
+                           [tensor](int64_t offset, void* into, int64_t count) {
+                             std::memcpy(into, tensor.bytes() + offset, count);
+                             return absl::OkStatus();
+                           });
+  array.read_all = [tensor] { return tensor; };
+  return array;
+}
+
+ArrayRows Transformed(
+    const ArrayRows& array, const TensorType& type,
+    const std::function<absl::StatusOr<Tensor>(Tensor)>& change) {
+  const auto apply = [change](absl::StatusOr<Tensor> tensor) {
+    return tensor.ok() ? change(*std::move(tensor)) : tensor;
+  };
+  return {type,
+          [apply, read = array.read](absl::Span<const int64_t> rows) {
+            return apply(read(rows));
+          },
+          [apply, read_all = array.read_all] { return apply(read_all()); },
+          array.stored_dtype};
 }
 
 }  // namespace regatta

@@ -6,75 +6,98 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "framework/base/status_macros.h"
 
 namespace regatta {
 namespace {
 
 template <typename Number>
-absl::Status OutOfRange(Number value, DataType dtype) {
+absl::Status OutOfRange(const Number& value, DataType dtype) {
   return absl::InvalidArgumentError(absl::StrCat(
       "it holds ", value, ", which does not fit in ", DataTypeName(dtype)));
 }
 
-// The integer of type `dtype` that the low bytes of `bits` hold.
-int64_t Extend(uint64_t bits, DataType dtype) {
-  const int64_t spare = 64 - 8 * SizeOf(dtype);
-  return dtype == DataType::kUInt8
-             ? static_cast<uint8_t>(bits)
-             : static_cast<int64_t>(bits << spare) >> spare;
+// Rounds to the nearest.
+absl::StatusOr<Tensor> FloatsToFloats(const Tensor& from, DataType dtype) {
+  const std::vector<double> values = from.ToDoubles();
+  Tensor result = Tensor::FromDoubles({dtype, from.shape()}, values);
+  const std::vector<double> rounded = result.ToDoubles();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (std::isinf(rounded[i]) && !std::isinf(values[i])) {
+      return OutOfRange(values[i], dtype);
+    }
+  }
+  return result;
 }
 
-absl::Status ConvertIntegers(const Tensor& from, Tensor& to) {
-  const int64_t count = from.num_elements();
-  const int64_t from_size = SizeOf(from.dtype());
-  const int64_t to_size = SizeOf(to.dtype());
-  for (int64_t i = 0; i < count; ++i) {
-    uint64_t bits = 0;
-    std::memcpy(&bits, from.bytes() + i * from_size, from_size);
-    const int64_t value = Extend(bits, from.dtype());
-    if (Extend(value, to.dtype()) != value) {
-      return OutOfRange(value, to.dtype());
-    }
-    std::memcpy(to.bytes() + i * to_size, &value, to_size);
-  }
-  return absl::OkStatus();
+bool IsInt64(double value) {
+  return value == std::trunc(value) && value >= -0x1p63 && value < 0x1p63;
 }
 
-// A part at a time, since each passes through doubles.
-absl::Status ConvertFloats(const Tensor& from, Tensor& to) {
-  constexpr int64_t kPart = 4096;
-  for (int64_t first = 0; first < from.num_elements(); first += kPart) {
-    const Shape shape = {std::min(kPart, from.num_elements() - first)};
-    const std::byte* start = from.bytes() + first * SizeOf(from.dtype());
-    const std::vector<double> values =
-        Tensor({from.dtype(), shape}, const_cast<std::byte*>(start))
-            .ToDoubles();
-    const Tensor part = Tensor::FromDoubles({to.dtype(), shape}, values);
-    const std::vector<double> rounded = part.ToDoubles();
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (std::isinf(rounded[i]) && !std::isinf(values[i])) {
-        return OutOfRange(values[i], to.dtype());
-      }
+absl::StatusOr<std::vector<int64_t>> WholeNumbers(const Tensor& from,
+                                                  DataType dtype) {
+  if (!IsFloat(from.dtype())) return from.ToInts();
+  std::vector<int64_t> numbers;
+  for (const double value : from.ToDoubles()) {
+    if (!IsInt64(value)) {
+      // With all its digits, since it may be very nearly whole.
+      return OutOfRange(
+          absl::StrFormat("%.*g", from.dtype() == DataType::kFloat64 ? 17 : 9,
+                          value),
+          dtype);
     }
-    std::memcpy(to.bytes() + first * SizeOf(to.dtype()), part.bytes(),
-                part.byte_size());
+    numbers.push_back(static_cast<int64_t>(value));
   }
-  return absl::OkStatus();
+  return numbers;
+}
+
+absl::StatusOr<Tensor> ConvertExactly(const Tensor& from, DataType dtype) {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int64_t> numbers,
+                           WholeNumbers(from, dtype));
+  Tensor result = Tensor::FromInts({dtype, from.shape()}, numbers);
+  if (!IsFloat(dtype)) {
+    const auto changed = std::ranges::mismatch(numbers, result.ToInts()).in1;
+    if (changed != numbers.end()) return OutOfRange(*changed, dtype);
+    return result;
+  }
+  const std::vector<double> rounded = result.ToDoubles();
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (!IsInt64(rounded[i]) ||
+        static_cast<int64_t>(rounded[i]) != numbers[i]) {
+      return OutOfRange(numbers[i], dtype);
+    }
+  }
+  return result;
+}
+
+bool IsReal(DataType dtype) {
+  return dtype == DataType::kBool || IsInteger(dtype) || IsFloat(dtype);
 }
 
 }  // namespace
 
 bool IsConvertible(DataType from, DataType to) {
-  return from == to || (IsFloat(from) && IsFloat(to)) ||
-         (IsInteger(from) && IsInteger(to));
+  return from == to || (IsReal(from) && IsReal(to));
 }
 
 absl::StatusOr<Tensor> ConvertSafely(const Tensor& tensor, DataType dtype) {
-  if (tensor.dtype() == dtype) return tensor;
+  const DataType from = tensor.dtype();
+  if (from == dtype) return tensor;
+  const auto convert =
+      IsFloat(from) && IsFloat(dtype) ? FloatsToFloats : ConvertExactly;
+  // A part at a time, since each passes through 64 bits.
+  constexpr int64_t kPart = 4096;
   Tensor result({dtype, tensor.shape()});
-  REGATTA_RETURN_IF_ERROR(IsFloat(dtype) ? ConvertFloats(tensor, result)
-                                         : ConvertIntegers(tensor, result));
+  const int64_t count = tensor.num_elements();
+  for (int64_t first = 0; first < count; first += kPart) {
+    const Shape shape = {std::min(kPart, count - first)};
+    auto* start = const_cast<std::byte*>(tensor.bytes()) + first * SizeOf(from);
+    REGATTA_ASSIGN_OR_RETURN(const Tensor part,
+                             convert(Tensor({from, shape}, start), dtype));
+    std::memcpy(result.bytes() + first * SizeOf(dtype), part.bytes(),
+                part.byte_size());
+  }
   return result;
 }
 

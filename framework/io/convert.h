@@ -10,11 +10,11 @@
 
 namespace regatta {
 
-// Floats convert to floats, and integers to integers.
+// All real numbers and bools convert among each other.
 bool IsConvertible(DataType from, DataType to);
 
-// Floats are rounded to the nearest. A value that is out of the range of
-// `dtype`, to which the tensor must be convertible, is an error.
+// The tensor must be convertible to `dtype`. From floats to floats, values are
+// rounded to the nearest and must be in range. Otherwise they must not change.
 absl::StatusOr<Tensor> ConvertSafely(const Tensor& tensor, DataType dtype);
 
 }  // namespace regatta

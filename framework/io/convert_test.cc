@@ -1,5 +1,6 @@
 #include "framework/io/convert.h"
 
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -49,12 +50,27 @@ TEST(ConvertTest, RoundsFloatsButNeverToInfinity) {
   EXPECT_EQ(ConvertSafely(Of(kFloat64, many), kFloat32)->ToDoubles(), many);
 }
 
-TEST(ConvertTest, NeverChangesTheKindOfNumber) {
-  EXPECT_FALSE(IsConvertible(kFloat64, kInt64));
-  EXPECT_FALSE(IsConvertible(kUInt8, kFloat32));
-  EXPECT_FALSE(IsConvertible(kInt64, kBool));
+TEST(ConvertTest, ChangesTheKindOfNumberOnlyExactly) {
+  const DataType kinds[] = {kBool, kUInt8, kInt64, kFloat16, kFloat64};
+  for (const DataType from : kinds) {
+    for (const DataType to : kinds) {
+      EXPECT_TRUE(*ConvertSafely(Tensor::FromInts({from, {2}}, {1, 0}), to) ==
+                  Tensor::FromInts({to, {2}}, {1, 0}));
+    }
+  }
+  EXPECT_TRUE(*ConvertSafely(Of<float>(kFloat32, {-100, 7}), kInt64) ==
+              Of<int64_t>(kInt64, {-100, 7}));
+  for (const double bad : {0.5, 0x1p63, std::nan(""), -HUGE_VAL}) {
+    EXPECT_TRUE(FailsWith(ConvertSafely(Of<double>(kFloat64, {bad}), kInt64),
+                          "does not fit in int64"));
+  }
+  EXPECT_TRUE(FailsWith(ConvertSafely(Of<float>(kFloat32, {2}), kBool),
+                        "holds 2, which does not fit in bool"));
+  for (const int64_t bad : {(int64_t{1} << 24) + 1, INT64_MAX}) {
+    EXPECT_TRUE(FailsWith(ConvertSafely(Of<int64_t>(kInt64, {bad}), kFloat32),
+                          "does not fit in float32"));
+  }
   EXPECT_FALSE(IsConvertible(kComplex64, kFloat64));
-  EXPECT_TRUE(IsConvertible(kBool, kBool));
 }
 
 }  // namespace

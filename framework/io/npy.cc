@@ -48,6 +48,11 @@ struct Header {
   bool is_fortran_order = false;
 };
 
+std::string StoredDtype(const Header& header) {
+  if (!header.is_wide_unsigned) return "";
+  return absl::StrCat("u", DataTypeName(header.type.dtype));
+}
+
 absl::Status MalformedHeader() {
   return absl::InvalidArgumentError("its NumPy header is malformed");
 }
@@ -79,6 +84,12 @@ absl::Status ParseElementType(std::string_view text, Header& header) {
   if (code.starts_with('O')) {
     return absl::InvalidArgumentError(
         "it is an object array, which holds pickles and not numbers");
+  }
+  if (code.find_first_of("USMm") == 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it holds ",
+        code.find_first_of("US") == 0 ? "strings" : "dates or times", " ('",
+        *descr, "'), not numbers"));
   }
   const auto* found =
       std::ranges::find(kElementCodes, code, &ElementCode::code);
@@ -228,9 +239,12 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MapFile(
 
 }  // namespace
 
-absl::StatusOr<Tensor> DecodeNpy(int64_t size, Read read) {
+absl::StatusOr<ArrayRows> DecodeNpy(int64_t size, Read read) {
   REGATTA_ASSIGN_OR_RETURN(const Header header, ReadHeader(size, read));
-  return ReadElements(header, read);
+  REGATTA_ASSIGN_OR_RETURN(const Tensor all, ReadElements(header, read));
+  ArrayRows array = RowsOf(all);
+  array.stored_dtype = StoredDtype(header);
+  return array;
 }
 
 absl::StatusOr<ArrayRows> OpenNpy(int64_t size, const ReadBytesAt& read) {
@@ -239,22 +253,23 @@ absl::StatusOr<ArrayRows> OpenNpy(int64_t size, const ReadBytesAt& read) {
     return read(std::exchange(start, start + count), into, count);
   };
   REGATTA_ASSIGN_OR_RETURN(const Header header, ReadHeader(size, read_next));
+  ArrayRows array;
   if (header.is_fortran_order) {
     REGATTA_ASSIGN_OR_RETURN(const Tensor all, ReadElements(header, read_next));
-    return RowsOf(all);
+    array = RowsOf(all);
+  } else {
+    const ArrayRows stored = RowsOf(
+        header.type, [start, read](int64_t offset, void* into, int64_t count) {
+          return read(start + offset, into, count);
+        });
+    array = Transformed(
+        stored,
+        {header.is_wide_unsigned ? DataType::kInt64 : header.type.dtype,
+         header.type.shape},
+        [header](Tensor tensor) { return Convert(header, std::move(tensor)); });
   }
-  const ArrayRows stored = RowsOf(
-      header.type, [start, read](int64_t offset, void* into, int64_t count) {
-        return read(start + offset, into, count);
-      });
-  return ArrayRows{
-      {header.is_wide_unsigned ? DataType::kInt64 : header.type.dtype,
-       header.type.shape},
-      [header,
-       stored](absl::Span<const int64_t> rows) -> absl::StatusOr<Tensor> {
-        REGATTA_ASSIGN_OR_RETURN(Tensor tensor, stored.read(rows));
-        return Convert(header, std::move(tensor));
-      }};
+  array.stored_dtype = StoredDtype(header);
+  return array;
 }
 
 absl::StatusOr<ArrayRows> MapNpy(const std::string& path) {
@@ -289,13 +304,8 @@ absl::StatusOr<std::string> EncodeNpyHeader(const TensorType& type) {
 }
 
 absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
-  REGATTA_ASSIGN_OR_RETURN(const auto file, MapFile(path));
-  std::string_view rest = file->bytes();
-  absl::StatusOr<Tensor> tensor =
-      DecodeNpy(std::ssize(rest), [&](void* into, int64_t count) {
-        rest.remove_prefix(rest.copy(static_cast<char*>(into), count));
-        return absl::OkStatus();
-      });
+  REGATTA_ASSIGN_OR_RETURN(const ArrayRows array, MapNpy(path));
+  absl::StatusOr<Tensor> tensor = array.read_all();
   if (!tensor.ok()) return Annotate(tensor.status(), path);
   return tensor;
 }

@@ -19,8 +19,9 @@ namespace regatta {
 absl::StatusOr<Tensor> ReadNpy(const std::string& path);
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
 
-// Decodes a .npy of `size` bytes. `read` must fetch exactly the next `count`.
-absl::StatusOr<Tensor> DecodeNpy(
+// Decodes a .npy of `size` bytes into memory. `read` must fetch exactly the
+// next `count`.
+absl::StatusOr<ArrayRows> DecodeNpy(
     int64_t size,
     absl::FunctionRef<absl::Status(void* into, int64_t count)> read);
 

@@ -118,21 +118,18 @@ class Entry {
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
 };
 
-absl::StatusOr<Tensor> ReadEntry(Entry& entry, int64_t size) {
-  REGATTA_ASSIGN_OR_RETURN(Tensor tensor,
+absl::StatusOr<ArrayRows> ReadEntry(Entry& entry, int64_t size) {
+  REGATTA_ASSIGN_OR_RETURN(ArrayRows array,
                            DecodeNpy(size, [&](void* into, int64_t count) {
                              return entry.Read(into, count);
                            }));
   REGATTA_RETURN_IF_ERROR(entry.Finish(0));
-  return tensor;
+  return array;
 }
 
 absl::StatusOr<ArrayRows> RowsOfEntry(const std::shared_ptr<Entry>& entry,
                                       const zip_stat_t& stat) {
-  if (stat.comp_method != ZIP_CM_STORE) {
-    REGATTA_ASSIGN_OR_RETURN(const Tensor tensor, ReadEntry(*entry, stat.size));
-    return RowsOf(tensor);
-  }
+  if (stat.comp_method != ZIP_CM_STORE) return ReadEntry(*entry, stat.size);
   REGATTA_RETURN_IF_ERROR(entry->Finish(stat.size));
   return OpenNpy(stat.size, [entry](int64_t offset, void* into, int64_t count) {
     REGATTA_RETURN_IF_ERROR(entry->Seek(offset));
@@ -228,7 +225,9 @@ absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
   const auto read = [&](const std::string& name,
                         const std::shared_ptr<Entry>& entry,
                         const zip_stat_t& stat) -> absl::Status {
-    REGATTA_ASSIGN_OR_RETURN(Tensor tensor, ReadEntry(*entry, stat.size));
+    REGATTA_ASSIGN_OR_RETURN(const ArrayRows array,
+                             ReadEntry(*entry, stat.size));
+    REGATTA_ASSIGN_OR_RETURN(Tensor tensor, array.read_all());
     tensors.push_back({name, std::move(tensor)});
     return absl::OkStatus();
   };
@@ -236,13 +235,13 @@ absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
   return tensors;
 }
 
-absl::StatusOr<std::map<std::string, ArrayRows>> OpenNpz(
+absl::StatusOr<std::map<std::string, absl::StatusOr<ArrayRows>>> OpenNpz(
     const std::string& path) {
-  std::map<std::string, ArrayRows> arrays;
+  std::map<std::string, absl::StatusOr<ArrayRows>> arrays;
   const auto open = [&](const std::string& name,
                         const std::shared_ptr<Entry>& entry,
                         const zip_stat_t& stat) -> absl::Status {
-    REGATTA_ASSIGN_OR_RETURN(arrays[name], RowsOfEntry(entry, stat));
+    arrays.emplace(name, RowsOfEntry(entry, stat));
     return absl::OkStatus();
   };
   REGATTA_RETURN_IF_ERROR(VisitArrays(path, open));

@@ -17,8 +17,9 @@ namespace regatta {
 absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path);
 
 // The same arrays by name. Those that are not compressed stay in the file, once
-// their checksums have been compared.
-absl::StatusOr<std::map<std::string, ArrayRows>> OpenNpz(
+// their checksums have been compared. A member that cannot be read is an error
+// of its own.
+absl::StatusOr<std::map<std::string, absl::StatusOr<ArrayRows>>> OpenNpz(
     const std::string& path);
 
 // Writes the tensors in order, uncompressed, replacing the file atomically.

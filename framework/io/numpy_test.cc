@@ -148,7 +148,8 @@ TEST(NpyTest, RefusesBadFiles) {
       {Npy("'<f4'", "(-1,)", ""), "negative"},
       {Npy("'<f4'", "()", "data and more"), "too long"},
       {Npy("'<f4'", "(two,)", ""), "malformed"},
-      {Npy("'<U3'", "()", ""), "'<U3' is not supported"},
+      {Npy("'<U3'", "()", ""), "strings ('<U3'), not numbers"},
+      {Npy("'<f16'", "()", ""), "'<f16' is not supported"},
       {Npy("[('a', '<f4')]", "()", ""), "structured"},
       {Npy("'<u8'", "()", std::string(8, '\xff')), "does not fit"},
   };

@@ -13,8 +13,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
 #include "runtime/session/session.h"
-#include "runtime/train/dataset.h"
 #include "runtime/train/trainer.h"
 
 namespace regatta::python {

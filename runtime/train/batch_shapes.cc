@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/fit_array.h"
 
 namespace regatta {
 namespace {
@@ -42,6 +43,7 @@ absl::StatusOr<ops::InputShapes> BatchShapes(const Model& model,
   if (comma != std::string_view::npos && loss.find(':') < comma) {
     names.emplace_back(absl::StripAsciiWhitespace(loss.substr(comma + 1)));
   }
+  REGATTA_RETURN_IF_ERROR(CheckHasEnoughArrays(data, names));
   ops::InputShapes shapes;
   for (const std::string& name : names) {
     REGATTA_ASSIGN_OR_RETURN(const ArrayRows* array, FindArray(data, name));
@@ -50,6 +52,11 @@ absl::StatusOr<ops::InputShapes> BatchShapes(const Model& model,
     shape[0] = batch;
     REGATTA_RETURN_IF_ERROR(
         Annotate(CheckShape(shape), absl::StrCat("a batch of '", name, "'")));
+  }
+  for (const ModelTensor& input : model.inputs) {
+    Shape& shape = shapes[input.name];
+    // A scalar has no rows.
+    if (input.type.rank() > 0) shape = FitShape(shape, input.type.shape);
   }
   return shapes;
 }

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "framework/io/dataset.h"
 #include "framework/io/model.h"
 #include "ops/import/import.h"
-#include "runtime/train/dataset.h"
 
 namespace regatta {
 

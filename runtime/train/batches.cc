@@ -8,7 +8,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
-#include "framework/io/convert.h"
+#include "framework/io/fit_array.h"
 
 namespace regatta {
 namespace {
@@ -62,19 +62,23 @@ absl::StatusOr<Batches> Batches::Create(const Dataset& data,
   for (const ModelTensor& input : inputs) {
     REGATTA_ASSIGN_OR_RETURN(const ArrayRows* array,
                              FindArray(data, input.name));
-    batches.columns_.push_back({input, *array});
-    Shape shape = array->type.shape;
-    if (shape[0] != batches.rows()) {
+    TensorType all_rows = input.type;
+    all_rows.shape.resize(std::max(all_rows.rank(), 1));
+    all_rows.shape[0] = kUnknownSize;
+    absl::StatusOr<ArrayRows> fitted = FitArray(*array, all_rows);
+    const std::string subject = absl::StrCat(data.name, ": '", input.name, "'");
+    REGATTA_RETURN_IF_ERROR(Annotate(fitted.status(), subject));
+    if (input.type.rank() == 0 ||
+        (!batches.columns_.empty() && input.type.shape[0] != batches.batch())) {
       return absl::InvalidArgumentError(absl::StrCat(
-          data.name, ": '", input.name, "' has ", shape[0], " rows, but '",
-          inputs[0].name, "' has ", batches.rows()));
+          subject, " has a row for each sample, but the model takes ",
+          input.type.ToString()));
     }
-    if (input.type.rank() > 0) shape[0] = batches.batch();
-    if (shape != input.type.shape ||
-        !IsConvertible(array->type.dtype, input.type.dtype)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          data.name, ": '", input.name, "' is ", array->type.ToString(),
-          ", but a batch of it must be ", input.type.ToString()));
+    batches.columns_.push_back({input, *std::move(fitted)});
+    if (array->type.shape[0] != batches.rows()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(subject, " has ", array->type.shape[0], " rows, but '",
+                       inputs[0].name, "' has ", batches.rows()));
     }
   }
   return batches;
@@ -83,7 +87,6 @@ absl::StatusOr<Batches> Batches::Create(const Dataset& data,
 absl::StatusOr<Tensor> Batches::Read(const Column& column,
                                      absl::Span<const int64_t> rows) const {
   absl::StatusOr<Tensor> tensor = column.array.read(rows);
-  if (tensor.ok()) tensor = ConvertSafely(*tensor, column.input.type.dtype);
   if (tensor.ok()) return tensor;
   return Annotate(tensor.status(),
                   absl::StrCat(name_, ": '", column.input.name, "'"));

@@ -8,8 +8,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
 #include "framework/io/model.h"
-#include "runtime/train/dataset.h"
 
 namespace regatta {
 
@@ -28,7 +28,7 @@ int64_t RowAfter(int64_t taken, int64_t rows, const RowOrder& order);
 class Batches {
  public:
   // All `inputs` have the batch as their first size. The data is converted to
-  // their dtypes as it is read; see ConvertSafely.
+  // their dtypes as it is read; see FitArray.
   static absl::StatusOr<Batches> Create(const Dataset& data,
                                         absl::Span<const ModelTensor> inputs,
                                         const RowOrder& order);

@@ -89,7 +89,7 @@ TEST(BatchesTest, RowsOfNumpysOwnFilesAreThoseOfTheWholeArrays) {
     ASSERT_OK_AND_ASSIGN(const Dataset data, OpenDataset(path));
     ASSERT_OK_AND_ASSIGN(const std::vector<NamedTensor> arrays, ReadNpz(path));
     for (const auto& [key, whole] : arrays) {
-      const ArrayRows& array = data.arrays.at(key);
+      const ArrayRows& array = data.arrays.at(key).value();
       EXPECT_EQ(array.type, whole.type()) << key;
       if (whole.rank() == 0 || whole.shape()[0] == 0) continue;
       const Rows rows = {whole.shape()[0] - 1, 0};
@@ -105,15 +105,15 @@ TEST(BatchesTest, ADamagedArchiveIsRefusedBeforeAnyRowIsUsed) {
       path, {{"x", Tensor::Full({DataType::kFloat32, {100'000}}, 1)}}));
   std::string bytes = ReadFile(path).value();
   bytes[bytes.size() / 2] ^= 1;
-  EXPECT_TRUE(
-      FailsWith(OpenDataset(PutFile(path, bytes)), "array 'x': it is damaged"));
+  ASSERT_OK_AND_ASSIGN(const Dataset data, OpenDataset(PutFile(path, bytes)));
+  EXPECT_TRUE(FailsWith(FindArray(data, "x"), "array 'x': it is damaged"));
 }
 
 TEST(BatchesTest, SayWhatIsWrongWithTheData) {
   const std::pair<TensorType, const char*> cases[] = {
       {{DataType::kFloat32, {2, 2}}, "'x' has 2 rows, but 'y' has 3"},
-      {{DataType::kFloat32, {3, 3}}, "a batch of it must be float32[4x2]"},
-      {{DataType::kInt64, {3, 2}}, "'x' is int64[3x2]"},
+      {{DataType::kFloat32, {3, 3}}, "its shape must be ?x2"},
+      {{DataType::kComplex64, {3, 2}}, "'x': its dtype is complex64"},
       {{DataType::kFloat32, {0, 2}}, "a row for each sample"},
       {{DataType::kFloat32, {}}, "a row for each sample"},
   };

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
 #include "framework/io/model.h"
 #include "ops/optimizer/optimizer.h"
 #include "ops/optimizer/schedule.h"
@@ -19,7 +20,6 @@
 #include "runtime/executor/profile.h"
 #include "runtime/launch/worker_pool.h"
 #include "runtime/session/loaded_model.h"
-#include "runtime/train/dataset.h"
 #include "runtime/train/rank_memory.h"
 #include "runtime/train/step_plan.h"
 

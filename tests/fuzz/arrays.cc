@@ -55,11 +55,15 @@ absl::Status RunNpy(const std::string& path) {
 
 absl::Status RunNpz(const std::string& path) {
   const auto rows = OpenNpz(path);
-  if (IsFault(rows.status())) return rows.status();
+  REGATTA_RETURN_IF_ERROR(rows.status());
+  for (const auto& [name, array] : *rows) {
+    if (IsFault(array.status())) return array.status();
+  }
   REGATTA_ASSIGN_OR_RETURN(const auto arrays, ReadNpz(path));
-  REGATTA_RETURN_IF_ERROR(ExpectOk(rows.status()));
   for (const auto& [name, whole] : arrays) {
-    REGATTA_RETURN_IF_ERROR(ExpectOk(CheckSame(whole, rows->at(name))));
+    const absl::StatusOr<ArrayRows>& array = rows->at(name);
+    REGATTA_RETURN_IF_ERROR(
+        ExpectOk(array.ok() ? CheckSame(whole, *array) : array.status()));
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
-#include "runtime/train/dataset.h"
+#include "framework/io/dataset.h"
 
 #include <filesystem>
+#include <set>
 #include <system_error>
 #include <vector>
 
@@ -9,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
+#include "framework/io/file.h"
+#include "framework/io/file_kind.h"
 #include "framework/io/file_parts.h"
 #include "framework/io/npy.h"
 #include "framework/io/npz.h"
@@ -33,18 +36,29 @@ absl::Status MapFolder(Dataset& data) {
       return absl::InvalidArgumentError(
           absl::StrCat(data.name, ": two arrays are named '", name, "'"));
     }
-    REGATTA_ASSIGN_OR_RETURN(data.arrays[name], MapNpy(file));
+    data.arrays.emplace(name, MapNpy(file));
   }
   return error ? FileError(data.name, error.value()) : absl::OkStatus();
 }
 
 }  // namespace
 
+const absl::StatusOr<ArrayRows>* Dataset::Find(const std::string& array) const {
+  const auto found = is_lone_array ? arrays.begin() : arrays.find(array);
+  return found == arrays.end() ? nullptr : &found->second;
+}
+
 absl::StatusOr<Dataset> OpenDataset(const std::string& path) {
   Dataset data{path};
   std::error_code error;
   if (fs::is_directory(path, error)) {
     REGATTA_RETURN_IF_ERROR(MapFolder(data));
+    return data;
+  }
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  data.is_lone_array = GuessFileKind(file->bytes()) == FileKind::kNpy;
+  if (data.is_lone_array) {
+    REGATTA_ASSIGN_OR_RETURN(data.arrays[""], MapNpy(path));
   } else {
     REGATTA_ASSIGN_OR_RETURN(data.arrays, OpenNpz(path));
   }
@@ -59,23 +73,35 @@ Dataset DatasetOf(absl::Span<const NamedTensor> tensors) {
   return data;
 }
 
+absl::Status CheckHasEnoughArrays(const Dataset& data,
+                                  absl::Span<const std::string> names) {
+  const std::set<std::string> distinct(names.begin(), names.end());
+  if (!data.is_lone_array || distinct.size() <= 1) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      data.name, " is one NumPy array, but ", distinct.size(), " are needed (",
+      absl::StrJoin(distinct, ", "),
+      "); save them by name in an .npz, or as NAME.npy in a folder"));
+}
+
 absl::StatusOr<const ArrayRows*> FindArray(const Dataset& data,
                                            const std::string& name) {
-  const auto found = data.arrays.find(name);
-  if (found == data.arrays.end()) {
+  const absl::StatusOr<ArrayRows>* found = data.Find(name);
+  if (found == nullptr) {
     std::vector<std::string_view> names;
     for (const auto& [other, array] : data.arrays) names.emplace_back(other);
     return absl::InvalidArgumentError(absl::StrCat(
         data.name, " has no array '", name, "'", DidYouMean(name, names),
         "; it has: ", names.empty() ? "none" : absl::StrJoin(names, ", ")));
   }
-  const TensorType& type = found->second.type;
-  if (type.rank() == 0 || type.shape[0] == 0) {
+  REGATTA_RETURN_IF_ERROR(Annotate(
+      found->status(), absl::StrCat(data.name, ": array '", name, "'")));
+  const ArrayRows& array = **found;
+  if (array.type.rank() == 0 || array.type.shape[0] == 0) {
     return absl::InvalidArgumentError(
-        absl::StrCat(data.name, ": '", name, "' is ", type.ToString(),
+        absl::StrCat(data.name, ": '", name, "' is ", array.Describe(),
                      ", but it needs a row for each sample"));
   }
-  return &found->second;
+  return &array;
 }
 
 }  // namespace regatta
