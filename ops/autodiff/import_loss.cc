@@ -15,7 +15,9 @@
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
 #include "framework/block_desc.h"
+#include "framework/io/weight_info.h"
 #include "framework/var_desc.h"
+#include "ops/autodiff/criterion.h"
 #include "ops/autodiff/gradient_path.h"
 #include "ops/import/training.h"
 #include "ops/passes/simplify.h"
@@ -72,19 +74,16 @@ absl::Status ParseLoss(const Model& model, std::string_view text,
   };
   const size_t colon = text.find(':');
   if (find(text) == model.outputs.end() && colon != std::string_view::npos) {
-    const std::string kind = absl::AsciiStrToLower(
-        absl::StripAsciiWhitespace(text.substr(0, colon)));
+    REGATTA_RETURN_IF_ERROR(ParseCriterion(text.substr(0, colon), training));
     const size_t comma = text.rfind(',');
     if (comma != std::string_view::npos && comma > colon) {
       training.labels = absl::StripAsciiWhitespace(text.substr(comma + 1));
     }
-    if ((kind != "cross_entropy" && kind != "mse") || training.labels.empty()) {
+    if (training.criterion == Criterion::kNone || training.labels.empty()) {
       return Invalid("--loss is '", text,
                      "', but must be an output's name, "
                      "cross_entropy:OUTPUT,LABELS or mse:OUTPUT,LABELS");
     }
-    training.criterion =
-        kind == "mse" ? Criterion::kMeanSquaredError : Criterion::kCrossEntropy;
     text =
         absl::StripAsciiWhitespace(text.substr(colon + 1, comma - colon - 1));
   }
@@ -132,10 +131,13 @@ absl::StatusOr<Reasons> FrozenByChoice(const Model& model,
                            Matching(model, "--trainable", options.trainable));
   REGATTA_ASSIGN_OR_RETURN(const NameSet frozen,
                            Matching(model, "--frozen", options.frozen));
+  // It need only be sound if nothing else says what is trainable.
+  const absl::StatusOr<WeightInfo> info = ReadWeightInfo(model);
   Reasons reasons;
   for (const ModelTensor& parameter : model.parameters) {
     const VarDesc* var = model.program.block(0).FindVar(parameter.var);
-    const std::optional<bool> saved = var ? var->trainable() : std::nullopt;
+    std::optional<bool> saved = var ? var->trainable() : std::nullopt;
+    if (!saved && info.ok()) saved = info->trainable.contains(parameter.name);
     const bool is_stopped = var && var->stop_gradient().value_or(false);
     const char* reason = nullptr;
     if (!IsFloat(parameter.type.dtype)) {
@@ -148,9 +150,9 @@ absl::StatusOr<Reasons> FrozenByChoice(const Model& model,
       reason = "not trainable in the file";
     } else if (!saved) {
       return Invalid(
-          "the file does not say which weights are trainable; choose them "
-          "with --trainable=GLOB ('*' for all but running statistics). The "
-          "weights are: ",
+          "the program does not say which weights are trainable, and ",
+          info.status().message(),
+          ". Choose them with --trainable=GLOB. The weights are: ",
           Names(model.parameters));
     }
     if (reason != nullptr) reasons[parameter.name] = reason;

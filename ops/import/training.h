@@ -20,6 +20,9 @@ struct TrainingImport {
   ModelTensor output;
   Criterion criterion = Criterion::kNone;
   std::string labels;
+  // Of cross-entropy, as in Paddle. By default they follow from the model.
+  std::optional<int64_t> class_axis;
+  std::optional<bool> use_softmax;
 
   // Whether batch norm uses the batch's statistics. By default it does unless
   // the op has `use_global_stats`.
