@@ -12,6 +12,7 @@
 #include "cli/flags.h"
 #include "cli/output.h"
 #include "cli/rank_flags.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "nlohmann/json.hpp"
@@ -109,7 +110,8 @@ absl::Status Run(const std::string& /*operand*/) {
     Print("\nNothing was saved. --out=FILE writes this for --cluster=FILE.\n");
   } else {
     REGATTA_RETURN_IF_ERROR(WriteFile(FLAGS_out, text));
-    Print(absl::StrCat("\nPlan with --cluster=", FLAGS_out, "\n"));
+    Print(absl::StrCat("\nPlan with --cluster=", EscapeControls(FLAGS_out),
+                       "\n"));
   }
   result["cluster"] = Json::parse(text);
   PrintJson(result);

@@ -1,6 +1,7 @@
 #include "cli/command_line.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <optional>
 #include <utility>
@@ -185,13 +186,18 @@ absl::Status Dispatch(const Command& command, Arguments arguments) {
   return command.run(operand.value_or(""));
 }
 
+absl::Status UsageError(absl::Span<const Command> commands,
+                        std::string_view message) {
+  std::fprintf(stderr, "%s\n", Overview(commands).c_str());
+  return absl::InvalidArgumentError(message);
+}
+
 }  // namespace
 
 absl::Status RunCommandLine(absl::Span<const Command> commands,
                             Arguments arguments) {
   if (arguments.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("no command given\n\n", Overview(commands)));
+    return UsageError(commands, "no command given");
   }
   if (arguments[0] == "--version") {
     Print(absl::StrCat("regatta ", kVersion, "\n"));
@@ -209,9 +215,9 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
     Print(Help(command));
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "unknown command '", name, "'",
-      DidYouMean(name, commands, &Command::name), "\n\n", Overview(commands)));
+  return UsageError(commands,
+                    absl::StrCat("unknown command '", name, "'",
+                                 DidYouMean(name, commands, &Command::name)));
 }
 
 absl::Status SetFlag(absl::Span<const std::string_view> accepted,

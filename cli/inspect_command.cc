@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/output.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/model.h"
 #include "nlohmann/json.hpp"
@@ -40,7 +41,7 @@ absl::Status Inspect(const std::string& path) {
     parameter_bytes += parameter.type.byte_size();
   }
   Print(absl::StrCat(
-      model.program_path, ": ", Count(op_count, "op"), ", ",
+      EscapeControls(model.program_path), ": ", Count(op_count, "op"), ", ",
       Count(std::ssize(model.parameters), "weight"), " of ",
       FormatBytes(parameter_bytes),
       has_weights || model.parameters.empty() ? "" : " (not found)", "\n"));

@@ -5,10 +5,9 @@
 #include <cstdio>
 #include <numeric>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "cli/flags.h"
+#include "framework/base/escape.h"
 #include "nlohmann/json.hpp"
 
 namespace regatta::cli {
@@ -24,15 +23,7 @@ void Put(const std::string& text, std::FILE* stream) {
 }
 
 void Write(std::string_view text, std::FILE* stream) {
-  std::string safe;
-  for (char c : text) {
-    if (absl::ascii_iscntrl(c) && c != '\n') {
-      absl::StrAppendFormat(&safe, "\\x%02x", c);
-    } else {
-      safe += c;
-    }
-  }
-  Put(safe, stream);
+  Put(EscapeLines(text), stream);
 }
 
 }  // namespace
@@ -40,7 +31,7 @@ void Write(std::string_view text, std::FILE* stream) {
 void Print(std::string_view text) { Write(text, FLAGS_json ? stderr : stdout); }
 
 void PrintProblem(std::string_view message) {
-  Write(absl::StrCat("regatta: ", message, "\n"), stderr);
+  Write(absl::StrCat("regatta: ", EscapeControls(message), "\n"), stderr);
 }
 
 void PrintJson(const Json& object) {

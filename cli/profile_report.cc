@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "cli/flags.h"
 #include "cli/output.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "nlohmann/json.hpp"
@@ -99,7 +100,7 @@ absl::Status ReportProfile(absl::Span<const RankReport> ranks) {
   Print(absl::StrCat("\nCostliest kinds of op on rank 0\n",
                      Costliest(TotalsByOpType(tasks), total_ns),
                      "\nCostliest ops\n", Costliest(tasks, total_ns),
-                     "\nThe trace is in ", FLAGS_trace, "\n"));
+                     "\nThe trace is in ", EscapeControls(FLAGS_trace), "\n"));
   return absl::OkStatus();
 }
 

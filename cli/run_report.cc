@@ -19,6 +19,7 @@
 #include "auto_parallel/partition/workload.h"
 #include "auto_parallel/reshard/cost.h"
 #include "cli/output.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
 #include "nlohmann/json.hpp"
@@ -238,8 +239,8 @@ absl::Status ReportRun(const Model& model,
   }
   const int threads = result.ranks[0].threads;
   Json json{{"mesh", mesh.ToString()}, {"threads", threads}};
-  Print(absl::StrCat(model.program_path, " on mesh ", mesh.ToString(), ": ",
-                     Count(mesh.size(), "rank"), " of ",
+  Print(absl::StrCat(EscapeControls(model.program_path), " on mesh ",
+                     mesh.ToString(), ": ", Count(mesh.size(), "rank"), " of ",
                      Count(threads, "thread"), "\n"));
   ReportLayouts(stages, programs.back(), json);
   ReportShares(stages, result, json);

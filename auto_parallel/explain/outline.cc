@@ -8,7 +8,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -16,6 +15,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/plan_file/store.h"
+#include "framework/base/escape.h"
 #include "framework/base/format.h"
 
 namespace regatta {
@@ -332,19 +332,12 @@ std::vector<std::string> ValueNames(const ir::Function& function) {
 
 std::string Printable(std::string_view name) {
   constexpr size_t kMaxBytes = 100;
-  std::string text;
-  for (char c : name) {
-    const bool continues_character = (c & 0xC0) == 0x80;
-    if (text.size() >= kMaxBytes + (continues_character ? 3 : 0)) {
-      return text + "...";
-    }
-    if (absl::ascii_iscntrl(c)) {
-      absl::StrAppendFormat(&text, "\\x%02x", c);
-    } else {
-      text += c;
-    }
-  }
-  return text;
+  size_t end = std::min(name.size(), kMaxBytes);
+  // A character's last bytes stay with it.
+  while (end < std::min(name.size(), kMaxBytes + 3) &&
+         (name[end] & 0xC0) == 0x80)
+    ++end;
+  return EscapeControls(name.substr(0, end)) + (end < name.size() ? "..." : "");
 }
 
 }  // namespace regatta

@@ -9,19 +9,22 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "framework/base/escape.h"
 
 namespace regatta {
 
 std::string FormatTable(const Table& rows) {
+  Table escaped = rows;
   std::vector<size_t> widths;
-  for (const auto& row : rows) {
+  for (auto& row : escaped) {
+    for (std::string& cell : row) cell = EscapeControls(cell);
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i + 1 < row.size(); ++i) {
       widths[i] = std::max(widths[i], row[i].size());
     }
   }
   std::string text;
-  for (const auto& row : rows) {
+  for (const auto& row : escaped) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "  %-*s", static_cast<int>(widths[i]),

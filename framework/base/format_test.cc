@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "framework/base/escape.h"
 #include "gtest/gtest.h"
 
 namespace regatta {
@@ -19,6 +20,22 @@ TEST(FormatTest, ParsesSizesAsPeopleWriteThem) {
        {"", "GiB", "0", "-1GB", "nan", "inf", "1e30", "3 apples"}) {
     EXPECT_FALSE(ParseBytes(text).ok()) << text;
   }
+}
+
+TEST(FormatTest, EscapesWhatATerminalWouldObey) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"a\nb\r\x1b[2J\x7f", R"(a\x0ab\x0d\x1b[2J\x7f)"},
+      {"\xc2\x9b\xe2\x80\xae\xe2\x80\xac\xf3\xa0\x81\x81",
+       R"(\u009b\u202e\u202c\U000e0041)"},
+      // Not UTF-8: a bare C1, an overlong newline, a surrogate, and a stump.
+      {"\x9b\xc0\x8a\xed\xa0\x80\xe2\x80",
+       R"(\x9b\xc0\x8a\xed\xa0\x80\xe2\x80)"},
+      {"模型/é ‛x😀", "模型/é ‛x😀"}};
+  for (const auto& [text, shown] : cases)
+    EXPECT_EQ(EscapeControls(text), shown);
+  EXPECT_EQ(EscapeLines("a\n\tb"), "a\n\\x09b");
+  EXPECT_EQ(FormatTable({{"a\n", "b"}, {"c", "d"}}),
+            "  a\\x0a  b\n  c      d\n");
 }
 
 }  // namespace
