@@ -18,6 +18,9 @@ struct Difference {
   }
 };
 
+// A mask such as -1e9, or a few outliers, would excuse any error in the other
+// values. Those are compared as a group apart, and the result describes the
+// group whose error is largest for its values.
 Difference Compare(const Tensor& actual, const Tensor& expected);
 
 }  // namespace regatta
