@@ -15,13 +15,12 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
+#include "ops/passes/float32_ops.h"
 
 namespace regatta::ops {
 namespace {
 
 constexpr DataType kFloat = DataType::kFloat32;
-
-constexpr std::string_view kProducts[] = {"matmul", "conv", "conv_transpose"};
 
 // The ops that follow their operands. Any other, such as a sum, an exponential
 // or a custom op, is *exact*: it reads and gives float32.
@@ -67,10 +66,6 @@ constexpr std::string_view kFollowers[] = {"abs",
                                            "top_k",
                                            "transpose"};
 
-bool IsProduct(const ir::Op& op) {
-  return absl::c_linear_search(kProducts, op.type);
-}
-
 bool IsExact(const ir::Op& op) {
   return !IsProduct(op) && !absl::c_linear_search(kFollowers, op.type);
 }
@@ -94,7 +89,7 @@ std::vector<bool> FindDemanded(const ir::Function& function) {
 // What a value that was float32 has become.
 struct Facts {
   enum class Kind : uint8_t {
-    kSide,       // Float32 that no weight went into, such as a mask.
+    kSide,       // Float32 that no layer went into, such as a mask.
     kParameter,  // Float32 that is read as either.
     kHalf,
     kExact,  // Float32 that an op with it as an operand computes in.
@@ -113,9 +108,10 @@ using Kind = Facts::Kind;
 
 class Lowering {
  public:
-  Lowering(ir::Function& function, DataType half)
+  Lowering(ir::Function& function, DataType half, const Float32Ops& kept)
       : function_(function),
         half_(half),
+        kept_(kept),
         demanded_(FindDemanded(function)),
         facts_(function.values.size()) {
     for (const TensorType& type : function.values) {
@@ -133,6 +129,7 @@ class Lowering {
     for (ir::Op& op : std::exchange(function_.ops, {})) {
       origin_ = op.origin;
       Visit(std::move(op));
+      ++index_;
     }
     for (ir::Binding& output : function_.outputs) {
       if (!was_float_[output.value]) continue;
@@ -143,7 +140,9 @@ class Lowering {
   }
 
   void RetypeParameters() {
-    const std::vector<int> uses = function_.UseCounts();
+    std::vector<int> uses = function_.UseCounts();
+    // Its next value replaces it, and is float32.
+    for (const ir::ValueId state : StateOf(function_)) ++uses[state];
     std::vector<ir::ValueId> replaced(function_.values.size());
     std::iota(replaced.begin(), replaced.end(), 0);
     for (const auto& [name, value] : function_.parameters) {
@@ -217,6 +216,10 @@ class Lowering {
       Keep(op, FactsOfConstant(op.attrs.Literal("value")));
     } else if (op.type == "cast" && has_half && !was_float_[result[0]]) {
       function_.ops.push_back(std::move(op));
+    } else if (kept_.Contains(index_)) {
+      const bool stays_side = !has_half && !operands.Has(Kind::kExact) &&
+                              !IsExact(op) && !IsProduct(op);
+      Keep(std::move(op), stays_side ? operands.side : Facts{Kind::kExact});
     } else if (IsProduct(op) && (!is_side || operands.side.has_input)) {
       Narrow(std::move(op));
     } else if (is_side && !IsExact(op)) {
@@ -250,10 +253,10 @@ class Lowering {
 
   void Keep(ir::Op op, const Facts& facts) {
     WidenOperands(op);
-    for (auto& region : op.regions) {
-      auto lowered = std::make_shared<ir::Function>(*region);
-      Lowering(*lowered, half_).Lower();
-      region = std::move(lowered);
+    for (size_t i = 0; i < op.regions.size(); ++i) {
+      auto lowered = std::make_shared<ir::Function>(*op.regions[i]);
+      Lowering(*lowered, half_, kept_.OfRegion(index_, i)).Lower();
+      op.regions[i] = std::move(lowered);
     }
     Append(std::move(op), facts);
   }
@@ -348,6 +351,10 @@ class Lowering {
 
   ir::Function& function_;
   DataType half_;
+  const Float32Ops& kept_;
+
+  // Of the op that is being visited.
+  size_t index_ = 0;
   std::shared_ptr<const ir::Origin> origin_;
 
   // For each of the values that there were.
@@ -368,7 +375,8 @@ absl::Status LowerPrecision(ir::Function& function,
         absl::StrCat("the precision must be float16 or bfloat16, not ",
                      DataTypeName(options.dtype)));
   }
-  Lowering lowering(function, options.dtype);
+  const Float32Ops kept = Float32Ops::Find(function);
+  Lowering lowering(function, options.dtype, kept);
   lowering.Lower();
   if (options.retype_parameters) lowering.RetypeParameters();
   return absl::OkStatus();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,20 @@ class PrecisionTest : public testing::TestWithParam<DataType> {
     weights_.push_back(source_.Data({kFloat, shape}, low, high));
     function_.parameters.push_back({"w", function_.AddValue({kFloat, shape})});
     return function_.parameters.back().value;
+  }
+  Id Buffer(const Shape& shape, const std::vector<double>& values) {
+    const Id buffer = Weight(shape);
+    weights_.back() = Tensor::FromDoubles({kFloat, shape}, values);
+    return buffer;
+  }
+  // Neither half has these.
+  Id Positions(DataType dtype) {
+    const Id given =
+        Input(Tensor::FromDoubles({dtype, {4, 1}}, {2049, 4099, 9001, 30001}));
+    return Op("cast", {given}, {{"dtype", kFloat}});
+  }
+  Id Layer(Id x, int64_t width) {
+    return Op("matmul", {x, Weight({function_.TypeOf(x).shape[1], width})});
   }
   Id Op(const std::string& type, const ir::ValueIds& operands,
         const ir::Attrs& attrs = {}) {
@@ -130,6 +145,87 @@ TEST_P(PrecisionTest, RunningStatisticsStayFloat32) {
               0.02);
   for (const Id wide : {running, scale, mean}) EXPECT_EQ(TypeOf(wide), kFloat);
   EXPECT_EQ(TypeOf(y), GetParam());
+}
+
+TEST_P(PrecisionTest, RotaryAnglesStayFloat32) {
+  ir::ValueIds outputs;
+  ir::ValueIds halves;
+  for (const DataType dtype : {DataType::kInt64, kFloat}) {
+    for (const char* type : {"matmul", "mul"}) {
+      const Id frequencies = Op("reshape", {Buffer({3}, {1, 0.31, 0.101})},
+                                {{"shape", Ints{1, 3}}});
+      const Id angles = Op(type, {Positions(dtype), frequencies});
+      const Id query = Layer(Input({4, 2}), 3);
+      const Id turned = Op("mul", {query, Op("cos", {angles})});
+      outputs.push_back(Layer(turned, 2));
+      halves.insert(halves.end(), {query, turned});
+    }
+  }
+  ExpectClose(outputs, 0.02);
+  for (const Id half : halves) EXPECT_EQ(TypeOf(half), GetParam());
+}
+
+TEST_P(PrecisionTest, APositionSurvivesALearnedOffset) {
+  const Id offset = Op("mul", {Layer(Input({4, 2}), 1), Number(0.1)});
+  const Id moved = Op("add", {Positions(DataType::kInt32), offset});
+  const Id angles = Op("matmul", {moved, Buffer({1, 2}, {1, 0.31})});
+  // Each also has a reader that takes halves.
+  Layer(moved, 1);
+  Layer(angles, 1);
+  ExpectClose({Layer(Op("sin", {angles}), 2)}, 0.02);
+}
+
+TEST_P(PrecisionTest, CountsAndDataKeepTheirDigitsUntilALayer) {
+  const auto starts = [&] {
+    return Op("reshape", {Buffer({4}, {2048.5, 4098, 9003, 30000})},
+              {{"shape", Ints{4, 1}}});
+  };
+  const Id table = builder_.Constant(
+      Tensor::FromDoubles({kFloat, {4, 1}}, {2049, 4099, 9001, 30001}));
+  ir::ValueIds outputs;
+  for (const Id x : {Positions(DataType::kInt64), Positions(kFloat), table}) {
+    outputs.push_back(Layer(Op("add", {x, Op("neg", {starts()})}), 2));
+    outputs.push_back(Layer(
+        Op("cast", {Op("less", {starts(), x})}, {{"dtype", kFloat}}), 2));
+  }
+  ExpectClose(outputs, 0.02);
+}
+
+TEST_P(PrecisionTest, AnglesStayFloat32IntoAndOutOfABranch) {
+  const Id flag = Input(Tensor::Full({DataType::kBool, {}}, 1));
+  const auto branch = [&](const std::string& type, ir::ValueIds operands) {
+    operands.insert(operands.begin(), flag);
+    auto region = std::make_shared<ir::Function>();
+    ir::ValueIds inner;
+    for (const Id operand : operands) {
+      inner.push_back(region->AddValue(function_.TypeOf(operand)));
+      region->inputs.push_back({"", inner.back()});
+    }
+    inner.erase(inner.begin());
+    const Id result = Builder(*region).Emit(type, inner, {});
+    region->outputs.push_back({"", result});
+    return function_.AddOp(
+        {.type = "if", .inputs = operands, .regions = {region, region}},
+        {region->TypeOf(result)})[0];
+  };
+  const ir::ValueIds factors = {Positions(kFloat), Buffer({1, 2}, {1, 0.31})};
+  ExpectClose({Op("cos", {branch("matmul", factors)}),
+               branch("cos", {Op("matmul", factors)})},
+              1e-6);
+}
+
+TEST_P(PrecisionTest, StateKeepsItsDigitsThoughTheModelReadsIt) {
+  const Id counter = Buffer({1}, {4099});
+  function_.parameters.back().name = "counter";
+  const Id kept = Weight({3, 3});
+  function_.parameters.back().name = "kept";
+  const Id h = Layer(Input({3, 2}), 3);
+  const Id next = Op("add", {counter, Number(1)});
+  function_.outputs = {{"counter", next}, {"kept", h}};
+  const Id read = Op("div", {Op("matmul", {h, kept}), next});
+  ExpectClose({Layer(read, 2)}, 0.02);
+  for (const Id wide : {counter, next, kept}) EXPECT_EQ(TypeOf(wide), kFloat);
+  for (const Id half : {h, read}) EXPECT_EQ(TypeOf(half), GetParam());
 }
 
 // Examples hold small multiples of 1/8, which both halves have exactly.
