@@ -101,7 +101,7 @@ Value HardSigmoid(Value x, PaddleOp& op) {
 Value HardSwish(Value x, PaddleOp& op) {
   const Value gate =
       Saturate(x + op.Float("offset", 3), 0, op.Float("threshold", 6));
-  return x * gate * (1 / op.Float("scale", 6));
+  return x * gate / op.Float("scale", 6);
 }
 
 Value HardTanh(Value x, PaddleOp& op) {

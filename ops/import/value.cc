@@ -359,7 +359,7 @@ Value PerElement(Value total, Value x, IntSpan axes) {
   for (const int64_t axis : axes) count *= static_cast<double>(x.dim(axis));
   const std::optional<Selection> rows = x.builder().selected().Find(x.id());
   if (!rows || std::ranges::count(axes, rows->axis) == 0) {
-    return total * (1 / count);
+    return total / count;
   }
   const Value valid(x.builder(), rows->valid);
   const double per_row = count / static_cast<double>(valid.dim(0));

@@ -91,10 +91,10 @@ REGATTA_DEVICE void Pool(const PoolArguments& a) {
         totals[j] = a.is_average ? totals[j] + value : Max(totals[j], value);
       }
     });
-    const W gain = a.is_average ? 1 / static_cast<W>(DivisorAt(a, y.image)) : 1;
+    const W divisor = a.is_average ? static_cast<W>(DivisorAt(a, y.image)) : 1;
     Pack<T, kCount> result;
     for (int j = 0; j < kCount; ++j)
-      result.at[j] = Convert<T>(totals[j] * gain);
+      result.at[j] = Convert<T>(totals[j] / divisor);
     StorePack(result, &At<T>(a.y, index * kCount));
   });
 }

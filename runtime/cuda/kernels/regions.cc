@@ -93,7 +93,7 @@ class Formula {
     const ValueId sum = Sum(x, Range(attrs_.Int("begin_axis"), rank()));
     const int64_t size =
         region_.TypeOf(x).num_elements() / region_.TypeOf(sum).num_elements();
-    return Emit("mul", {sum, Scalar(1 / static_cast<double>(size))});
+    return Emit("div", {sum, Scalar(static_cast<double>(size))});
   }
   ValueId Gain(ValueId variance) {
     return Emit("rsqrt",

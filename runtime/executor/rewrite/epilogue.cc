@@ -1,5 +1,6 @@
 #include "runtime/executor/rewrite/epilogue.h"
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -77,6 +78,14 @@ class ChainMatcher {
            Take(*reader);
   }
 
+  // Only a power of two has an exact reciprocal. With another, the mean that a
+  // filter of ones takes of ones would not be 1.
+  bool DividesExactly(const ir::Op& op) const {
+    const std::optional<Scaling> scaling = AsScaling(editor_, op);
+    int exponent = 0;
+    return scaling && std::abs(std::frexp(scaling->factor, &exponent)) == 0.5;
+  }
+
   bool TakeStep(std::vector<ColumnStep>& steps, bool can_scale) {
     const ir::Op* reader = editor_.SoleReaderOf(value());
     const ir::ValueId other = OtherOperand(reader);
@@ -89,8 +98,7 @@ class ChainMatcher {
     if (!shape.empty() && NumElements(shape) != shape.back()) return false;
     const bool shifts = reader->type == "add" ||
                         (reader->type == "sub" && reader->inputs[1] == other);
-    const bool scales = reader->type == "mul" ||
-                        (reader->type == "div" && AsScaling(editor_, *reader));
+    const bool scales = reader->type == "mul" || DividesExactly(*reader);
     if (!shifts && !(scales && can_scale)) return false;
     steps.push_back({reader, other});
     return Take(*reader);
