@@ -93,7 +93,7 @@ class Placer {
   }
 
   // A convolution pads a copy of its image. A product packs its second operand,
-  // unless that was done at load: a matmul's in slabs, and Winograd's fourfold.
+  // unless that was done at load: a matmul's in slabs, and Winograd's fivefold.
   void AddScratch(int place) {
     const TracedOp& op = trace_.ops[place];
     const ir::ValueIds& inputs = trace_.function.ops[place].inputs;
@@ -110,7 +110,7 @@ class Placer {
     }
     if (work_.is_training ||
         trace_.values[inputs[1]].residence != Residence::kWeight) {
-      add(1, is_winograd ? 4 : 1, is_conv ? 4 * kSlabBytes : kSlabBytes);
+      add(1, is_winograd ? 5 : 1, is_conv ? 4 * kSlabBytes : kSlabBytes);
     }
   }
 

@@ -127,7 +127,7 @@ void CountCopies(const Trace& trace, bool is_cpu,
     const ir::ValueIds& inputs = trace.function.ops[index].inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (is_cpu && op.kind == OpKind::kProduct && i == 1) {
-        packed[inputs[i]] = UsesWinograd(*trace.sources, *op.source) ? 4 : 1;
+        packed[inputs[i]] = UsesWinograd(*trace.sources, *op.source) ? 5 : 1;
       } else {
         values[inputs[i]].copies = 1;
       }

@@ -22,6 +22,7 @@
 #include "ops/cpu/avx2/pool.h"
 #include "ops/cpu/backward_ops.h"
 #include "ops/cpu/evaluate_kernel.h"
+#include "ops/cpu/forced_backend.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/gather.h"
 #include "ops/cpu/kernel.h"
@@ -120,6 +121,7 @@ std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
 
 absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(
     const KernelRequest& request) {
+  if (!ForcedBackend().ok()) return ForcedBackend().status();
   if (auto kernel = MakeFusedKernel(request)) return kernel;
   const ops::OpDef* def = ops::FindOp(request.type);
   if (def == nullptr || !def->evaluate) {

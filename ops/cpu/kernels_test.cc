@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <vector>
@@ -68,6 +69,13 @@ INSTANTIATE_TEST_SUITE_P(Ops, CoreKernelTest,
                                          "pool", "softmax", "layer_norm",
                                          "batch_norm", "gather"),
                          [](const auto& info) { return info.param; });
+
+TEST(KernelsTest, TheEnvironmentCanForceTheBackend) {
+  const char* const forced = std::getenv("REGATTA_CPU_KERNELS");
+  if (forced == nullptr) GTEST_SKIP() << "//tests/kernels sets the variable";
+  EXPECT_EQ(DefaultBackend(),
+            std::string(forced) == "avx2" ? Backend::kAvx2 : Backend::kOneDnn);
+}
 
 TEST(KernelsTest, RefusesAnUnknownOp) {
   EXPECT_TRUE(

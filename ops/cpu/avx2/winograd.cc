@@ -1,12 +1,12 @@
 #include "ops/cpu/avx2/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -26,13 +26,19 @@
 namespace regatta::cpu::avx2 {
 namespace {
 
+// The filters as they are, in panels, follow those of the 36 points.
+int64_t PlainFiltersOffset(const ConvGeometry& conv) {
+  return kPoints * PackedElements(conv.channels, conv.filters);
+}
+
 void PackFilters(const ConvGeometry& conv, const Tensor& weight,
                  float* packed) {
   const int64_t panel_size = conv.channels * kPanelWidth;
   const auto pack = [&](int64_t begin, int64_t end) {
-    std::vector<float> plain(conv.taps() * panel_size);
     for (int64_t panel = begin; panel < end; ++panel) {
-      PackFilterPanel(conv, weight.bytes(), panel, plain.data());
+      float* plain =
+          packed + PlainFiltersOffset(conv) + panel * conv.taps() * panel_size;
+      PackFilterPanel(conv, weight.bytes(), panel, plain);
       const float* taps[kWindow * kWindow];
       for (int i = 0; i < conv.taps(); ++i) taps[i] = &plain[i * panel_size];
       TransformSquare<kWindow, kSpan, TransformFilter>(
@@ -41,6 +47,28 @@ void PackFilters(const ConvGeometry& conv, const Tensor& weight,
     }
   };
   ParallelFor(CeilDiv(conv.filters, kPanelWidth), 1, pack);
+}
+
+// One pixel of the result, as a plain sum over its window.
+REGATTA_AVX2 void ConvolvePixel(const ConvGeometry& conv, const float* image,
+                                const float* panels, int64_t y, int64_t x,
+                                float* result) {
+  for (int64_t filter = 0; filter < conv.filters; filter += kLanes) {
+    const float* weights = panels + filter % kPanelWidth +
+                           filter / kPanelWidth * kPanelWidth * conv.depth();
+    Vector total = Splat(0);
+    for (int tap = 0; tap < kWindow * kWindow; ++tap) {
+      const float* pixel = PixelAtTap(conv, image, y, x, tap);
+      Vector sum = Splat(0);
+      for (int64_t i = 0; pixel != nullptr && i < conv.channels; ++i) {
+        sum = MulAdd(Splat(pixel[i]),
+                     Load(weights + (tap * conv.channels + i) * kPanelWidth),
+                     sum);
+      }
+      total += sum;
+    }
+    Store(result + filter, total);
+  }
 }
 
 // Takes the tiles a chunk at a time: transforms their inputs, multiplies at
@@ -72,7 +100,8 @@ class WinogradConv : public Kernel {
     if (input != 1) return std::nullopt;
     return Packing{
         conv_.flipped ? "flipped winograd" : "winograd",
-        FloatBytes(kPoints * PackedElements(conv_.channels, conv_.filters)),
+        FloatBytes(PlainFiltersOffset(conv_) +
+                   PackedElements(conv_.depth(), conv_.filters)),
         [conv = conv_](const Tensor& weight, std::byte* packed) {
           PackFilters(conv, weight, reinterpret_cast<float*>(packed));
           return absl::OkStatus();
@@ -145,6 +174,21 @@ class WinogradConv : public Kernel {
     });
   }
 
+  // Whether a NaN, an infinity or the rounding error of an outlier may have
+  // reached pixels that do not read it.
+  bool IsSpoilt(const float* tile, int64_t height, int64_t width) const {
+    constexpr float kOutlierRatio = 1024;
+    const float largest = LargestMagnitude(tile, tile_size());
+    if (!std::isfinite(largest)) return true;
+    for (int64_t i = 0; largest > kOutlierRatio && i < height * width; ++i) {
+      const float* pixel = tile + (i / width * kTile + i % width) * conv_.filters;
+      if (largest > kOutlierRatio * LargestMagnitude(pixel, conv_.filters)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   void WriteTile(const float* products, const Tiles::Corner& corner,
                  const Buffers& buffers) const {
     const float* points[kPoints];
@@ -157,6 +201,17 @@ class WinogradConv : public Kernel {
                                                    filters);
     const int64_t height = std::min<int64_t>(kTile, conv_.y.output - corner.y);
     const int64_t width = std::min<int64_t>(kTile, conv_.x.output - corner.x);
+    if (IsSpoilt(tile, height, width)) {
+      const float* image = buffers.image + corner.image * conv_.y.input *
+                                               conv_.x.input * conv_.channels;
+      for (int64_t i = 0; i < height; ++i) {
+        for (int64_t j = 0; j < width; ++j) {
+          ConvolvePixel(
+              conv_, image, buffers.weights + PlainFiltersOffset(conv_),
+              corner.y + i, corner.x + j, tile + (i * kTile + j) * filters);
+        }
+      }
+    }
     for (int64_t i = 0; i < height; ++i) {
       const int64_t line = corner.image * conv_.y.output + corner.y + i;
       ApplyEpilogue(epilogue_.activation, buffers.epilogue,

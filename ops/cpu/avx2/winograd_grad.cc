@@ -1,6 +1,7 @@
 #include "ops/cpu/avx2/winograd_grad.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -43,6 +44,30 @@ REGATTA_AVX2_INLINE void AdjointOfFilter(const Vector (&u)[kSpan],
   out[2] = MulAdd(Splat(kA2), even_a, MulAdd(Splat(kB2), even_b, u[5]));
 }
 
+// The gradient of one filter's channels at one tap, as a plain sum. Summing each
+// line apart keeps the rounding error small.
+REGATTA_AVX2 void SumTap(const ConvGeometry& conv, const float* images,
+                         const float* gradient, int tap, float* sums) {
+  const int64_t image_size = conv.y.input * conv.x.input * conv.channels;
+  std::fill_n(sums, conv.channels, 0.0F);
+  for (int64_t line = 0; line < conv.batch * conv.y.output; ++line) {
+    const float* image = images + line / conv.y.output * image_size;
+    const int64_t y = line % conv.y.output;
+    const int64_t begin = std::max<int64_t>(conv.x.pad - tap % kWindow, 0);
+    const int64_t end =
+        std::min(conv.x.output, conv.x.input + conv.x.pad - tap % kWindow);
+    const float* first = PixelAtTap(conv, image, y, begin, tap);
+    for (int64_t i = 0; first != nullptr && i < conv.channels; i += kLanes) {
+      Vector sum = Splat(0);
+      for (int64_t x = begin; x < end; ++x) {
+        sum = MulAdd(Splat(gradient[(line * conv.x.output + x) * conv.filters]),
+                     Load(first + (x - begin) * conv.channels + i), sum);
+      }
+      Store(sums + i, Load(sums + i) + sum);
+    }
+  }
+}
+
 // At each of the 36 points, sums the products of the transformed gradients and
 // inputs of all tiles. Then it transforms those sums back.
 class WinogradWeightGrad : public Kernel {
@@ -83,7 +108,7 @@ class WinogradWeightGrad : public Kernel {
     }
     ParallelFor(conv_.filters, 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        WriteFilter(buffers, i, outputs[0].data<float>());
+        WriteFilter(inputs, buffers, i, outputs[0].data<float>());
     });
     return absl::OkStatus();
   }
@@ -110,8 +135,8 @@ class WinogradWeightGrad : public Kernel {
         gradients_stride_);
   }
 
-  void WriteFilter(const Buffers& buffers, int64_t filter,
-                   float* result) const {
+  void WriteFilter(absl::Span<const Tensor> inputs, const Buffers& buffers,
+                   int64_t filter, float* result) const {
     const int64_t channels = conv_.channels;
     const float* points[kPoints];
     for (int i = 0; i < kPoints; ++i) {
@@ -120,6 +145,11 @@ class WinogradWeightGrad : public Kernel {
     float* taps = buffers.threads + ThreadIndex() * thread_size_;
     TransformSquare<kSpan, kWindow, AdjointOfFilter>(points, channels, taps,
                                                      channels);
+    for (int tap = 0; tap < kWindow * kWindow; ++tap) {
+      if (std::isfinite(LargestMagnitude(taps + tap * channels, channels))) continue;
+      SumTap(conv_, inputs[0].data<float>(), inputs[1].data<float>() + filter,
+             tap, taps + tap * channels);
+    }
     Transpose(taps, channels, conv_.taps(), channels,
               result + filter * conv_.depth(), conv_.taps());
   }

@@ -1,6 +1,7 @@
 #include "ops/cpu/avx2/winograd_tiles.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/cpu/sizes.h"
 
@@ -20,7 +21,31 @@ bool Suits(int64_t channels) {
   return channels >= kLeastChannels && channels % kLanes == 0;
 }
 
+// Magnitudes are in the order of their bits, with NaNs last.
+REGATTA_AVX2 int32_t LargestBits(const float* values, int64_t count) {
+  __m256i largest = _mm256_setzero_si256();
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector size = _mm256_andnot_ps(Splat(-0.0F), Load(values + i));
+    largest = _mm256_max_epi32(largest, _mm256_castps_si256(size));
+  }
+  int32_t lanes[kLanes];
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(lanes), largest);
+  return std::ranges::max(lanes);
+}
+
 }  // namespace
+
+float LargestMagnitude(const float* values, int64_t count) {
+  return std::bit_cast<float>(LargestBits(values, count));
+}
+
+const float* PixelAtTap(const ConvGeometry& conv, const float* image, int64_t y,
+                        int64_t x, int tap) {
+  y += tap / kWindow - conv.y.pad;
+  x += tap % kWindow - conv.x.pad;
+  if (y < 0 || y >= conv.y.input || x < 0 || x >= conv.x.input) return nullptr;
+  return image + (y * conv.x.input + x) * conv.channels;
+}
 
 bool SuitsWinograd(const ConvGeometry& conv) {
   return conv.groups == 1 && Suits(conv.y) && Suits(conv.x) &&

@@ -127,13 +127,13 @@ struct Eltwise {
 };
 
 // oneDNN's clamps turn a NaN into a bound, so it is given only relu, which
-// should, and activations that end by multiplying by x.
+// should, and activations that end by multiplying by x. Not gelu with erf: on
+// AVX-512 that is a polynomial, which makes NaN of an infinity. Leaving it out
+// everywhere lets any processor test the choices that another makes.
 std::optional<Eltwise> PostOpOf(const Activation& activation) {
   switch (activation.kind) {
     case Activation::Kind::kRelu:
       return Eltwise{dnnl_eltwise_relu};
-    case Activation::Kind::kGeluErf:
-      return Eltwise{dnnl_eltwise_gelu_erf};
     case Activation::Kind::kGeluTanh:
       return Eltwise{dnnl_eltwise_gelu_tanh};
     case Activation::Kind::kSilu:

@@ -269,6 +269,76 @@ TEST_P(RewriteTest, FusesEachActivationWithBiasAndResidual) {
   }
 }
 
+// Each kind of product takes its own path through oneDNN's post-ops.
+TEST_P(RewriteTest, ActivationsAreRightAtTheEndsOfTheRange) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  for (size_t index = 0; index < std::size(kActivations); ++index) {
+    // The formulas that are written out overflow sooner than their results.
+    const double large = index < 7 ? 0x1p127 : 0x1p101;
+    const Tensor extremes = Tensor::FromDoubles(
+        {kFloat, {9}},
+        {std::nan(""), kInfinity, -kInfinity, large, -large, 90, -90, 6, -6});
+    for (const int64_t groups : {0, 1, 2, 32}) {
+      SCOPED_TRACE(absl::StrCat("activation ", index, ", groups ", groups));
+      Model m(0);
+      const Id y = groups == 0
+                       ? m.Op("matmul", {m.Input({32, 5}), m.Weight({5, 9})})
+                       : m.Conv(m.Input({1, 32, 2, 9}), 32, 3, groups);
+      const Id residual =
+          m.Op("broadcast", {m.Input(extremes)}, {{"shape", m.ShapeOf(y)}});
+      m.Output(kActivations[index](m, m.Op("add", {y, residual})));
+      m.Check(GetParam());
+    }
+  }
+}
+
+TEST_P(RewriteTest, WinogradKeepsWhatIsNotFiniteInItsWindow) {
+  for (int seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Model m(seed);
+    const auto image = [&](int64_t channels, bool is_special) {
+      Tensor data = m.source.Data({kFloat, {2, channels, 9, 10}});
+      if (is_special) cpu::AddSpecialValues(m.source, data);
+      return data;
+    };
+    const Id x = m.Input(image(16, true));
+    m.Output(m.Op("relu", {m.Conv(x, 24, 3)}));
+    ir::Attrs attrs = {{"strides", Ints{1, 1}},
+                       {"dilations", Ints{1, 1}},
+                       {"pads_before", Ints{1, 1}},
+                       {"pads_after", Ints{1, 1}},
+                       {"groups", 1}};
+    const Id g = m.Input(image(24, seed % 2 == 0));
+    const Id filters = m.Input(m.source.Data({kFloat, {24, 16, 3, 3}}, 1, 2));
+    m.Output(m.Op("conv_transpose", {g, filters}, attrs));
+    attrs.Set("window", Ints{3, 3});
+    m.Output(m.Op("conv_weight_grad", {x, g}, attrs));
+    m.Check(GetParam());
+    EXPECT_EQ(m.kernels["avx2:winograd_weight_grad"], 1);
+    EXPECT_EQ(m.kernels["avx2:winograd"],
+              GetParam() == cpu::Backend::kAvx2 ? 2 : 0);
+  }
+}
+
+TEST_P(RewriteTest, AnOutlierDoesNotSpoilTheRestOfItsTile) {
+  Model m(0);
+  Tensor image = m.source.Data({kFloat, {1, 16, 13, 13}});
+  image.data<float>()[5 * 13 + 6] = -1e9;
+  m.Output(m.Op("sigmoid", {m.Conv(m.Input(image), 16, 3)}));
+  m.Check(GetParam());
+}
+
+TEST_P(RewriteTest, ASumOfOnesOverTheirCountIsOne) {
+  for (const int64_t count : {8, 41, 47, 55}) {
+    Model m(0);
+    const Id sum = m.Op("matmul", {m.Input(Tensor::Full({kFloat, {2, count}}, 1)),
+                                   m.Weight(Tensor::Full({kFloat, {count, 3}}, 1))});
+    m.Output(m.Op("div", {sum, m.Number(static_cast<double>(count))}));
+    EXPECT_EQ(m.Check(GetParam(), 0),
+              count == 8 ? "cpu.matmul" : "cpu.matmul div");
+  }
+}
+
 TEST_P(RewriteTest, KeepsAConvChainChannelsLast) {
   Model m(0);
   const Id stem =
@@ -429,8 +499,6 @@ TEST_P(RewriteTest, RandomWideConvolutions) {
     const int64_t kind = m.source.Int(0, 2);
     const bool dense_3x3 = kind == 0;
     const bool depthwise = kind == 1;
-    // Winograd's algorithm spreads an infinity over its tile.
-    if (dense_3x3) m.special_values = false;
     const int64_t channels =
         dense_3x3 ? 8 * m.source.Int(2, 3) : m.source.Int(5, 70);
     const int64_t filters = dense_3x3   ? 8 * m.source.Int(2, 3)
