@@ -60,11 +60,8 @@ Value Prelu(Value x, PaddleOp& op) {
 Value Rrelu(Value x, PaddleOp& op) {
   const double lower = op.Float("lower", 1.0 / 8);
   const double upper = op.Float("upper", 1.0 / 3);
-  if (x.builder().is_training()) {
-    return Leaky(x, UniformLike(op, x, x.dtype(), 0) * (upper - lower) + lower);
-  }
-  if (!op.IsTest()) op.Refuse("is_test");
-  return Leaky(x, (lower + upper) / 2);
+  if (op.IsTest()) return Leaky(x, (lower + upper) / 2);
+  return Leaky(x, UniformLike(op, x, x.dtype(), 0) * (upper - lower) + lower);
 }
 
 Value Elu(Value x, PaddleOp& op) {

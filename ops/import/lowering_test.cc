@@ -201,7 +201,6 @@ TEST(LoweringErrorTest, BadAttributesAreNamed) {
             "too small"},
            {"cast", {{"out_dtype", 1}}, "'out_dtype' = int16 is not supported"},
            {"nearest_interp_v2", {{"scale", 1e30F}}, "attribute 'scale'"},
-           {"rrelu", {{"is_test", false}}, "'is_test' = false"},
            {"elementwise_add", {}, "input 'y' is missing"},
        }) {
     TestModel test;
