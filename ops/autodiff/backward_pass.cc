@@ -27,26 +27,46 @@ ir::ValueIds ValuesAt(const std::vector<ir::Binding>& bindings,
   return values;
 }
 
-// Takes a branch's inputs and then the gradients of its `results`, runs it
-// again, and gives the gradients of its `operands`.
-absl::StatusOr<ir::Function> BackwardBranch(const ir::Function& branch,
-                                            const Positions& operands,
-                                            const Positions& results) {
-  ir::Function function = branch;
+struct BranchGradients {
+  ir::Function function;
+  std::vector<Reach> reached;  // For each of the operands.
+};
+
+// Takes a branch's inputs and then the gradients of its `results`, each followed
+// by its Reach if that in `seeds` is conditional. Runs the branch again, and
+// gives the gradients of its `operands`.
+absl::StatusOr<BranchGradients> BackwardBranch(
+    const ir::Function& branch, const Positions& operands,
+    const Positions& results, absl::Span<const Reach> seeds) {
+  BranchGradients backward{branch};
+  ir::Function& function = backward.function;
+  const auto add_input = [&](TensorType type) {
+    function.inputs.push_back({"", function.AddValue(std::move(type))});
+    return function.inputs.back().value;
+  };
   const ir::ValueIds sources = ValuesAt(branch.inputs, operands);
   const ir::ValueIds targets = ValuesAt(branch.outputs, results);
   BackwardPass pass(branch, function, sources, targets);
-  for (const ir::ValueId target : targets) {
-    function.inputs.push_back({"", function.AddValue(branch.TypeOf(target))});
-    pass.Seed(target, {&pass, function.inputs.back().value});
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const Term gradient{&pass, add_input(branch.TypeOf(targets[i]))};
+    pass.Seed(targets[i], gradient,
+              IsConditional(seeds[i]) ? add_input({DataType::kBool}) : seeds[i]);
   }
   REGATTA_RETURN_IF_ERROR(pass.Run());
   function.outputs.clear();
   for (const ir::ValueId source : sources) {
     function.outputs.push_back({"", pass.gradients()[source]});
+    backward.reached.push_back(pass.reached()[source]);
   }
-  RemoveDeadCode(function);
-  return function;
+  return backward;
+}
+
+void OutputReach(ir::Function& function, Reach reach) {
+  if (!IsConditional(reach)) {
+    reach = Builder(function).IntScalar(DataType::kBool,
+                                        reach == kAlwaysReached ? 1 : 0);
+  }
+  function.outputs.push_back({"", reach});
 }
 
 }  // namespace
@@ -65,7 +85,8 @@ BackwardPass::BackwardPass(const ir::Function& forward, ir::Function& function,
       is_source_(forward.values.size()),
       producers_(forward.Producers()),
       forward_ops_(forward.ops.size()),
-      gradients_(forward.values.size(), ir::kNoValue) {
+      gradients_(forward.values.size(), ir::kNoValue),
+      reached_(forward.values.size(), kNeverReached) {
   std::iota(forward_ops_.begin(), forward_ops_.end(), 0);
   for (const ir::ValueId source : sources) is_source_[source] = true;
   for (int index = current_; index >= 0; --index) {
@@ -75,8 +96,9 @@ BackwardPass::BackwardPass(const ir::Function& forward, ir::Function& function,
   }
 }
 
-void BackwardPass::Seed(ir::ValueId target, Term term) {
+void BackwardPass::Seed(ir::ValueId target, Term term, Reach reach) {
   if (on_path_[target]) Accumulate(target, term);
+  AddReach(target, reach);
 }
 
 absl::Status BackwardPass::Run() {
@@ -88,11 +110,14 @@ absl::Status BackwardPass::Run() {
   for (; current_ >= 0 && builder_.ok(); --current_) {
     builder_.SetOrigin(op().origin);
     const size_t emitted = function_.ops.size();
-    if (std::ranges::any_of(op().outputs, has_gradient)) {
+    const bool is_differentiated =
+        std::ranges::any_of(op().outputs, has_gradient);
+    if (is_differentiated) {
       for (const ir::ValueId result : op().outputs) JoinParts(result);
       Differentiate();
       has_begun = true;
     }
+    if (!is_differentiated || op().type != ir::kIfOp) ReachOperands();
     FinishOperands();
     if (has_begun || function_.ops.size() > emitted) {
       forward_ops_.resize(function_.ops.size(), current_);
@@ -131,6 +156,7 @@ void BackwardPass::DifferentiateIf() {
       .type = op().type, .inputs = op().inputs, .origin = op().origin};
   Positions operands;
   Positions results;
+  std::vector<Reach> seeds;
   std::vector<TensorType> types;
   for (size_t at = 0; at < op().inputs.size(); ++at) {
     if (!Needs(at)) continue;
@@ -138,22 +164,78 @@ void BackwardPass::DifferentiateIf() {
     types.push_back(input(at).type());
   }
   for (size_t at = 0; at < op().outputs.size(); ++at) {
-    if (gradients_[op().outputs[at]] == ir::kNoValue) continue;
+    const Reach reach = reached_[op().outputs[at]];
+    if (reach == kNeverReached) continue;
     results.push_back(at);
-    backward.inputs.push_back(gradients_[op().outputs[at]]);
+    seeds.push_back(reach);
+    backward.inputs.push_back(ResultGradient(at).id);
+    if (IsConditional(reach)) backward.inputs.push_back(reach);
   }
+  std::vector<BranchGradients> sides;
   for (const auto& branch : op().regions) {
-    auto region = BackwardBranch(*branch, operands, results);
-    if (!region.ok()) {
-      builder_.Fail(region.status());
+    auto side = BackwardBranch(*branch, operands, results, seeds);
+    if (!side.ok()) {
+      builder_.Fail(side.status());
       return;
     }
+    sides.push_back(*std::move(side));
+  }
+  // An operand's Reach is one more result, unless both sides always agree.
+  const auto reach_of = [&](size_t operand) {
+    return std::pair(sides[0].reached[operand], sides[1].reached[operand]);
+  };
+  absl::flat_hash_map<std::pair<Reach, Reach>, size_t> reach_results;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto [first, second] = reach_of(i);
+    if (first == second && !IsConditional(first)) continue;
+    if (!reach_results.try_emplace(reach_of(i), types.size()).second) continue;
+    types.push_back({DataType::kBool});
+    OutputReach(sides[0].function, first);
+    OutputReach(sides[1].function, second);
+  }
+  for (BranchGradients& side : sides) {
+    RemoveDeadCode(side.function);
     backward.regions.push_back(
-        std::make_shared<const ir::Function>(*std::move(region)));
+        std::make_shared<const ir::Function>(std::move(side.function)));
   }
   const ir::ValueIds found = function_.AddOp(std::move(backward), types);
   for (size_t i = 0; i < operands.size(); ++i) {
     Add(operands[i], {this, found[i]});
+    const auto result = reach_results.find(reach_of(i));
+    AddReach(op().inputs[operands[i]], result == reach_results.end()
+                                           ? reach_of(i).first
+                                           : found[result->second]);
+  }
+}
+
+Reach BackwardPass::Either(Reach a, Reach b) {
+  if (a == b || a == kAlwaysReached || b == kNeverReached) return a;
+  if (b == kAlwaysReached || a == kNeverReached) return b;
+  return builder_.Emit("or", {a, b});
+}
+
+Reach BackwardPass::AndAny(Reach reach, Term mask) {
+  Ints axes(mask.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const Reach any = ReduceTerm("reduce_max", mask, std::move(axes), false).id;
+  return reach == kAlwaysReached ? any : builder_.Emit("and", {reach, any});
+}
+
+void BackwardPass::AddReach(ir::ValueId value, Reach reach) {
+  if (on_path_[value]) reached_[value] = Either(reached_[value], reach);
+}
+
+// Also where the op's rule gives no gradient, as floor's: Paddle's give zeros.
+void BackwardPass::ReachOperands() {
+  Reach reach = kNeverReached;
+  for (const ir::ValueId result : op().outputs) {
+    reach = Either(reach, reached_[result]);
+  }
+  if (reach == kNeverReached) return;
+  const bool assigns = op().type == "select" && attrs().Bool("assigns");
+  for (size_t i = 0; i < op().inputs.size(); ++i) {
+    AddReach(op().inputs[i],
+             assigns && i == 1 ? AndAny(reach, input(0)) : reach);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "ir/core/function.h"
+#include "ops/autodiff/reach.h"
 #include "ops/defs/gradient.h"
 #include "ops/passes/builder.h"
 
@@ -26,7 +27,7 @@ class BackwardPass final : public GradientContext {
                absl::Span<const ir::ValueId> targets);
 
   // Gives a target its gradient, before `Run`.
-  void Seed(ir::ValueId target, Term term);
+  void Seed(ir::ValueId target, Term term, Reach reach = kAlwaysReached);
 
   // Before `Run`: the forward values, each the result of a pure op, that rules
   // are to get computed again.
@@ -39,6 +40,7 @@ class BackwardPass final : public GradientContext {
   const std::vector<int>& forward_ops() const { return forward_ops_; }
   const std::vector<ir::ValueId>& primals() const { return primals_; }
   const std::vector<ir::ValueId>& gradients() const { return gradients_; }
+  const std::vector<Reach>& reached() const { return reached_; }
 
   const ir::Attrs& attrs() const override { return op().attrs; }
   size_t num_inputs() const override { return op().inputs.size(); }
@@ -71,6 +73,10 @@ class BackwardPass final : public GradientContext {
   void Differentiate();
   void DifferentiateIf();
   void FinishOperands();
+  Reach Either(Reach a, Reach b);
+  Reach AndAny(Reach reach, Term mask);
+  void AddReach(ir::ValueId value, Reach reach);
+  void ReachOperands();
 
   const ir::Function& forward_;
   ir::Function& function_;
@@ -93,6 +99,7 @@ class BackwardPass final : public GradientContext {
   std::vector<int> forward_ops_;
   std::vector<ir::ValueId> primals_;
   std::vector<ir::ValueId> gradients_;
+  std::vector<Reach> reached_;
 };
 
 }  // namespace regatta::ops

@@ -17,7 +17,11 @@ void RemoveDeadBackwardOps(GradientGraph& graph,
                            const std::vector<ir::ValueId>& sources) {
   std::vector<ir::Op>& ops = graph.function.ops;
   std::vector<bool> live(graph.function.values.size());
-  for (const ir::ValueId source : sources) live[graph.gradients[source]] = true;
+  for (const ir::ValueId source : sources) {
+    live[graph.gradients[source]] = true;
+    const Reach reach = graph.reached[source];
+    if (IsConditional(reach)) live[reach] = true;
+  }
   const auto is_live = [&](const ir::Op& op) {
     return std::ranges::any_of(op.outputs, [&](auto id) { return live[id]; });
   };
@@ -57,6 +61,10 @@ absl::StatusOr<GradientGraph> AppendBackward(
   result.forward_ops = pass.forward_ops();
   result.primals = pass.primals();
   result.gradients = pass.gradients();
+  result.reached.resize(forward.values.size(), kNeverReached);
+  for (const ir::ValueId source : sources) {
+    result.reached[source] = pass.reached()[source];
+  }
   RemoveDeadBackwardOps(result, sources);
   return result;
 }

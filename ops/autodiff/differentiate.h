@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "ir/core/function.h"
 #include "ops/autodiff/loss_graph.h"
+#include "ops/autodiff/reach.h"
 
 namespace regatta::ops {
 
@@ -30,6 +31,9 @@ struct GradientGraph {
 
   // For each forward value, its whole gradient, or kNoValue if it needs none.
   std::vector<ir::ValueId> gradients;
+
+  // For each trainable parameter's value, the Reach of its gradient.
+  std::vector<Reach> reached;
 };
 
 // Differentiates `loss_scale` times the loss by the trainable parameters, in

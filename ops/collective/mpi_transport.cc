@@ -153,7 +153,9 @@ class OpenMpiTransport final : public MpiTransport {
       case Kind::kFinished:
         its_call.finished[notice.sender] = notice;
         if (notice.status().ok()) return;
-        its_call.has_error |= !absl::IsCancelled(notice.status());
+        // After OutOfRange the ranks' state is worth waiting for.
+        its_call.has_error |= !absl::IsCancelled(notice.status()) &&
+                              !absl::IsOutOfRange(notice.status());
         [[fallthrough]];
       case Kind::kCancel:
         if (!its_call.cancelled_at) its_call.cancelled_at = Clock::now();

@@ -268,7 +268,7 @@ OpDef SelectOp() {
     }
     REGATTA_RETURN_IF_ERROR(
         CheckOperands(inputs.subspan(1), 2, Accepts::kComputable));
-    REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {}));
+    REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {Optional("assigns")}));
     return BroadcastResult(inputs[1].dtype, inputs);
   };
   def.signature = [](const OpView& op) {

@@ -42,7 +42,8 @@ std::vector<OpDef> UnaryOps();
 // max min (a, b)                bool and numbers; a NaN on either side is kept
 // and or xor (a, b)             bool, or bitwise on integers
 // equal less less_equal (a, b) -> bool       bool and numbers
-// select(condition, a, b)       a where the bool condition holds, or else b
+// select(condition, a, b; [assigns])    a where the bool condition holds, or
+//   else b. With `assigns`, a has no gradient at all if it holds nowhere.
 std::vector<OpDef> BinaryOps();
 
 // These move elements of any dtype.

@@ -29,18 +29,34 @@ ValueId MovingAverage(Builder& builder, ValueId average, ValueId x,
       "add", {Scaled(builder, average, beta), Scaled(builder, x, 1 - beta)});
 }
 
-// Clipping comes before L2 decay, so the decay is never clipped.
+// Clipping comes before the regularizer, which is therefore never clipped.
 ValueId PrepareGradient(Builder& builder, const OptimizerOptions& options,
-                        ValueId scale, ValueId weight, ValueId gradient) {
-  if (options.clip_norm > 0) gradient = builder.Emit("mul", {gradient, scale});
-  if (options.weight_decay == 0 || options.kind == OptimizerKind::kAdamW) {
-    return gradient;
+                        const WeightOptions& own, ValueId scale, ValueId weight,
+                        ValueId gradient) {
+  if (options.clip_norm > 0 && own.is_clipped) {
+    gradient = builder.Emit("mul", {gradient, scale});
   }
-  return builder.Emit(
-      "add", {gradient, Scaled(builder, weight, options.weight_decay)});
+  const bool is_decoupled = options.kind == OptimizerKind::kAdamW;
+  const auto [kind, factor] = own.regularizer.value_or(
+      Regularizer{.factor = is_decoupled ? 0 : options.weight_decay});
+  if (factor == 0) return gradient;
+  if (kind == Regularizer::Kind::kL1) weight = builder.Emit("sign", {weight});
+  return builder.Emit("add", {gradient, Scaled(builder, weight, factor)});
+}
+
+absl::Status CheckFactor(std::string_view name, double value) {
+  if (value >= 0 && std::isfinite(value)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " must be finite and at least 0, not ", value));
 }
 
 }  // namespace
+
+WeightOptions OptionsOfWeight(const OptimizerOptions& options,
+                              const std::string& name) {
+  const auto found = options.weights.find(name);
+  return found == options.weights.end() ? WeightOptions{} : found->second;
+}
 
 OptimizerOptions DefaultOptimizer(OptimizerKind kind) {
   return {.kind = kind,
@@ -71,14 +87,16 @@ absl::Status CheckOptimizer(const OptimizerOptions& options) {
     return absl::InvalidArgumentError(
         absl::StrCat(name, " must be at least 0 and below 1, not ", value));
   }
-  for (const auto& [name, value] :
-       {Named("the weight decay", options.weight_decay),
-        Named("the clipping norm", options.clip_norm)}) {
-    if (value >= 0 && std::isfinite(value)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat(name, " must be finite and at least 0, not ", value));
+  absl::Status status = CheckFactor("the weight decay", options.weight_decay);
+  status.Update(CheckFactor("the clipping norm", options.clip_norm));
+  for (const auto& [name, own] : options.weights) {
+    status.Update(CheckFactor(absl::StrCat("the rate's scale for '", name, "'"),
+                              own.rate_scale));
+    status.Update(CheckFactor(absl::StrCat("the regularizer of '", name, "'"),
+                              own.regularizer.value_or(Regularizer{}).factor));
   }
-  // With 0, a weight without a gradient would get 0 / 0.
+  if (!status.ok()) return status;
+  // With 0, a gradient of 0 would get 0 / 0.
   if (options.epsilon > 0 && std::isfinite(options.epsilon)) {
     return absl::OkStatus();
   }
@@ -111,9 +129,10 @@ std::vector<double> UpdateScalars(const OptimizerOptions& options, int64_t step,
 
 ir::ValueIds EmitUpdate(Builder& builder, const OptimizerOptions& options,
                         absl::Span<const ValueId> scalars, ValueId weight,
-                        ValueId gradient, absl::Span<const ValueId> slots) {
-  gradient = PrepareGradient(builder, options, scalars[kGradientScale], weight,
-                             gradient);
+                        ValueId gradient, absl::Span<const ValueId> slots,
+                        const WeightOptions& own) {
+  gradient = PrepareGradient(builder, options, own, scalars[kGradientScale],
+                             weight, gradient);
   ir::ValueIds results;
   ValueId direction = gradient;
   if (options.kind == OptimizerKind::kMomentum) {

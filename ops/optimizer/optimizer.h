@@ -2,6 +2,8 @@
 #define REGATTA_OPS_OPTIMIZER_OPTIMIZER_H_
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +19,25 @@ class Builder;
 
 enum class OptimizerKind : uint8_t { kSgd, kMomentum, kAdam, kAdamW };
 
+// Adds `factor` times the weight, or its sign, to the clipped gradient.
+struct Regularizer {
+  enum class Kind : uint8_t { kL1, kL2 };
+
+  Kind kind = Kind::kL2;
+  double factor = 0;
+};
+
+// What Paddle's ParamAttr says of one weight.
+struct WeightOptions {
+  double rate_scale = 1;  // It scales AdamW's decay too.
+
+  // In place of the optimizer's L2 decay, but beside AdamW's.
+  std::optional<Regularizer> regularizer;
+
+  // If not, its gradient is no part of the global norm either.
+  bool is_clipped = true;
+};
+
 // As Paddle's optimizers mean them.
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::kAdamW;
@@ -26,7 +47,17 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;  // Decoupled for AdamW, and otherwise L2.
   double clip_norm = 0;     // The largest global norm, or 0 for no clipping.
+
+  // A weight without a gradient is not updated. After `clear_grad()`, one that
+  // has ever had a gradient has zeros instead. This takes those away, as
+  // `clear_grad(set_to_zero=False)` does.
+  bool release_gradients = false;
+
+  std::map<std::string, WeightOptions> weights;  // Others have the defaults.
 };
+
+WeightOptions OptionsOfWeight(const OptimizerOptions& options,
+                              const std::string& name);
 
 // With Paddle's defaults, of which only AdamW's decay of 0.01 differs by kind.
 OptimizerOptions DefaultOptimizer(OptimizerKind kind);
@@ -42,8 +73,9 @@ absl::Status CheckOptimizer(const OptimizerOptions& options);
 // weight's type, and starts at zero.
 std::vector<std::string> OptimizerSlots(const OptimizerOptions& options);
 
-// The scalars that change from step to step. `step` counts from 0. The
-// gradients' `global_norm` is read only when clipping.
+// The scalars that change from step to step. `step` counts the weight's earlier
+// updates, and `learning_rate` is its own. The gradients' `global_norm` is read
+// only when clipping.
 std::vector<double> UpdateScalars(const OptimizerOptions& options, int64_t step,
                                   double learning_rate, double global_norm);
 
@@ -52,7 +84,8 @@ std::vector<double> UpdateScalars(const OptimizerOptions& options, int64_t step,
 ir::ValueIds EmitUpdate(Builder& builder, const OptimizerOptions& options,
                         absl::Span<const ir::ValueId> scalars,
                         ir::ValueId weight, ir::ValueId gradient,
-                        absl::Span<const ir::ValueId> slots);
+                        absl::Span<const ir::ValueId> slots,
+                        const WeightOptions& own = {});
 
 }  // namespace regatta::ops
 

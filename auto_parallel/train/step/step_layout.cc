@@ -27,6 +27,15 @@ Layout KeepPartial(const Layout& weight, const Layout& gradient) {
   return Layout(weight.dims(), std::move(partial));
 }
 
+void AddReach(ops::Reach reach, Weight& weight, StepLayout& layout) {
+  weight.is_always_reached |= reach == ops::kAlwaysReached;
+  if (!ops::IsConditional(reach)) return;
+  const auto known = std::ranges::find(layout.conditions, reach);
+  weight.conditions.push_back(
+      static_cast<int>(known - layout.conditions.begin()));
+  if (known == layout.conditions.end()) layout.conditions.push_back(reach);
+}
+
 WeightIndex AddWeights(const TrainingPlan& plan, StepLayout& layout) {
   const ir::Function& source = plan.batches.graph.function;
   WeightIndex index;
@@ -64,6 +73,7 @@ WeightIndex AddWeights(const TrainingPlan& plan, StepLayout& layout) {
     if (gradient == ir::kNoValue) continue;
     const Layout& given = layout.plan.LayoutOf(gradient);
     weight.role = Weight::Role::kTrained;
+    AddReach(step.parameter_reaches[i], weight, layout);
     weight.gradients.push_back(static_cast<int>(layout.gradients.size()));
     layout.gradients.push_back({number, step.parameter_chunks[i], gradient,
                                 reduces_once && given.is_partial()
@@ -108,6 +118,10 @@ class TaskCutter {
       const WeightGradient& gradient = layout_.gradients[i];
       Write(TaskIndex(gradient.chunk, true), gradient.value,
             {Port::Kind::kGradient, i});
+    }
+    for (int i = 0; i < std::ssize(layout_.conditions); ++i) {
+      const ir::ValueId value = layout_.conditions[i];
+      Write(TaskOf(producers_[value]), value, {Port::Kind::kCondition, i});
     }
   }
 

@@ -27,6 +27,11 @@ struct Weight {
   std::vector<int> stages;     // Those that read it, in order.
   std::vector<int> gradients;  // Indices into StepLayout::gradients.
 
+  // Otherwise it has a gradient only if one of these StepLayout::conditions
+  // holds in some microbatch.
+  bool is_always_reached = false;
+  std::vector<int> conditions;
+
   // Of its gradient, and of the copy that the optimizer changes.
   DataType master_dtype() const {
     return type.dtype == DataType::kFloat64 ? type.dtype : DataType::kFloat32;
@@ -55,10 +60,15 @@ struct Port {
     kValue,     // Saved for a later task, or sent to it.
     kGradient,  // An index into StepLayout::gradients.
     kResult,    // An output of the function: the loss, or a sum for it.
+    kCondition,  // An index into StepLayout::conditions.
   };
 
   Kind kind = Kind::kValue;
   int index = 0;
+
+  bool is_for_host() const {
+    return kind == Kind::kResult || kind == Kind::kCondition;
+  }
 };
 
 // One chunk's forward or backward pass. If there is one chunk, nothing comes
@@ -79,6 +89,7 @@ struct StepLayout {
   Plan plan;
   std::vector<Weight> weights;  // In the order of the function's parameters.
   std::vector<WeightGradient> gradients;
+  std::vector<ir::ValueId> conditions;  // See ops::Reach.
   std::vector<Task> tasks;  // See TaskIndex.
 };
 

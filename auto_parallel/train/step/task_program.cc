@@ -17,8 +17,7 @@ namespace {
 Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
   const Layout& held = layout.plan.LayoutOf(value);
   if (port.kind == Port::Kind::kWeight) return layout.weights[port.index].held;
-  return port.kind == Port::Kind::kResult ? Layout::Replicated(held.shape())
-                                          : held;
+  return port.is_for_host() ? Layout::Replicated(held.shape()) : held;
 }
 
 // A task as a function and a plan of its own. They hold only the values and

@@ -177,6 +177,7 @@ class BackwardWriter {
     step_.primals.resize(function.values.size(), ir::kNoValue);
     for (const ir::Binding& parameter : function.parameters) {
       step_.parameter_gradients.push_back(graph_.gradients[parameter.value]);
+      step_.parameter_reaches.push_back(graph_.reached[parameter.value]);
     }
   }
 

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "auto_parallel/train/training_plan.h"
 #include "ir/core/function.h"
+#include "ops/autodiff/reach.h"
 
 namespace regatta {
 
@@ -28,6 +29,7 @@ struct UnrolledStep {
   ir::Function function;
   std::vector<int> parameter_chunks;
   std::vector<ir::ValueId> parameter_gradients;  // Or kNoValue.
+  std::vector<ops::Reach> parameter_reaches;
 
   std::vector<StepOp> ops;
   std::vector<int> output_chunks;

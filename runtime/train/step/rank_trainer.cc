@@ -1,8 +1,10 @@
 #include "runtime/train/step/rank_trainer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -32,7 +34,17 @@ struct Tie {
   TensorType type;
 };
 
+// What all ranks sum follows StepTotals' numbers. The conditions come last.
+enum Total : uint8_t { kSquares, kOthers, kFailures, kConditions };
+
 }  // namespace
+
+Tensor ScaleGradient(const Tensor& held, const StepResult& result) {
+  if (result.gradient_scale == 1) return held;
+  std::vector<double> values = held.ToDoubles();
+  for (double& value : values) value *= result.gradient_scale;
+  return Tensor::FromDoubles(held.type(), values);
+}
 
 struct RankTrainer::State {
   State(const TrainingPlan& plan, const ops::OptimizerOptions& options,
@@ -46,10 +58,11 @@ struct RankTrainer::State {
         totals(plan.batches) {}
 
   absl::Status Prepare(const TrainingPlan& plan);
-  absl::Status Connect(const TrainingPlan& plan, const UpdatePrograms& updates);
-  absl::Status Compile(const TrainingPlan& plan, const UpdatePrograms& updates);
+  absl::Status Connect(const TrainingPlan& plan);
+  absl::Status Compile(const TrainingPlan& plan);
   absl::Status Allocate();
-  void ListState();
+  void ListTensors();
+  void AddTensor(StateTensor tensor, StatePort port);
   TensorType StoredType(int index) const;
 
   absl::StatusOr<std::vector<Tensor>> WithStep(absl::Span<const Tensor> batch,
@@ -57,8 +70,14 @@ struct RankTrainer::State {
   absl::Status UploadInputs(absl::Span<const Tensor> batch);
   absl::Status RunActions();
   absl::Status JoinGradients();
+  absl::Status ReadTotals(absl::Span<double> sums) const;
   absl::StatusOr<std::vector<double>> SumTotals();
-  absl::Status Update(std::vector<double> scalars);
+  absl::StatusOr<StepResult> Backward(absl::Span<const Tensor> batch);
+  absl::Status UploadScalars(absl::Span<const double> scalars) const;
+
+  int64_t num_totals() const {
+    return totals.size() + kConditions + std::ssize(layout.conditions);
+  }
 
   TrainerMemory Usage() const {
     TrainerMemory usage = memory->usage();
@@ -86,15 +105,22 @@ struct RankTrainer::State {
   Communicator* everyone = nullptr;
   std::vector<Tie> ties;
 
-  std::vector<StateTensor> state;
-  std::vector<StatePort> state_ports;
+  std::vector<StateTensor> tensors;
+  std::vector<StatePort> ports;
+  std::map<std::pair<std::string, std::string>, int> indices;
+  size_t num_state = 0;
+  std::vector<int64_t> skipped_steps;  // For each weight.
 
+  // A step without an update leaves its statistics where ops read them.
+  bool is_published = false;
+
+  std::unique_ptr<UpdatePrograms> updates;
   std::vector<Action> actions;
   std::unique_ptr<StepMemory> memory;
   std::shared_ptr<std::byte> block;
   std::vector<BoundProgram> runs;  // For each action.
   BoundProgram merge;
-  BoundProgram sum_squares;
+  BoundProgram sum;
   BoundProgram update;
   BoundProgram publish;
 };
@@ -110,18 +136,18 @@ absl::Status RankTrainer::State::Prepare(const TrainingPlan& plan) {
   position = layout.plan.mesh.PositionAt(coordinates);
   REGATTA_ASSIGN_OR_RETURN(
       actions, StageActions(layout, plan.stages(), stage, microbatches));
-  const UpdatePrograms updates(layout, plan.stages(), stage, position);
+  updates = std::make_unique<UpdatePrograms>(layout, optimizer, plan.stages(),
+                                             stage, position);
   memory = std::make_unique<StepMemory>(
-      layout, updates, actions, stage, coordinates,
+      layout, *updates, actions, stage, coordinates,
       StepMemory::Sizes{
           .slots = static_cast<int>(ops::OptimizerSlots(optimizer).size()),
-          .scalars = static_cast<int>(
-              ops::UpdateScalars(optimizer, 0, 0, 0).size() + 1),
-          .totals = totals.size()});
-  ListState();
-  REGATTA_RETURN_IF_ERROR(Connect(plan, updates));
+          .scalars = updates->num_scalars(),
+          .totals = num_totals()});
+  ListTensors();
+  REGATTA_RETURN_IF_ERROR(Connect(plan));
   // Compiling comes first, since it gives the size of the arena.
-  const absl::Status compiled = Compile(plan, updates);
+  const absl::Status compiled = Compile(plan);
   return ExplainShortage(compiled.ok() ? Allocate() : compiled, Usage(),
                          /*is_complete=*/compiled.ok());
 }
@@ -129,14 +155,13 @@ absl::Status RankTrainer::State::Prepare(const TrainingPlan& plan) {
 absl::Status RankTrainer::State::Allocate() {
   REGATTA_ASSIGN_OR_RETURN(block, device.Allocate(memory->bytes()));
   for (BoundProgram& run : runs) run.Place(block.get());
-  for (BoundProgram* program : {&merge, &sum_squares, &update, &publish}) {
+  for (BoundProgram* program : {&merge, &sum, &update, &publish}) {
     program->Place(block.get());
   }
   return absl::OkStatus();
 }
 
-absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
-                                         const UpdatePrograms& updates) {
+absl::Status RankTrainer::State::Connect(const TrainingPlan& plan) {
   Communicator& world = device.communicator();
   for (int other = 0; other < plan.stages(); ++other) {
     peers.push_back(static_cast<int>(
@@ -153,7 +178,7 @@ absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
   const std::vector<int64_t>& ids = plan.mesh.process_ids();
   REGATTA_ASSIGN_OR_RETURN(
       everyone, world.Group(std::vector<int>(ids.begin(), ids.end())));
-  for (const int index : updates.weights()) {
+  for (const int index : updates->weights()) {
     const Weight& weight = layout.weights[index];
     if (weight.stages.size() == 1) continue;
     std::vector<int> ranks = weight.stages;
@@ -167,8 +192,7 @@ absl::Status RankTrainer::State::Connect(const TrainingPlan& plan,
   return absl::OkStatus();
 }
 
-absl::Status RankTrainer::State::Compile(const TrainingPlan& plan,
-                                         const UpdatePrograms& updates) {
+absl::Status RankTrainer::State::Compile(const TrainingPlan& plan) {
   ProgramBinder binder(layout, *memory,
                        StageMesh(plan.mesh, plan.stage_axis, stage), position,
                        device);
@@ -177,50 +201,79 @@ absl::Status RankTrainer::State::Compile(const TrainingPlan& plan,
     if (actions[i].kind != Action::Kind::kRun) continue;
     REGATTA_ASSIGN_OR_RETURN(runs[i], binder.Bind(actions[i], microbatches));
   }
-  REGATTA_ASSIGN_OR_RETURN(merge, binder.Bind(updates.Merge()));
-  if (optimizer.clip_norm > 0) {
-    REGATTA_ASSIGN_OR_RETURN(sum_squares, binder.Bind(updates.SumSquares()));
-  }
-  REGATTA_ASSIGN_OR_RETURN(
-      StateProgram program,
-      updates.Update(optimizer, plan.batches.epilogue.has_value()));
+  REGATTA_ASSIGN_OR_RETURN(merge, binder.Bind(updates->Merge()));
+  REGATTA_ASSIGN_OR_RETURN(StateProgram program, updates->Sum());
+  REGATTA_ASSIGN_OR_RETURN(sum, binder.Bind(std::move(program)));
+  REGATTA_ASSIGN_OR_RETURN(program,
+                           updates->Update(plan.batches.epilogue.has_value()));
   REGATTA_ASSIGN_OR_RETURN(update, binder.Bind(std::move(program)));
-  REGATTA_ASSIGN_OR_RETURN(program, updates.Publish());
+  REGATTA_ASSIGN_OR_RETURN(program, updates->Publish());
   REGATTA_ASSIGN_OR_RETURN(publish, binder.Bind(std::move(program)));
   return absl::OkStatus();
 }
 
-void RankTrainer::State::ListState() {
+void RankTrainer::State::AddTensor(StateTensor tensor, StatePort port) {
+  indices[{tensor.parameter, tensor.slot}] = static_cast<int>(tensors.size());
+  tensors.push_back(std::move(tensor));
+  ports.push_back(port);
+}
+
+void RankTrainer::State::ListTensors() {
+  using Kind = StatePort::Kind;
   const std::vector<std::string> slots = ops::OptimizerSlots(optimizer);
+  const auto describe = [](const Weight& weight, std::string slot,
+                           const Layout& held) {
+    StateTensor tensor{.parameter = weight.name,
+                       .slot = std::move(slot),
+                       .type = weight.type,
+                       .changes = weight.role != Weight::Role::kFrozen,
+                       .layout = held,
+                       .stages = weight.stages};
+    if (IsFloat(weight.type.dtype)) tensor.type.dtype = weight.master_dtype();
+    return tensor;
+  };
   for (int index = 0; index < std::ssize(layout.weights); ++index) {
     const Weight& weight = layout.weights[index];
-    StateTensor tensor{
-        .parameter = weight.name,
-        .type = weight.type,
-        .changes = weight.role != Weight::Role::kFrozen,
-        .layout = weight.has_master() ? weight.updated : weight.held,
-        .stages = weight.stages};
-    if (IsFloat(weight.type.dtype)) tensor.type.dtype = weight.master_dtype();
-    state.push_back(tensor);
-    state_ports.push_back({weight.has_master() ? StatePort::Kind::kMaster
-                                               : StatePort::Kind::kWeight,
-                           index});
+    if (weight.has_master()) {
+      AddTensor(describe(weight, "", weight.updated), {Kind::kMaster, index});
+    } else {
+      const bool is_kept = weight.role == Weight::Role::kStatistic;
+      AddTensor(describe(weight, "", weight.held),
+                {is_kept ? Kind::kKept : Kind::kWeight, index});
+    }
     if (weight.role != Weight::Role::kTrained) continue;
-    tensor.layout = weight.updated;
     for (int slot = 0; slot < std::ssize(slots); ++slot) {
-      tensor.slot = slots[slot];
-      state.push_back(tensor);
-      state_ports.push_back({StatePort::Kind::kSlot, index, slot});
+      AddTensor(describe(weight, slots[slot], weight.updated),
+                {Kind::kSlot, index, slot});
+    }
+    if (weight.is_always_reached) continue;
+    // The host keeps it, on the ranks that hold the weight.
+    StateTensor count =
+        describe(weight, kSkippedStepsSlot, Layout::Replicated({}));
+    count.type = {DataType::kInt64};
+    AddTensor(std::move(count), {Kind::kWeight, index});
+  }
+  num_state = tensors.size();
+  skipped_steps.resize(layout.weights.size());
+  for (int index = 0; index < std::ssize(layout.weights); ++index) {
+    const Weight& weight = layout.weights[index];
+    if (weight.role == Weight::Role::kTrained) {
+      AddTensor(describe(weight, kGradientSlot, weight.updated),
+                {Kind::kGradient, index});
+    } else if (weight.role == Weight::Role::kStatistic) {
+      AddTensor(describe(weight, kNextValueSlot, weight.held),
+                {Kind::kWeight, index});
     }
   }
 }
 
 TensorType RankTrainer::State::StoredType(int index) const {
-  const StatePort& port = state_ports[index];
-  return {port.kind == StatePort::Kind::kWeight
-              ? layout.weights[port.index].type.dtype
-              : state[index].type.dtype,
-          ShardShape(state[index].layout, coordinates)};
+  const StatePort& port = ports[index];
+  const bool is_as_read = port.kind == StatePort::Kind::kWeight ||
+                          port.kind == StatePort::Kind::kKept;
+  return {is_as_read ? layout.weights[port.index].type.dtype
+                     : tensors[index].type.dtype,
+          ShardShape(tensors[index].layout, coordinates)};
 }
 
 absl::StatusOr<std::vector<Tensor>> RankTrainer::State::WithStep(
@@ -298,47 +351,95 @@ absl::Status RankTrainer::State::JoinGradients() {
                                             tie.type.dtype, Reduction::kSum)
                                 .Wait());
   }
-  return sum_squares.Run();
+  return sum.Run();
 }
 
-absl::StatusOr<std::vector<double>> RankTrainer::State::SumTotals() {
-  std::vector<double> sums(totals.size());
+absl::Status RankTrainer::State::ReadTotals(absl::Span<double> sums) const {
+  const absl::Span<double> rest = sums.subspan(totals.size());
+  GradientSums own;
+  REGATTA_RETURN_IF_ERROR(device.Download(
+      At(StatePort{StatePort::Kind::kSums}), &own, sizeof(own)));
+  rest[kSquares] = own.squares;
+  rest[kOthers] = own.others;
+  if (position != 0) return absl::OkStatus();
   const ir::Function& function = layout.step.function;
   for (size_t result = 0; result < totals.outputs().size(); ++result) {
     const Port port{Port::Kind::kResult, totals.outputs()[result]};
-    if (position != 0 || memory->Of(port, 0) == StepMemory::kNowhere) continue;
+    if (memory->Of(port, 0) == StepMemory::kNowhere) continue;
     Tensor value(function.TypeOf(function.outputs[port.index].value));
     for (int64_t microbatch = 0; microbatch < microbatches; ++microbatch) {
       REGATTA_RETURN_IF_ERROR(device.Download(
           At(port, microbatch), value.bytes(), value.byte_size()));
-      REGATTA_RETURN_IF_ERROR(
-          totals.Add(result, microbatch, value, absl::MakeSpan(sums)));
+      REGATTA_RETURN_IF_ERROR(totals.Add(result, microbatch, value, sums));
     }
   }
-  if (optimizer.clip_norm > 0) {
-    REGATTA_RETURN_IF_ERROR(
-        device.Download(At(StatePort{StatePort::Kind::kSquares}), &sums.back(),
-                        sizeof(double)));
+  for (int index = 0; index < std::ssize(layout.conditions); ++index) {
+    const Port port{Port::Kind::kCondition, index};
+    if (memory->Of(port, 0) == StepMemory::kNowhere) continue;
+    uint8_t holds = 0;
+    for (int64_t i = 0; i < microbatches && holds == 0; ++i) {
+      REGATTA_RETURN_IF_ERROR(device.Download(At(port, i), &holds, 1));
+    }
+    rest[kConditions + index] = holds;
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<double>> RankTrainer::State::SumTotals() {
+  std::vector<double> sums(num_totals());
+  // A GPU reports a bad index only now. Leaving the other ranks in the
+  // collective would cost them their communicators.
+  const absl::Status own = ReadTotals(absl::MakeSpan(sums));
+  if (!own.ok() && !absl::IsInvalidArgument(own)) return own;
+  double& failures = sums[totals.size() + kFailures];
+  failures = own.ok() ? 0 : 1;
   std::byte* const shared = block.get() + memory->totals();
-  const int64_t bytes = totals.size() * int64_t{sizeof(double)};
+  const int64_t bytes = num_totals() * int64_t{sizeof(double)};
   REGATTA_RETURN_IF_ERROR(device.Upload(sums.data(), shared, bytes));
   REGATTA_RETURN_IF_ERROR(everyone
-                              ->AllReduce(shared, shared, totals.size(),
+                              ->AllReduce(shared, shared, num_totals(),
                                           DataType::kFloat64, Reduction::kSum)
                               .Wait());
   REGATTA_RETURN_IF_ERROR(device.Download(shared, sums.data(), bytes));
-  return sums;
+  if (failures == 0) return sums;
+  return own.ok() ? absl::CancelledError("another rank failed") : own;
 }
 
-absl::Status RankTrainer::State::Update(std::vector<double> scalars) {
+absl::StatusOr<StepResult> RankTrainer::State::Backward(
+    absl::Span<const Tensor> batch) {
+  if (!std::exchange(is_published, false)) {
+    REGATTA_RETURN_IF_ERROR(publish.Run());
+  }
+  REGATTA_RETURN_IF_ERROR(UploadInputs(batch));
+  REGATTA_RETURN_IF_ERROR(RunActions());
+  REGATTA_RETURN_IF_ERROR(JoinGradients());
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<double> sums, SumTotals());
+  REGATTA_ASSIGN_OR_RETURN(const BatchLoss loss, totals.Finish(sums, batch));
+  const auto rest = absl::MakeConstSpan(sums).subspan(totals.size());
+  StepResult result{
+      .loss = loss.loss,
+      .gradient_norm = std::sqrt(rest[kSquares]) * std::abs(loss.gradient_scale),
+      .gradient_scale = loss.gradient_scale};
+  result.applied = std::isfinite(result.loss) &&
+                   std::isfinite(result.gradient_norm) &&
+                   std::isfinite(rest[kOthers]);
+  const auto holds = [&](int index) { return rest[kConditions + index] > 0; };
+  for (const Weight& weight : layout.weights) {
+    if (weight.role == Weight::Role::kTrained && !weight.is_always_reached &&
+        std::ranges::none_of(weight.conditions, holds)) {
+      result.unreached.insert(weight.name);
+    }
+  }
+  return result;
+}
+
+absl::Status RankTrainer::State::UploadScalars(
+    absl::Span<const double> scalars) const {
   constexpr size_t kStride = kDeviceAlignment / sizeof(double);
   std::vector<double> spaced(scalars.size() * kStride);
   for (size_t i = 0; i < scalars.size(); ++i) spaced[i * kStride] = scalars[i];
-  REGATTA_RETURN_IF_ERROR(
-      device.Upload(spaced.data(), At(StatePort{StatePort::Kind::kScalar}),
-                    std::ssize(scalars) * kDeviceAlignment));
-  return update.Run();
+  return device.Upload(spaced.data(), At(StatePort{StatePort::Kind::kScalar}),
+                       std::ssize(scalars) * kDeviceAlignment);
 }
 
 RankTrainer::RankTrainer(std::unique_ptr<State> state)
@@ -357,61 +458,98 @@ absl::StatusOr<std::unique_ptr<RankTrainer>> RankTrainer::Create(
 }
 
 absl::Span<const StateTensor> RankTrainer::state() const {
-  return state_->state;
+  return tensors().first(state_->num_state);
+}
+
+absl::Span<const StateTensor> RankTrainer::tensors() const {
+  return state_->tensors;
+}
+
+int RankTrainer::Find(const std::string& parameter,
+                      const std::string& slot) const {
+  const auto found = state_->indices.find({parameter, slot});
+  return found == state_->indices.end() ? -1 : found->second;
 }
 
 bool RankTrainer::Holds(int index) const {
-  return state_->memory->Of(state_->state_ports[index]) != StepMemory::kNowhere;
+  return state_->memory->Of(state_->ports[index]) != StepMemory::kNowhere;
 }
 
 absl::Status RankTrainer::SetShard(int index, const Tensor& shard) {
   const TensorType type = state_->StoredType(index);
+  const StatePort& port = state_->ports[index];
   if (!Holds(index) || shard.shape() != type.shape) {
     return absl::InternalError(
         absl::StrCat(shard.type().ToString(), " is not this rank's shard of '",
-                     state_->state[index].parameter, "'"));
+                     tensors()[index].parameter, "'"));
+  }
+  if (tensors()[index].slot == kSkippedStepsSlot) {
+    state_->skipped_steps[port.index] = shard.ToInts()[0];
+    return absl::OkStatus();
   }
   REGATTA_ASSIGN_OR_RETURN(const Tensor stored, Converted(shard, type.dtype));
-  return state_->device.Upload(stored.bytes(),
-                               state_->At(state_->state_ports[index]),
+  return state_->device.Upload(stored.bytes(), state_->At(port),
                                stored.byte_size());
 }
 
 absl::StatusOr<Tensor> RankTrainer::GetShard(int index) const {
+  const StateTensor& tensor = tensors()[index];
+  const StatePort& port = state_->ports[index];
   if (!Holds(index)) {
-    return absl::InternalError(absl::StrCat(
-        "this rank has no shard of '", state_->state[index].parameter, "'"));
+    return absl::InternalError(
+        absl::StrCat("this rank has no shard of '", tensor.parameter, "'"));
+  }
+  if (tensor.slot == kSkippedStepsSlot) {
+    return Tensor::FromInts(tensor.type, {state_->skipped_steps[port.index]});
   }
   Tensor stored(state_->StoredType(index));
-  REGATTA_RETURN_IF_ERROR(
-      state_->device.Download(state_->At(state_->state_ports[index]),
-                              stored.bytes(), stored.byte_size()));
-  return Converted(stored, state_->state[index].type.dtype);
+  REGATTA_RETURN_IF_ERROR(state_->device.Download(
+      state_->At(port), stored.bytes(), stored.byte_size()));
+  return Converted(stored, tensor.type.dtype);
 }
 
-absl::Status RankTrainer::Start() { return state_->publish.Run(); }
+absl::Status RankTrainer::Start() {
+  state_->is_published = true;
+  return state_->publish.Run();
+}
+
+absl::StatusOr<StepResult> RankTrainer::Backward(
+    absl::Span<const Tensor> inputs, int64_t step) {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> batch,
+                           state_->WithStep(inputs, step));
+  absl::StatusOr<StepResult> result = state_->Backward(batch);
+  if (!absl::IsInvalidArgument(result.status())) return result;
+  return absl::OutOfRangeError(result.status().message());
+}
+
+absl::Status RankTrainer::Update(const StepResult& result, int64_t step,
+                                 double learning_rate) {
+  State& state = *state_;
+  UpdateNumbers numbers{step, learning_rate, result.gradient_norm,
+                        result.gradient_scale, state.skipped_steps};
+  for (size_t i = 0; i < state.layout.weights.size(); ++i) {
+    const bool keeps_zeros =
+        !state.optimizer.release_gradients && state.skipped_steps[i] < step;
+    numbers.is_skipped.push_back(
+        !keeps_zeros && result.unreached.contains(state.layout.weights[i].name));
+  }
+  REGATTA_RETURN_IF_ERROR(state.UploadScalars(state.updates->Scalars(numbers)));
+  REGATTA_RETURN_IF_ERROR(state.update.Run());
+  for (size_t i = 0; i < state.skipped_steps.size(); ++i) {
+    if (numbers.is_skipped[i]) ++state.skipped_steps[i];
+  }
+  state.is_published = true;
+  return absl::OkStatus();
+}
 
 absl::StatusOr<StepResult> RankTrainer::Step(absl::Span<const Tensor> inputs,
                                              int64_t step,
                                              double learning_rate) {
-  State& state = *state_;
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> batch,
-                           state.WithStep(inputs, step));
-  REGATTA_RETURN_IF_ERROR(state.UploadInputs(batch));
-  REGATTA_RETURN_IF_ERROR(state.RunActions());
-  REGATTA_RETURN_IF_ERROR(state.JoinGradients());
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<double> sums, state.SumTotals());
-  REGATTA_ASSIGN_OR_RETURN(const BatchLoss loss,
-                           state.totals.Finish(sums, batch));
-  const double norm = std::sqrt(sums.back()) * std::abs(loss.gradient_scale);
-  if (!std::isfinite(loss.loss) || !std::isfinite(norm)) {
-    return StepResult{loss.loss, norm, false};
+  REGATTA_ASSIGN_OR_RETURN(StepResult result, Backward(inputs, step));
+  if (result.applied) {
+    REGATTA_RETURN_IF_ERROR(Update(result, step, learning_rate));
   }
-  std::vector<double> scalars =
-      ops::UpdateScalars(state.optimizer, step, learning_rate, norm);
-  scalars.push_back(loss.gradient_scale);
-  REGATTA_RETURN_IF_ERROR(state.Update(std::move(scalars)));
-  return StepResult{loss.loss, norm};
+  return result;
 }
 
 TrainerMemory RankTrainer::memory() const { return state_->Usage(); }

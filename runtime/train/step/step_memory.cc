@@ -41,13 +41,16 @@ StepMemory::StepMemory(const StepLayout& layout, const UpdatePrograms& updates,
     if (!std::ranges::binary_search(weight.stages, stage)) continue;
     weights_[i].weight =
         Take(ShardBytes(weight.type.dtype, weight.held), usage_.weight_bytes);
+    if (weight.role != Weight::Role::kStatistic) continue;
+    weights_[i].kept =
+        Take(ShardBytes(weight.type.dtype, weight.held), usage_.saved_bytes);
   }
   for (const int index : updates.weights()) {
     PlaceTrained(updates, index, sizes.slots);
   }
   int64_t& account = usage_.saved_bytes;
   scalars_ = Take(sizes.scalars * kDeviceAlignment, account);
-  squares_ = Take(sizeof(double), account);
+  sums_ = Take(sizeof(GradientSums), account);
   totals_ = Take(sizes.totals * int64_t{sizeof(double)}, account);
   PlaceTransients(actions);
 }
@@ -132,8 +135,8 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
             ShardType(task.input_values[i]).byte_size(), false);
     }
     for (size_t i = 0; i < task.outputs.size(); ++i) {
-      if (task.outputs[i].kind != Port::Kind::kResult) continue;
-      place({Port::Kind::kResult, task.outputs[i].index, action.microbatch},
+      if (!task.outputs[i].is_for_host()) continue;
+      place({task.outputs[i].kind, task.outputs[i].index, action.microbatch},
             layout_.step.function.TypeOf(task.output_values[i]).byte_size(),
             false);
     }
@@ -146,6 +149,8 @@ int64_t StepMemory::Of(const StatePort& port) const {
       return weights_[port.index].weight;
     case StatePort::Kind::kMaster:
       return weights_[port.index].master;
+    case StatePort::Kind::kKept:
+      return weights_[port.index].kept;
     case StatePort::Kind::kSlot:
       return weights_[port.index].slots.empty()
                  ? kNowhere
@@ -156,8 +161,8 @@ int64_t StepMemory::Of(const StatePort& port) const {
       return gradients_[port.index].reduced;
     case StatePort::Kind::kScalar:
       return scalars_ + port.index * kDeviceAlignment;
-    case StatePort::Kind::kSquares:
-      return squares_;
+    case StatePort::Kind::kSums:
+      return sums_;
   }
   return kNowhere;
 }

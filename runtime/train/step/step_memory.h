@@ -50,6 +50,7 @@ class StepMemory {
   struct WeightPlaces {
     int64_t weight = kNowhere;
     int64_t master = kNowhere;
+    int64_t kept = kNowhere;
     int64_t gradient = kNowhere;
     std::vector<int64_t> slots;
   };
@@ -73,7 +74,7 @@ class StepMemory {
   std::vector<GradientPlaces> gradients_;
   absl::flat_hash_map<Key, int64_t> transients_;
   int64_t scalars_ = 0;
-  int64_t squares_ = 0;
+  int64_t sums_ = 0;
   int64_t totals_ = 0;
 };
 

@@ -18,8 +18,8 @@ struct BatchLoss {
   double gradient_scale = 1;  // Still to be applied to the summed gradients.
 };
 
-// The numbers that the ranks sum after the last microbatch: the microbatches'
-// results, each from one rank, and then the squared norm of the gradients.
+// The microbatches' results, which the ranks sum after the last one. Each comes
+// from one rank.
 class StepTotals {
  public:
   explicit StepTotals(const Microbatches& batches);
@@ -27,7 +27,7 @@ class StepTotals {
   // The outputs of the microbatch's function that are results.
   const std::vector<int>& outputs() const { return outputs_; }
 
-  int64_t size() const { return starts_.back() + 1; }
+  int64_t size() const { return starts_.back(); }
 
   // Combines a microbatch's value of `outputs()[result]` into `totals`.
   absl::Status Add(size_t result, int64_t microbatch, const Tensor& value,

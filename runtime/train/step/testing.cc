@@ -11,6 +11,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
 #include "runtime/device/cpu_device.h"
+#include "runtime/train/step/step_check.h"
 
 namespace regatta {
 namespace {
@@ -25,7 +26,47 @@ struct RankOutcome {
   std::vector<StepResult> steps;
   std::vector<Shard> shards;
   TrainerMemory memory;
+  std::string check_failure;
 };
+
+absl::StatusOr<std::unique_ptr<RankTrainer>> StartTrainer(
+    const TrainingProblem& problem, const TrainingPlan& plan, Device& device) {
+  REGATTA_ASSIGN_OR_RETURN(
+      auto trainer, RankTrainer::Create(plan, problem.optimizer, device));
+  const Ints place = plan.mesh.CoordinatesAt(device.communicator().rank());
+  for (int i = 0; i < std::ssize(trainer->state()); ++i) {
+    const StateTensor& tensor = trainer->state()[i];
+    if (!trainer->Holds(i)) continue;
+    const Tensor whole = tensor.slot.empty()
+                             ? problem.weights.at(tensor.parameter)
+                             : Tensor::Full(tensor.type, 0);
+    REGATTA_RETURN_IF_ERROR(trainer->SetShard(
+        i, Select(whole, ShardSelection(tensor.layout, place))));
+  }
+  REGATTA_RETURN_IF_ERROR(trainer->Start());
+  return trainer;
+}
+
+absl::Status TakeCheckedSteps(const TrainingProblem& problem, StepCheck check,
+                              RankOutcome& outcome) {
+  const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
+  const std::unique_ptr<Device> cpu = NewCpuDevice(*solo, 1, {.fuse = false});
+  std::unique_ptr<RankTrainer> reference;
+  if (check.world.rank() == 0) {
+    REGATTA_ASSIGN_OR_RETURN(const TrainingPlan unsplit,
+                             ReferencePlan(problem.graph, check.plan));
+    REGATTA_ASSIGN_OR_RETURN(reference, StartTrainer(problem, unsplit, *cpu));
+    check.reference = reference.get();
+  }
+  for (int step = 0; step < problem.steps; ++step) {
+    REGATTA_ASSIGN_OR_RETURN(
+        const CheckedStep taken,
+        check.Step(problem.inputs, step, problem.learning_rate));
+    outcome.steps.push_back(taken.result);
+    if (outcome.check_failure.empty()) outcome.check_failure = taken.failure;
+  }
+  return absl::OkStatus();
+}
 
 absl::Status TrainRank(const TrainingProblem& problem, const TrainingPlan& plan,
                        Communicator& world, RankOutcome& outcome) {
@@ -34,23 +75,21 @@ absl::Status TrainRank(const TrainingProblem& problem, const TrainingPlan& plan,
       problem.wrap ? problem.wrap(*cpu) : nullptr;
   REGATTA_ASSIGN_OR_RETURN(
       const auto trainer,
-      RankTrainer::Create(plan, problem.optimizer, wrapped ? *wrapped : *cpu));
-  const Ints device = plan.mesh.CoordinatesAt(world.rank());
-  for (int i = 0; i < std::ssize(trainer->state()); ++i) {
-    const StateTensor& tensor = trainer->state()[i];
-    if (!trainer->Holds(i)) continue;
-    const Tensor whole = tensor.slot.empty()
-                             ? problem.weights.at(tensor.parameter)
-                             : Tensor::Full(tensor.type, 0);
-    REGATTA_RETURN_IF_ERROR(trainer->SetShard(
-        i, Select(whole, ShardSelection(tensor.layout, device))));
+      StartTrainer(problem, plan, wrapped ? *wrapped : *cpu));
+  if (problem.check_tolerance) {
+    REGATTA_RETURN_IF_ERROR(
+        TakeCheckedSteps(problem,
+                         {*trainer, plan, problem.optimizer, world, nullptr,
+                          *problem.check_tolerance},
+                         outcome));
   }
-  REGATTA_RETURN_IF_ERROR(trainer->Start());
-  for (int step = 0; step < problem.steps; ++step) {
+  while (std::ssize(outcome.steps) < problem.steps) {
+    const int64_t step = std::ssize(outcome.steps);
     REGATTA_ASSIGN_OR_RETURN(
         outcome.steps.emplace_back(),
         trainer->Step(problem.inputs, step, problem.learning_rate));
   }
+  const Ints device = plan.mesh.CoordinatesAt(world.rank());
   for (int i = 0; i < std::ssize(trainer->state()); ++i) {
     const StateTensor& tensor = trainer->state()[i];
     if (!trainer->Holds(i) || !tensor.slot.empty()) continue;
@@ -87,7 +126,8 @@ absl::StatusOr<Trained> Train(const TrainingProblem& problem,
         return TrainRank(problem, plan, world, ranks[world.rank()]);
       }));
 
-  Trained trained{.steps = ranks[0].steps};
+  Trained trained{.steps = ranks[0].steps, .check_failure = ranks[0].check_failure};
+  if (!trained.check_failure.empty()) return trained;
   std::map<std::string, Tensor> weights;
   for (const auto& [name, weight] : problem.weights) {
     weights[name] = weight.Clone();

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,7 @@ struct TrainingProblem {
   ops::OptimizerOptions optimizer{.kind = ops::OptimizerKind::kSgd};
   double learning_rate = 1;
   int steps = 1;
+  std::optional<double> check_tolerance;  // See StepCheck.
 
   // May put a device of the test's own in front of a rank's.
   std::function<std::unique_ptr<Device>(Device&)> wrap;
@@ -33,6 +35,7 @@ struct Trained {
   std::vector<StepResult> steps;
   std::map<std::string, std::vector<double>> weights;
   std::vector<TrainerMemory> memory;  // For each rank.
+  std::string check_failure;  // The first.
 };
 
 // `strategy` on the mesh and with the pins that the texts give.
