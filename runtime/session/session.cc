@@ -125,13 +125,20 @@ absl::StatusOr<CompiledModel> Session::Compile(const ops::InputShapes& shapes) {
 }
 
 absl::StatusOr<StoredPlan> Session::Store(const CompiledModel& compiled) const {
-  return StoreInference(compiled.function, compiled.plan,
-                        {.model_fingerprint = model().fingerprint,
-                         .dtype = options_.precision,
-                         .cluster = options_.source.cluster,
-                         .pins = pins_},
-                        compiled.next.rest ? NamesInAllStages(model())
-                                           : std::vector<ir::Binding>());
+  // What a run has no say in, such as the pricing, stays as it was given.
+  StoredPlan step = options_.source.stored.value_or(StoredPlan());
+  step.model_fingerprint = model().fingerprint;
+  step.dtype = options_.precision;
+  if (!options_.source.cluster.empty()) step.cluster = options_.source.cluster;
+  step.pins = pins_;
+  REGATTA_ASSIGN_OR_RETURN(
+      StoredPlan stored,
+      StoreInference(compiled.function, compiled.plan, step,
+                     compiled.next.rest ? NamesInAllStages(model())
+                                        : std::vector<ir::Binding>()));
+  const auto shapes = WithBatch(model(), stored.input_shapes, step.batch);
+  if (shapes.ok() && *shapes == stored.input_shapes) stored.batch = step.batch;
+  return stored;
 }
 
 absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
