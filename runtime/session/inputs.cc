@@ -4,7 +4,6 @@
 #include <limits>
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -12,7 +11,7 @@
 #include "framework/base/half.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
-#include "framework/io/convert.h"
+#include "framework/io/fit_array.h"
 #include "ops/defs/example.h"
 #include "runtime/executor/allocate.h"
 
@@ -61,8 +60,9 @@ void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
   });
 }
 
-absl::Status MissingInputError(const ModelTensor& input,
-                               const std::vector<std::string_view>& given) {
+absl::Status MissingInputError(const ModelTensor& input, const Dataset& data) {
+  std::vector<std::string_view> given;
+  for (const auto& [name, array] : data.arrays) given.emplace_back(name);
   const std::string_view nearest = NearestName(input.name, given);
   return absl::InvalidArgumentError(absl::StrCat(
       "input '", input.name, "' (", input.type.ToString(), ") is missing",
@@ -72,20 +72,11 @@ absl::Status MissingInputError(const ModelTensor& input,
       given.empty() ? "none" : absl::StrJoin(given, ", ")));
 }
 
-absl::StatusOr<Tensor> Suit(const Tensor& tensor, const ModelTensor& input) {
-  const std::string subject = absl::StrCat("input '", input.name, "'");
-  const auto fits = [](int64_t wanted, int64_t size) {
-    return wanted < 0 || wanted == size;
-  };
-  if (!IsConvertible(tensor.dtype(), input.type.dtype) ||
-      !std::ranges::equal(input.type.shape, tensor.shape(), fits)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(subject, " is ", tensor.type().ToString(),
-                     ", but the model takes ", input.type.ToString()));
-  }
-  absl::StatusOr<Tensor> converted = ConvertSafely(tensor, input.type.dtype);
-  REGATTA_RETURN_IF_ERROR(Annotate(converted.status(), subject));
-  return converted;
+absl::StatusOr<Tensor> ReadAs(const absl::StatusOr<ArrayRows>& array,
+                              const TensorType& type) {
+  REGATTA_RETURN_IF_ERROR(array.status());
+  REGATTA_ASSIGN_OR_RETURN(const ArrayRows fitted, FitArray(*array, type));
+  return fitted.read_all();
 }
 
 }  // namespace
@@ -110,22 +101,21 @@ absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text) {
   return shapes;
 }
 
-absl::StatusOr<std::vector<Tensor>> MatchInputs(
-    const Model& model, absl::Span<const NamedTensor> tensors) {
-  absl::flat_hash_map<std::string_view, const Tensor*> by_name;
-  std::vector<std::string_view> names;
-  for (const NamedTensor& tensor : tensors) {
-    by_name[tensor.name] = &tensor.tensor;
-    names.emplace_back(tensor.name);
-  }
+absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
+                                                const Dataset& data) {
+  std::vector<std::string> names;
+  for (const ModelTensor& input : model.inputs) names.push_back(input.name);
+  REGATTA_RETURN_IF_ERROR(CheckHasEnoughArrays(data, names));
   std::vector<Tensor> inputs;
   for (const ModelTensor& input : model.inputs) {
-    const auto found = by_name.find(input.name);
-    if (found == by_name.end()) {
-      return MissingInputError(input, names);
-    }
-    REGATTA_ASSIGN_OR_RETURN(inputs.emplace_back(),
-                             Suit(*found->second, input));
+    const absl::StatusOr<ArrayRows>* array = data.Find(input.name);
+    if (array == nullptr)
+      return Annotate(MissingInputError(input, data), data.name);
+    const absl::StatusOr<Tensor> tensor = ReadAs(*array, input.type);
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(tensor.status(),
+                 absl::StrCat(data.name, ": input '", input.name, "'")));
+    inputs.push_back(*tensor);
   }
   return inputs;
 }

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
 #include "framework/io/model.h"
 #include "ir/core/function.h"
 #include "ops/import/import.h"
@@ -17,10 +18,15 @@ namespace regatta {
 // Reads "ids=8x128,mask=8x128".
 absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text);
 
-// The model's inputs, in its order, from tensors that bear their names. One
+// The model's inputs, in its order, from arrays that bear their names. One
 // that is missing, has another shape or cannot be converted safely is an error.
-absl::StatusOr<std::vector<Tensor>> MatchInputs(
-    const Model& model, absl::Span<const NamedTensor> tensors);
+absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
+                                                const Dataset& data);
+
+inline absl::StatusOr<std::vector<Tensor>> MatchInputs(
+    const Model& model, absl::Span<const NamedTensor> tensors) {
+  return MatchInputs(model, DatasetOf(tensors));
+}
 
 ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs);
 

@@ -12,7 +12,7 @@
 
 #include "auto_parallel/partition/partition.h"
 #include "framework/base/status_macros.h"
-#include "framework/io/npz.h"
+#include "framework/io/dataset.h"
 #include "ir/core/control_flow.h"
 #include "paddle2cinn/cuda/nvrtc.h"
 #include "runtime/cuda/kernels/plan_kernel.h"
@@ -53,11 +53,11 @@ absl::Status Collect(const ir::Function& function, Sources& sources) {
 
 absl::Status Main(char** arguments) {
   REGATTA_ASSIGN_OR_RETURN(const auto loaded, LoadedModel::Open(arguments[0]));
-  REGATTA_ASSIGN_OR_RETURN(const auto named, ReadNpz(arguments[1]));
+  REGATTA_ASSIGN_OR_RETURN(const auto data, OpenDataset(arguments[1]));
   REGATTA_ASSIGN_OR_RETURN(const DataType dtype, ParseDataType(arguments[2]));
   REGATTA_ASSIGN_OR_RETURN(const auto mesh, ProcessMesh::Parse(arguments[3]));
   const Model& model = loaded.model();
-  REGATTA_ASSIGN_OR_RETURN(const auto inputs, MatchInputs(model, named));
+  REGATTA_ASSIGN_OR_RETURN(const auto inputs, MatchInputs(model, data));
   REGATTA_ASSIGN_OR_RETURN(CompiledModel first,
                            Compile(model, ShapesOf(model, inputs), mesh, {},
                                    nullptr, {}, {}, dtype));
