@@ -10,10 +10,11 @@ namespace regatta::ops::lowering {
 // Paddle's default for labels that do not count.
 inline constexpr int64_t kIgnoreIndex = -100;
 
-// The mean cross-entropy of `logits`, whose last dimension holds the classes.
-// `labels` are a class for each row, or floats for each class. Ignored rows do
-// not count.
-Value MeanCrossEntropy(Value logits, Value labels);
+// The mean cross-entropy of logits, or without `use_softmax` of probabilities,
+// whose classes are along `axis`. `labels` are a class for each row, or floats
+// for each class. Ignored rows do not count.
+Value MeanCrossEntropy(Value scores, Value labels, int64_t axis,
+                       bool use_softmax);
 
 Value MeanSquaredError(Value x, Value labels);
 

@@ -201,16 +201,18 @@ void LowerLabelSmooth(PaddleOp& op) {
 
 }  // namespace
 
-Value MeanCrossEntropy(Value logits, Value labels) {
-  const int64_t axis = logits.rank() - 1;
-  const Logarithms logs = OfSoftmax(logits, axis);
+Value MeanCrossEntropy(Value scores, Value labels, int64_t axis,
+                       bool use_softmax) {
+  const Logarithms logs =
+      use_softmax ? OfSoftmax(scores, axis) : OfProbabilities(scores, axis);
   if (IsFloat(labels.dtype())) {
-    const Value losses = logs.SoftLoss(Cast(labels, logits.dtype()));
-    return PerElement(SumAll(losses), losses, AxisRange(0, axis));
+    const Value losses = logs.SoftLoss(Cast(labels, scores.dtype()));
+    return PerElement(SumAll(losses), losses, AxisRange(0, losses.rank()));
   }
-  if (labels.rank() < logits.rank()) labels = Unsqueeze(labels, axis);
-  const Labels classes = ClassLabels(labels, kIgnoreIndex);
-  const Value count = SumAll(Cast(Not(classes.ignored), logits.dtype()));
+  Shape rows = scores.shape();
+  rows[axis] = 1;
+  const Labels classes = ClassLabels(Reshape(labels, rows), kIgnoreIndex);
+  const Value count = SumAll(Cast(Not(classes.ignored), scores.dtype()));
   const Value total = SumAll(logs.Loss(classes));
   return total / Max(count, 1);
 }
