@@ -1,0 +1,1 @@
+"""Seeded odd models, trained under random splits and compared with Paddle."""

@@ -1,0 +1,62 @@
+"""Kinds of model whose numbers are easy to get wrong, each under the split that shows it."""
+
+import pytest
+
+from tests.conformance.random_models import model, verdicts
+from tests.conformance.random_models.saved import Saved
+
+SGD = {"optimizer": "sgd", "lr": 0.1, "weight-decay": 0.0}
+ADAMW = {"optimizer": "adamw", "lr": 0.01, "weight-decay": 0.1, "epsilon": 0.01}
+
+ALONE = {"mesh": 1}
+HALVES = {"mesh": 1, "dtype": "bfloat16"}
+MICROBATCHES = {"mesh": 2, "microbatches": 2}
+PIPELINE = {"mesh": 2, "stages": "x", "search": "false"}
+
+
+def case(blocks, split, loss="regression", optimizer=SGD, rows=8, tokens=3):
+    recipe = model.Recipe(
+        seed=1,
+        B=rows,
+        T=tokens,
+        D=4,
+        V=7,
+        blocks=[(name, 1) for name in blocks.split()],
+        losses=[(loss, 1)],
+        has_open_batch=True,
+        is_saved_in_eval=False,
+    )
+    return pytest.param(recipe, optimizer, split, id=f"{blocks} {loss}")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "optimizer", "split"),
+    [
+        case(
+            "norm_used_twice",
+            {"mesh": "x=2", "stages": "x", "chunk_ends": ["matmul_0.out"]},
+        ),
+        case("moving_centre", ALONE),
+        case("call_counter word_counts centre_of_last_step", MICROBATCHES),
+        case("dense norm_of_a_weight dense", PIPELINE),
+        case("norm_of_one_row", ALONE),
+        case("list_from_loop", ALONE),
+        case("sum_from_loop", ALONE),
+        case("stopped_after_branch", ALONE),
+        case("write_after_detach", ALONE),
+        case("nested_branches", ALONE, optimizer=ADAMW),
+        case("mean_beside_norm", MICROBATCHES),
+        case("exact_share", ALONE, rows=41, tokens=1),
+        case("far_positions", HALVES),
+        case("statistic_read_back", HALVES),
+        case("loop_on_data", MICROBATCHES),
+        case("empty_prompt", MICROBATCHES),
+        case("balanced_router", MICROBATCHES),
+        case("dense", MICROBATCHES, loss="dice"),
+        case("dropout_in_branch", MICROBATCHES),
+        case("pick_by_row_number", MICROBATCHES),
+    ],
+)
+def test_it_trains_as_in_paddle(regatta, recipe, optimizer, split):
+    saved = Saved(recipe, "json", regatta)
+    assert verdicts.of_training(saved, optimizer, [split]) == (verdicts.RIGHT, "")
