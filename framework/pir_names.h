@@ -26,7 +26,8 @@
 // the new value. Here they name the op's result instead, so `add_` can be
 // treated as `add`. The exception is an operand from an outer block: then the
 // result takes the operand's name, and so writes that outer var as the ops of a
-// .pdmodel's sub-blocks do. Nothing else is written twice.
+// .pdmodel's sub-blocks do, and its own `stop_gradient` mark becomes an
+// attribute of the op. Nothing else is written twice.
 //
 // Attributes keep their names, and are best read with OpDesc::Attr<T>, which
 // hides the widths that differ between file versions. An int array is LONGS, a

@@ -81,7 +81,11 @@ std::optional<size_t> OverwrittenOperand(const OpDesc& op, size_t result) {
       return pair.operand;
     }
   }
-  if (!is_unusual && result == 0 && op.type().ends_with('_')) return 0;
+  // `detach` shares its operand's memory, but writes nothing.
+  if (!is_unusual && result == 0 && op.type().ends_with('_') &&
+      op.type() != "pd_op.share_data_") {
+    return 0;
+  }
   return std::nullopt;
 }
 

@@ -86,16 +86,8 @@ class PirReader {
  private:
   // The memory behind a value, which an in-place op's result shares.
   struct Storage {
-    const std::string& VarOf(int64_t id) const {
-      const auto found = detached.find(id);
-      return found == detached.end() ? var : found->second;
-    }
-
     std::string var;  // Holds its newest contents.
     int32_t block;
-
-    // By value id, the vars that `detach` made of those contents.
-    absl::flat_hash_map<int64_t, std::string> detached = {};
   };
   static constexpr size_t kAbsent = 0;
 
@@ -169,7 +161,7 @@ class PirReader {
         return Invalid("operand ", names.size(), " is not defined before it");
       }
       operands.push_back(found->second);
-      names.push_back(storage_[found->second].VarOf(found->first));
+      names.push_back(storage_[found->second].var);
     }
     op.SetInput(kPirOperands, std::move(names));
     REGATTA_RETURN_IF_ERROR(ReadRegions(json["regions"], label, block, op));
@@ -202,36 +194,32 @@ class PirReader {
     const std::vector<JsonValue> stop_gradients =
         FindAttribute(json["OA"], "stop_gradient")["D"].items();
     const std::optional<std::string_view> own_name = OwnName(json);
-    const bool detaches = op.type() == "pd_op.share_data_";
     std::vector<std::string> names;
     for (const JsonValue result : json["O"].items()) {
       const size_t position = names.size();
       const std::optional<size_t> operand = OverwrittenOperand(op, position);
       size_t storage =
           operand && *operand < operands.size() ? operands[*operand] : kAbsent;
+      std::optional<bool> is_marked;
+      if (position < stop_gradients.size()) {
+        is_marked = stop_gradients[position]["D"].boolean() == true;
+      }
       if (result["%"].integer() == 0 || result["TT"]["#"].string() == "NULL") {
         storage = kAbsent;
-      } else if (storage == kAbsent || detaches ||
+      } else if (storage == kAbsent ||
                  storage_[storage].block == block.index()) {
         const std::string name = own_name ? std::string(*own_name)
                                           : ResultName(label, position, block);
         REGATTA_ASSIGN_OR_RETURN(VarDesc * var,
                                  Declare(result["TT"], name, block));
-        if (position < stop_gradients.size()) {
-          var->set_stop_gradient(stop_gradients[position]["D"].boolean() ==
-                                 true);
-        }
+        if (is_marked) var->set_stop_gradient(*is_marked);
         if (storage == kAbsent) storage = NewStorage(name, block);
-        if (detaches) {
-          storage_[storage].detached[result["%"].integer().value_or(0)] = name;
-        } else {
-          storage_[storage].var = name;
-        }
+        storage_[storage].var = name;
+      } else if (is_marked && position == 0) {
+        op.SetAttr("stop_gradient", *is_marked);
       }
-      if (operand && !detaches) storage_[storage].detached.clear();
       REGATTA_RETURN_IF_ERROR(Bind(result["%"], storage));
-      names.push_back(
-          storage_[storage].VarOf(result["%"].integer().value_or(0)));
+      names.push_back(storage_[storage].var);
     }
     op.SetOutput(kPirResults, std::move(names));
     return absl::OkStatus();
@@ -255,6 +243,10 @@ class PirReader {
 
     OpDesc& op = *block.AppendOp(OpDesc("builtin.parameter"));
     op.SetAttr("parameter_name", name);
+    // Its attributes are is_distributed, is_parameter, need_clip and its name.
+    if (json["A"].at(1).integer() == 1 && json["A"].at(2).integer() == 0) {
+      op.SetAttr("need_clip", false);
+    }
     op.SetInput(kPirOperands, {});
     op.SetOutput(kPirResults, {name});
     return Bind(result["%"], parameters_[name] = NewStorage(name, block));
@@ -299,7 +291,8 @@ class PirReader {
     if (!values_.emplace(*id, storage).second) {
       return Invalid("value ", *id, " is defined twice");
     }
-    visible_ids_.push_back(*id);
+    // After a loop, Paddle names a buffer by the body's last write to it.
+    if (storage_[storage].block != 0) visible_ids_.push_back(*id);
     return absl::OkStatus();
   }
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "framework/base/match_names.h"
@@ -125,20 +127,30 @@ absl::StatusOr<NameSet> Matching(const Model& model, std::string_view flag,
 // For each parameter that the file or the flags hold fixed, why.
 using Reasons = std::map<std::string, std::string>;
 
-absl::StatusOr<Reasons> FrozenByChoice(const Model& model,
-                                       const LossOptions& options) {
+struct Choice {
+  Reasons reasons;
+  // What the file says of each weight, if anything.
+  std::map<std::string, std::optional<bool>> is_trainable;
+  // Trainable weights that are frozen only by their `stop_gradient`, which
+  // saving also gives to one that is assigned under `no_grad`.
+  NameSet stopped;
+};
+
+absl::StatusOr<Choice> ChooseWeights(const Model& model,
+                                     const LossOptions& options) {
   REGATTA_ASSIGN_OR_RETURN(const NameSet trainable,
                            Matching(model, "--trainable", options.trainable));
   REGATTA_ASSIGN_OR_RETURN(const NameSet frozen,
                            Matching(model, "--frozen", options.frozen));
   // It need only be sound if nothing else says what is trainable.
   const absl::StatusOr<WeightInfo> info = ReadWeightInfo(model);
-  Reasons reasons;
+  Choice choice;
   for (const ModelTensor& parameter : model.parameters) {
     const VarDesc* var = model.program.block(0).FindVar(parameter.var);
     std::optional<bool> saved = var ? var->trainable() : std::nullopt;
     if (!saved && info.ok()) saved = info->trainable.contains(parameter.name);
-    const bool is_stopped = var && var->stop_gradient().value_or(false);
+    if (var && var->stop_gradient() == true) saved = false;
+    choice.is_trainable[parameter.name] = saved;
     const char* reason = nullptr;
     if (!IsFloat(parameter.type.dtype)) {
       reason = "not a float";
@@ -146,8 +158,9 @@ absl::StatusOr<Reasons> FrozenByChoice(const Model& model,
       reason = "matches --frozen";
     } else if (!options.trainable.empty()) {
       if (!trainable.contains(parameter.name)) reason = "not in --trainable";
-    } else if (is_stopped || saved == false) {
+    } else if (saved == false) {
       reason = "not trainable in the file";
+      if (var && var->trainable() == true) choice.stopped.insert(var->name());
     } else if (!saved) {
       return Invalid(
           "the program does not say which weights are trainable, and ",
@@ -155,9 +168,82 @@ absl::StatusOr<Reasons> FrozenByChoice(const Model& model,
           ". Choose them with --trainable=GLOB. The weights are: ",
           Names(model.parameters));
     }
-    if (reason != nullptr) reasons[parameter.name] = reason;
+    if (reason != nullptr) choice.reasons[parameter.name] = reason;
   }
-  return reasons;
+  return choice;
+}
+
+// The values, in any block, that --stop-gradient names.
+absl::StatusOr<std::set<std::string>> NamedStops(
+    const Model& model, const std::vector<std::string>& globs) {
+  std::set<std::string> stops;
+  if (globs.size() == 1 && absl::EqualsIgnoreCase(globs[0], "none")) {
+    return stops;
+  }
+  NameList patterns;
+  NameList values;
+  for (const std::string& glob : globs) patterns.push_back(&glob);
+  for (int32_t index = 0; index < model.program.num_blocks(); ++index) {
+    for (const VarDesc& var : model.program.block(index).vars()) {
+      if (!var.persistable()) values.push_back(&var.name());
+    }
+  }
+  std::vector<bool> matches(globs.size());
+  const auto note = [&](size_t glob, size_t value) {
+    matches[glob] = true;
+    stops.insert(*values[value]);
+  };
+  REGATTA_RETURN_IF_ERROR(
+      Annotate(MatchNames(patterns, values, note), "--stop-gradient"));
+  for (size_t i = 0; i < globs.size(); ++i) {
+    if (matches[i]) continue;
+    return Invalid("--stop-gradient: '", globs[i], "' matches no op's output");
+  }
+  return stops;
+}
+
+absl::Status ReadModes(const Model& model, const LossOptions& options,
+                       const Choice& choice, TrainingImport& training) {
+  training.is_exact = options.modes == LayerModes::kSaved;
+  if (options.modes != LayerModes::kDefault) {
+    training.trains_frozen_layers = options.modes == LayerModes::kTrain;
+  }
+  if (options.batch_norm != BatchNormMode::kDefault) {
+    training.batch_statistics = options.batch_norm == BatchNormMode::kTrain;
+  }
+  if (!options.stop_gradient.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(training.stops,
+                             NamedStops(model, options.stop_gradient));
+  }
+  training.names_trained = !options.trainable.empty();
+  for (const auto& [name, is_trainable] : choice.is_trainable) {
+    const bool is_trained = !choice.reasons.contains(name);
+    if (is_trained) training.trained.insert(name);
+    if (is_trained || is_trainable != false) training.trainable.insert(name);
+  }
+  return absl::OkStatus();
+}
+
+// What the forward pass writes cannot also be optimised. `function` has only
+// the parameters that it reads.
+absl::Status FreezeState(const ir::Function& function, Choice& choice) {
+  NameSet read;
+  for (const ir::Binding& weight : function.parameters)
+    read.insert(weight.name);
+  for (const auto& [name, next] :
+       absl::MakeConstSpan(function.outputs).subspan(1)) {
+    const bool may_be_weight =
+        choice.is_trainable[name].value_or(read.contains(name));
+    if (choice.stopped.contains(name) ||
+        (may_be_weight && !choice.reasons.contains(name))) {
+      return Invalid("the model writes '", name,
+                     "' in its forward pass, so it cannot also be trained; "
+                     "pass --frozen=",
+                     name, " to keep only those writes");
+    }
+    choice.reasons.try_emplace(name, "written by the model");
+  }
+  return absl::OkStatus();
 }
 
 // A `stop_gradient` that no gradient would pass anyway only hinders fusion.
@@ -178,21 +264,20 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
                                         const InputShapes& shapes,
                                         const LossOptions& options,
                                         const ImportOptions& import) {
-  TrainingImport training{.is_exact = options.modes == LayerModes::kSaved,
-                          .seed = options.seed,
+  TrainingImport training{.seed = options.seed,
                           .step_input = std::string(kStepInput)};
-  if (options.batch_norm != BatchNormMode::kDefault) {
-    training.batch_statistics = options.batch_norm == BatchNormMode::kTrain;
-  }
   REGATTA_RETURN_IF_ERROR(ParseLoss(model, options.loss, training));
-  REGATTA_ASSIGN_OR_RETURN(Reasons reasons, FrozenByChoice(model, options));
+  REGATTA_ASSIGN_OR_RETURN(Choice choice, ChooseWeights(model, options));
+  REGATTA_RETURN_IF_ERROR(ReadModes(model, options, choice, training));
   REGATTA_ASSIGN_OR_RETURN(TrainingFunction imported,
                            ImportForTraining(model, shapes, training, import));
-  for (auto& [name, reason] : imported.statistics) reasons[name] = reason;
 
   ImportedLoss loss{.graph = {.function = std::move(imported.function)}};
   ir::Function& function = loss.graph.function;
   RemoveDeadCode(function);
+  Reasons& reasons = choice.reasons;
+  for (auto& [name, reason] : imported.statistics) reasons[name] = reason;
+  REGATTA_RETURN_IF_ERROR(FreezeState(function, choice));
   std::vector<ir::ValueId> sources;
   for (const auto& [name, value] : function.parameters) {
     if (!reasons.contains(name)) sources.push_back(value);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -30,9 +31,12 @@
 #include "ops/import/beginning.h"
 #include "ops/import/custom_ops.h"
 #include "ops/import/lowering.h"
+#include "ops/import/program_edits.h"
 #include "ops/import/remainder.h"
+#include "ops/import/shared_memory.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
+#include "ops/passes/simplify.h"
 
 namespace regatta::ops {
 namespace {
@@ -61,7 +65,7 @@ OpCounts CountUnsupported(const ProgramDesc& program,
   while (!pending.empty()) {
     const OpDesc& op = *pending.back();
     pending.pop_back();
-    if (!IsSupportedOp(op.type())) {
+    if (!IsSupportedOp(op.type()) && op.type() != lowering::kUpdateOp) {
       ++counts[std::string(lowering::WithoutDialect(op.type()))];
     }
     for (const int32_t block : op.SubBlocks()) {
@@ -151,6 +155,26 @@ absl::Status BindOutputs(const Model& model, lowering::Walker& walker) {
   return absl::OkStatus();
 }
 
+// Each call starts from the saved weights, so no result may depend on what an
+// earlier call would have left in one.
+absl::Status RefuseState(const Model& model, const ProgramDesc& program,
+                         const ir::Function& function) {
+  const std::set<std::string> written =
+      lowering::WrittenParameters(model, program);
+  if (written.empty()) return absl::OkStatus();
+  ir::Function needed = function;
+  RemoveDeadCode(needed);
+  for (const ir::Binding& parameter : needed.parameters) {
+    if (!written.contains(parameter.name)) continue;
+    return absl::UnimplementedError(absl::StrCat(
+        "the program writes '", parameter.name,
+        "' in place, which would change the results of later calls, and "
+        "inference keeps no state between calls; save the model after .eval(), "
+        "or pass that value in and out"));
+  }
+  return absl::OkStatus();
+}
+
 // `walker` emits into `stage`, and has the values that `ops` start from.
 absl::Status LowerStage(const Model& model,
                         const std::shared_ptr<const ir::Graph>& graph,
@@ -159,11 +183,14 @@ absl::Status LowerStage(const Model& model,
   const std::vector<std::string> wanted = OutputVars(model);
   std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
-  if (postponed.empty()) return BindOutputs(model, walker);
-  stage.rest =
-      std::make_shared<Remainder>(graph, std::move(postponed), wanted, walker);
-  stage.num_answers = stage.rest->answer_types().size();
-  return absl::OkStatus();
+  if (postponed.empty()) {
+    REGATTA_RETURN_IF_ERROR(BindOutputs(model, walker));
+  } else {
+    stage.rest = std::make_shared<Remainder>(graph, std::move(postponed),
+                                             wanted, walker);
+    stage.num_answers = stage.rest->answer_types().size();
+  }
+  return RefuseState(model, graph->program(), stage.function);
 }
 
 }  // namespace
@@ -211,8 +238,10 @@ absl::StatusOr<ir::Function> Import(const Model& model,
 std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,
                                                const ImportOptions& options) {
   if (options.graph != nullptr) return options.graph;
+  ProgramDesc program = model.program;
+  lowering::SpellOutWrites(model, program);
   return std::make_shared<const ir::Graph>(
-      model.program, ir::GraphOptions{options.convert_all_blocks});
+      std::move(program), ir::GraphOptions{options.convert_all_blocks});
 }
 
 absl::StatusOr<Stage> ImportFirstStage(const Model& model,

@@ -10,8 +10,6 @@
 #include "framework/base/shape.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
-#include "ops/import/statistics.h"
-#include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 #include "ops/import/window.h"
@@ -48,14 +46,9 @@ Value Standardize(PaddleOp& op, Value x, IntSpan axes) {
   return centred * Rsqrt(variance + op.Float("epsilon", 1e-5));
 }
 
-bool UsesBatchStatistics(PaddleOp& op) {
-  const bool is_global = op.Bool("use_global_stats");
-  const bool is_learning = op.Bool("trainable_statistics") || !op.IsTest();
-  const TrainingMode* training = op.walker().training();
-  if (training != nullptr && training->batch_statistics) {
-    return *training->batch_statistics;
-  }
-  return !is_global && is_learning;
+Value MovingAverage(Value old, Value batch, Value momentum) {
+  const Value kept = old * momentum;
+  return kept + batch * (1 - momentum);
 }
 
 void LowerBatchNorm(PaddleOp& op) {
@@ -63,15 +56,17 @@ void LowerBatchNorm(PaddleOp& op) {
   const bool channels_last = op.ChannelsLast();
   const Value x = ToChannelsFirst(op.Input("x"), channels_last);
   const Shape channels = {x.dim(1)};
-  Running mean(op.walker(), op.Input("mean"));
-  Running variance(op.walker(), op.Input("variance"));
+  Value mean = op.Input("mean");
+  Value variance = op.Input("variance");
   Values operands = {x, ReadAffine(op, "scale", x, channels, 1),
-                     ReadAffine(op, "bias", x, channels, 0),
-                     StopGradient(mean.value()),
-                     StopGradient(variance.value())};
+                     ReadAffine(op, "bias", x, channels, 0), StopGradient(mean),
+                     StopGradient(variance)};
   ir::Attrs attrs = {{"epsilon", op.Float("epsilon", 1e-5)}};
-  const bool uses_batch = UsesBatchStatistics(op);
-  if (uses_batch) {
+  const bool is_learning = op.Bool("trainable_statistics") || !op.IsTest();
+  const bool uses_batch = !op.Bool("use_global_stats") && is_learning;
+  // Paddle leaves a single sample as it is, and the statistics too.
+  const bool is_single = uses_batch && x.num_elements() == channels[0];
+  if (uses_batch && !is_single) {
     if (op.builder().is_training()) {
       attrs.Set("batch_statistics", true);
       op.Require(!op.walker().in_region(),
@@ -83,16 +78,20 @@ void LowerBatchNorm(PaddleOp& op) {
     const Value momentum = op.Number("momentum", x.dtype(), 0.9);
     operands[3] = Reshape(batch_mean, channels);
     operands[4] = Reshape(batch_variance, channels);
-    mean.Update(operands[3], momentum);
-    variance.Update(operands[4], momentum);
+    mean = MovingAverage(mean, operands[3], momentum);
+    variance = MovingAverage(variance, operands[4], momentum);
   }
-  op.Set(mean.value(), 1);
-  op.Set(variance.value(), 2);
-  // Paddle leaves a single sample as it is.
-  op.Set(uses_batch && x.num_elements() == channels[0]
-             ? op.Input("x")
-             : FromChannelsFirst(Emit("batch_norm", operands, attrs),
-                                 channels_last));
+  op.Set(mean, 1);
+  op.Set(variance, 2);
+  if (!is_single) {
+    op.Set(
+        FromChannelsFirst(Emit("batch_norm", operands, attrs), channels_last));
+  } else if (op.builder().is_training()) {
+    // The scale and bias still get a gradient, of zeros, and so they decay.
+    op.Set(op.Input("x") + SumAll(operands[1] + operands[2]) * 0);
+  } else {
+    op.Set(op.Input("x"));
+  }
 }
 
 void LowerLayerNorm(PaddleOp& op) {
@@ -174,8 +173,9 @@ void LowerSpectralNorm(PaddleOp& op) {
     v = unit(Matmul(matrix, u, /*transpose_a=*/true));
     u = unit(Matmul(matrix, v));
   }
-  const Value product = Matmul(matrix, StopGradient(v));
-  op.Set(weight / SumAll(StopGradient(u) * product));
+  // Paddle never stores u and v, so they follow from this weight alone, and
+  // the gradient passes through them.
+  op.Set(weight / SumAll(u * Matmul(matrix, v)));
 }
 
 void LowerL2Normalize(PaddleOp& op) {

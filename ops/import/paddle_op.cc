@@ -30,7 +30,6 @@
 #include "ops/import/attributes.h"
 #include "ops/import/lowering.h"
 #include "ops/import/selected_rows.h"
-#include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 
@@ -343,11 +342,7 @@ Ints PaddleOp::Axes(std::string_view name, int64_t rank) {
   return axes;
 }
 
-bool PaddleOp::IsTest(bool fallback) {
-  const TrainingMode* training = walker_.training();
-  return Bool("is_test", fallback) &&
-         (training == nullptr || training->is_exact);
-}
+bool PaddleOp::IsTest(bool fallback) { return Bool("is_test", fallback); }
 
 bool PaddleOp::ChannelsLast() {
   const std::string_view format =

@@ -92,7 +92,7 @@ class PaddleOp {
   int64_t Axis(std::string_view name, int64_t rank, int64_t fallback);
   Ints Axes(std::string_view name, int64_t rank);
 
-  // The op's `is_test`, which training overrides.
+  // The op's `is_test`. In training, ProgramToTrain has set it.
   bool IsTest(bool fallback = false);
 
   // Whether `data_format` puts the channels last.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -49,10 +50,24 @@ void SetRounded(PaddleOp& op, Value x, Value scale) {
                         [&] { return x; }));
 }
 
-// The scale stays as it was saved, in training too.
-void RequireFixedScale(PaddleOp& op, bool fallback) {
-  if (!op.Bool("is_test", fallback)) op.Refuse("is_test");
+Value LargestMagnitude(Value x) {
+  return Reshape(Reduce("reduce_max", Abs(x), AxisRange(0, x.rank())), {1});
+}
+
+// In training mode, adds x to the moving average of the largest magnitudes, and
+// gives that average. A file saved in eval mode has none to add to.
+std::optional<Value> UpdateScale(PaddleOp& op, Value x) {
   op.Ignore({"in_accum", "in_state", "moving_rate"});
+  if (op.IsTest() || !op.IsTensor("in_state")) return std::nullopt;
+  const double rate = op.Float("moving_rate", 0.9);
+  const Value count = op.Input("in_state") * rate + 1;
+  const Value total = op.Input("in_accum") * rate +
+                      Cast(LargestMagnitude(StopGradient(x)), count.dtype());
+  const Value scale = total / count;
+  op.Set(scale, 1);
+  op.Set(count, 2);
+  op.Set(total, 3);
+  return scale;
 }
 
 void LowerRoundByMaximum(PaddleOp& op) {
@@ -62,17 +77,22 @@ void LowerRoundByMaximum(PaddleOp& op) {
       op.RequireRank(x, 1, kMaxRank)) {
     axes.erase(axes.begin() + op.Axis("quant_axis", x.rank(), 0));
   }
-  SetRounded(op, x, Reduce("reduce_max", Abs(x), axes));
+  const Value scale = Reduce("reduce_max", Abs(x), axes);
+  SetRounded(op, x, scale);
+  if (op.Needs(1)) op.Set(Reshape(scale, {scale.num_elements()}), 1);
 }
 
 void LowerRoundByAverage(PaddleOp& op) {
-  RequireFixedScale(op, false);
   const Value x = op.Input("x");
-  SetRounded(op, x, op.Number("in_scale", x.dtype()));
+  const Value saved = op.Input("in_scale");
+  const std::optional<Value> updated = UpdateScale(op, x);
+  if (!updated) op.Set(saved, 1);
+  SetRounded(op, x, Cast(Reshape(updated.value_or(saved), {}), x.dtype()));
 }
 
 void LowerLinear(PaddleOp& op) {
-  RequireFixedScale(op, true);
+  if (!op.IsTest(true)) op.Refuse("is_test");
+  op.Ignore({"in_accum", "in_state", "moving_rate"});
   op.Ignore({"zero_point", "round_type"});  // Paddle takes the first to be 0.
   const Value x = op.Input("x");
   const Value scale =
@@ -91,8 +111,9 @@ void LowerLinear(PaddleOp& op) {
 
 // It only records a scale.
 void LowerObserver(PaddleOp& op) {
-  op.Ignore({"in_accum", "in_state", "moving_rate"});
-  op.Set(op.Input("x"));
+  const Value x = op.Input("x");
+  UpdateScale(op, x);
+  op.Set(x);
 }
 
 }  // namespace
@@ -102,16 +123,19 @@ std::vector<Lowering> QuantizeLowerings() {
       {"fake_quantize_dequantize_abs_max,fake_channel_wise_quantize_dequantize_"
        "abs_max(x)",
        "fake_quantize_dequantize_abs_max,fake_channel_wise_quantize_dequantize_"
-       "abs_max",
+       "abs_max -> Out OutScale",
        LowerRoundByMaximum},
       {"fake_quantize_dequantize_moving_average_abs_max(x in_scale in_accum "
        "in_state)",
-       "fake_quantize_dequantize_moving_average_abs_max", LowerRoundByAverage},
+       "fake_quantize_dequantize_moving_average_abs_max -> Out OutScale "
+       "OutState OutAccum",
+       LowerRoundByAverage},
       {"quantize_linear,dequantize_linear(x scale zero_point in_accum "
        "in_state)",
        "quantize_linear,dequantize_linear -> Y", LowerLinear},
       {"moving_average_abs_max_scale(x in_accum in_state)",
-       "moving_average_abs_max_scale", LowerObserver},
+       "moving_average_abs_max_scale -> Out OutScale OutState OutAccum",
+       LowerObserver},
   };
 }
 

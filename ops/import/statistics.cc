@@ -1,118 +1,106 @@
 #include "ops/import/statistics.h"
 
-#include <string>
+#include <cstddef>
 #include <string_view>
+#include <utility>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
-#include "framework/op_desc.h"
-#include "ir/node.h"
-#include "ops/import/lowering.h"
+#include "absl/types/span.h"
+#include "framework/pir_names.h"
+#include "ops/import/program_edits.h"
 
 namespace regatta::ops::lowering {
 namespace {
 
-constexpr std::string_view kViews[] = {
-    "share_data", "reshape", "reshape2", "legacy_reshape",
-    "view_shape", "squeeze", "squeeze2", "unsqueeze",
-    "unsqueeze2", "flatten", "flatten2", "flatten_contiguous_range"};
+// Where a statistic goes in and comes out, in a .pdmodel and in a .json.
+struct Place {
+  std::string_view input;
+  std::string_view output;
+  size_t operand;
+  size_t result;
+};
 
-ir::ValueId FirstValue(const TrainingMode& training, Value value) {
-  const auto found = training.first_values.find(value.id());
-  return found == training.first_values.end() ? value.id() : found->second;
+constexpr Place kOfBatchNorm[] = {{"Mean", "MeanOut", 1, 1},
+                                  {"Variance", "VarianceOut", 2, 2}};
+constexpr Place kOfQuantizer[] = {{"InScale", "OutScale", 1, 1},
+                                  {"InAccum", "OutAccum", 2, 3},
+                                  {"InState", "OutState", 3, 2}};
+constexpr Place kOfObserver[] = {{"InAccum", "OutAccum", 1, 3},
+                                 {"InState", "OutState", 2, 2}};
+constexpr Place kOfLinear[] = {{"Scale", "OutScale", 1, 3},
+                               {"InAccum", "OutAccum", 3, 2},
+                               {"InState", "OutState", 4, 1}};
+
+absl::Span<const Place> PlacesOf(const OpDesc& op) {
+  const std::string_view type = PlainType(op);
+  if (type == "batch_norm" || type == "sync_batch_norm") return kOfBatchNorm;
+  if (type == "fake_quantize_dequantize_moving_average_abs_max") {
+    return kOfQuantizer;
+  }
+  if (type == "moving_average_abs_max_scale") return kOfObserver;
+  if (type == "quantize_linear" || type == "dequantize_linear") {
+    return kOfLinear;
+  }
+  return {};
 }
 
-// Floats along one dimension.
-bool CouldBeStatistic(Value value) {
-  return IsFloat(value.dtype()) && !IsSelection(value) &&
-         absl::c_linear_search(value.shape(), value.num_elements());
+bool IsPir(const OpDesc& op) { return !op.Input(kPirOperands).empty(); }
+
+std::string VarAt(const std::vector<std::string>& vars, size_t position) {
+  return position < vars.size() && vars[position] != kEmptyVarName
+             ? vars[position]
+             : "";
 }
 
-// Simplify undoes this.
-Value Distinct(Value value) {
-  Shape other = {value.num_elements()};
-  if (value.rank() == 1) other.push_back(1);
-  return Reshape(Reshape(value, other), value.shape());
+Statistic Read(const OpDesc& op, const Place& place) {
+  if (IsPir(op)) {
+    return {VarAt(op.Input(kPirOperands), place.operand),
+            VarAt(op.Output(kPirResults), place.result)};
+  }
+  return {VarAt(op.Input(place.input), 0), VarAt(op.Output(place.output), 0)};
 }
 
-bool IsBatchNorm(const OpDesc& op) {
-  return absl::StrContains(op.type(), "batch_norm");
+void SetResult(OpDesc& op, const Place& place, std::string_view var) {
+  const std::string_view slot = IsPir(op) ? kPirResults : place.output;
+  const size_t position = IsPir(op) ? place.result : 0;
+  std::vector<std::string> vars = op.Output(slot);
+  if (vars.size() <= position) {
+    vars.resize(position + 1, std::string(kEmptyVarName));
+  }
+  vars[position] = var;
+  op.SetOutput(slot, std::move(vars));
 }
 
-bool PassesOperandsOn(const OpDesc& op) {
-  return IsBatchNorm(op) || op.type().starts_with("builtin.") ||
-         !op.SubBlocks().empty();
+bool Flag(const OpDesc& op, std::string_view name) {
+  return op.Attr<bool>(name).value_or(false);
 }
 
 }  // namespace
 
-Running::Running(const Walker& walker, Value given)
-    : training_(walker.in_region() ? nullptr : walker.training()),
-      value_(given) {
-  if (training_ == nullptr) return;
-  first_ = FirstValue(*training_, given);
-  const ir::ValueId newest =
-      training_->statistics.try_emplace(first_, first_).first->second;
-  value_ = Reshape({given.builder(), newest}, given.shape());
-  training_->first_values[value_.id()] = first_;
-}
-
-void Running::Update(Value batch, Value momentum) {
-  const Value kept = value_ * momentum;
-  value_ = kept + batch * (1 - momentum);
-  if (training_ == nullptr) return;
-  training_->statistics[first_] = value_.id();
-  training_->first_values[value_.id()] = first_;
-}
-
-bool IsStatistic(const TrainingMode& training, Value value) {
-  return training.statistics.contains(FirstValue(training, value));
-}
-
-Values ShowUpdates(Walker& walker, const ir::Node& op) {
-  TrainingMode& training = *walker.training();
-  Values operands;
-  if (IsBatchNorm(*op.op())) return operands;
-  for (const ir::Node* var : op.inputs()) {
-    const Values* held = var->IsCtrlVar() ? nullptr : walker.Find(var->name());
-    if (held == nullptr || held->size() != 1) continue;
-    Value value = held->front();
-    if (!CouldBeStatistic(value)) continue;
-    const ir::ValueId first = FirstValue(training, value);
-    const auto newest = training.statistics.find(first);
-    if (newest != training.statistics.end() && newest->second != first) {
-      value = StopGradient(
-          Reshape({value.builder(), newest->second}, value.shape()));
-      training.first_values[value.id()] = first;
-      walker.Bind(var->name(), {value});
-    }
-    operands.push_back(value);
+bool UpdatesStatistics(const OpDesc& op) {
+  const absl::Span<const Place> places = PlacesOf(op);
+  // A converted model's scales are fixed, and so are those saved in eval mode,
+  // which leaves out the averages.
+  if (places.empty() || places.data() == kOfLinear ||
+      Read(op, places.back()).before.empty()) {
+    return false;
   }
-  return operands;
+  return !Flag(op, "use_global_stats") &&
+         (Flag(op, "trainable_statistics") || !Flag(op, "is_test"));
 }
 
-void TellViewsFromCopies(Walker& walker, const OpDesc& op,
-                         const Values& operands) {
-  if (operands.empty() || PassesOperandsOn(op)) return;
-  TrainingMode& training = *walker.training();
-  const std::string_view type = WithoutDialect(op.type());
-  const bool is_view =
-      absl::c_linear_search(kViews, absl::StripSuffix(type, "_"));
-  for (const std::string& var : op.OutputArgumentNames()) {
-    const Values* held = walker.Find(var);
-    if (held == nullptr || held->size() != 1) continue;
-    const Value result = held->front();
-    const auto is_result = [&](Value value) {
-      return value.id() == result.id();
-    };
-    if (is_view) {
-      training.first_values[result.id()] = FirstValue(training, operands[0]);
-    } else if (absl::c_any_of(operands, is_result) &&
-               !absl::c_linear_search(op.InputArgumentNames(), var)) {
-      walker.Bind(var, {Distinct(result)});
+std::vector<Statistic> NameStatistics(OpDesc& op) {
+  std::vector<Statistic> statistics;
+  for (const Place& place : PlacesOf(op)) {
+    const Statistic saved = Read(op, place);
+    if (saved.before.empty()) continue;
+    if (UpdatesStatistics(op)) {
+      if (saved.after.empty()) SetResult(op, place, saved.before);
+    } else if (saved.after == saved.before) {
+      SetResult(op, place, kEmptyVarName);
     }
+    statistics.push_back(Read(op, place));
   }
+  return statistics;
 }
 
 }  // namespace regatta::ops::lowering

@@ -1,40 +1,27 @@
 #ifndef REGATTA_OPS_IMPORT_STATISTICS_H_
 #define REGATTA_OPS_IMPORT_STATISTICS_H_
 
-// Batch norm updates its running statistics in place, which a program that was
-// saved for inference does not show. In training, these follow which values
-// share a statistic's memory, as they do in Paddle's dynamic graph.
+// Batch norm and fake quantization update some operands in place, whatever the
+// file names their results.
 
-#include "ops/import/training_mode.h"
-#include "ops/import/value.h"
-#include "ops/import/walker.h"
+#include <string>
+#include <vector>
+
+#include "framework/op_desc.h"
 
 namespace regatta::ops::lowering {
 
-// A running mean or variance, with the updates of its earlier uses.
-class Running {
- public:
-  Running(const Walker& walker, Value given);
-
-  Value value() const { return value_; }
-  void Update(Value batch, Value momentum);
-
- private:
-  TrainingMode* training_;
-  Value value_;
-  ir::ValueId first_ = ir::kNoValue;
+struct Statistic {
+  std::string before;
+  std::string after;  // Empty if the op has no such result.
 };
 
-bool IsStatistic(const TrainingMode& training, Value value);
+// Whether the op is in training mode, and has statistics to update.
+bool UpdatesStatistics(const OpDesc& op);
 
-// Before an op is lowered: binds the statistics among its operands to their
-// newest contents. Returns those operands that could be statistics.
-Values ShowUpdates(Walker& walker, const ir::Node& op);
-
-// Afterwards: a view shares its operand's updates, and a copy such as `x * 1`,
-// which has folded to its operand, becomes a value of its own.
-void TellViewsFromCopies(Walker& walker, const OpDesc& op,
-                         const Values& operands);
+// The op's statistics. It gains a result for each that it updates, and no
+// longer writes the vars of those that it does not.
+std::vector<Statistic> NameStatistics(OpDesc& op);
 
 }  // namespace regatta::ops::lowering
 

@@ -1,21 +1,21 @@
 #include "ops/import/training.h"
 
 #include <algorithm>
-#include <memory>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
-#include "framework/block_desc.h"
-#include "framework/op_desc.h"
-#include "framework/var_desc.h"
+#include "framework/program_desc.h"
 #include "ir/graph.h"
 #include "ops/import/attach_loss.h"
 #include "ops/import/batch_mean.h"
 #include "ops/import/beginning.h"
+#include "ops/import/shared_memory.h"
 #include "ops/import/training_mode.h"
+#include "ops/import/training_program.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 
@@ -25,41 +25,34 @@ namespace {
 using lowering::Value;
 using lowering::Walker;
 
-// Whether the file lets a gradient into any value that an op computes.
-bool MarksGradients(const BlockDesc& block) {
-  for (const OpDesc& op : block.ops()) {
-    if (op.InputArgumentNames().empty()) continue;
-    for (const std::string& name : op.OutputArgumentNames()) {
-      const VarDesc* var = block.FindVar(name);
-      if (var != nullptr && var->stop_gradient() == false) return true;
-    }
-  }
-  return false;
-}
-
 bool IsModelInput(const Model& model, const std::string& name) {
   return std::ranges::count(model.inputs, name, &ModelTensor::name) > 0;
 }
 
-void BindStatistics(const lowering::TrainingMode& mode,
-                    const TrainingImport& training, Walker& walker,
-                    TrainingFunction& result) {
-  for (const auto& [name, value] : result.function.parameters) {
-    const auto found = mode.statistics.find(value);
-    if (found == mode.statistics.end()) continue;
-    std::string& reason = result.statistics[name] = "a running statistic";
-    if (found->second != value) {
-      const Value next = lowering::Reshape({walker.builder(), found->second},
-                                           walker.builder().ShapeOf(value));
-      result.function.outputs.push_back({name, next.id()});
-    } else if (training.batch_statistics) {
-      reason += ", not updated";
-    } else {
-      reason +=
-          ", not updated as the file has use_global_stats (see "
-          "--batch-norm=train)";
+// Adds an output for each parameter that the step changes.
+absl::Status BindState(const std::set<std::string>& written, Walker& walker) {
+  ir::Function& function = walker.function();
+  const std::vector<int> producers = function.Producers();
+  for (const auto& [name, first] : function.parameters) {
+    const lowering::Values* held = walker.Find(name);
+    if (!written.contains(name) || held == nullptr || held->size() != 1) {
+      continue;
     }
+    ir::ValueId next = held->front().id();
+    while (producers[next] >= 0 &&
+           function.ops[producers[next]].type == "stop_gradient") {
+      next = function.ops[producers[next]].inputs[0];
+    }
+    if (function.TypeOf(next) != function.TypeOf(first) ||
+        lowering::IsSelection(held->front())) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the program writes ", function.TypeOf(next).ToString(), " to '",
+          name, "', which is ", function.TypeOf(first).ToString(),
+          " and must keep its type and size"));
+    }
+    if (next != first) function.outputs.push_back({name, next});
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -74,16 +67,18 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
           Annotate(CheckShape(labels.mapped()), "the labels"));
     }
   }
-  lowering::TrainingMode mode{
-      .batch_statistics = training.batch_statistics,
-      .is_exact = training.is_exact,
-      .seed = training.seed,
-      .honours_stop_gradient =
-          training.is_exact || MarksGradients(model.program.block(0))};
-  const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
+  REGATTA_ASSIGN_OR_RETURN(ProgramDesc program,
+                           lowering::ProgramToTrain(model, training));
+  const std::set<std::string> statistics =
+      lowering::SpellOutWrites(model, program);
+  const std::set<std::string> written =
+      lowering::WrittenParameters(model, program);
+  const ir::Graph graph(std::move(program), {options.convert_all_blocks});
+  lowering::TrainingMode mode{.seed = training.seed};
   TrainingFunction result;
-  Walker walker(*graph, result.function, &mode);
-  const std::vector<std::string> wanted = {training.output.var};
+  Walker walker(graph, result.function, &mode);
+  std::vector<std::string> wanted = {training.output.var};
+  wanted.insert(wanted.end(), written.begin(), written.end());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
                            BeginImport(model, own_shapes, wanted, walker));
   REGATTA_RETURN_IF_ERROR(RefuseBatchMeanOfUnknownSize(model.program, ops));
@@ -103,7 +98,15 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   result.function.outputs = {
       {training.criterion == Criterion::kNone ? training.output.name : "loss",
        loss.id()}};
-  BindStatistics(mode, training, walker, result);
+  REGATTA_RETURN_IF_ERROR(BindState(written, walker));
+  for (const std::string& name : statistics) {
+    result.statistics[name] =
+        written.contains(name) ? "a running statistic"
+        : training.batch_statistics
+            ? "a running statistic, not updated"
+            : "a running statistic, not updated as its layer is in eval mode "
+              "(see --batch-norm=train)";
+  }
   if (mode.step != ir::kNoValue) {
     result.function.inputs.push_back({training.step_input, mode.step});
   }

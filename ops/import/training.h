@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -31,20 +32,33 @@ struct TrainingImport {
   // Whether each op's `is_test`, and the gradient marks, hold as they stand.
   bool is_exact = false;
 
+  // Otherwise, whether the layers that no gradient passes through are in
+  // training mode. By default, such a layer is refused if that matters.
+  std::optional<bool> trains_frozen_layers;
+
+  // The vars that pass no gradient, besides those that the file marks.
+  std::optional<std::set<std::string>> stops;
+
+  // The weights to train, and whether the user named them.
+  std::set<std::string> trained;
+  bool names_trained = false;
+  // Those, and any others that the file does not freeze.
+  std::set<std::string> trainable;
+
   int64_t seed = 0;
   std::string step_input;  // The name of the input that random ops read.
 };
 
 struct TrainingFunction {
-  // Output 0 is the loss, and the others are the next running statistics.
+  // Output 0 is the loss, and each other is the next value of a parameter.
   ir::Function function;
 
-  // What each parameter is that batch norm reads as a statistic.
+  // What each parameter is that an op reads as a running statistic.
   std::map<std::string, std::string> statistics;
 };
 
-// Imports what one output needs in training mode, whatever `is_test` says, with
-// the file's `stop_gradient` on activations. Shapes are static throughout.
+// Imports in training mode what one output needs, and every write to a
+// parameter. Shapes are static throughout.
 absl::StatusOr<TrainingFunction> ImportForTraining(
     const Model& model, const InputShapes& shapes,
     const TrainingImport& training, const ImportOptions& options = {});

@@ -29,8 +29,8 @@
 #include "ops/import/custom_ops.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
+#include "ops/import/program_edits.h"
 #include "ops/import/selected_rows.h"
-#include "ops/import/statistics.h"
 #include "ops/import/training_mode.h"
 #include "ops/import/value.h"
 
@@ -196,10 +196,11 @@ void Walker::LowerNode(const ir::Node& node) {
     return;
   }
   journal_->Enter(node.id());
-  const Values operands =
-      training_ != nullptr && !in_region_ ? ShowUpdates(*this, node) : Values();
-  LowerOp(*node.op());
-  TellViewsFromCopies(*this, *node.op(), operands);
+  if (node.op()->type() == kUpdateOp) {
+    LowerUpdate(*this, *node.op());
+  } else {
+    LowerOp(*node.op());
+  }
   if (block_index_ == 0 && builder_.ok()) journal_->Forget();
   journal_->Leave();
 }
@@ -231,6 +232,7 @@ Values Walker::Once(std::string_view label, absl::FunctionRef<Values()> emit) {
 void Walker::NoteRewrittenVars() {
   absl::flat_hash_set<const VarDesc*> written;
   for (const OpDesc& op : program_.program().block(block_index_).ops()) {
+    if (op.type() == kUpdateOp) continue;
     for (const OpDesc::Slot& slot : op.outputs()) {
       for (const std::string& name : slot.vars) {
         const VarDesc* var = Declaration(name);
@@ -284,15 +286,10 @@ bool Walker::IsArray(std::string_view var) const {
 
 void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
   const VarDesc* declared = Declaration(var);
-  if (training_ != nullptr) {
-    const bool stops = StopsGradient(op, declared);
+  if (training_ != nullptr && op.SubBlocks().empty() &&
+      !op.type().starts_with("builtin.")) {
     for (Value& value : values) {
-      if (op.SubBlocks().empty() && !op.type().starts_with("builtin.")) {
-        value = {builder_, builder_.selected().EndOp(value.id())};
-      }
-      if (stops && (in_region_ || !IsStatistic(*training_, value))) {
-        value = StopGradient(value);
-      }
+      value = {builder_, builder_.selected().EndOp(value.id())};
     }
   }
   if (declared != nullptr && declared->type() == VarType::kLodTensor &&
@@ -307,23 +304,6 @@ void Walker::BindResult(const OpDesc& op, std::string_view var, Values values) {
     }
   }
   Bind(var, std::move(values));
-}
-
-// Paddle also marks all that follows from marked operands alone. Those marks
-// are passed over, so that a weight which the file freezes can be thawed.
-bool Walker::StopsGradient(const OpDesc& op, const VarDesc* declared) const {
-  if (!training_->honours_stop_gradient || declared == nullptr ||
-      declared->stop_gradient() != true || op.type() == "builtin.combine") {
-    return false;
-  }
-  return absl::c_any_of(op.InputArgumentNames(), [&](const std::string& name) {
-    const VarDesc* input = Declaration(name);
-    const Values* held = Find(name);
-    return input != nullptr && input->stop_gradient() == false &&
-           (held == nullptr || absl::c_any_of(*held, [](Value value) {
-              return IsFloat(value.dtype());
-            }));
-  });
 }
 
 Value Walker::Conform(const OpDesc& op, const VarDesc& declared, Value value) {

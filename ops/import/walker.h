@@ -105,7 +105,6 @@ class Walker {
   void NoteRewrittenVars();
   void LowerNode(const ir::Node& node);
   void LowerOp(const OpDesc& op);
-  bool StopsGradient(const OpDesc& op, const VarDesc* declared) const;
   Value Conform(const OpDesc& op, const VarDesc& declared, Value value);
 
   const ir::Graph& program_;

@@ -1,0 +1,1 @@
+"""Models whose saved programs only imply what the dynamic graph does."""
