@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/file.h"
 
 namespace regatta {
 namespace {
@@ -73,6 +74,20 @@ ArrayRows Transformed(
           },
           [apply, read_all = array.read_all] { return apply(read_all()); },
           array.stored_dtype};
+}
+
+ArrayRows WhileUnchanged(ArrayRows array,
+                         const std::shared_ptr<const MappedFile>& file) {
+  const auto checked = [&file](auto read) {
+    return [file, read](auto... arguments) -> absl::StatusOr<Tensor> {
+      absl::StatusOr<Tensor> tensor = read(arguments...);
+      REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
+      return tensor;
+    };
+  };
+  array.read = checked(array.read);
+  array.read_all = checked(array.read_all);
+  return array;
 }
 
 }  // namespace regatta

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,6 +12,8 @@
 #include "framework/base/tensor.h"
 
 namespace regatta {
+
+class MappedFile;
 
 // An array that may be larger than memory, read a few rows at a time.
 struct ArrayRows {
@@ -45,6 +48,10 @@ ArrayRows RowsOf(const Tensor& tensor);
 ArrayRows Transformed(
     const ArrayRows& array, const TensorType& type,
     const std::function<absl::StatusOr<Tensor>(Tensor)>& change);
+
+// `array`, which reads from `file`. Its reads fail once that is rewritten.
+ArrayRows WhileUnchanged(ArrayRows array,
+                         const std::shared_ptr<const MappedFile>& file);
 
 }  // namespace regatta
 

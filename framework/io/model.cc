@@ -1,6 +1,7 @@
 #include "framework/io/model.h"
 
 #include <algorithm>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "framework/io/file_kind.h"
 #include "framework/io/model_files.h"
 #include "framework/io/pir_reader.h"
+#include "framework/program_limits.h"
 #include "framework/program_proto.h"
 
 namespace regatta {
@@ -115,15 +117,35 @@ absl::StatusOr<std::vector<ModelTensor>> ListParameters(
   return parameters;
 }
 
+absl::Status CheckMayBeProgram(FileKind kind) {
+  return kind == FileKind::kJson || kind == FileKind::kProgramDesc ||
+                 kind == FileKind::kUnknown
+             ? absl::OkStatus()
+             : WrongKindError(kind, "a Paddle program");
+}
+
+absl::StatusOr<std::shared_ptr<const MappedFile>> MapProgram(
+    const std::string& path) {
+  constexpr size_t kSignatureBytes = 4096;
+  auto file = MappedFile::Open(path, kMaxProgramBytes);
+  if (file.ok()) return file;
+  // What is too large is most often weights, and it helps more to say so.
+  if (const std::string start = ReadFileStart(path, kSignatureBytes);
+      !start.empty()) {
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(CheckMayBeProgram(GuessFileKind(start)), path));
+  }
+  return file;
+}
+
 absl::Status ReadProgram(std::string_view bytes, Model& model) {
   const FileKind kind = GuessFileKind(bytes);
+  REGATTA_RETURN_IF_ERROR(CheckMayBeProgram(kind));
   if (kind == FileKind::kJson) {
     model.format = ModelFormat::kPir;
     REGATTA_ASSIGN_OR_RETURN(model.program, ParsePirProgram(bytes));
-  } else if (kind == FileKind::kProgramDesc || kind == FileKind::kUnknown) {
-    REGATTA_ASSIGN_OR_RETURN(model.program, ParseProgram(bytes));
   } else {
-    return WrongKindError(kind, "a Paddle program");
+    REGATTA_ASSIGN_OR_RETURN(model.program, ParseProgram(bytes));
   }
   model.fingerprint = Fingerprint(bytes, model.format);
   REGATTA_ASSIGN_OR_RETURN(model.inputs, ListPorts(model, true));
@@ -149,10 +171,10 @@ std::string FindWeights(const Model& model) {
 absl::StatusOr<Model> LoadModel(const std::string& path) {
   Model model;
   REGATTA_ASSIGN_OR_RETURN(model.program_path, FindProgramFile(path));
-  REGATTA_ASSIGN_OR_RETURN(const auto file,
-                           MappedFile::Open(model.program_path));
-  REGATTA_RETURN_IF_ERROR(
-      Annotate(ReadProgram(file->bytes(), model), model.program_path));
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MapProgram(model.program_path));
+  const absl::Status status = ReadProgram(file->bytes(), model);
+  REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
+  REGATTA_RETURN_IF_ERROR(Annotate(status, model.program_path));
   model.weights_path = FindWeights(model);
   return model;
 }

@@ -60,10 +60,7 @@ fs::path PrefixOf(const fs::path& file) {
 // Tells a program from the other JSON that a model's folder often has.
 bool MentionsPirHeader(const fs::path& file) {
   constexpr size_t kHeaderBytes = 256;
-  const auto mapped = MappedFile::Open(file);
-  return mapped.ok() &&
-         absl::StrContains((*mapped)->bytes().substr(0, kHeaderBytes),
-                           "\"base_code\"");
+  return absl::StrContains(ReadFileStart(file, kHeaderBytes), "\"base_code\"");
 }
 
 // Of a model that was saved in both formats, Paddle 3 loads the .json.

@@ -281,7 +281,7 @@ absl::StatusOr<ArrayRows> MapNpy(const std::string& path) {
                 return absl::OkStatus();
               });
   if (!rows.ok()) return Annotate(rows.status(), path);
-  return rows;
+  return WhileUnchanged(*std::move(rows), file);
 }
 
 absl::StatusOr<std::string> EncodeNpyHeader(const TensorType& type) {

@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <deque>
-#include <filesystem>
 #include <memory>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -18,6 +16,7 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "framework/io/file_kind.h"
+#include "framework/io/file_parts.h"
 #include "framework/io/npy.h"
 
 namespace regatta {
@@ -43,14 +42,13 @@ absl::Status ZipError(std::string_view what, zip_error_t* error) {
              : absl::InvalidArgumentError(message);
 }
 
-absl::StatusOr<Archive> Open(const std::string& path, int flags,
-                             std::string_view what) {
+absl::StatusOr<Archive> Open(const std::string& path) {
   int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (archive != nullptr) return archive;
   zip_error_t error;
   zip_error_init_with_code(&error, code);
-  absl::Status status = ZipError(what, &error);
+  absl::Status status = ZipError("it is truncated or damaged", &error);
   zip_error_fini(&error);
   return status;
 }
@@ -128,13 +126,16 @@ absl::StatusOr<ArrayRows> ReadEntry(Entry& entry, int64_t size) {
 }
 
 absl::StatusOr<ArrayRows> RowsOfEntry(const std::shared_ptr<Entry>& entry,
-                                      const zip_stat_t& stat) {
+                                      const zip_stat_t& stat,
+ const std::shared_ptr<const MappedFile>& file) {
   if (stat.comp_method != ZIP_CM_STORE) return ReadEntry(*entry, stat.size);
   REGATTA_RETURN_IF_ERROR(entry->Finish(stat.size));
-  return OpenNpy(stat.size, [entry](int64_t offset, void* into, int64_t count) {
+  const auto read = [entry](int64_t offset, void* into, int64_t count) {
     REGATTA_RETURN_IF_ERROR(entry->Seek(offset));
     return entry->Read(into, count);
-  });
+  };
+  REGATTA_ASSIGN_OR_RETURN(ArrayRows array, OpenNpy(stat.size, read));
+  return WhileUnchanged(std::move(array), file);
 }
 
 using Visit = absl::FunctionRef<absl::Status(
@@ -147,7 +148,7 @@ absl::Status VisitArchive(const std::string& path, std::string_view bytes,
   }
   REGATTA_ASSIGN_OR_RETURN(
       const std::shared_ptr<zip_t> archive,
-      Open(path, ZIP_RDONLY, "it is truncated or damaged"));
+      Open(path));
   REGATTA_ASSIGN_OR_RETURN(const auto stats,
                            ListEntries(archive.get(), bytes.size()));
   absl::flat_hash_set<std::string> names;
@@ -165,9 +166,11 @@ absl::Status VisitArchive(const std::string& path, std::string_view bytes,
   return absl::OkStatus();
 }
 
-absl::Status VisitArrays(const std::string& path, Visit visit) {
-  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
-  return Annotate(VisitArchive(path, file->bytes(), visit), path);
+absl::Status VisitArrays(const std::string& path, const MappedFile& file,
+                         Visit visit) {
+  const absl::Status status = VisitArchive(path, file.bytes(), visit);
+  REGATTA_RETURN_IF_ERROR(file.CheckUnchanged());
+  return Annotate(status, path);
 }
 
 // libzip reads `header` and the tensor's data when the archive is closed.
@@ -196,14 +199,13 @@ absl::Status AddEntry(zip_t* archive, const NamedTensor& named,
   return absl::OkStatus();
 }
 
-// libzip writes a temporary file and renames it, which would replace a link.
-absl::Status WriteArchive(const std::string& path,
+// In memory, since libzip's own temporary file would outlast a kill.
+absl::Status BuildArchive(zip_source_t* buffer,
                           absl::Span<const NamedTensor> tensors) {
-  std::error_code is_new;
-  const std::string target = std::filesystem::canonical(path, is_new);
-  REGATTA_ASSIGN_OR_RETURN(
-      Archive archive, Open(is_new ? path : target, ZIP_CREATE | ZIP_TRUNCATE,
-                            "it cannot be written"));
+  Archive archive(zip_open_from_source(buffer, ZIP_TRUNCATE, nullptr),
+                  zip_discard);
+  if (archive == nullptr) return absl::InternalError("it cannot be written");
+  zip_source_keep(buffer);
   zip_set_archive_flag(archive.get(),
                        ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
   std::deque<std::string> headers;
@@ -218,9 +220,23 @@ absl::Status WriteArchive(const std::string& path,
   return ZipError("it cannot be written", zip_get_error(closing));
 }
 
+absl::Status AppendArchive(zip_source_t* buffer, AppendBytes append) {
+  std::string part(size_t{1} << 20, '\0');
+  zip_int64_t count = zip_source_open(buffer);
+  while (count >= 0) {
+    count = zip_source_read(buffer, part.data(), part.size());
+    if (count == 0) return absl::OkStatus();
+    if (count > 0) {
+      REGATTA_RETURN_IF_ERROR(append(std::string_view(part).substr(0, count)));
+    }
+  }
+  return ZipError("an archive cannot be read", zip_source_error(buffer));
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
   std::vector<NamedTensor> tensors;
   const auto read = [&](const std::string& name,
                         const std::shared_ptr<Entry>& entry,
@@ -231,26 +247,32 @@ absl::StatusOr<std::vector<NamedTensor>> ReadNpz(const std::string& path) {
     tensors.push_back({name, std::move(tensor)});
     return absl::OkStatus();
   };
-  REGATTA_RETURN_IF_ERROR(VisitArrays(path, read));
+  REGATTA_RETURN_IF_ERROR(VisitArrays(path, *file, read));
   return tensors;
 }
 
 absl::StatusOr<std::map<std::string, absl::StatusOr<ArrayRows>>> OpenNpz(
     const std::string& path) {
+  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
   std::map<std::string, absl::StatusOr<ArrayRows>> arrays;
   const auto open = [&](const std::string& name,
                         const std::shared_ptr<Entry>& entry,
                         const zip_stat_t& stat) -> absl::Status {
-    arrays.emplace(name, RowsOfEntry(entry, stat));
+    arrays.emplace(name, RowsOfEntry(entry, stat, file));
     return absl::OkStatus();
   };
-  REGATTA_RETURN_IF_ERROR(VisitArrays(path, open));
+  REGATTA_RETURN_IF_ERROR(VisitArrays(path, *file, open));
   return arrays;
 }
 
 absl::Status WriteNpz(const std::string& path,
                       absl::Span<const NamedTensor> tensors) {
-  return Annotate(WriteArchive(path, tensors), path);
+  const std::unique_ptr<zip_source_t, decltype(&zip_source_free)> buffer(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  REGATTA_RETURN_IF_ERROR(Annotate(BuildArchive(buffer.get(), tensors), path));
+  return WriteFileInParts(path, [&](AppendBytes append) {
+    return AppendArchive(buffer.get(), append);
+  });
 }
 
 }  // namespace regatta

@@ -71,7 +71,7 @@ TEST(NpzTest, ReadsWhatItWrote) {
   ExpectSavedArrays(path);
   ASSERT_OK(WriteNpz(path, {}));
   EXPECT_TRUE(ReadNpz(path).value().empty());
-  EXPECT_TRUE(FailsWith(WriteNpz(path + "x/y.npz", {}), "cannot be written"));
+  EXPECT_TRUE(FailsWith(WriteNpz(path + "x/y.npz", {}), "y.npz: No such"));
 }
 
 TEST(NpzTest, WritesThroughALink) {

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/framework.pb.h"
-#include "framework/io/file_parts.h"
 #include "framework/paddle_types.h"
 
 namespace regatta {
@@ -27,20 +26,27 @@ std::string HeaderOf(const TensorType& type) {
 absl::Status SaveWeights(
     const std::string& path, absl::Span<const ModelTensor> parameters,
     absl::FunctionRef<absl::StatusOr<Tensor>(const std::string&)> fetch) {
-  return WriteFileInParts(path, [&](AppendBytes append) -> absl::Status {
-    for (const ModelTensor& parameter : parameters) {
-      REGATTA_ASSIGN_OR_RETURN(const Tensor tensor, fetch(parameter.name));
-      if (tensor.type() != parameter.type) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "weight '", parameter.name, "' is ", tensor.type().ToString(),
-            ", but the program needs ", parameter.type.ToString()));
-      }
-      REGATTA_RETURN_IF_ERROR(append(HeaderOf(tensor.type())));
-      REGATTA_RETURN_IF_ERROR(
-          append(std::string_view(tensor.data<char>(), tensor.byte_size())));
-    }
-    return absl::OkStatus();
+  return WriteFileInParts(path, [&](AppendBytes append) {
+    return AppendWeights(parameters, fetch, append);
   });
+}
+
+absl::Status AppendWeights(
+    absl::Span<const ModelTensor> parameters,
+    absl::FunctionRef<absl::StatusOr<Tensor>(const std::string&)> fetch,
+    AppendBytes append) {
+  for (const ModelTensor& parameter : parameters) {
+    REGATTA_ASSIGN_OR_RETURN(const Tensor tensor, fetch(parameter.name));
+    if (tensor.type() != parameter.type) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "weight '", parameter.name, "' is ", tensor.type().ToString(),
+          ", but the program needs ", parameter.type.ToString()));
+    }
+    REGATTA_RETURN_IF_ERROR(append(HeaderOf(tensor.type())));
+    REGATTA_RETURN_IF_ERROR(
+        append(std::string_view(tensor.data<char>(), tensor.byte_size())));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace regatta

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/file_parts.h"
 #include "framework/io/model.h"
 
 namespace regatta {
@@ -17,6 +18,12 @@ namespace regatta {
 absl::Status SaveWeights(
     const std::string& path, absl::Span<const ModelTensor> parameters,
     absl::FunctionRef<absl::StatusOr<Tensor>(const std::string& name)> fetch);
+
+// The contents of that file.
+absl::Status AppendWeights(
+    absl::Span<const ModelTensor> parameters,
+    absl::FunctionRef<absl::StatusOr<Tensor>(const std::string& name)> fetch,
+    AppendBytes append);
 
 }  // namespace regatta
 

@@ -1,5 +1,8 @@
-// MapWeights, of model.h.
+#include "framework/io/weights.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -117,16 +120,19 @@ absl::Status AppendTensors(const std::shared_ptr<const MappedFile>& file,
 
 absl::Status MapFile(const std::string& path,
                      absl::Span<const ModelTensor> parameters,
-                     std::vector<NamedTensor>& tensors) {
+                     MappedWeights& weights) {
   REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
-  return Annotate(AppendTensors(file, parameters, tensors), path);
+  weights.files.push_back(file);
+  const absl::Status status = AppendTensors(file, parameters, weights.tensors);
+  REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
+  return Annotate(status, path);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<NamedTensor>> MapWeights(const Model& model) {
-  std::vector<NamedTensor> tensors;
-  if (model.parameters.empty()) return tensors;
+absl::StatusOr<MappedWeights> MappedWeights::Open(const Model& model) {
+  MappedWeights weights;
+  if (model.parameters.empty()) return weights;
   if (model.weights_path.empty()) {
     return absl::NotFoundError(
         absl::StrCat(model.program_path,
@@ -136,16 +142,50 @@ absl::StatusOr<std::vector<NamedTensor>> MapWeights(const Model& model) {
   }
   if (!IsFolder(model.weights_path)) {
     REGATTA_RETURN_IF_ERROR(
-        MapFile(model.weights_path, model.parameters, tensors));
-    return tensors;
+        MapFile(model.weights_path, model.parameters, weights));
+    return weights;
   }
   for (const ModelTensor& parameter : model.parameters) {
     REGATTA_ASSIGN_OR_RETURN(
         const std::string path,
         TensorFilePath(model.weights_path, parameter.name));
-    REGATTA_RETURN_IF_ERROR(MapFile(path, {&parameter, 1}, tensors));
+    REGATTA_RETURN_IF_ERROR(MapFile(path, {&parameter, 1}, weights));
   }
-  return tensors;
+  return weights;
+}
+
+absl::StatusOr<Tensor> MappedWeights::Find(const std::string& name) const {
+  const auto found =
+      std::ranges::lower_bound(tensors, name, {}, &NamedTensor::name);
+  if (found != tensors.end() && found->name == name) return found->tensor;
+  return absl::NotFoundError(
+      absl::StrCat("the model has no weight '", name, "'"));
+}
+
+absl::Status MappedWeights::CheckUnchanged() const {
+  for (const auto& file : files) {
+    REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
+  }
+  return absl::OkStatus();
+}
+
+std::string MappedWeights::Identity() const {
+  // Devices and inodes are numbered by each kernel. Containers share its id.
+  std::string identity = ReadFileStart("/proc/sys/kernel/random/boot_id", 64);
+  if (identity.empty()) {
+    char host[256] = {};
+    gethostname(host, sizeof(host) - 1);
+    identity = host;
+  }
+  for (const auto& file : files) {
+    absl::StrAppend(&identity, ";", file->version());
+  }
+  return identity;
+}
+
+absl::StatusOr<std::vector<NamedTensor>> MapWeights(const Model& model) {
+  REGATTA_ASSIGN_OR_RETURN(MappedWeights weights, MappedWeights::Open(model));
+  return std::move(weights.tensors);
 }
 
 }  // namespace regatta

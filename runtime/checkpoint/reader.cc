@@ -105,8 +105,10 @@ TensorType TypeOfPiece(DataType dtype,
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(
     const std::string& checkpoint) {
   const std::string path = ManifestPath(checkpoint);
-  REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  REGATTA_ASSIGN_OR_RETURN(const auto file,
+                           MappedFile::Open(path, kMaxManifestBytes));
   absl::StatusOr<Manifest> manifest = ParseManifest(file->bytes());
+  REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
   if (!manifest.ok()) return Annotate(manifest.status(), path);
   return CheckpointReader(checkpoint, *std::move(manifest));
 }
@@ -174,6 +176,7 @@ absl::StatusOr<Tensor> CheckpointReader::Read(const std::string& parameter,
     }
     CopyOverlap(Tensor(piece_type, const_cast<char*>(bytes.data())), overlaps,
                 result);
+    REGATTA_RETURN_IF_ERROR(files_[piece.rank].mapping->CheckUnchanged());
   }
   return result;
 }

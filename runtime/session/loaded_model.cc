@@ -4,7 +4,6 @@
 #include <memory>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -38,20 +37,23 @@ absl::StatusOr<LoadedModel> LoadedModel::Open(const std::string& path) {
   REGATTA_RETURN_IF_ERROR(
       Annotate(ops::CheckSupported(ops::UnsupportedOps(loaded.model_)),
                loaded.model_.program_path));
-  REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights,
-                           MapWeights(loaded.model_));
+  REGATTA_ASSIGN_OR_RETURN(loaded.weights_, MappedWeights::Open(loaded.model_));
   absl::crc32c_t crc{0};
-  for (NamedTensor& weight : weights) {
+  for (const NamedTensor& weight : loaded.weights_.tensors) {
     crc = ExtendWithSamples(crc, weight.tensor);
-    loaded.weights_.emplace(std::move(weight.name), std::move(weight.tensor));
   }
   loaded.fingerprint_ = absl::StrCat(loaded.model_.fingerprint, "-", crc);
   return loaded;
 }
 
+std::string LoadedModel::FingerprintWithFiles() const {
+  return absl::StrCat(fingerprint_, " ", weights_.Identity());
+}
+
 ParameterLoader LoadedModel::ParametersOf(const ir::Function& function) const {
   return [this, &function](int index) -> absl::StatusOr<Tensor> {
-    Tensor weight = weights_.at(function.parameters[index].name);
+    REGATTA_ASSIGN_OR_RETURN(Tensor weight,
+                             weights_.Find(function.parameters[index].name));
     // Once it has been packed or cut, its pages need not count as our memory.
     std::shared_ptr<const void> owner(weight.bytes(), [weight](const void*) {
       MappedFile::Evict(BytesOf(weight));

@@ -3,10 +3,11 @@
 
 #include <string>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "framework/base/tensor.h"
 #include "framework/io/model.h"
+#include "framework/io/weights.h"
 #include "ir/core/function.h"
 #include "runtime/executor/executable.h"
 
@@ -19,9 +20,16 @@ class LoadedModel {
 
   const Model& model() const { return model_; }
 
+  // In the order of `model().parameters`. Their files may be rewritten, so ask
+  // `weights().CheckUnchanged()` before trusting what was computed from them.
+  const MappedWeights& weights() const { return weights_; }
+
   // Covers the program, and both ends and the middle of each weight. That tells
-  // checkpoints apart without making each rank read the others' shards.
+  // most models apart at once; OpenOnRanks makes sure.
   const std::string& fingerprint() const { return fingerprint_; }
+
+  // Also covers which files the weights are in, and when those were written.
+  std::string FingerprintWithFiles() const;
 
   // Gives the whole parameters of `function`. Both it and this must outlive the
   // result.
@@ -29,7 +37,7 @@ class LoadedModel {
 
  private:
   Model model_;
-  absl::flat_hash_map<std::string, Tensor> weights_;
+  MappedWeights weights_;
   std::string fingerprint_;
 };
 

@@ -1,5 +1,6 @@
 // Files that claim more than docs/limits.md allows.
 
+#include <filesystem>
 #include <limits>
 #include <string>
 #include <vector>
@@ -54,6 +55,28 @@ TEST_F(LimitsTest, AHugeTensorInATinyFile) {
   Put("data/x.npy", npy);
   Refuses({"train", model, "--mesh=1", "--steps=1", "--data", Path("data")},
           "x.npy: it is truncated");
+}
+
+TEST_F(LimitsTest, AProgramOrManifestLargerThanTheMemory) {
+  const auto sparse = [&](std::string_view name, std::string_view start) {
+    std::string path = Put(name, start);
+    std::filesystem::resize_file(path, uintmax_t{1} << 31);
+    return path;
+  };
+  const char* limit = "larger than the limit of 1073741824 bytes";
+  Refuses({"inspect", sparse("a/m.json", R"({"base_code":)")}, limit);
+  Refuses({"inspect", Path("a")}, limit);
+  Refuses(Running(sparse("b.pdmodel", {"\x0a\x02\x08\0", 4})), limit);
+  Refuses({"inspect", sparse("c.pdiparams", "")}, "Paddle's weights");
+
+  sparse("run/step-00000001/manifest", "regatta checkpoint 1 ");
+  const std::string rows = Npy("<f4", "False", "(1, 2)", std::string(8, 0));
+  Put("data/x.npy", rows);
+  Put("data/t.npy", Npy("<f4", "False", "(1, 3)", std::string(12, 0)));
+  Refuses({"train", PutModel("model"), "--mesh=1", "--steps=2", "--threads=1",
+           "--loss=mse:y,t", "--data", Path("data"), "--checkpoint",
+           Path("run")},
+          "manifest: it is larger than the limit");
 }
 
 TEST_F(LimitsTest, WeightsThatAddUpToTooMuch) {
