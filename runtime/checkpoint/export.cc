@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
@@ -76,10 +77,20 @@ absl::StatusOr<Export> PrepareExport(const Model& model,
 absl::Status WriteExport(
     const Export& target,
     absl::FunctionRef<absl::StatusOr<Tensor>(const std::string&)> weight) {
-  // The weights go first, since they are what a full disk is likely to stop.
-  REGATTA_RETURN_IF_ERROR(
-      SaveWeights(target.weights_path, target.program.parameters, weight));
-  return WriteFile(target.program_path, target.program.contents);
+  const ProgramFile& program = target.program;
+  const auto weights = [&](AppendBytes append) {
+    return AppendWeights(program.parameters, weight, append);
+  };
+  const auto contents = [&](AppendBytes append) {
+    return append(program.contents);
+  };
+  std::vector<FileToWrite> files = {{target.weights_path, weights}};
+  // Over an export of the same program, one rename does it all.
+  if (ReadFileStart(target.program_path, program.contents.size() + 1) !=
+      program.contents) {
+    files.push_back({target.program_path, contents});
+  }
+  return WriteFilesTogether(files);
 }
 
 }  // namespace regatta

@@ -29,7 +29,7 @@ absl::StatusOr<Export> PrepareExport(const Model& model,
                                      const std::string& prefix,
                                      absl::Span<const std::string> outputs);
 
-// Holds one weight at a time.
+// Holds one weight at a time. If it fails, an older export stays as it was.
 absl::Status WriteExport(
     const Export& target,
     absl::FunctionRef<absl::StatusOr<Tensor>(const std::string& name)> weight);

@@ -1,5 +1,6 @@
 #include "runtime/checkpoint/export.h"
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,19 @@ TEST(ExportTest, WritesPaddlesOwnBytesOrLeavesTheOldOnes) {
   EXPECT_TRUE(FailsWith(Prepare(model, prefix), "would lose its weights"));
   EXPECT_TRUE(FailsWith(
       Prepare(model, prefix + "2", {"fetch_name_0", "fetch_name_0"}), "twice"));
+}
+
+TEST(ExportTest, FailingAtTheProgramKeepsTheOldWeights) {
+  ASSERT_OK_AND_ASSIGN(const Model model, LoadModel("examples/tiny_gpt"));
+  ASSERT_OK_AND_ASSIGN(const auto weights, MapWeights(model));
+  const std::string prefix = MakeTestFolder() + "/model";
+  PutFile(prefix + ".pdiparams", "old");
+  std::filesystem::create_symlink("/dev/full", prefix + ".json");
+  ASSERT_OK_AND_ASSIGN(const Export target, Prepare(model, prefix));
+  size_t next = 0;
+  const auto fetch = [&](const std::string&) { return weights[next++].tensor; };
+  EXPECT_TRUE(FailsWith(WriteExport(target, fetch), ".json: No space left"));
+  EXPECT_EQ(ReadFile(prefix + ".pdiparams").value(), "old");
 }
 
 // Both outputs of these models come from a loop that reads outer values.
