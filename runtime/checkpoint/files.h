@@ -4,10 +4,13 @@
 // What a checkpoint's writer and reader agree on.
 
 #include <string>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 
 namespace regatta {
+
+inline constexpr std::string_view kManifestMagic = "regatta checkpoint ";
 
 inline std::string ManifestPath(const std::string& checkpoint) {
   return absl::StrCat(checkpoint, "/manifest");

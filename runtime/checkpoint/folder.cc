@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <system_error>
 
@@ -17,18 +18,56 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/file.h"
 #include "framework/io/file_parts.h"
+#include "runtime/checkpoint/files.h"
 
 namespace regatta {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kLock = "lock";
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kIncomplete = ".incomplete-";
 
 std::string NameOf(int64_t steps) {
   return absl::StrCat(kPrefix, absl::Dec(steps, absl::kZeroPad8));
+}
+
+std::optional<int64_t> StepsOf(const std::string& name) {
+  int64_t steps = 0;
+  if (absl::SimpleAtoi(absl::StripPrefix(name, kPrefix), &steps) &&
+      name == NameOf(steps)) {
+    return steps;
+  }
+  return std::nullopt;
+}
+
+// A run would start from step 0 inside one, and be removed with it.
+absl::Status RefuseOneCheckpoint(const std::string& path) {
+  fs::path given = fs::path(path).lexically_normal();
+  if (!given.has_filename()) given = given.parent_path();
+  const fs::path parent = given.has_parent_path() ? given.parent_path() : ".";
+  std::error_code error;
+  const bool has_manifest =
+      ReadFileStart(ManifestPath(path), kManifestMagic.size()) ==
+      kManifestMagic;
+  // The run may have removed the one that is named.
+  if (StepsOf(given.filename()) &&
+      (has_manifest || fs::exists(parent / kLock, error))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, " names one checkpoint, but a run needs their folder: give '",
+        parent.string(),
+        "' to resume from its newest, or copy this one into a new folder and "
+        "give that"));
+  }
+  if (!has_manifest) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      path,
+      " is one checkpoint, but a run needs a folder of them: copy it into a "
+      "new folder under its first name, such as ",
+      NameOf(100), ", and give that folder"));
 }
 
 // The ranks of a killed run may go on writing for a moment, but not here.
@@ -60,12 +99,13 @@ absl::Status Rename(const std::string& from, const std::string& to) {
 
 absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Lock(
     const std::string& path) {
+  REGATTA_RETURN_IF_ERROR(RefuseOneCheckpoint(path));
   std::error_code error;
   const std::string absolute = fs::absolute(path, error);
   if (!error) fs::create_directories(absolute, error);
   if (error)
     return FileError(path, error.value() == EEXIST ? ENOTDIR : error.value());
-  const std::string lock_path = absolute + "/lock";
+  const std::string lock_path = absl::StrCat(absolute, "/", kLock);
   const int lock = open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (lock < 0) return FileError(lock_path, errno);
   std::unique_ptr<CheckpointFolder> folder(
@@ -91,13 +131,10 @@ absl::Status CheckpointFolder::List() {
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     const std::string name = entry->path().filename();
     const std::string stem = name.substr(0, name.find(kIncomplete));
-    int64_t steps = 0;
-    if (!absl::SimpleAtoi(absl::StripPrefix(stem, kPrefix), &steps) ||
-        stem != NameOf(steps)) {
-      continue;
-    }
+    const std::optional<int64_t> steps = StepsOf(stem);
+    if (!steps.has_value()) continue;
     if (stem == name) {
-      steps_.push_back(steps);
+      steps_.push_back(*steps);
     } else {
       Discard(entry->path());
     }

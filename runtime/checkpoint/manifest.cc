@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file_kind.h"
+#include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/manifest.pb.h"
 
 namespace regatta {
@@ -17,7 +18,6 @@ namespace {
 
 using Stored = checkpoint::Manifest;
 
-constexpr std::string_view kMagic = "regatta checkpoint ";
 constexpr int64_t kMaxCount = int64_t{1} << 60;
 
 template <typename... Parts>
@@ -27,7 +27,7 @@ absl::Status Damaged(const Parts&... parts) {
 
 std::string FirstLine(std::string_view body) {
   const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(body));
-  return absl::StrCat(kMagic, kCheckpointVersion, " ",
+  return absl::StrCat(kManifestMagic, kCheckpointVersion, " ",
                       absl::Hex(checksum, absl::kZeroPad8));
 }
 
@@ -141,7 +141,7 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view bytes) {
   std::string_view rest = bytes.substr(0, line_end);
   int version = 0;
   if (line_end == std::string_view::npos ||
-      !absl::ConsumePrefix(&rest, kMagic) ||
+      !absl::ConsumePrefix(&rest, kManifestMagic) ||
       !absl::SimpleAtoi(rest.substr(0, rest.find(' ')), &version)) {
     if (GuessFileKind(bytes) == FileKind::kLfsPointer) {
       return WrongKindError(FileKind::kLfsPointer, "a checkpoint's manifest");
