@@ -1,5 +1,9 @@
 #include "paddle2cinn/cpu/disk_cache.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
@@ -11,10 +15,10 @@
 #include <system_error>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "framework/io/file.h"
+#include "framework/io/file_parts.h"
 
 // An entry is kMagic, the hash of all the rest, the key, a zero and the value.
 
@@ -30,6 +34,44 @@ constexpr size_t kHashSize = 16;
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+// Whoever can write an entry can run code as this user.
+bool OnlyWeCanWrite(const struct stat& status) {
+  return status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+bool IsSafeFolder(const std::string& folder) {
+  struct stat status = {};
+  return stat(folder.c_str(), &status) == 0 && OnlyWeCanWrite(status);
+}
+
+// Judges the file that it has opened, since a path can be led elsewhere.
+std::optional<std::string> ReadEntry(const std::string& path,
+                                     int64_t max_bytes) {
+  const int file =
+      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (file < 0) return std::nullopt;
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat status = {};
+  if (fstat(file, &status) != 0 || !OnlyWeCanWrite(status) ||
+      status.st_size > max_bytes) {
+    return std::nullopt;
+  }
+  std::string contents(status.st_size, '\0');
+  if (read(file, contents.data(), contents.size()) != status.st_size) {
+    return std::nullopt;
+  }
+  return contents;
+}
+
+// With its missing parents, whatever the umask allows others.
+void MakePrivateFolder(const std::string& folder) {
+  fs::path start;
+  for (const fs::path& part : fs::path(folder)) {
+    mkdir((start /= part).c_str(), S_IRWXU);
+  }
 }
 
 struct Entry {
@@ -77,10 +119,10 @@ std::string DiskCache::PathOf(std::string_view key) const {
 }
 
 std::optional<std::string> DiskCache::Find(std::string_view key) const {
-  if (folder_.empty()) return std::nullopt;
+  if (!IsSafeFolder(folder_)) return std::nullopt;
   const std::string path = PathOf(key);
-  const absl::StatusOr<std::string> file = ReadFile(path, max_bytes_);
-  if (!file.ok()) return std::nullopt;
+  const std::optional<std::string> file = ReadEntry(path, max_bytes_);
+  if (!file.has_value()) return std::nullopt;
   std::string_view rest = *file;
   if (!absl::ConsumePrefix(&rest, kMagic) || rest.size() < kHashSize ||
       !absl::ConsumePrefix(&rest, StableHash(rest.substr(kHashSize))) ||
@@ -93,12 +135,11 @@ std::optional<std::string> DiskCache::Find(std::string_view key) const {
 }
 
 void DiskCache::Put(std::string_view key, std::string_view value) {
-  if (folder_.empty()) return;
-  std::error_code ignored;
-  fs::create_directories(folder_, ignored);
+  MakePrivateFolder(folder_);
+  if (!IsSafeFolder(folder_)) return;
   const std::string rest = absl::StrCat(key, std::string(1, '\0'), value);
   const std::string entry = absl::StrCat(kMagic, StableHash(rest), rest);
-  if (!WriteFile(PathOf(key), entry).ok()) return;
+  if (!WritePrivateFile(PathOf(key), entry).ok()) return;
   room_ -= std::ssize(entry);
   if (room_ < 0) Trim();
 }

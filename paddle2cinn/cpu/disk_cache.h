@@ -16,8 +16,9 @@ std::string StableHash(std::string_view bytes);
 // Empty if there is no home either.
 std::string DefaultCacheFolder();
 
-// Bytes by key, in a folder that processes may share. Nothing here fails: an
-// entry that cannot be written, or is damaged, is just not found.
+// Bytes by key, in a folder that one user's processes may share. Nothing here
+// fails: an entry that cannot be written, is damaged, or could have been
+// written by another user, is just not found.
 class DiskCache {
  public:
   // With an empty `folder`, nothing is kept.

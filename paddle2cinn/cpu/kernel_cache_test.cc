@@ -1,5 +1,8 @@
 #include "paddle2cinn/cpu/kernel_cache.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -146,6 +149,51 @@ TEST(DiskCache, StaysWithinItsSizeAndLeavesOtherFiles) {
     EXPECT_LE(bytes, 10000);
   }
   EXPECT_TRUE(std::filesystem::exists(other));
+}
+
+TEST(DiskCache, IsPrivateWhateverTheUmask) {
+  const std::string parent = MakeTestFolder() + "/regatta";
+  const std::string folder = parent + "/kernels";
+  const mode_t usual = umask(0);
+  DiskCache(folder, 10000).Put("key", "value");
+  umask(usual);
+  for (const std::string& path : {parent, folder, FilesIn(folder).at(0)}) {
+    struct stat status = {};
+    ASSERT_EQ(stat(path.c_str(), &status), 0);
+    EXPECT_EQ(status.st_mode & 077, 0) << path;
+  }
+}
+
+TEST(DiskCache, IgnoresWhatOthersCanWrite) {
+  const std::string folder = MakeTestFolder();
+  DiskCache cache(folder, 10000);
+  cache.Put("key", "value");
+  for (const mode_t mode : {0664, 0646}) {
+    chmod(FilesIn(folder).at(0).c_str(), mode);
+    EXPECT_FALSE(cache.Find("key").has_value());
+    cache.Put("key", "value");
+    EXPECT_EQ(cache.Find("key"), "value");
+  }
+  for (const mode_t mode : {0775, 01777}) {
+    chmod(folder.c_str(), mode);
+    EXPECT_FALSE(cache.Find("key").has_value());
+    cache.Put("other", "value");
+    EXPECT_EQ(FilesIn(folder).size(), 1);
+  }
+}
+
+TEST(DiskCache, IgnoresWhatAnotherUserOwns) {
+  const std::string folder = MakeTestFolder();
+  DiskCache cache(folder, 10000);
+  cache.Put("key", "value");
+  for (const std::string& path : {folder, FilesIn(folder).at(0)}) {
+    if (chown(path.c_str(), geteuid() + 1, -1) != 0) {
+      GTEST_SKIP() << "this user cannot give files away";
+    }
+    EXPECT_FALSE(cache.Find("key").has_value());
+    ASSERT_EQ(chown(path.c_str(), geteuid(), -1), 0);
+    EXPECT_EQ(cache.Find("key"), "value");
+  }
 }
 
 TEST(DiskCache, FindsItsFolder) {
