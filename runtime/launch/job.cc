@@ -28,6 +28,7 @@
 #include "runtime/launch/keeper.h"
 #include "runtime/launch/placement.h"
 #include "runtime/launch/posix.h"
+#include "runtime/launch/scratch_folder.h"
 #include "runtime/launch/topology.h"
 
 namespace regatta {
@@ -67,6 +68,7 @@ std::vector<std::string> Environment(Share share) {
       // The ranks sleep when they wait, and the pool reports their deaths.
       "OMPI_MCA_mpi_yield_when_idle=0",
       "OMPI_MCA_opal_signal=",
+      "UCX_ERROR_SIGNALS=ILL,SEGV,FPE",
       "PRTE_MCA_odls_base_sigkill_timeout=0",
   };
   if (share.crowded && std::getenv("OMP_WAIT_POLICY") == nullptr) {
@@ -118,6 +120,7 @@ absl::StatusOr<pid_t> Spawn(std::vector<std::string> command,
 absl::StatusOr<std::unique_ptr<Job>> Job::Start(const std::string& program,
                                                 const std::string& address,
                                                 int ranks, Share share) {
+  REGATTA_ASSIGN_OR_RETURN(std::string parent, ChooseScratchParent(ranks));
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return SystemError("make a socket");
@@ -128,15 +131,20 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Start(const std::string& program,
   const std::vector<int> bound = BoundCpus();
   REGATTA_RETURN_IF_ERROR(BindToCpus(AllowedCpus()));
   const absl::StatusOr<pid_t> keeper =
-      Spawn({program, address, absl::StrCat(ranks), program},
+      Spawn({program, address, absl::StrCat(ranks), program, parent},
             Environment(share), theirs, log);
   BindToCpus(bound).IgnoreError();
   REGATTA_RETURN_IF_ERROR(keeper.status());
-  return std::make_unique<Job>(*keeper, std::move(ours), std::move(log));
+  return std::make_unique<Job>(*keeper, std::move(ours), std::move(log),
+                               std::move(parent));
 }
 
-Job::Job(pid_t keeper, Descriptor lifeline, Descriptor log)
-    : keeper_(keeper), lifeline_(std::move(lifeline)), log_(std::move(log)) {
+Job::Job(pid_t keeper, Descriptor lifeline, Descriptor log,
+         std::string scratch_parent)
+    : keeper_(keeper),
+      lifeline_(std::move(lifeline)),
+      log_(std::move(log)),
+      scratch_parent_(std::move(scratch_parent)) {
   ReplaceKeeper(0, keeper_);
 }
 
@@ -149,6 +157,7 @@ Job::~Job() {
   ReplaceKeeper(keeper_, 0);
   while (killing_all) pause();
   waitpid(keeper_, nullptr, 0);
+  if (ended.si_code != CLD_EXITED) RemoveAbandonedScratch(scratch_parent_);
 }
 
 void Job::MarkReady() { send(lifeline_.get(), "", 1, MSG_NOSIGNAL); }

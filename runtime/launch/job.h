@@ -22,12 +22,16 @@ class Job {
                                                     const std::string& address,
                                                     int ranks, Share share);
 
-  Job(pid_t keeper, Descriptor lifeline, Descriptor log);
+  Job(pid_t keeper, Descriptor lifeline, Descriptor log,
+      std::string scratch_parent);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   ~Job();
 
   void MarkReady();
+
+  // Where the memory that the ranks share takes room.
+  const std::string& scratch_parent() const { return scratch_parent_; }
 
   // Becomes readable when the job has ended by itself.
   const Descriptor& lifeline() const { return lifeline_; }
@@ -42,6 +46,7 @@ class Job {
   pid_t keeper_;
   Descriptor lifeline_;
   Descriptor log_;
+  std::string scratch_parent_;
 };
 
 // Kills every job and waits for it. For a signal handler that goes on to end

@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/hosts.h"
@@ -37,7 +38,7 @@ constexpr int64_t kNoMoreCalls = -1;
 [[noreturn]] void EndJob(const absl::Status& status, bool reports) {
   if (reports) {
     std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
-                 std::string(status.message()).c_str());
+                 EscapeControls(status.message()).c_str());
   } else {
     sleep(3);
   }

@@ -24,6 +24,7 @@
 #include "framework/base/status_macros.h"
 #include "runtime/launch/loopback_library.h"
 #include "runtime/launch/posix.h"
+#include "runtime/launch/scratch_folder.h"
 #include "third_party/openmpi/installation.h"
 
 namespace regatta {
@@ -40,20 +41,6 @@ void CloseInheritedFiles() {
   for (const int file : inherited) {
     if (file > STDERR_FILENO) close(file);
   }
-}
-
-// For all of Open MPI's files. TMPDIR may be too long for it, or on a disk.
-absl::StatusOr<std::string> MakeScratchFolder() {
-  for (const char* parent : {"/dev/shm", "/tmp"}) {
-    std::string folder = absl::StrCat(parent, "/regatta-XXXXXX");
-    if (mkdtemp(folder.data()) != nullptr) return folder;
-  }
-  return SystemError("make a folder in /dev/shm or /tmp");
-}
-
-void RemoveFolder(const std::string& folder) {
-  std::error_code ignored;
-  std::filesystem::remove_all(folder, ignored);
 }
 
 // Sets a variable for mpirun, and adds the arguments that give its ranks the
@@ -108,7 +95,7 @@ absl::StatusOr<pid_t> StartMpirun(const char* address, const char* ranks,
 
 // Returns mpirun's wait status if it is the first to end.
 std::optional<int> Watch(pid_t mpirun, pid_t caller, const sigset_t& watched,
-                         const std::string& scratch) {
+                         const ScratchFolder& scratch) {
   const Descriptor signals(signalfd(-1, &watched, SFD_CLOEXEC));
   std::array<pollfd, 2> events = {
       {{STDIN_FILENO, POLLIN}, {signals.get(), POLLIN}}};
@@ -120,7 +107,7 @@ std::optional<int> Watch(pid_t mpirun, pid_t caller, const sigset_t& watched,
       if (read(STDIN_FILENO, &ready, 1) <= 0) break;
       // The ranks have mapped what they need, so even killing every process at
       // once now leaves nothing.
-      RemoveFolder(scratch);
+      scratch.Remove();
     }
     signalfd_siginfo signal{};
     if (events[1].revents != 0 &&
@@ -146,7 +133,8 @@ void KillDescendants() {
   } while (wait(nullptr) > 0);
 }
 
-absl::Status Keep(const char* address, const char* ranks, const char* program) {
+absl::Status Keep(const char* address, const char* ranks, const char* program,
+                  const char* scratch_parent) {
   const pid_t caller = getppid();
   CloseInheritedFiles();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -157,13 +145,14 @@ absl::Status Keep(const char* address, const char* ranks, const char* program) {
   }
   pthread_sigmask(SIG_BLOCK, &watched, nullptr);
 
-  REGATTA_ASSIGN_OR_RETURN(const std::string scratch, MakeScratchFolder());
+  REGATTA_ASSIGN_OR_RETURN(const ScratchFolder scratch,
+                           ScratchFolder::Make(scratch_parent));
   const absl::StatusOr<pid_t> mpirun =
-      StartMpirun(address, ranks, program, scratch);
+      StartMpirun(address, ranks, program, scratch.path());
   std::optional<int> ended;
   if (mpirun.ok()) ended = Watch(*mpirun, caller, watched, scratch);
   KillDescendants();
-  RemoveFolder(scratch);
+  scratch.Remove();
   if (ended.has_value()) {
     send(STDIN_FILENO, &*ended, sizeof(*ended), MSG_NOSIGNAL);
   }
@@ -174,7 +163,7 @@ absl::Status Keep(const char* address, const char* ranks, const char* program) {
 
 int KeeperMain(int argc, char** argv) {
   const absl::Status status =
-      argc == 4 ? Keep(argv[1], argv[2], argv[3])
+      argc == 5 ? Keep(argv[1], argv[2], argv[3], argv[4])
                 : absl::InvalidArgumentError(absl::StrCat(
                       kWorkerVariable, " must not be set by hand"));
   if (status.ok()) return EXIT_SUCCESS;

@@ -14,7 +14,7 @@ inline constexpr const char* kKeeperRole = "keeper";
 // The keeper's standard input is a socket. The pool sends a byte on it when the
 // ranks are up, and closing it, like SIGTERM, ends them. If mpirun ends first,
 // the keeper sends its wait status. The arguments are the pool's address, the
-// number of ranks and the program.
+// number of ranks, the program, and where to make the scratch folder.
 int KeeperMain(int argc, char** argv);
 
 }  // namespace regatta

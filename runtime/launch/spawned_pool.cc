@@ -66,7 +66,8 @@ std::string KilledBy(int signal) {
 // mpirun exits with the status of the first rank to die, or 128 plus its
 // signal, or 1 if that rank's status was 0.
 std::string DescribeDeath(std::optional<int> rank,
-                          std::optional<int> mpirun_status) {
+                          std::optional<int> mpirun_status,
+                          const std::string& scratch_parent) {
   if (mpirun_status.has_value() && WIFSIGNALED(*mpirun_status)) {
     return absl::StrCat("mpirun ", KilledBy(WTERMSIG(*mpirun_status)));
   }
@@ -74,6 +75,11 @@ std::string DescribeDeath(std::optional<int> rank,
     return "the ranks ended unexpectedly";
   }
   const int code = WEXITSTATUS(*mpirun_status);
+  if (code == 128 + SIGBUS) {
+    return absl::StrCat("rank ", *rank, " had a bus error, probably because ",
+                        scratch_parent,
+                        " filled up: the ranks share memory there");
+  }
   if (code > 128 && code < 128 + NSIG) {
     return absl::StrCat("rank ", *rank, " ", KilledBy(code - 128));
   }
@@ -242,7 +248,8 @@ class SpawnedPool final : public WorkerPool {
 
   absl::Status Death() {
     const std::optional<int> mpirun_status = job_->AwaitMpirun();
-    return absl::AbortedError(DescribeDeath(FirstToDie(0), mpirun_status));
+    return absl::AbortedError(
+        DescribeDeath(FirstToDie(0), mpirun_status, job_->scratch_parent()));
   }
 
   absl::Status Break(const absl::Status& cause) {

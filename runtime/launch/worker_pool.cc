@@ -1,5 +1,6 @@
 #include "runtime/launch/worker_pool.h"
 
+#include <dlfcn.h>
 #include <signal.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -65,6 +66,21 @@ void OnInterrupt(int signal) {
   _exit(128 + signal);  // A container's first process ignores the signal.
 }
 
+bool HasAction(int signal, sighandler_t handler) {
+  struct sigaction action{};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler == handler;
+}
+
+// UCX, which Open MPI links, takes SIGHUP as it loads, to raise its log level.
+// Only it knows whether nohup had the signal ignored before that.
+void TakeHangupFromUcx() {
+  if (HasAction(SIGHUP, SIG_DFL) || HasAction(SIGHUP, SIG_IGN)) return;
+  if (void* restore = dlsym(RTLD_DEFAULT, "ucs_debug_disable_signal")) {
+    reinterpret_cast<void (*)(int)>(restore)(SIGHUP);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
@@ -96,6 +112,7 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
 }
 
 void ExitOnInterrupt(const char* program) {
+  TakeHangupFromUcx();
   // A launcher ends its ranks with these signals, and says why itself.
   if (FindLauncher().has_value()) return;
   interrupted_program = program;
@@ -104,6 +121,7 @@ void ExitOnInterrupt(const char* program) {
   sigfillset(&action.sa_mask);
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  if (HasAction(SIGHUP, SIG_DFL)) sigaction(SIGHUP, &action, nullptr);
 }
 
 void LetRankZeroReportFirst() {

@@ -67,10 +67,10 @@ class WorkerPool {
 using PoolStarter = std::function<absl::StatusOr<std::unique_ptr<WorkerPool>>(
     WorkerPoolOptions)>;
 
-// For a command's `main`: makes Ctrl-C and SIGTERM stop the ranks of every
-// pool, print one line that starts with "`program`: ", and end the process by
-// that signal. `program` is a literal. Without this, ranks still end with the
-// caller.
+// For a command's `main`: makes Ctrl-C, SIGTERM and, unless it is ignored,
+// SIGHUP stop the ranks of every pool, print one line that starts with
+// "`program`: ", and end the process by that signal. `program` is a literal.
+// Without this, ranks still end with the caller.
 void ExitOnInterrupt(const char* program);
 
 // Call this before printing an error that came before or from Start. Under the

@@ -102,6 +102,7 @@ TEST(OwnRanksTest, EndingTheCallerLeavesNothingEvenIfARankIsStopped) {
       {SIGINT, false, "test_program: interrupted; every rank has stopped\n"},
       {SIGINT, true, "test_program: interrupted; every rank has stopped\n"},
       {SIGTERM, false, "test_program: terminated; every rank has stopped\n"},
+      {SIGHUP, true, "test_program: terminated; every rank has stopped\n"},
       {SIGKILL, false, ""},
       {SIGKILL, true, ""},
   };
@@ -133,6 +134,61 @@ TEST(OwnRanksTest, KillingTheCallerWhileRanksStartLeavesNothing) {
   kill(process.pid(), SIGKILL);
   EXPECT_TRUE(process.AwaitNothingLeft());
   EXPECT_FALSE(std::filesystem::exists(scratch));
+}
+
+TEST(OwnRanksTest, KillingTheKeeperWhileRanksStartLeavesNoFolderForGood) {
+  for (const bool caller_too : {false, true}) {
+    Process process(Program(4, "60", {"spin"}));
+    std::string scratch;
+    while (scratch.empty()) {
+      ASSERT_EQ(process.Wait(0), -1);
+      scratch = ScratchFolder(process);
+    }
+    const pid_t keeper = FindChild(process, process.pid());
+    ASSERT_GT(keeper, 0);
+    if (caller_too) kill(process.pid(), SIGSTOP);
+    kill(keeper, SIGKILL);
+    if (caller_too) kill(process.pid(), SIGKILL);
+    ASSERT_GE(process.Wait(), 0);
+    EXPECT_TRUE(process.AwaitNothingLeft());
+    if (caller_too) EXPECT_EQ(Process(Program(2, "60", {"sum=9"})).Wait(), 0);
+    EXPECT_FALSE(std::filesystem::exists(scratch));
+  }
+}
+
+// In a mount namespace where /dev/shm has this `size`.
+Command WithSharedMemory(const char* size, bool has_tmp) {
+  return {"unshare", "--map-root-user", "--mount", "sh", "-ec",
+          absl::StrCat("mount -t tmpfs -o size=", size, " none /dev/shm; ",
+                       has_tmp ? ""
+                               : "mount --rbind /tmp /tmp; "
+                                 "mount -o remount,bind,ro /tmp; ",
+                       "exec \"$@\""),
+          "sh"};
+}
+
+TEST(OwnRanksTest, FullSharedMemoryIsAvoidedOrNamed) {
+  if (Process(WithSharedMemory("4k", false) + Command{"true"}).Wait() != 0) {
+    GTEST_SKIP() << "this user or kernel cannot mount a small file system";
+  }
+  const Command sum = Program(3, "60", {"sum=900000"});
+  Process on_disk(WithSharedMemory("4k", true) + sum);
+  EXPECT_EQ(on_disk.Wait(), 0) << on_disk.err();
+  EXPECT_EQ(on_disk.out(), "ok\n");
+
+  Process nowhere(WithSharedMemory("4k", false) + sum);
+  EXPECT_NE(nowhere.Wait(), 0);
+  EXPECT_TRUE(absl::StrContains(nowhere.out() + nowhere.err(),
+                                "/dev/shm has room for 4"))
+      << nowhere.out() << nowhere.err();
+}
+
+TEST(OwnRanksTest, ABusErrorPointsToSharedMemory) {
+  Process process(
+      Program(2, "60", {absl::StrCat("signal=", SIGBUS, "@1+sum=9")}));
+  EXPECT_EQ(process.Wait(), 0);
+  EXPECT_TRUE(absl::StrContains(process.out(), "the ranks share memory there"))
+      << process.out();
 }
 
 TEST(OwnRanksTest, KillingTheKeeperOrMpirunEndsTheRanks) {
