@@ -1,9 +1,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <new>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -39,6 +42,21 @@ absl::Status Main(const std::vector<std::string_view>& arguments) {
   return RunCommandLine(commands, arguments);
 }
 
+// A command saves its work before a failure to print has its effect.
+absl::Status RunAndCheckOutput(const std::vector<std::string_view>& arguments) {
+  const sighandler_t on_closed_pipe = std::signal(SIGPIPE, SIG_IGN);
+  // A limit on the size of files then gives an error, as a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
+  absl::Status status = Main(arguments);
+  if (!status.ok() || OutputError() == 0) return status;
+  if (OutputError() == EPIPE) {
+    std::signal(SIGPIPE, on_closed_pipe);
+    std::raise(SIGPIPE);
+  }
+  return absl::DataLossError(std::string("cannot write standard output: ") +
+                             std::strerror(OutputError()));
+}
+
 }  // namespace
 }  // namespace regatta::cli
 
@@ -54,7 +72,8 @@ int main(int argc, char** argv) {
             regatta::NewTrainingServer(regatta::NewRankServer())));
   }
   regatta::ExitOnInterrupt("regatta");
-  const absl::Status status = regatta::cli::Main({argv + 1, argv + argc});
+  const absl::Status status =
+      regatta::cli::RunAndCheckOutput({argv + 1, argv + argc});
   if (!status.ok()) {
     regatta::LetRankZeroReportFirst();
     regatta::cli::PrintProblem(status.message());

@@ -1,6 +1,6 @@
 #include "cli/train_command.h"
 
-#include <csignal>
+#include <cerrno>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +17,7 @@
 #include "cli/train_flags.h"
 #include "cli/train_interrupt.h"
 #include "cli/train_report.h"
+#include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "gflags/gflags.h"
 #include "runtime/train/trainer.h"
@@ -62,9 +63,15 @@ absl::Status TakeSteps(Trainer& trainer) {
   if (trainer.steps() < FLAGS_steps && !IsInterrupted()) {
     REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
     PrintMemory(memory);
+    if (!IsGiven("checkpoint") && FLAGS_export.empty()) {
+      Print("The trained weights will be dropped: --checkpoint or --export "
+            "would keep them\n");
+    }
     status = trainer.Train(FLAGS_steps, [&](const StepReport& step) {
       report.Add(step);
-      return !IsInterrupted();
+      // An export needs all the steps, whether or not anyone reads of them.
+      return !IsInterrupted() &&
+             (OutputError() != EPIPE || !FLAGS_export.empty());
     });
     if (status.ok()) {
       REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
@@ -74,13 +81,22 @@ absl::Status TakeSteps(Trainer& trainer) {
   const std::string checkpoint = trainer.NewestCheckpoint();
   if (checkpoint.empty()) return status;
   if (status.ok()) {
-    Print(absl::StrCat("Checkpoint: ", checkpoint, "\n"));
+    Print(absl::StrCat("Checkpoint: ", EscapeControls(checkpoint), "\n"));
     return status;
   }
   return absl::Status(
       status.code(),
       absl::StrCat(status.message(), ". The last good checkpoint is ",
                    checkpoint));
+}
+
+absl::Status WriteExport(Trainer& trainer, const Export& target) {
+  DeferInterrupt();
+  REGATTA_RETURN_IF_ERROR(
+      Annotate(trainer.WriteExport(target), "cannot export"));
+  Print(absl::StrCat("Exported ", EscapeControls(target.program_path), " and ",
+                     EscapeControls(target.weights_path), "\n"));
+  return absl::OkStatus();
 }
 
 absl::Status TrainAndExport(const std::string& path) {
@@ -93,22 +109,24 @@ absl::Status TrainAndExport(const std::string& path) {
         OfFlag("--export", trainer->PrepareExport(
                                FLAGS_export, SplitList(FLAGS_export_outputs))));
   }
-  REGATTA_RETURN_IF_ERROR(TakeSteps(*trainer));
-  if (!trainer->Profile().empty()) {
-    REGATTA_RETURN_IF_ERROR(
-        ReportProfile({RankReport{.tasks = trainer->Profile()}}));
+  const absl::Status status = TakeSteps(*trainer);
+  // The data was rewritten, and only an export can keep the steps before that.
+  if (absl::IsFailedPrecondition(status) && target.has_value() &&
+      trainer->steps() > 0 && trainer->NewestCheckpoint().empty() &&
+      WriteExport(*trainer, *target).ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        status.message(), ". The export has the weights after step ",
+        trainer->steps()));
   }
-  if (!target.has_value() || IsInterrupted()) return absl::OkStatus();
-  REGATTA_RETURN_IF_ERROR(
-      Annotate(trainer->WriteExport(*target), "cannot export"));
-  Print(absl::StrCat("Exported ", target->program_path, " and ",
-                     target->weights_path, "\n"));
-  return absl::OkStatus();
+  REGATTA_RETURN_IF_ERROR(status);
+  if (target.has_value() && !IsInterrupted()) {
+    REGATTA_RETURN_IF_ERROR(WriteExport(*trainer, *target));
+  }
+  if (trainer->Profile().empty()) return absl::OkStatus();
+  return ReportProfile({RankReport{.tasks = trainer->Profile()}});
 }
 
 absl::Status Train(const std::string& path) {
-  // A limit on the size of files then gives an error, as a full disk does.
-  std::signal(SIGXFSZ, SIG_IGN);
   REGATTA_RETURN_IF_ERROR(TrainAndExport(path));
   ResumeInterrupt();
   return absl::OkStatus();

@@ -3,8 +3,9 @@
 
 namespace regatta::cli {
 
-// From now on the first Ctrl-C or SIGTERM is only noted, so that the work can
-// be saved. A second does what it would have done.
+// From now on Ctrl-C, SIGTERM and a closing terminal are only noted, so that
+// the work can be saved. A second Ctrl-C or SIGTERM does what it would have
+// done. Calling this again changes nothing.
 void DeferInterrupt();
 
 bool IsInterrupted();
