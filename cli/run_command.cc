@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/restore.h"
+#include "cli/check_flags.h"
 #include "cli/destination.h"
 #include "cli/flags.h"
 #include "cli/output.h"
@@ -27,7 +28,6 @@
 DEFINE_string(inputs, "", "An .npz of the inputs (default: seeded random)");
 DEFINE_string(outputs, "", "An .npz to write the outputs to");
 DEFINE_string(save_plan, "", "A file to save the plan to");
-DEFINE_bool(check, false, "Also run the model unsplit, and compare");
 DEFINE_int32(repeat, 1, "How many steps to run and take the median time of");
 
 namespace regatta::cli {

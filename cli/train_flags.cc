@@ -1,11 +1,14 @@
 #include "cli/train_flags.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "cli/check_flags.h"
 #include "cli/flags.h"
 #include "cli/rank_flags.h"
 #include "cli/step_flags.h"
+#include "cli/weight_flags.h"
 #include "framework/base/status_macros.h"
 
 DEFINE_int64(steps, 0, "How many steps the run takes in all");
@@ -20,6 +23,9 @@ DEFINE_double(
     "Decoupled for adamw (default 0.01), and otherwise L2 (default 0)");
 DEFINE_double(clip_norm, 0,
               "The gradients' largest global norm (default: any)");
+DEFINE_bool(release_gradients, false,
+            "Skip a weight in each step that gives it no gradient, and not "
+            "just until its first");
 DEFINE_int64(warmup_steps, 0, "Steps in which the rate rises from 0");
 DEFINE_string(schedule, "constant",
               "The rate after that: constant (default) or cosine");
@@ -32,6 +38,8 @@ DEFINE_string(checkpoint, "",
 DEFINE_int64(checkpoint_every, 100,
              "Steps between them (default 100; 0 for only at the end)");
 DEFINE_int32(keep, 2, "How many of them to keep (default 2; 0 for all)");
+DEFINE_bool(accept_changed_data, false,
+            "Resume even if the data is not the checkpoint's");
 
 namespace regatta::cli {
 namespace {
@@ -55,10 +63,11 @@ absl::Status CheckFlags(ops::OptimizerKind kind, bool is_cosine) {
        "--decay-steps must be at least 1"},
       {!FLAGS_checkpoint.empty() ||
            !(IsGiven("checkpoint") || IsGiven("checkpoint_every") ||
-             IsGiven("keep")),
+             IsGiven("keep") || FLAGS_accept_changed_data),
        "checkpoints need a folder, as in --checkpoint=DIR"},
       {FLAGS_checkpoint_every >= 0, "--checkpoint-every cannot be negative"},
       {FLAGS_keep >= 0, "--keep cannot be negative"},
+      {FLAGS_check || !IsGiven("tolerance"), "--tolerance needs --check"},
   });
 }
 
@@ -69,6 +78,7 @@ ops::OptimizerOptions OptimizerFromFlags(ops::OptimizerKind kind) {
   optimizer.beta2 = FLAGS_beta2;
   optimizer.epsilon = FLAGS_epsilon;
   optimizer.clip_norm = FLAGS_clip_norm;
+  optimizer.release_gradients = FLAGS_release_gradients;
   if (IsGiven("weight_decay")) optimizer.weight_decay = FLAGS_weight_decay;
   return optimizer;
 }
@@ -106,6 +116,10 @@ std::vector<std::string_view> TrainerFlags() {
                               "epsilon",
                               "weight_decay",
                               "clip_norm",
+                              "lr_scale",
+                              "regularizer",
+                              "no_clip",
+                              "release_gradients",
                               "warmup_steps",
                               "schedule",
                               "decay_steps",
@@ -113,6 +127,9 @@ std::vector<std::string_view> TrainerFlags() {
                               "checkpoint",
                               "checkpoint_every",
                               "keep",
+                              "accept_changed_data",
+                              "check",
+                              "tolerance",
                               "device",
                               "threads",
                               "timeout",
@@ -132,17 +149,24 @@ absl::StatusOr<TrainerOptions> TrainerOptionsFromFlags(const Model& model) {
   REGATTA_ASSIGN_OR_RETURN(StepOptions step, StepOptionsFromFlags(model));
   if (batch == 0 && step.source.stored)
     batch = BatchOf(model, *step.source.stored);
-  return TrainerOptions{
-      .step = std::move(step),
-      .batch = batch,
-      .shuffle = FLAGS_shuffle,
-      .optimizer = OptimizerFromFlags(kind),
-      .schedule = ScheduleFromFlags(is_cosine),
-      .checkpoint = {FLAGS_checkpoint, FLAGS_checkpoint_every, FLAGS_keep},
-      .device = device,
-      .fuse = FLAGS_fuse,
-      .threads = FLAGS_threads,
-      .timeout_seconds = FLAGS_timeout};
+  REGATTA_ASSIGN_OR_RETURN(WeightRules weights, WeightRulesFromFlags());
+  std::optional<double> tolerance;
+  if (FLAGS_check) {
+    REGATTA_ASSIGN_OR_RETURN(tolerance, ToleranceFromFlag(step.dtype, model));
+  }
+  return TrainerOptions{.step = std::move(step),
+                        .batch = batch,
+                        .shuffle = FLAGS_shuffle,
+                        .optimizer = OptimizerFromFlags(kind),
+                        .weights = std::move(weights),
+                        .schedule = ScheduleFromFlags(is_cosine),
+                        .checkpoint = {FLAGS_checkpoint, FLAGS_checkpoint_every,
+                                       FLAGS_keep, FLAGS_accept_changed_data},
+                        .check_tolerance = tolerance,
+                        .device = device,
+                        .fuse = FLAGS_fuse,
+                        .threads = FLAGS_threads,
+                        .timeout_seconds = FLAGS_timeout};
 }
 
 }  // namespace regatta::cli

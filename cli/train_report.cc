@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/output.h"
+#include "framework/base/escape.h"
 #include "nlohmann/json.hpp"
 
 namespace regatta::cli {
@@ -53,7 +54,7 @@ std::string DescribeWeights(const Trainer& trainer) {
       frozen.empty() ? "none is frozen\n"
                      : absl::StrCat(frozen.size(), " not trained:\n"));
   for (size_t i = 0; i < std::min(frozen.size(), kMostListed); ++i) {
-    absl::StrAppend(&text, "  ", frozen[i], "\n");
+    absl::StrAppend(&text, "  ", EscapeControls(frozen[i]), "\n");
   }
   if (frozen.size() > kMostListed) {
     absl::StrAppend(&text, "  and ", frozen.size() - kMostListed,
@@ -88,16 +89,18 @@ TrainReport::TrainReport(const Trainer& trainer, int64_t total_steps)
       first_step_(trainer.steps()),
       total_steps_(total_steps) {
   if (first_step_ >= total_steps_) {
-    Print(absl::StrCat("Nothing is left to train: ", trainer.NewestCheckpoint(),
+    Print(absl::StrCat("Nothing is left to train: ",
+                       EscapeControls(trainer.NewestCheckpoint()),
                        " is at step ", first_step_, "\n"));
     return;
   }
-  Print(absl::StrCat(trainer.model().program_path, " on ",
+  Print(absl::StrCat(EscapeControls(trainer.model().program_path), " on ",
                      DescribeSplit(trainer.planned().plan), "; batches of ",
                      trainer.batch(), " from ", Count(trainer.rows(), "row"),
                      "\n", DescribeWeights(trainer)));
   if (first_step_ > 0)
-    Print(absl::StrCat("Resuming from ", trainer.NewestCheckpoint(), "\n"));
+    Print(absl::StrCat("Resuming from ",
+                       EscapeControls(trainer.NewestCheckpoint()), "\n"));
 }
 
 void PrintMemory(const std::vector<RankMemory>& memory) {
@@ -155,6 +158,15 @@ void TrainReport::Finish(const std::vector<RankMemory>& memory) {
         return step.gradient_norm > 0;
       })) {
     json["gradient_norms"] = Column(steps_, &StepReport::gradient_norm);
+  }
+  if (const TrainingCheck& check = trainer_.check(); check.steps > 0) {
+    json["check_passed"] = check.passed;
+    json["checked_steps"] = check.steps;
+    if (check.passed) {
+      Print(absl::StrCat("Check passed: the loss, gradients and state of ",
+                         Count(check.steps, "step"),
+                         " are those of an unsplit float32 run\n"));
+    }
   }
   PrintJson(json);
 }

@@ -32,12 +32,13 @@ struct BranchGradients {
   std::vector<Reach> reached;  // For each of the operands.
 };
 
-// Takes a branch's inputs and then the gradients of its `results`, each followed
-// by its Reach if that in `seeds` is conditional. Runs the branch again, and
-// gives the gradients of its `operands`.
-absl::StatusOr<BranchGradients> BackwardBranch(
-    const ir::Function& branch, const Positions& operands,
-    const Positions& results, absl::Span<const Reach> seeds) {
+// Takes a branch's inputs and then the gradients of its `results`, each
+// followed by its Reach if that in `seeds` is conditional. Runs the branch
+// again, and gives the gradients of its `operands`.
+absl::StatusOr<BranchGradients> BackwardBranch(const ir::Function& branch,
+                                               const Positions& operands,
+                                               const Positions& results,
+                                               absl::Span<const Reach> seeds) {
   BranchGradients backward{branch};
   ir::Function& function = backward.function;
   const auto add_input = [&](TensorType type) {
@@ -49,8 +50,9 @@ absl::StatusOr<BranchGradients> BackwardBranch(
   BackwardPass pass(branch, function, sources, targets);
   for (size_t i = 0; i < targets.size(); ++i) {
     const Term gradient{&pass, add_input(branch.TypeOf(targets[i]))};
-    pass.Seed(targets[i], gradient,
-              IsConditional(seeds[i]) ? add_input({DataType::kBool}) : seeds[i]);
+    pass.Seed(
+        targets[i], gradient,
+        IsConditional(seeds[i]) ? add_input({DataType::kBool}) : seeds[i]);
   }
   REGATTA_RETURN_IF_ERROR(pass.Run());
   function.outputs.clear();

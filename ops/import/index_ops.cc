@@ -1,15 +1,20 @@
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
+#include "framework/block_desc.h"
+#include "framework/op_desc.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
+#include "ops/import/selected_rows.h"
 #include "ops/import/selection_ops.h"
 #include "ops/import/value.h"
 
@@ -142,13 +147,43 @@ Value PutWhere(PaddleOp& op, Value x, Value mask, Value value,
   return Where(wide, accumulate ? x + value : value, x);
 }
 
+// Whether this index_put was saved for `x[index] = value`, which then writes
+// its result over x.
+bool IsAssignment(const PaddleOp& op) {
+  if (op.desc().block() == nullptr) return false;
+  std::string result(op.name());
+  for (const OpDesc& other : op.desc().block()->ops()) {
+    if (std::ranges::count(other.InputArgumentNames(), result) == 0) continue;
+    if (absl::StrContains(other.type(), "set_value")) return true;
+    const std::vector<std::string> results = other.OutputArgumentNames();
+    if (!absl::StrContains(other.type(), "transpose") || results.empty()) break;
+    result = results[0];
+  }
+  return false;
+}
+
+// Unlike paddle.index_put, an assignment to no places gives `value` no gradient
+// rather than zeros, unless it is one number. `places` marks x's first axes.
+Value AsAssigned(PaddleOp& op, Value x, Value places, Value value, Value put) {
+  ValueBuilder& builder = op.builder();
+  if (!op.ok() || !builder.is_training() || !IsFloat(x.dtype()) ||
+      value.num_elements() == 1 || builder.IsKnown(value.id()) ||
+      builder.IsKnown(places.id()) || !IsAssignment(op)) {
+    return put;
+  }
+  const Value wide = ReplaceAxes(places, places.rank(), places.rank(),
+                                 Ints(x.rank() - places.rank(), 1));
+  return Emit("select", {wide, put, x}, {{"assigns", true}});
+}
+
 void LowerIndexPut(PaddleOp& op) {
   const Value x = op.Input("x");
   const Values indices = op.Inputs("indices");
   const Value value = op.Input("value");
   const bool accumulate = op.Bool("accumulate");
   if (indices.size() == 1 && indices[0].dtype() == DataType::kBool) {
-    op.Set(PutWhere(op, x, indices[0], value, accumulate));
+    op.Set(AsAssigned(op, x, indices[0], value,
+                      PutWhere(op, x, indices[0], value, accumulate)));
     return;
   }
   const Value rows = MergeAxes(x, 0, std::ssize(indices));
@@ -156,9 +191,16 @@ void LowerIndexPut(PaddleOp& op) {
   if (!op.ok()) return;
   Shape shape = merged.shape();
   shape.insert(shape.end(), rows.shape().begin() + 1, rows.shape().end());
-  op.Set(Reshape(Write("scatter", rows, merged, Broadcast(value, shape), 0,
-                       accumulate ? "add" : "overwrite"),
-                 x.shape()));
+  Value put = Write("scatter", rows, merged, Broadcast(value, shape), 0,
+                    accumulate ? "add" : "overwrite");
+  // Selected places can be overwritten only if each is its own row's.
+  const std::optional<Selection> places =
+      op.builder().is_training() ? op.builder().selected().Find(merged.id())
+                                 : std::nullopt;
+  if (places && !accumulate) {
+    put = AsAssigned(op, rows, Value(op.builder(), places->valid), value, put);
+  }
+  op.Set(Reshape(put, x.shape()));
 }
 
 // The start of `x`, as large as `like` on every axis but one.

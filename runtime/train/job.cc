@@ -40,16 +40,38 @@ void Encode(const ops::OptimizerOptions& optimizer, Job::Optimizer& sent) {
   sent.set_epsilon(optimizer.epsilon);
   sent.set_weight_decay(optimizer.weight_decay);
   sent.set_clip_norm(optimizer.clip_norm);
+  sent.set_release_gradients(optimizer.release_gradients);
+  for (const auto& [name, own] : optimizer.weights) {
+    Job::Weight& weight = *sent.add_weights();
+    weight.set_name(name);
+    weight.set_rate_scale(own.rate_scale);
+    weight.set_is_clipped(own.is_clipped);
+    if (!own.regularizer) continue;
+    weight.set_regularizer(static_cast<int>(own.regularizer->kind));
+    weight.set_factor(own.regularizer->factor);
+  }
 }
 
 ops::OptimizerOptions Decode(const Job::Optimizer& sent) {
-  return {.kind = static_cast<ops::OptimizerKind>(sent.kind()),
-          .momentum = sent.momentum(),
-          .beta1 = sent.beta1(),
-          .beta2 = sent.beta2(),
-          .epsilon = sent.epsilon(),
-          .weight_decay = sent.weight_decay(),
-          .clip_norm = sent.clip_norm()};
+  ops::OptimizerOptions optimizer{
+      .kind = static_cast<ops::OptimizerKind>(sent.kind()),
+      .momentum = sent.momentum(),
+      .beta1 = sent.beta1(),
+      .beta2 = sent.beta2(),
+      .epsilon = sent.epsilon(),
+      .weight_decay = sent.weight_decay(),
+      .clip_norm = sent.clip_norm(),
+      .release_gradients = sent.release_gradients()};
+  for (const Job::Weight& weight : sent.weights()) {
+    ops::WeightOptions& own = optimizer.weights[weight.name()];
+    own = {.rate_scale = weight.rate_scale(),
+           .is_clipped = weight.is_clipped()};
+    if (!weight.has_regularizer()) continue;
+    own.regularizer = ops::Regularizer{
+        static_cast<ops::Regularizer::Kind>(weight.regularizer()),
+        weight.factor()};
+  }
+  return optimizer;
 }
 
 }  // namespace
@@ -73,6 +95,7 @@ void EncodeJob(const TrainingJob& job, Job& sent) {
   sent.set_timeout_seconds(job.device.timeout_seconds);
   sent.set_profile(job.profile);
   sent.set_checkpoint(job.checkpoint);
+  if (job.check_tolerance) sent.set_check_tolerance(*job.check_tolerance);
 }
 
 absl::StatusOr<TrainingJob> DecodeJob(const Job& sent) {
@@ -86,6 +109,7 @@ absl::StatusOr<TrainingJob> DecodeJob(const Job& sent) {
                  .timeout_seconds = sent.timeout_seconds()},
       .profile = sent.profile(),
       .checkpoint = sent.checkpoint()};
+  if (sent.has_check_tolerance()) job.check_tolerance = sent.check_tolerance();
   for (const Job::Input& input : sent.inputs()) {
     job.shapes[input.name()].assign(input.shape().begin(), input.shape().end());
   }

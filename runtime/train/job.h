@@ -1,6 +1,8 @@
 #ifndef REGATTA_RUNTIME_TRAIN_JOB_H_
 #define REGATTA_RUNTIME_TRAIN_JOB_H_
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -24,6 +26,13 @@ struct TrainingJob {
   DeviceOptions device;    // But for its threads, which each rank is told.
   bool profile = false;    // On the CPU only.
   std::string checkpoint;  // To start from, unless it is empty.
+  std::optional<double> check_tolerance;
+};
+
+enum class StepMode : uint8_t {
+  kWhole,
+  kBackward,  // Without the update.
+  kChecked,   // Only in a job with a tolerance, before any kWhole.
 };
 
 void EncodeJob(const TrainingJob& job, training::Job& sent);

@@ -10,29 +10,16 @@
 #include "auto_parallel/layout/shard.h"
 #include "framework/base/status_macros.h"
 #include "ir/passes/fingerprint.h"
+#include "ops/collective/in_process.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/device/cpu_device.h"
 #include "runtime/session/loaded_model.h"
+#include "runtime/train/step/whole_tensor.h"
 #include "runtime/transfer/transfer.h"
 
 namespace regatta {
 namespace {
-
-// The positions of the mesh that have shards of `tensor`.
-std::vector<int64_t> HoldersOf(const StateTensor& tensor,
-                               const TrainingPlan& plan) {
-  std::vector<int64_t> positions;
-  for (int64_t position = 0; position < plan.mesh.size(); ++position) {
-    const int64_t stage =
-        plan.stage_axis < 0
-            ? 0
-            : plan.mesh.CoordinatesAt(position)[plan.stage_axis];
-    if (std::ranges::count(tensor.stages, stage) > 0)
-      positions.push_back(position);
-  }
-  return positions;
-}
 
 // Gives the shards that a run starts with.
 class ShardSource {
@@ -48,7 +35,7 @@ class ShardSource {
 
   absl::StatusOr<Tensor> Read(const StateTensor& tensor,
                               const Selection& selection) {
-    if (checkpoint_ != nullptr && tensor.changes) {
+    if (checkpoint_ != nullptr && tensor.changes && !MeansZero(tensor)) {
       return checkpoint_->Read(tensor.parameter, tensor.slot, tensor.type,
                                selection);
     }
@@ -61,6 +48,15 @@ class ShardSource {
   }
 
  private:
+  bool MeansZero(const StateTensor& tensor) const {
+    return tensor.slot == kSkippedStepsSlot &&
+           std::ranges::none_of(checkpoint_->manifest().tensors,
+                                [&](const StoredTensor& stored) {
+                                  return stored.slot == tensor.slot &&
+                                         stored.parameter == tensor.parameter;
+                                });
+  }
+
   ParameterLoader load_;
   CheckpointReader* checkpoint_;
   absl::flat_hash_map<std::string_view, int> parameters_;
@@ -97,12 +93,54 @@ absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
   } else {
     REGATTA_ASSIGN_OR_RETURN(state->device_, OpenDevice(world, device));
   }
-  REGATTA_ASSIGN_OR_RETURN(
-      state->trainer_,
-      RankTrainer::Create(state->plan_, job.optimizer, *state->device_));
-  REGATTA_RETURN_IF_ERROR(state->Fill(model, job.checkpoint));
-  REGATTA_RETURN_IF_ERROR(state->trainer_->Start());
+  REGATTA_RETURN_IF_ERROR(state->Start(model, job));
+  if (job.check_tolerance && world.rank() == 0) {
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(state->StartReference(model, job, context.threads),
+                 "the unsplit run for the check"));
+  }
   return state;
+}
+
+absl::Status RankState::Start(const LoadedModel& model,
+                              const TrainingJob& job) {
+  optimizer_ = job.optimizer;
+  tolerance_ = job.check_tolerance.value_or(0);
+  REGATTA_ASSIGN_OR_RETURN(trainer_,
+                           RankTrainer::Create(plan_, optimizer_, *device_));
+  REGATTA_RETURN_IF_ERROR(Fill(model, job.checkpoint));
+  return trainer_->Start();
+}
+
+absl::Status RankState::StartReference(const LoadedModel& model,
+                                       const TrainingJob& job, int threads) {
+  REGATTA_ASSIGN_OR_RETURN(
+      ops::ImportedLoss loss,
+      ImportStep(model.model(), job.shapes, {.loss = job.step.loss}));
+  REGATTA_ASSIGN_OR_RETURN(TrainingPlan plan,
+                           ReferencePlan(std::move(loss.graph), plan_));
+  solo_ = MakeSoloCommunicator();
+  reference_.reset(new RankState(*solo_, std::move(plan)));
+  reference_->device_ = NewCpuDevice(*solo_, threads, {.fuse = false});
+  return reference_->Start(model, job);
+}
+
+absl::StatusOr<CheckedStep> RankState::Step(absl::Span<const Tensor> inputs,
+                                            int64_t step, double rate,
+                                            StepMode mode) {
+  if (mode == StepMode::kChecked) {
+    RankTrainer* const reference =
+        reference_ ? reference_->trainer_.get() : nullptr;
+    return StepCheck{*trainer_, plan_,     optimizer_,
+                     world_,    reference, tolerance_}
+        .Step(inputs, step, rate);
+  }
+  if (mode == StepMode::kWhole) reference_ = nullptr;
+  REGATTA_ASSIGN_OR_RETURN(StepResult result,
+                           mode == StepMode::kWhole
+                               ? trainer_->Step(inputs, step, rate)
+                               : trainer_->Backward(inputs, step));
+  return CheckedStep{std::move(result)};
 }
 
 absl::Status RankState::Fill(const LoadedModel& model,
@@ -144,14 +182,12 @@ absl::Status RankState::Save(const std::string& checkpoint,
 }
 
 absl::StatusOr<std::vector<Tensor>> RankState::Gather(
-    const std::string& parameter) {
-  const absl::Span<const StateTensor> state = trainer_->state();
-  const auto* tensor =
-      std::ranges::find_if(state, [&](const StateTensor& other) {
-        return other.changes && other.slot.empty() &&
-               other.parameter == parameter;
-      });
-  if (tensor == state.end()) return std::vector<Tensor>();
+    const std::string& parameter, const std::string& slot) {
+  const int index = trainer_->Find(parameter, slot);
+  if (index < 0 || !trainer_->tensors()[index].changes) {
+    return std::vector<Tensor>();
+  }
+  const StateTensor* const tensor = &trainer_->tensors()[index];
 
   const ProcessMesh stage =
       plan_.stage_axis < 0
@@ -163,10 +199,9 @@ absl::StatusOr<std::vector<Tensor>> RankState::Gather(
       Transfer::CreateBetween(tensor->layout, stage,
                               Layout::Replicated(tensor->type.shape), root,
                               tensor->type.dtype, world_));
-  const absl::StatusOr<Tensor> shard =
-      stage.FindPosition(world_.rank()).ok()
-          ? trainer_->GetShard(static_cast<int>(tensor - state.begin()))
-          : Tensor(transfer.input_type());
+  const absl::StatusOr<Tensor> shard = stage.FindPosition(world_.rank()).ok()
+                                           ? trainer_->GetShard(index)
+                                           : Tensor(transfer.input_type());
   REGATTA_RETURN_IF_ERROR(shard.status());
   REGATTA_ASSIGN_OR_RETURN(Tensor whole, transfer.Run(*shard));
   return std::vector<Tensor>{std::move(whole)};

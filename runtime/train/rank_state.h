@@ -15,6 +15,7 @@
 #include "runtime/launch/worker.h"
 #include "runtime/train/job.h"
 #include "runtime/train/step/rank_trainer.h"
+#include "runtime/train/step/step_check.h"
 
 namespace regatta {
 
@@ -29,19 +30,26 @@ class RankState {
 
   RankTrainer& trainer() { return *trainer_; }
 
+  absl::StatusOr<CheckedStep> Step(absl::Span<const Tensor> inputs,
+                                   int64_t step, double rate, StepMode mode);
+
   // The tasks that have run since the last call, if the job is to profile.
   std::vector<TaskProfile> TakeTasks() { return std::exchange(tasks_, {}); }
 
   // Writes what training changes into the folder `checkpoint`.
   absl::Status Save(const std::string& checkpoint, const RunRecord& run);
 
-  // On rank 0, the whole weight, or nothing if training does not change it.
-  absl::StatusOr<std::vector<Tensor>> Gather(const std::string& parameter);
+  // On rank 0, the whole tensor, or nothing if there is none that changes.
+  absl::StatusOr<std::vector<Tensor>> Gather(const std::string& parameter,
+                                             const std::string& slot);
 
  private:
   RankState(Communicator& world, TrainingPlan plan)
       : world_(world), plan_(std::move(plan)) {}
 
+  absl::Status Start(const LoadedModel& model, const TrainingJob& job);
+  absl::Status StartReference(const LoadedModel& model, const TrainingJob& job,
+                              int threads);
   absl::Status Fill(const LoadedModel& model, const std::string& checkpoint);
 
   Communicator& world_;
@@ -49,6 +57,12 @@ class RankState {
   std::vector<TaskProfile> tasks_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<RankTrainer> trainer_;
+
+  // For checked steps. Only rank 0 has the reference, in a world of its own.
+  ops::OptimizerOptions optimizer_;
+  double tolerance_ = 0;
+  std::unique_ptr<Communicator> solo_;
+  std::unique_ptr<RankState> reference_;
 };
 
 }  // namespace regatta

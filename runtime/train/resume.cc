@@ -22,8 +22,8 @@ std::string FingerprintModel(const Model& model,
 }
 
 absl::StatusOr<RunRecord> FindResumePoint(
-    const CheckpointFolder& folder,
-    std::map<std::string, std::string> settings) {
+    const CheckpointFolder& folder, std::map<std::string, std::string> settings,
+    bool accepts_changed_data) {
   if (folder.steps().empty()) return RunRecord{.settings = std::move(settings)};
   const std::string path = folder.PathOf(folder.steps().back());
   const absl::StatusOr<CheckpointReader> reader = CheckpointReader::Open(path);
@@ -37,12 +37,16 @@ absl::StatusOr<RunRecord> FindResumePoint(
   const auto shown = [](const std::string& value) {
     return value.empty() ? "the default" : value;
   };
+  if (accepts_changed_data) run.settings[kDataSetting] = settings[kDataSetting];
   for (const auto& [name, value] : settings) {
     if (run.settings[name] == value) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         path, " is of a run with another ", name, " (",
-        shown(run.settings[name]), "; now it is ", shown(value),
-        "). To start a new run, use another folder"));
+        shown(run.settings[name]), "; now it is ", shown(value), "). ",
+        name == kDataSetting ? "If the data was mended or changed on purpose, "
+                               "resume with --accept-changed-data. "
+                             : "",
+        "To start a new run, use another folder"));
   }
   return run;
 }

@@ -18,11 +18,14 @@ namespace regatta {
 std::string FingerprintModel(const Model& model,
                              absl::Span<const NamedTensor> weights);
 
+inline constexpr char kDataSetting[] = "data set";
+
 // Where the newest checkpoint left off, or the start if there is none. It must
-// have been written with the same `settings`.
+// have been written with the same `settings`, but for changed data if that is
+// accepted.
 absl::StatusOr<RunRecord> FindResumePoint(
-    const CheckpointFolder& folder,
-    std::map<std::string, std::string> settings);
+    const CheckpointFolder& folder, std::map<std::string, std::string> settings,
+    bool accepts_changed_data);
 
 // Adds what the user can do, to an error from reading the newest checkpoint.
 absl::Status AdviseOnDamage(const CheckpointFolder& folder,

@@ -17,6 +17,7 @@
 #include "framework/io/file.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/checkpoint/writer.h"
+#include "runtime/train/bad_rows.h"
 #include "runtime/train/batch_shapes.h"
 #include "runtime/train/batches.h"
 #include "runtime/train/resume.h"
@@ -25,8 +26,9 @@
 namespace regatta {
 namespace {
 
+constexpr int kCheckedSteps = 3;
+
 absl::Status CheckOptions(const TrainerOptions& options) {
-  REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(options.optimizer));
   REGATTA_RETURN_IF_ERROR(ops::CheckSchedule(options.schedule));
   if (options.checkpoint.every < 0 || options.checkpoint.keep < 0) {
     return absl::InvalidArgumentError(
@@ -53,7 +55,11 @@ absl::StatusOr<TrainingJob> JobOf(const LoadedModel& loaded,
                   .device = {.kind = options.device,
                              .fuse = options.fuse,
                              .timeout_seconds = options.timeout_seconds},
-                  .profile = options.profile};
+                  .profile = options.profile,
+                  .check_tolerance = options.check_tolerance};
+  REGATTA_RETURN_IF_ERROR(
+      ApplyWeightRules(options.weights, loaded.model(), job.optimizer));
+  REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(job.optimizer));
   REGATTA_ASSIGN_OR_RETURN(
       job.shapes,
       BatchShapes(loaded.model(), data, options.step.loss.loss, options.batch));
@@ -68,6 +74,10 @@ std::vector<ModelTensor> InputsOf(const TrainingPlan& plan) {
       inputs.push_back({name, name, function.TypeOf(value)});
   }
   return inputs;
+}
+
+RowOrder OrderOf(const TrainerOptions& options) {
+  return {options.shuffle, static_cast<uint64_t>(options.step.loss.seed)};
 }
 
 // What a run cannot change and still be the same run, besides its model and
@@ -115,6 +125,35 @@ struct Trainer::State {
 
   // Why the ranks' state can no longer be trusted.
   absl::Status broken;
+
+  std::optional<StepResult> last;  // Of the gradients that the ranks hold.
+  TrainingCheck check;
+
+  // OutOfRange, for a value that an op refuses, leaves the ranks sound.
+  absl::StatusOr<CheckedStep> Run(absl::Span<const Tensor> inputs,
+                                  StepMode mode) {
+    last.reset();
+    absl::StatusOr<CheckedStep> step = ranks.Step(
+        inputs, run.steps, ops::RateAt(options.schedule, run.steps), mode);
+    if (absl::IsOutOfRange(step.status())) return step;
+    if (!step.ok() || !step->failure.empty()) {
+      broken = absl::FailedPreconditionError(absl::StrCat(
+          "training has stopped, since step ", run.steps + 1, " failed"));
+    }
+    return step;
+  }
+
+  NamedBatch Name(absl::Span<const Tensor> inputs) const {
+    NamedBatch named;
+    for (const ModelTensor& input : InputsOf(planned.plan)) {
+      named.arrays.push_back({input.name, inputs[named.arrays.size()]});
+    }
+    for (int64_t i = 0; i < batches.batch(); ++i) {
+      named.rows.push_back(
+          RowAfter(run.rows + i, batches.rows(), OrderOf(options)));
+    }
+    return named;
+  }
 };
 
 Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -134,10 +173,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
                {.optimizer_slots = static_cast<int>(
                     ops::OptimizerSlots(options.optimizer).size())}));
   REGATTA_ASSIGN_OR_RETURN(job.step, FixPlan(job.step, planned.plan));
-  const RowOrder order{options.shuffle,
-                       static_cast<uint64_t>(options.step.loss.seed)};
   REGATTA_ASSIGN_OR_RETURN(
-      Batches batches, Batches::Create(data, InputsOf(planned.plan), order));
+      Batches batches,
+      Batches::Create(data, InputsOf(planned.plan), OrderOf(options)));
   REGATTA_ASSIGN_OR_RETURN(std::string contents, ReadFile(model.program_path));
   REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights, MapWeights(model));
   REGATTA_ASSIGN_OR_RETURN(
@@ -166,6 +204,7 @@ const PlannedStep& Trainer::planned() const { return state_->planned; }
 int64_t Trainer::batch() const { return state_->batches.batch(); }
 int64_t Trainer::rows() const { return state_->batches.rows(); }
 int64_t Trainer::steps() const { return state_->run.steps; }
+const TrainingCheck& Trainer::check() const { return state_->check; }
 
 std::string Trainer::NewestCheckpoint() const {
   const CheckpointFolder* folder = state_->folder.get();
@@ -179,9 +218,11 @@ absl::Status Trainer::Resume() {
       state.folder, CheckpointFolder::Lock(state.options.checkpoint.folder));
   auto settings = SettingsOf(state.options, state.planned.plan);
   settings["model"] = FingerprintModel(model(), state.saved_weights);
-  REGATTA_ASSIGN_OR_RETURN(settings["data set"], state.batches.Fingerprint());
-  REGATTA_ASSIGN_OR_RETURN(state.run,
-                           FindResumePoint(*state.folder, std::move(settings)));
+  REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], state.batches.Fingerprint());
+  REGATTA_ASSIGN_OR_RETURN(
+      state.run,
+      FindResumePoint(*state.folder, std::move(settings),
+                      state.options.checkpoint.accepts_changed_data));
   state.job.checkpoint = NewestCheckpoint();
   return absl::OkStatus();
 }
@@ -198,33 +239,94 @@ absl::Status Trainer::LoadRanks() {
 
 absl::StatusOr<StepReport> Trainer::Step() {
   State& state = *state_;
-  REGATTA_RETURN_IF_ERROR(LoadRanks());
   const auto start = std::chrono::steady_clock::now();
-  const std::string name = absl::StrCat("step ", steps() + 1);
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
-                           state.batches.After(state.run.rows));
+  const absl::StatusOr<std::vector<Tensor>> inputs =
+      state.batches.After(state.run.rows);
+  if (!inputs.ok()) return SaveAndFail(inputs.status());
+  const bool is_checked =
+      state.job.check_tolerance && state.check.steps < kCheckedSteps;
+  const absl::StatusOr<CheckedStep> step =
+      state.Run(*inputs, is_checked ? StepMode::kChecked : StepMode::kWhole);
+  if (absl::IsOutOfRange(step.status())) {
+    return StopAtBadValue(step.status(), *inputs);
+  }
+  REGATTA_RETURN_IF_ERROR(step.status());
+  if (!step->failure.empty()) {
+    state.check = {state.check.steps + 1, false};
+    return absl::DataLossError("the check failed: " + step->failure);
+  }
+  const StepResult& result = state.last.emplace(step->result);
+  if (!result.applied) return StopAtNotFinite(*inputs);
+  if (is_checked) ++state.check.steps;
   const double rate = ops::RateAt(state.options.schedule, steps());
-  const absl::StatusOr<StepResult> result =
-      state.ranks.Step(inputs, steps(), rate);
-  if (!result.ok()) {
-    state.broken = absl::FailedPreconditionError(
-        absl::StrCat("training has stopped, since ", name, " failed"));
-    return Annotate(result.status(), name);
-  }
-  if (!result->applied) {
-    return absl::AbortedError(absl::StrCat(
-        name, ": the ",
-        std::isfinite(result->loss) ? "gradients' norm" : "loss",
-        " is not finite (",
-        std::isfinite(result->loss) ? result->gradient_norm : result->loss,
-        "); check the data, or lower the learning rate"));
-  }
   ++state.run.steps;
   state.run.rows += batch();
   const std::chrono::duration<double> taken =
       std::chrono::steady_clock::now() - start;
-  return StepReport{steps(), result->loss, rate, result->gradient_norm,
+  return StepReport{steps(), result.loss, rate, result.gradient_norm,
                     taken.count()};
+}
+
+absl::Status Trainer::SaveAndFail(const absl::Status& error) {
+  const absl::Status saved = Save();
+  if (saved.ok()) return error;
+  return absl::Status(error.code(),
+                      absl::StrCat(error.message(), "; ", saved.message()));
+}
+
+absl::Status Trainer::StopAtBadValue(const absl::Status& error,
+                                     absl::Span<const Tensor> inputs) {
+  State& state = *state_;
+  // Saving comes first, in case the ranks do not survive the search.
+  const absl::Status stop =
+      SaveAndFail(absl::InvalidArgumentError(error.message()));
+  const std::string row = DescribeFailingRow(
+      state.Name(inputs), [&](absl::Span<const Tensor> other) {
+        return state.broken.ok() &&
+               absl::IsOutOfRange(
+                   state.Run(other, StepMode::kBackward).status());
+      });
+  return row.empty() || !state.broken.ok() ? stop : Annotate(stop, row);
+}
+
+absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
+  const StepResult& result = *state_->last;
+  if (!std::isfinite(result.loss)) {
+    return absl::StrCat("the loss is not finite (", result.loss, ")");
+  }
+  for (const char* slot : {kGradientSlot, kNextValueSlot}) {
+    for (const ModelTensor& weight : model().parameters) {
+      REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> tensor,
+                               state_->ranks.Fetch(weight.name, slot));
+      if (!tensor) continue;
+      const absl::Status finite =
+          CheckFinite(*tensor, DescribeTensor(weight.name, slot));
+      if (!finite.ok()) return std::string(finite.message());
+    }
+  }
+  return "the gradients' norm is not finite";
+}
+
+absl::Status Trainer::StopAtNotFinite(absl::Span<const Tensor> inputs) {
+  State& state = *state_;
+  REGATTA_ASSIGN_OR_RETURN(std::string message, DescribeNotFinite());
+  const std::string rows = DescribeRowsNotFinite(state.Name(inputs));
+  if (!rows.empty()) {
+    absl::StrAppend(&message, "; the data is not finite in ", rows);
+  }
+  // Weights that now fail on the batch before are no place to resume from.
+  if (steps() > 0) {
+    const absl::StatusOr<std::vector<Tensor>> before =
+        state.batches.After(std::max<int64_t>(0, state.run.rows - batch()));
+    const absl::StatusOr<CheckedStep> again =
+        before.ok() ? state.Run(*before, StepMode::kBackward) : before.status();
+    if (again.ok() && !again->result.applied) {
+      return absl::AbortedError(
+          message + "; the weights have diverged, so lower the learning rate");
+    }
+  }
+  if (rows.empty()) message += "; check the data, or lower the learning rate";
+  return SaveAndFail(absl::AbortedError(message));
 }
 
 absl::Status Trainer::Save() {
@@ -244,11 +346,49 @@ absl::Status Trainer::Save() {
 absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
   const int64_t every = state_->options.checkpoint.every;
   while (steps() < total_steps) {
-    REGATTA_ASSIGN_OR_RETURN(const StepReport report, Step());
-    if (callback && !callback(report)) break;
+    const int64_t number = steps() + 1;
+    REGATTA_RETURN_IF_ERROR(LoadRanks());
+    const absl::StatusOr<StepReport> report = Step();
+    if (!report.ok()) {
+      return Annotate(report.status(), absl::StrCat("step ", number));
+    }
+    if (callback && !callback(*report)) break;
     if (every > 0 && steps() % every == 0) REGATTA_RETURN_IF_ERROR(Save());
   }
   return Save();
+}
+
+absl::StatusOr<double> Trainer::Backward() {
+  State& state = *state_;
+  REGATTA_RETURN_IF_ERROR(LoadRanks());
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
+                           state.batches.After(state.run.rows));
+  const absl::StatusOr<CheckedStep> step =
+      state.Run(inputs, StepMode::kBackward);
+  if (absl::IsOutOfRange(step.status())) {
+    return StopAtBadValue(step.status(), inputs);
+  }
+  REGATTA_RETURN_IF_ERROR(step.status());
+  state.last = step->result;
+  return step->result.loss;
+}
+
+absl::StatusOr<std::optional<Tensor>> Trainer::Gradient(
+    const std::string& name) {
+  State& state = *state_;
+  if (!std::ranges::binary_search(model().parameters, name, {},
+                                  &ModelTensor::name)) {
+    return absl::NotFoundError(
+        absl::StrCat("the model has no weight '", name, "'"));
+  }
+  if (!state.last) {
+    return absl::FailedPreconditionError("no step has given gradients");
+  }
+  if (state.last->unreached.contains(name)) return std::nullopt;
+  REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> held,
+                           state.ranks.Fetch(name, kGradientSlot));
+  if (!held) return std::nullopt;
+  return ScaleGradient(*held, *state.last);
 }
 
 absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,13 +23,15 @@
 #include "runtime/session/loaded_model.h"
 #include "runtime/train/rank_memory.h"
 #include "runtime/train/step_plan.h"
+#include "runtime/train/weight_rules.h"
 
 namespace regatta {
 
 struct CheckpointOptions {
-  std::string folder;   // Empty for no checkpoints.
-  int64_t every = 100;  // Steps. 0 saves only when Train returns.
-  int keep = 2;         // 0 keeps all.
+  std::string folder;                 // Empty for no checkpoints.
+  int64_t every = 100;                // Steps. 0 saves only when Train returns.
+  int keep = 2;                       // 0 keeps all.
+  bool accepts_changed_data = false;  // On resuming.
 };
 
 struct TrainerOptions {
@@ -41,8 +44,13 @@ struct TrainerOptions {
 
   ops::OptimizerOptions optimizer =
       ops::DefaultOptimizer(ops::OptimizerKind::kAdamW);
+  WeightRules weights;
   ops::RateSchedule schedule;
   CheckpointOptions checkpoint;
+
+  // If set, the first steps are compared with an unsplit, unfused float32 run
+  // on the CPU. This is the error allowed, over a tensor's largest value.
+  std::optional<double> check_tolerance;
 
   DeviceKind device = DeviceKind::kCpu;
   bool fuse = true;
@@ -60,6 +68,11 @@ struct StepReport {
   double rate = 0;
   double gradient_norm = 0;  // Before clipping. 0 unless clipping.
   double seconds = 0;        // With reading the batch.
+};
+
+struct TrainingCheck {
+  int steps = 0;  // That have been compared.
+  bool passed = true;
 };
 
 // Called after each step. Returns whether to go on.
@@ -84,14 +97,25 @@ class Trainer {
   int64_t rows() const;   // Of the data.
   int64_t steps() const;  // Done so far.
 
+  const TrainingCheck& check() const;
+
   // The path of the newest checkpoint, or nothing.
   std::string NewestCheckpoint() const;
 
   // Steps until `total_steps` are done or `callback` says to stop, and then
-  // saves a checkpoint. It fails with Aborted, saving nothing, at a loss or
-  // gradient norm that is not finite; the weights are then as before that step.
+  // saves a checkpoint. It fails with Aborted at a loss or gradient that is not
+  // finite, and with InvalidArgument at a bad index. All state is then as
+  // before that step, and is saved unless the weights have diverged. A check
+  // that fails gives DataLoss.
   absl::Status Train(int64_t total_steps,
                      const StepCallback& callback = nullptr);
+
+  // Runs the next step up to its update, and gives its loss. No state changes.
+  absl::StatusOr<double> Backward();
+
+  // A weight's whole gradient in the last Backward or step, before clipping and
+  // decay: float32, or float64 for such a weight. Nothing if it got none.
+  absl::StatusOr<std::optional<Tensor>> Gradient(const std::string& name);
 
   // A copy of any of the model's parameters, as it is now.
   absl::StatusOr<Tensor> Weight(const std::string& name);
@@ -116,6 +140,13 @@ class Trainer {
   absl::Status LoadRanks();
   absl::StatusOr<StepReport> Step();
   absl::Status Save();
+
+  // These give the error for a step that left the state as it was.
+  absl::Status StopAtBadValue(const absl::Status& error,
+                              absl::Span<const Tensor> inputs);
+  absl::Status StopAtNotFinite(absl::Span<const Tensor> inputs);
+  absl::Status SaveAndFail(const absl::Status& error);
+  absl::StatusOr<std::string> DescribeNotFinite();
 
   std::unique_ptr<State> state_;
 };

@@ -28,11 +28,13 @@ absl::Status TrainingRanks::Load(const TrainingJob& job) {
   return Call(*pool_, request).status();
 }
 
-absl::StatusOr<StepResult> TrainingRanks::Step(absl::Span<const Tensor> batch,
-                                               int64_t step, double rate) {
+absl::StatusOr<CheckedStep> TrainingRanks::Step(absl::Span<const Tensor> batch,
+                                                int64_t step, double rate,
+                                                StepMode mode) {
   training::Request request;
   request.mutable_step()->set_step(step);
   request.mutable_step()->set_rate(rate);
+  request.mutable_step()->set_mode(static_cast<int>(mode));
   REGATTA_ASSIGN_OR_RETURN(const CallMessage message,
                            Call(*pool_, request, batch));
   training::Response response;
@@ -43,8 +45,13 @@ absl::StatusOr<StepResult> TrainingRanks::Step(absl::Span<const Tensor> batch,
   for (const call::Task& task : response.tasks()) {
     tasks_.push_back(DecodeTask(task));
   }
-  return StepResult{response.loss(), response.gradient_norm(),
-                    response.applied()};
+  return CheckedStep{
+      {response.loss(),
+       response.gradient_norm(),
+       response.applied(),
+       response.gradient_scale(),
+       {response.unreached().begin(), response.unreached().end()}},
+      response.check_failure()};
 }
 
 absl::Status TrainingRanks::Save(const std::string& checkpoint,
@@ -70,9 +77,9 @@ absl::StatusOr<std::vector<RankMemory>> TrainingRanks::Memory() {
 }
 
 absl::StatusOr<std::optional<Tensor>> TrainingRanks::Fetch(
-    const std::string& parameter) {
+    const std::string& parameter, const std::string& slot) {
   training::Request request;
-  request.set_fetch(parameter);
+  *request.mutable_fetch() = EncodePair(parameter, slot);
   REGATTA_ASSIGN_OR_RETURN(const CallMessage message, Call(*pool_, request));
   if (message.tensors.empty()) return std::nullopt;
   return message.tensors[0];

@@ -17,7 +17,7 @@
 #include "runtime/launch/worker_pool.h"
 #include "runtime/train/job.h"
 #include "runtime/train/rank_memory.h"
-#include "runtime/train/step/rank_trainer.h"
+#include "runtime/train/step/step_check.h"
 
 namespace regatta {
 
@@ -30,13 +30,14 @@ class TrainingRanks {
   absl::Status Load(const TrainingJob& job);
 
   // These follow Load.
-  absl::StatusOr<StepResult> Step(absl::Span<const Tensor> batch, int64_t step,
-                                  double rate);
+  absl::StatusOr<CheckedStep> Step(absl::Span<const Tensor> batch, int64_t step,
+                                   double rate, StepMode mode);
   absl::Status Save(const std::string& checkpoint, const RunRecord& run);
   absl::StatusOr<std::vector<RankMemory>> Memory();
 
-  // Nothing for a weight that training does not change.
-  absl::StatusOr<std::optional<Tensor>> Fetch(const std::string& parameter);
+  // Nothing for a tensor that the ranks lack, or that training does not change.
+  absl::StatusOr<std::optional<Tensor>> Fetch(const std::string& parameter,
+                                              const std::string& slot = "");
 
   // Rank 0's in the last step, if the job is to profile.
   const std::vector<TaskProfile>& tasks() const { return tasks_; }

@@ -38,8 +38,9 @@ class TrainingServer {
     if (request.has_step()) return Step(request.step(), message.tensors);
     if (request.has_save()) return Save(request.save());
     if (request.has_memory()) return Memory(context.communicator);
-    REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> weight,
-                             state_->Gather(request.fetch()));
+    REGATTA_ASSIGN_OR_RETURN(
+        const std::vector<Tensor> weight,
+        state_->Gather(request.fetch().name(), request.fetch().value()));
     return EncodeMessage({}, weight);
   }
 
@@ -54,13 +55,18 @@ class TrainingServer {
 
   absl::StatusOr<std::string> Step(const Request::Step& step,
                                    absl::Span<const Tensor> batch) {
-    REGATTA_ASSIGN_OR_RETURN(
-        const StepResult result,
-        state_->trainer().Step(batch, step.step(), step.rate()));
+    REGATTA_ASSIGN_OR_RETURN(const CheckedStep taken,
+                             state_->Step(batch, step.step(), step.rate(),
+                                          static_cast<StepMode>(step.mode())));
+    const StepResult& result = taken.result;
     training::Response response;
     response.set_loss(result.loss);
     response.set_gradient_norm(result.gradient_norm);
     response.set_applied(result.applied);
+    response.set_gradient_scale(result.gradient_scale);
+    response.mutable_unreached()->Assign(result.unreached.begin(),
+                                         result.unreached.end());
+    response.set_check_failure(taken.failure);
     for (const TaskProfile& task : state_->TakeTasks()) {
       *response.add_tasks() = EncodeTask(task);
     }

@@ -113,7 +113,8 @@ int CountScalars(const ops::OptimizerOptions& optimizer) {
   return static_cast<int>(ops::UpdateScalars(optimizer, 0, 0, 0).size());
 }
 
-// Zeros, but NaN where a statistic is NaN and was not. An infinity may be meant.
+// Zeros, but NaN where a statistic is NaN and was not. An infinity may be
+// meant.
 ir::ValueId NewNans(StateWriter& writer, int index, DataType dtype) {
   ops::Builder& builder = writer.builder();
   const auto read = [&](Kind kind) {

@@ -50,7 +50,7 @@ struct StepResult {
   // NaN. There is then no update.
   bool applied = true;
 
-  double gradient_scale = 1;  // The ranks hold the gradients without it.
+  double gradient_scale = 1;        // The ranks hold the gradients without it.
   std::set<std::string> unreached;  // The trained weights that got none.
 };
 
@@ -87,8 +87,8 @@ class RankTrainer {
 
   // `inputs` are the whole batch's, in the order of the inputs of
   // `plan.batches.prologue`, without ops::kStepInput. `step` counts from 0.
-  // It changes no state, even if it fails. Values that an op refuses, such as an
-  // index that is out of range, give OutOfRange.
+  // It changes no state, even if it fails. Values that an op refuses, such as
+  // an index that is out of range, give OutOfRange.
   absl::StatusOr<StepResult> Backward(absl::Span<const Tensor> inputs,
                                       int64_t step);
 

@@ -306,7 +306,8 @@ class Comparison {
       const StateTensor& tensor = trainer_.tensors()[index];
       REGATTA_RETURN_IF_ERROR(Give(tensor, actual.values));
       if (tensor.slot != kGradientSlot ||
-          !ops::OptionsOfWeight(check_.optimizer, tensor.parameter).is_clipped) {
+          !ops::OptionsOfWeight(check_.optimizer, tensor.parameter)
+               .is_clipped) {
         continue;
       }
       for (const double value : actual.values.ToDoubles()) {

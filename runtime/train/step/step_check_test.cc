@@ -65,8 +65,9 @@ class FaultyDevice : public Device {
     const ir::ValueId right = op->outputs[0] = function.AddValue(type);
     const ir::ValueId factor = function.AddValue({type.dtype});
     const Tensor number = Tensor::Full({type.dtype}, fault_.factor);
-    function.ops.insert(op + 1, {{"constant", {}, {factor}, {{"value", number}}},
-                                 {"mul", {right, factor}, {wrong}}});
+    function.ops.insert(op + 1,
+                        {{"constant", {}, {factor}, {{"value", number}}},
+                         {"mul", {right, factor}, {wrong}}});
   }
 
   Device& inner_;
@@ -94,9 +95,8 @@ class StepCheckTest : public testing::Test {
     const ir::ValueId loss =
         emit("loss", "reduce_sum", {emit("square", "mul", {x, x})},
              {{"axes", Ints{0, 1, 2}}});
-    const ir::ValueId peak =
-        emit("peak", "max",
-             {Weight("peak"), emit("stop", "stop_gradient", {last})});
+    const ir::ValueId peak = emit(
+        "peak", "max", {Weight("peak"), emit("stop", "stop_gradient", {last})});
     function.outputs = {{"loss", loss}, {"peak", peak}};
     EXPECT_OK(builder.status());
     problem_.graph.trainable = {"w0", "w1", "w2"};

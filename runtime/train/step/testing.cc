@@ -126,7 +126,8 @@ absl::StatusOr<Trained> Train(const TrainingProblem& problem,
         return TrainRank(problem, plan, world, ranks[world.rank()]);
       }));
 
-  Trained trained{.steps = ranks[0].steps, .check_failure = ranks[0].check_failure};
+  Trained trained{.steps = ranks[0].steps,
+                  .check_failure = ranks[0].check_failure};
   if (!trained.check_failure.empty()) return trained;
   std::map<std::string, Tensor> weights;
   for (const auto& [name, weight] : problem.weights) {

@@ -35,7 +35,7 @@ struct Trained {
   std::vector<StepResult> steps;
   std::map<std::string, std::vector<double>> weights;
   std::vector<TrainerMemory> memory;  // For each rank.
-  std::string check_failure;  // The first.
+  std::string check_failure;          // The first.
 };
 
 // `strategy` on the mesh and with the pins that the texts give.

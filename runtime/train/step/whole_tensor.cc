@@ -44,8 +44,9 @@ absl::StatusOr<WholeTensor> CollectCopies(const RankTrainer& trainer, int index,
     const Selection selection =
         ShardSelection(tensor.layout, plan.mesh.CoordinatesAt(position));
     const int rank = static_cast<int>(plan.mesh.process_ids()[position]);
-    Tensor shard =
-        rank == 0 ? own : Tensor({tensor.type.dtype, SelectionShape(selection)});
+    Tensor shard = rank == 0
+                       ? own
+                       : Tensor({tensor.type.dtype, SelectionShape(selection)});
     if (shard.byte_size() == 0) continue;
     if (rank != 0) {
       REGATTA_RETURN_IF_ERROR(
