@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "absl/base/no_destructor.h"
 #include "cli/command_line.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/convert.h"
 #include "nanobind/nanobind.h"
 #include "ops/import/import.h"
 #include "python/core/arrays.h"
@@ -204,19 +206,52 @@ class Training : public RankOwner<Trainer> {
     return ArraysOf(weights);
   }
 
-  void WriteExport(nb::handle prefix, const nb::list& outputs) {
+  nb::object Weight(nb::handle name) {
+    return Fetch(name, [](Trainer& trainer, const std::string& key) {
+      return trainer.Weight(key);
+    });
+  }
+
+  nb::object Gradient(nb::handle name) {
+    return Fetch(name, [](Trainer& trainer, const std::string& key) {
+      return trainer.Gradient(key);
+    });
+  }
+
+  void WriteExport(nb::handle model, nb::handle prefix,
+                   const nb::list& outputs) {
     const std::shared_ptr<Trainer> trainer = Borrow();
     std::vector<std::string> names;
     for (const nb::handle name : outputs) names.push_back(FromPython(name));
     Call(Call::Patience::kUntilAgain)
-        .Run([&, path = FromPython(prefix)]() -> absl::Status {
-          REGATTA_ASSIGN_OR_RETURN(const Export target,
-                                   trainer->PrepareExport(path, names));
-          return trainer->WriteExport(target);
+        .Run([&, program = model.is_none() ? "" : FromPython(model),
+              path = FromPython(prefix)] {
+          return ExportTrained(*trainer, program, path, names);
         });
   }
 
  private:
+  // An array, in float32 if NumPy lacks its dtype, or None.
+  template <typename Read>
+  nb::object Fetch(nb::handle name, Read read) {
+    const std::shared_ptr<Trainer> trainer = Borrow();
+    std::vector<NamedTensor> found;
+    Call(Call::Patience::kUntilAgain)
+        .Run([&, key = FromPython(name)]() -> absl::Status {
+          REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> tensor,
+                                   read(*trainer, key));
+          if (!tensor.has_value()) return absl::OkStatus();
+          if (tensor->dtype() == DataType::kBFloat16) {
+            REGATTA_ASSIGN_OR_RETURN(
+                tensor, ConvertSafely(*tensor, DataType::kFloat32));
+          }
+          found.push_back({key, *std::move(tensor)});
+          return absl::OkStatus();
+        });
+    if (found.empty()) return nb::none();
+    return ArraysOf(found)[name];
+  }
+
   int64_t steps_;  // It outlasts the trainer.
 };
 
@@ -240,7 +275,10 @@ NB_MODULE(_core, module) {
       .def("frozen", &Training::Frozen)
       .def("train", &Training::Train, nb::arg(), nb::arg(), nb::arg().none())
       .def("weights", &Training::Weights)
-      .def("export", &Training::WriteExport)
+      .def("weight", &Training::Weight)
+      .def("gradient", &Training::Gradient)
+      .def("export", &Training::WriteExport, nb::arg().none(), nb::arg(),
+           nb::arg())
       .def("close", &Training::Close);
 }
 

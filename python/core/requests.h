@@ -52,6 +52,12 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      const Options& options,
                                                      const std::string& worker);
 
+// Exports the trained weights with the program at `model_path`, which has the
+// same weights, or with the trainer's own if that is empty.
+absl::Status ExportTrained(Trainer& trainer, const std::string& model_path,
+                           const std::string& prefix,
+                           absl::Span<const std::string> outputs);
+
 }  // namespace regatta::python
 
 #endif  // REGATTA_PYTHON_CORE_REQUESTS_H_

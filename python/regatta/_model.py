@@ -1,14 +1,18 @@
 """A saved model."""
 
 import dataclasses
-import json
 import os
 import pathlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
 
 from regatta import _core, _files
 from regatta._errors import InputError
+
+if TYPE_CHECKING:
+    from regatta._paddle.convert import Saved
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,9 @@ class Model:
         self.unsupported_ops: list[str] = []
         # The other `state_dict` keys of tied weights, with the first key of each.
         self.aliases: dict[str, str] = {}
+        # What `from_paddle` could not compare with the dynamic graph, and why.
+        self.unchecked: list[str] = []
+        self._saved: Saved | None = None
         self._folder: _files.Scratch | None = None
         # What `run` left up, and the flags that it was started with.
         self._ranks: tuple[dict[str, str], Any] | None = None
@@ -41,6 +48,20 @@ class Model:
             for kind in (inputs, outputs, parameters)
         )
         return self
+
+    def _for_training(
+        self, flags: dict[str, str], updates: bool
+    ) -> tuple[pathlib.Path, dict[str, str]]:
+        """The program to train, and `flags` with what only its Layer knew."""
+        if self._saved is None:
+            return self.path, flags
+        if self._saved.cannot_train:
+            raise InputError(self._saved.cannot_train)
+        flags = {"modes": "saved"} | flags
+        for name, own in self._saved.optimizer_flags.items() if updates else ():
+            # The last entry for a weight counts.
+            flags[name] = ",".join(filter(None, [own, flags.get(name)]))
+        return self._saved.training, flags
 
     def close(self) -> None:
         """Ends the ranks that `run` left up. Dropping the model does too."""
@@ -57,56 +78,22 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model()._read(pathlib.Path(path))
 
 
-def _check_outputs_were_saved(program: pathlib.Path) -> None:
-    """Paddle 3.3 saves the output `x + 1` as `x`, if `x` is an input or a weight.
+def from_paddle(
+    layer: Any,
+    input_spec: Any,
+    *,
+    check: bool = True,
+    example: Mapping[str, ArrayLike] | None = None,
+) -> Model:
+    """Saves a `paddle.nn.Layer` as it is now, naming weights as `state_dict` does.
 
-    Its `normalize_pir_program` skips a last `scale` by 1, whatever the bias.
+    `check` compares outputs, gradients and buffers with the dynamic graph's, on the
+    arrays in `example` or on made-up ones. A difference raises `InputError`.
     """
-    [region] = json.loads(program.read_bytes())["program"]["regions"]
-    shifted = set()
-    fetched = {}
-    for op in region["blocks"][0]["ops"]:
-        if op["#"] not in ("1.scale", "1.fetch"):
-            continue
-        attrs = {attr["N"]: attr["AT"].get("D") for attr in op["A"]}
-        if op["#"] == "1.fetch":
-            fetched[attrs["name"]] = op["I"][0]["%"]
-        elif attrs["bias"] != 0:
-            shifted.add(op["I"][0]["%"])
-    for name, value in fetched.items():
-        if value in shifted and not name.startswith("fetch_name_"):
-            raise InputError(
-                f"Paddle saves an output such as '{name} + 1' without the addition; "
-                f"return a copy of it, as in ({name} + 1).clone(), and of '{name}' "
-                "if that is an output too"
-            )
+    from regatta._paddle import convert
 
-
-def from_paddle(layer: Any, input_spec: Sequence[Any]) -> Model:
-    """Saves a `paddle.nn.Layer` as it is now, naming weights as `state_dict` does."""
-    import paddle
-
-    is_one = isinstance(input_spec, paddle.static.InputSpec | paddle.Tensor)
-    specs = [input_spec] if is_one else list(input_spec)
     model = Model()
-    keys: dict[int, str] = {}
-    originals = []
-    modes = [(part, part.training) for part in layer.sublayers(include_self=True)]
     model._folder = _files.Scratch()
-    prefix = model._folder / "model"
-    try:
-        for key, tensor in layer.state_dict().items():
-            if keys.setdefault(id(tensor), key) != key:
-                model.aliases[key] = keys[id(tensor)]
-                continue
-            originals.append((tensor, tensor.name))
-            tensor.name = key
-        paddle.jit.save(layer, str(prefix), input_spec=specs)
-    finally:
-        for tensor, name in originals:
-            tensor.name = name
-        for part, training in modes:
-            part.training = training
-    if prefix.with_suffix(".json").exists():  # Paddle 2 writes a .pdmodel.
-        _check_outputs_were_saved(prefix.with_suffix(".json"))
-    return model._read(prefix)
+    saved = convert.save(layer, input_spec, model._folder / "", check, example)
+    model.aliases, model.unchecked, model._saved = saved.aliases, saved.unchecked, saved
+    return model._read(saved.inference)

@@ -58,6 +58,8 @@ def _pins(model: Model, pins: Mapping[str, Any], mesh: Any) -> str:
 
 
 def _text(model: Model, name: str, value: Any, mesh: Any) -> str:
+    if hasattr(value, "_path_for"):  # A Plan.
+        return value._path_for(model)
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, bool):

@@ -1,5 +1,6 @@
 """Finds a plan, and shows it."""
 
+import contextlib
 import html
 import json
 import os
@@ -13,15 +14,29 @@ from regatta import _core, _files, _options, _placements
 from regatta._errors import InputError
 from regatta._model import Model
 
+# As the command reads a bool.
+_TRUE = ("1", "t", "true", "y", "yes")
+
+
+def _is_for_training(flags: dict[str, str]) -> bool:
+    with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
+        if "training" in json.loads(pathlib.Path(flags["plan"]).read_bytes()):
+            return True
+    return flags.get("train", "").lower() in _TRUE
+
 
 class Plan:
     """Pass it to `run` or `train` as `plan=`. `print` gives its report."""
 
     def __init__(self, model: Model, **options: Any) -> None:
         flags = _options.flags(model, options)
-        self._file, summary, report, page = _core.plan(model.path, flags)
+        path = model.path
+        if _is_for_training(flags):
+            path, flags = model._for_training(flags, updates=False)
+        self._file, summary, report, page = _core.plan(path, flags)
         self._report = report.decode(errors="replace")
         self._folder: _files.Scratch | None = None
+        self._model_path = model.path
         self._aliases = model.aliases
         self.html = page.decode(errors="replace")
         # As `regatta plan --json` prints it.
@@ -38,6 +53,18 @@ class Plan:
             (folder / "plan.json").write_bytes(self._file)
             self._folder = folder
         return str(self._folder / "plan.json")
+
+    def _path_for(self, model: Model) -> str:
+        """A Layer's two programs have two fingerprints, and a plan serves both."""
+        path = pathlib.Path(self)
+        if model._saved is None or model.path != self._model_path:
+            return str(path)
+        unbound = path.with_name("unbound.json")
+        if not unbound.exists():
+            fields = json.loads(self._file)
+            del fields["model_fingerprint"]
+            unbound.write_text(json.dumps(fields))
+        return str(unbound)
 
     def __str__(self) -> str:
         return self._report

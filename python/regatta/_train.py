@@ -21,6 +21,7 @@ class Training:
 
     def __init__(self, model: Model, data: Data, steps: int, **options: Any) -> None:
         flags = _options.flags(model, options | {"steps": steps})
+        path, flags = model._for_training(flags, updates=True)
         source = (
             os.path.expanduser(data)
             if isinstance(data, str | os.PathLike)
@@ -28,7 +29,7 @@ class Training:
         )
         self._model = model
         self._steps = int(steps)
-        self._training = _core.Training(model.path, source, flags, _files.binary())
+        self._training = _core.Training(path, source, flags, _files.binary())
         self._lock = threading.RLock()
         weakref.finalize(self, self._training.close)
         self.losses: list[float] = []
@@ -54,6 +55,8 @@ class Training:
         """The weights as they are now, for `Layer.set_state_dict`."""
         with self._lock:
             weights = self._training.weights()
+        for name in self._model._saved.private if self._model._saved else ():
+            del weights[name]
         aliases = self._model.aliases.items()
         return weights | {
             key: weights[name] for key, name in aliases if name in weights
@@ -64,8 +67,10 @@ class Training:
     ) -> None:
         """Writes files that Paddle loads, with only `outputs` if any are named."""
         names = [outputs] if isinstance(outputs, str) else list(outputs)
+        # A Layer's program for training has its dropout and its updates.
+        inference = self._model.path if self._model._saved else None
         with self._lock:
-            self._training.export(os.path.expanduser(prefix), names)
+            self._training.export(inference, os.path.expanduser(prefix), names)
 
     def close(self) -> None:
         self._training.close()

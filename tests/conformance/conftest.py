@@ -1,7 +1,10 @@
 """Fixtures that the conformance tests share."""
 
+import importlib
 import os
 import pathlib
+import sys
+import types
 
 import pytest
 
@@ -28,3 +31,10 @@ def python_path(tmp_path_factory: pytest.TempPathFactory) -> pathlib.Path:
     folder = tmp_path_factory.mktemp("python")
     tree.build_module(folder / "regatta")
     return folder
+
+
+@pytest.fixture(scope="session")
+def rg(python_path: pathlib.Path) -> types.ModuleType:
+    """The Python module."""
+    sys.path.insert(0, str(python_path))
+    return importlib.import_module("regatta")

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import html
-import importlib
 import json
 import os
 import pathlib
@@ -43,12 +42,6 @@ class Net(nn.Layer):
 
 def tokens(*shape, seed=0):
     return np.random.default_rng(seed).integers(12, size=shape)
-
-
-@pytest.fixture(scope="module")
-def rg(python_path):
-    sys.path.insert(0, str(python_path))
-    return importlib.import_module("regatta")
 
 
 @pytest.fixture
@@ -114,15 +107,6 @@ def test_from_paddle_keeps_the_names_of_a_layer_that_was_traced_before(rg):
     [output] = rg.run(model, {"ids": tokens(2, 3)}, mesh=1).values()
     np.testing.assert_allclose(output, expected, atol=1e-5)
     np.testing.assert_array_equal(layer(paddle.to_tensor(tokens(2, 3))), expected)
-
-
-def test_from_paddle_refuses_an_output_that_paddle_saves_wrongly(rg):
-    class Next(nn.Layer):
-        def forward(self, ids):
-            return ids + 1
-
-    with pytest.raises(rg.InputError, match="without the addition"):
-        rg.from_paddle(Next(), SPEC)
 
 
 def test_ranks_stay_up_and_take_new_sizes(rg, net, model, started):
@@ -203,7 +187,7 @@ def test_the_versions_agree(rg):
 def test_arrays_of_any_kind_and_order_go_in(rg):
     class Choose(nn.Layer):
         def forward(self, x, n, keep):
-            return paddle.where(keep, x, -x), (n + 1).clone(), paddle.logical_not(keep)
+            return paddle.where(keep, x, -x), n + 1, paddle.logical_not(keep)
 
     types = {"x": "float32", "n": "int64", "keep": "bool"}
     specs = [InputSpec([None, 3], dtype, name) for name, dtype in types.items()]

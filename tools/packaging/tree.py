@@ -79,9 +79,12 @@ def build_module(package: pathlib.Path) -> None:
     _bazel_build(*(f"//python/core:{name}" for name in _EXTENSIONS))
     outputs = ROOT / "bazel-bin/python/core"
     isolate.isolate([outputs / name for name in _EXTENSIONS], package)
-    for source in (ROOT / "python/regatta").iterdir():
-        if source.is_file():
-            shutil.copyfile(source, package / source.name)
+    shutil.copytree(
+        ROOT / "python/regatta",
+        package,
+        ignore=shutil.ignore_patterns("__pycache__"),
+        dirs_exist_ok=True,
+    )
 
 
 def build_package(package: pathlib.Path) -> None:

@@ -1,0 +1,1 @@
+"""Turns a Layer into programs. Importing any module here imports Paddle."""

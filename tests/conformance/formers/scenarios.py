@@ -1,0 +1,124 @@
+"""What `test_paddleformers.py` has another process do."""
+
+import os
+import pathlib
+import resource
+import time
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import paddle
+from paddle.static import InputSpec
+
+import regatta
+from tests.conformance.formers import models
+
+
+def _unfuse(layer: Any) -> None:
+    """The library's own formulas, since Paddle has no CPU kernels for the fused ones."""
+    layer.config.fuse_rms_norm = layer.config.apply_rope_fusion = False
+
+
+def _train_in_paddle(layer: Any, batches: list[dict[str, Any]], optimizer: Any) -> Any:
+    losses = []
+    for batch in batches:
+        loss = layer(**{name: paddle.to_tensor(x) for name, x in batch.items()})[0]
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        losses.append(float(loss))
+    return losses
+
+
+def run_and_train(family: str, is_masked: bool, settings: dict[str, Any]) -> None:
+    layer = models.build(family, **settings)
+    names = ["input_ids", "labels", *["attention_mask"] * is_masked]
+    model = regatta.from_paddle(
+        layer, [InputSpec([None, None], "int64", n) for n in names]
+    )
+    assert model.unchecked == [], model.unchecked
+    assert {weight.name for weight in model.parameters} | set(model.aliases) >= set(
+        layer.state_dict()
+    )
+
+    ids, labels = np.random.default_rng(0).integers(
+        1, models.VOCABULARY, size=(2, 4, 5)
+    )
+    mask = np.arange(5) < np.array([[5], [3], [5], [4]])
+    labels[~mask] = -100
+    data = dict(zip(names, [ids, labels, mask.astype("int64")], strict=False))
+    with regatta.Ranks(model, mesh=2, search=False) as ranks:
+        loss, logits, *_ = ranks.run(data).values()
+    step = {"optimizer": "sgd", "lr": 0.5, "loss": model.outputs[0].name}
+    regatta_losses = regatta.train(model, data, 3, mesh=2, search=False, **step).losses
+
+    _unfuse(layer)
+    theirs = layer(**{name: paddle.to_tensor(x) for name, x in data.items()})
+    np.testing.assert_allclose(loss, theirs[0], rtol=1e-5)
+    np.testing.assert_allclose(logits, theirs[1], atol=1e-5)
+    optimizer = paddle.optimizer.SGD(0.5, layer.parameters())
+    losses = _train_in_paddle(layer, [data] * 3, optimizer)
+    np.testing.assert_allclose(regatta_losses, losses, rtol=1e-4)
+
+
+def plan_lazily() -> tuple[int, int]:
+    """Gives the parameters of Llama 3's smallest shape, and the peak bytes in memory."""
+    with paddle.LazyGuard():
+        layer = models.build(
+            "llama",
+            vocab_size=128256,
+            hidden_size=4096,
+            intermediate_size=14336,
+            num_hidden_layers=32,
+            num_attention_heads=32,
+            num_key_value_heads=8,
+            tie_word_embeddings=False,
+        )
+    specs = [InputSpec([None, None], "int64", name) for name in ("input_ids", "labels")]
+    model = regatta.from_paddle(layer, specs)
+    shapes = dict.fromkeys(["input_ids", "labels"], (8, 2048))
+    plan = regatta.plan(
+        model, cluster="a100:8", train=True, dtype="bfloat16", shape=shapes, effort=0.1
+    )
+    assert "model.layers.31.mlp.down_proj.weight" in plan.layouts
+    count = sum(int(np.prod(weight.shape)) for weight in model.parameters)
+    return count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def follow_the_manual(code: str, folder: pathlib.Path) -> dict[str, Any]:
+    """Runs its lines for SmolLM2, and then does the same in the dynamic graph."""
+    (folder / "SmolLM2-135M-Instruct").mkdir()
+    for name in ("config.json", "model.safetensors", "tokenizer.json"):
+        path = huggingface_hub.hf_hub_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", name
+        )
+        (folder / "SmolLM2-135M-Instruct" / name).symlink_to(path)
+    os.chdir(folder)
+    from tokenizers import Tokenizer
+
+    text = (pathlib.Path(__file__).parents[3] / "LICENSE").read_text()
+    tokenizer = Tokenizer.from_file("SmolLM2-135M-Instruct/tokenizer.json")
+    tokens = np.array(tokenizer.encode(" ".join(text.split())).ids[: 6 * 17]).reshape(
+        6, 17
+    )
+    np.save("tokens.npy", tokens)
+
+    start, names = time.monotonic(), {}
+    exec(code, names)
+    seconds = time.monotonic() - start
+    layer, data = names["layer"], names["data"]
+    batches = [{key: x[i : i + 2] for key, x in data.items()} for i in range(0, 6, 2)]
+    _unfuse(layer)
+    with paddle.no_grad():
+        logits = layer(paddle.to_tensor(data["input_ids"]))[0].numpy()
+    optimizer = paddle.optimizer.AdamW(1e-5, parameters=layer.parameters())
+    losses = _train_in_paddle(layer, batches, optimizer)
+    return {
+        "unchecked": names["model"].unchecked,
+        "layouts": names["plan"].layouts,
+        "logits_error": float(np.abs(names["logits"] - logits).max()),
+        "losses": names["training"].losses,
+        "dynamic_losses": losses,
+        "seconds": seconds,
+    }
