@@ -20,7 +20,7 @@
 #include "auto_parallel/layout/process_mesh.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
-#include "framework/io/file_kind.h"
+#include "framework/io/versioned_json.h"
 #include "google/protobuf/json/json.h"
 
 namespace regatta {
@@ -31,27 +31,6 @@ using File = cluster_file::Cluster;
 
 constexpr int kVersion = 1;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 20;
-
-absl::StatusOr<File> Parse(std::string_view text) {
-  REGATTA_ASSIGN_OR_RETURN(text, AsJsonText(text, "a cluster"));
-  // A later version's fields are unknown here, so its version is read first.
-  File file;
-  absl::Status parsed =
-      json::JsonStringToMessage(text, &file, {.ignore_unknown_fields = true});
-  if (parsed.ok() && file.version() != kVersion) {
-    return absl::InvalidArgumentError(
-        file.has_version()
-            ? absl::StrCat("the cluster has version ", file.version(),
-                           ", and this Regatta reads version ", kVersion)
-            : "this is not a cluster: it has no version");
-  }
-  if (parsed.ok()) parsed = json::JsonStringToMessage(text, &file);
-  if (!parsed.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("this is not a cluster: ", parsed.message()));
-  }
-  return file;
-}
 
 absl::Status CheckRequiredFields(const File& file) {
   const File::Device& device = file.device();
@@ -163,7 +142,8 @@ Cluster LocalCluster(int64_t ranks, DeviceSpec::Kind kind) {
 }
 
 absl::StatusOr<Cluster> ClusterFromJson(std::string_view text) {
-  REGATTA_ASSIGN_OR_RETURN(const File file, Parse(text));
+  File file;
+  REGATTA_RETURN_IF_ERROR(ParseVersionedJson(text, "cluster", kVersion, file));
   REGATTA_RETURN_IF_ERROR(CheckRequiredFields(file));
   Cluster cluster{
       .name = std::string(file.name()),

@@ -12,7 +12,7 @@
 #include "auto_parallel/plan_file/plan_file.pb.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
-#include "framework/io/file_kind.h"
+#include "framework/io/versioned_json.h"
 #include "google/protobuf/json/json.h"
 
 namespace regatta {
@@ -55,9 +55,8 @@ absl::StatusOr<StoredTraining> FromProto(const File::Training& file) {
   REGATTA_ASSIGN_OR_RETURN(
       const size_t batch_norm,
       FindName(kBatchNormNames, file.batch_norm(), "batch_norm"));
-  REGATTA_ASSIGN_OR_RETURN(
-      const size_t modes,
-      FindName(ops::kLayerModesNames, file.modes(), "modes"));
+  REGATTA_ASSIGN_OR_RETURN(const size_t modes, FindName(ops::kLayerModesNames,
+                                                        file.modes(), "modes"));
   REGATTA_ASSIGN_OR_RETURN(const Recompute recompute,
                            ParseRecompute(file.recompute()));
   if (file.microbatches() < 1) {
@@ -147,7 +146,10 @@ void WritePricing(const StoredPlan& plan, File& file) {
     pricing.set_fused_attention(*options.fused_attention);
   }
   if (options.replay_layers) pricing.set_replay_layers(true);
-  if (plan.training) pricing.set_optimizer_slots(options.optimizer_slots);
+  if (plan.training ||
+      options.optimizer_slots != CostOptions().optimizer_slots) {
+    pricing.set_optimizer_slots(options.optimizer_slots);
+  }
 }
 
 absl::StatusOr<StoredPlan> FromProto(const File& file) {
@@ -229,29 +231,13 @@ absl::Status AppendList(std::string_view key, const Items& items,
 }  // namespace
 
 absl::StatusOr<StoredPlan> PlanFromJson(std::string_view text) {
-  REGATTA_ASSIGN_OR_RETURN(text, AsJsonText(text, "a plan"));
   // Counted before parsing, as three bytes of file can cost 300 of memory.
   if (std::ranges::count(text, ',') > kMaxPlanItems) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the plan has more items than the limit of ", kMaxPlanItems));
   }
-  // A later version's fields are unknown here, so its version is read first.
   File file;
-  absl::Status parsed =
-      json::JsonStringToMessage(text, &file, {.ignore_unknown_fields = true});
-  if (parsed.ok() && (file.version() < 1 || file.version() > kVersion)) {
-    return absl::InvalidArgumentError(
-        file.has_version()
-            ? absl::StrCat("the plan has version ", file.version(),
-                           ", and this Regatta reads versions 1 to ", kVersion)
-            : "this is not a plan: it has no version");
-  }
-  file.Clear();
-  if (parsed.ok()) parsed = json::JsonStringToMessage(text, &file);
-  if (!parsed.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("this is not a plan: ", parsed.message()));
-  }
+  REGATTA_RETURN_IF_ERROR(ParseVersionedJson(text, "plan", kVersion, file));
   return FromProto(file);
 }
 
