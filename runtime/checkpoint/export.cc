@@ -12,6 +12,7 @@
 #include "framework/io/file.h"
 #include "framework/io/file_parts.h"
 #include "framework/io/save_weights.h"
+#include "framework/io/weight_info.h"
 
 namespace regatta {
 namespace {
@@ -48,6 +49,14 @@ absl::Status MakeFolderFor(const std::string& prefix) {
   return absl::OkStatus();
 }
 
+bool Holds(const std::string& path, std::string_view contents) {
+  return ReadFileStart(path, contents.size() + 1) == contents;
+}
+
+FileToWrite FileOf(const std::string& path, std::string_view contents) {
+  return {path, [contents](AppendBytes append) { return append(contents); }};
+}
+
 }  // namespace
 
 absl::StatusOr<Export> PrepareExport(const Model& model,
@@ -70,6 +79,11 @@ absl::StatusOr<Export> PrepareExport(const Model& model,
     REGATTA_ASSIGN_OR_RETURN(target.program,
                              PruneProgram(model, contents, outputs));
   }
+  if (!is_pir) {
+    target.info_path = target.weights_path + ".info";
+    // Paddle would run any other pickle, or refuse one that lacks a weight.
+    target.info = ReadWeightInfo(model).value_or(WeightInfo()).contents;
+  }
   REGATTA_RETURN_IF_ERROR(MakeFolderFor(prefix));
   return target;
 }
@@ -81,16 +95,20 @@ absl::Status WriteExport(
   const auto weights = [&](AppendBytes append) {
     return AppendWeights(program.parameters, weight, append);
   };
-  const auto contents = [&](AppendBytes append) {
-    return append(program.contents);
-  };
   std::vector<FileToWrite> files = {{target.weights_path, weights}};
-  // Over an export of the same program, one rename does it all.
-  if (ReadFileStart(target.program_path, program.contents.size() + 1) !=
-      program.contents) {
-    files.push_back({target.program_path, contents});
+  if (!target.info.empty() && !Holds(target.info_path, target.info)) {
+    files.push_back(FileOf(target.info_path, target.info));
   }
-  return WriteFilesTogether(files);
+  // Over an export of the same program, one rename does it all.
+  if (files.size() > 1 || !Holds(target.program_path, program.contents)) {
+    files.push_back(FileOf(target.program_path, program.contents));
+  }
+  REGATTA_RETURN_IF_ERROR(WriteFilesTogether(files));
+  std::error_code error;
+  if (target.info.empty() && !target.info_path.empty()) {
+    fs::remove(target.info_path, error);
+  }
+  return error ? FileError(target.info_path, error.value()) : absl::OkStatus();
 }
 
 }  // namespace regatta

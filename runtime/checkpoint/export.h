@@ -19,6 +19,9 @@ struct Export {
   std::string program_path;
   std::string weights_path;
   ProgramFile program;
+  // Only a .pdmodel has the path. Without contents, an older file is removed.
+  std::string info_path;
+  std::string info;
 };
 
 // Finds out all that can be wrong before the weights exist, and makes the

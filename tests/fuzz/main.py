@@ -29,6 +29,7 @@ TARGETS = {
     "layouts": 256,
     "clusters": 2048,
     "weights": 512,
+    "pickles": 512,
 }
 # Of a target's time, this much must be on the present code and after its last fault.
 FRESH_SECONDS = 60

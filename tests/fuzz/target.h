@@ -25,6 +25,7 @@ Target Arrays();
 Target Checkpoints();
 Target Clusters();
 Target Layouts();
+Target Pickles();
 Target Plans();
 Target Programs();
 Target Weights();

@@ -11,8 +11,8 @@ namespace regatta::fuzz {
 inline std::map<std::string, Target> TargetsByName() {
   return {{"arrays", Arrays()},     {"checkpoints", Checkpoints()},
           {"clusters", Clusters()}, {"layouts", Layouts()},
-          {"plans", Plans()},       {"programs", Programs()},
-          {"weights", Weights()}};
+          {"pickles", Pickles()},   {"plans", Plans()},
+          {"programs", Programs()}, {"weights", Weights()}};
 }
 
 }  // namespace regatta::fuzz
