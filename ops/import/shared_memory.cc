@@ -299,7 +299,8 @@ class Memory {
   // Brings all that is still needed up to date with `node`, except by `from`.
   void Spread(Node& node, const Node* from) {
     std::erase_if(node.children, [&](const Node* child) {
-      return child != from && !IsLiveBelow(*child);
+      return child != from &&
+             (refused_.contains(child->var) || !IsLiveBelow(*child));
     });
     for (Node* child : node.children) {
       if (child == from) continue;

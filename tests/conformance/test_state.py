@@ -20,14 +20,14 @@ STATE = [
     *both("moving_average", "counter", "two_writes", "write_in_loop"),
     *both("write_through_reshape"),
     "write_in_if.json",
+    "writes_in_and_after_if.json",
 ]
-ALIASES = both(
-    "write_after_detach",
-    "write_through_detach",
-    "views_before_write",
-    "detach_in_loop",
-    "detach_before_loop",
-)
+ALIASES = [
+    *both("write_after_detach", "write_through_detach", "views_before_write"),
+    *both("detach_in_loop", "detach_before_loop"),
+    "rows_written_in_loop.json",
+]
+QUANTIZERS = ["quantized.pdmodel", "observed.json"]
 MARKS = [
     *both("sum_in_loop"),
     "list_in_loop.json",
@@ -96,7 +96,7 @@ def assert_refused(regatta: Regatta, command, *words):
 
 @pytest.mark.parametrize(
     "name",
-    [*STATE, *ALIASES, *MARKS, *both("overwritten", "one_row"), "quantized.pdmodel"],
+    [*STATE, *ALIASES, *MARKS, *QUANTIZERS, *both("overwritten", "one_row")],
 )
 def test_trains_as_paddle(regatta, saved, name):
     assert_trains_as_paddle(regatta, saved / name)

@@ -8,6 +8,7 @@ import paddle
 import paddle.nn.functional as F
 from paddle import nn
 from paddle.nn.quant.quant_layers import FakeQuantMovingAverageAbsMax
+from paddle.quantization.quanters.abs_max import FakeQuanterWithAbsMaxObserverLayer
 
 Tensor = Any
 Body = Callable[[Any, Tensor], Tensor]
@@ -28,6 +29,7 @@ class Network(nn.Layer):  # type: ignore[misc]
         self.eval_norm.eval()
         self.eval_dropout.eval()
         self.quantize = FakeQuantMovingAverageAbsMax()
+        self.quanter = FakeQuanterWithAbsMaxObserverLayer(self.a)
         self.spectral_norm = nn.SpectralNorm([4, 4])
         self.register_buffer("centre", paddle.ones([4]))
         self.register_buffer("table", paddle.ones([2, 4]))
@@ -107,6 +109,18 @@ def quantized(net: Any, x: Tensor) -> Tensor:
     return net.b(net.quantize(net.a(x)))
 
 
+def observed(net: Any, x: Tensor) -> Tensor:
+    return net.b(net.quanter(net.a(x)))
+
+
+def writes_in_and_after_if(net: Any, x: Tensor) -> Tensor:
+    centre = net.centre
+    if x[0, 0] > -0.6:
+        centre[0] = centre[1] * 0.5
+    centre[1] = centre[1] + 1
+    return net.a(x) * centre
+
+
 def one_row(net: Any, x: Tensor) -> Tensor:
     return net.b(net.norm(net.a(x)))
 
@@ -130,7 +144,7 @@ def clipped_weight(net: Any, x: Tensor) -> Tensor:
 _add(moving_average, counter, overwritten, two_writes, write_in_loop)
 _add(write_through_reshape, write_through_slice, clipped_weight)
 _add(spectral, only="json")
-_add(write_in_if, only="json")
+_add(write_in_if, writes_in_and_after_if, observed, only="json")
 _add(quantized, only="pdmodel")
 _add(one_row, batch=1)
 
@@ -243,6 +257,15 @@ def views_before_write(net: Any, x: Tensor) -> Tensor:
     return h + row + flat.mean() + turned.mean(1)
 
 
+def rows_written_in_loop(net: Any, x: Tensor) -> Tensor:
+    h = net.a(x)
+    rows = paddle.zeros_like(h)
+    shared = rows.detach()
+    for i in range(paddle.shape(x)[0]):
+        rows[i] = paddle.tanh(h[i]) + shared[0]
+    return rows + shared
+
+
 def detach_in_loop(net: Any, x: Tensor) -> Tensor:
     h = net.a(x) * 0.01
     for _ in range(paddle.shape(x)[0]):
@@ -260,6 +283,7 @@ def detach_before_loop(net: Any, x: Tensor) -> Tensor:
 
 _add(write_after_detach, write_through_detach, views_before_write)
 _add(detach_in_loop, detach_before_loop)
+_add(rows_written_in_loop, only="json")
 
 
 def teacher(net: Any, x: Tensor) -> Tensor:
