@@ -44,7 +44,13 @@ double StepSeconds(absl::Span<const Cost> stages, int64_t microbatches,
     all += stage.MicrobatchSeconds(gamma);
     once = std::max(once, stage.OnceSeconds(gamma));
   }
-  return static_cast<double>(microbatches) * slowest +
+  // Interleaved microbatches go in groups, and a short one leaves gaps.
+  const int64_t group = std::max<int64_t>(std::ssize(stages), 1);
+  const auto missing =
+      static_cast<double>((group - microbatches % group) % group);
+  return (static_cast<double>(microbatches) +
+          missing * (interleave - 1) / interleave) *
+             slowest +
          (all - slowest) / interleave + once;
 }
 

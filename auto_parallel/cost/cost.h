@@ -67,6 +67,9 @@ struct Cost {
 // MicrobatchSeconds, it is
 //
 //   microbatches * max T + (sum T - max T) / interleave + max OnceSeconds.
+//
+// Each microbatch that is missing from a multiple of the stages adds
+// max T * (1 - 1 / interleave).
 double StepSeconds(absl::Span<const Cost> stages, int64_t microbatches,
                    int interleave, double gamma);
 

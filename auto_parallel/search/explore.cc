@@ -116,7 +116,7 @@ class Explorer {
   }
 
   absl::Status AddBranches() {
-    size_t layers = 0;
+    std::vector<const Workload*> all;
     std::vector<int64_t> counts = workloads_.Counts();
     if (aim_.baseline && aim_.baseline != Baseline::kMegatron) {
       // These split only rows, and gain nothing once each device has one.
@@ -141,19 +141,26 @@ class Explorer {
         continue;
       }
       for (const Workload* workload : *made) {
-        layers = workload->folding.layers.size();
-        for (Staging& staging : ListStagings(*workload, request_)) {
-          frontier_.Add(*workload, std::move(staging));
-        }
+        all.push_back(workload);
+        AddStagings(*workload, /*any_count=*/false);
+      }
+    }
+    if (frontier_.branches().empty()) {
+      for (const Workload* workload : all) {
+        AddStagings(*workload, /*any_count=*/true);
       }
     }
     if (!frontier_.branches().empty()) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
-        "there is no such pipeline: it needs an axis that no pin uses, no more "
-        "chunks than the model's ",
-        layers,
-        " layers and, to interleave, microbatches that are a multiple of the "
-        "stages"));
+        "there is no such pipeline: it needs an axis that no pin uses, and no "
+        "more chunks than the model's ",
+        all.back()->folding.layers.size(), " layers"));
+  }
+
+  void AddStagings(const Workload& workload, bool any_count) {
+    for (Staging& staging : ListStagings(workload, request_, any_count)) {
+      frontier_.Add(workload, std::move(staging));
+    }
   }
 
   // A branch that its bound cannot rule out is opened, for a plan to rule out

@@ -24,9 +24,11 @@ bool IsPinnedOver(const Outline& outline, int axis) {
 }
 
 std::vector<int> ListInterleaves(const Workload& workload,
-                                 const TrainingRequest& request, int stages) {
+                                 const TrainingRequest& request, int stages,
+                                 bool any_count) {
   const auto suits = [&](int interleave) {
-    return (interleave == 1 || workload.microbatches % stages == 0) &&
+    return (interleave == 1 || any_count ||
+            workload.microbatches % stages == 0) &&
            (!workload.op_chunks.empty() ||
             int64_t{stages} * interleave <=
                 std::ssize(workload.folding.layers));
@@ -119,7 +121,8 @@ Opening OnNewMesh(const Workload& workload, int64_t stages, bool is_stage_last,
 }  // namespace
 
 std::vector<Staging> ListStagings(const Workload& workload,
-                                  const TrainingRequest& request) {
+                                  const TrainingRequest& request,
+                                  bool any_count) {
   const std::optional<ProcessMesh>& mesh = request.options.mesh;
   const int64_t total = mesh ? mesh->size() : request.options.cluster.devices;
   std::vector<Staging> stagings;
@@ -128,7 +131,8 @@ std::vector<Staging> ListStagings(const Workload& workload,
       total <= cluster.devices_per_node ? total : cluster.devices_per_node;
   const auto add = [&](int64_t size, int axis, bool shares_nodes) {
     const int stages = static_cast<int>(size);
-    std::vector<int> interleaves = ListInterleaves(workload, request, stages);
+    std::vector<int> interleaves =
+        ListInterleaves(workload, request, stages, any_count);
     if (interleaves.empty()) return;
     const int64_t devices = total / stages;
     stagings.push_back({stages, axis, devices, shares_nodes,

@@ -28,8 +28,11 @@ struct Staging {
   std::vector<int> interleaves;  // In increasing order.
 };
 
+// Unless `any_count`, only a multiple of the stages in microbatches is
+// interleaved, since any other leaves gaps.
 std::vector<Staging> ListStagings(const Workload& workload,
-                                  const TrainingRequest& request);
+                                  const TrainingRequest& request,
+                                  bool any_count);
 
 struct Opening {
   ProcessMesh mesh;

@@ -28,7 +28,9 @@ std::vector<PipelineTask> OrderOfStage(int stages, int interleave,
         (backward ? interleave - 1 - turn : turn) * stages + stage,
         index / stages / interleave * stages + index % stages, backward};
   };
-  const int64_t total = microbatches * interleave;
+  // A last group that is not full leaves gaps where its others would be.
+  const int64_t total =
+      (microbatches + stages - 1) / stages * stages * interleave;
   const int64_t warm_up = WarmUpTasks(stages, interleave, stage);
   std::vector<PipelineTask> tasks;
   tasks.reserve(2 * total);
@@ -39,6 +41,9 @@ std::vector<PipelineTask> OrderOfStage(int stages, int interleave,
     }
     tasks.push_back(nth(backward, true));
   }
+  std::erase_if(tasks, [&](const PipelineTask& task) {
+    return task.microbatch >= microbatches;
+  });
   return tasks;
 }
 
@@ -82,11 +87,6 @@ class Chains {
 absl::StatusOr<std::vector<std::vector<PipelineTask>>> SchedulePipeline(
     int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches) {
   const int interleave = static_cast<int>(chunks.size()) / stages;
-  if (interleave > 1 && microbatches % stages != 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "with interleaving, the ", microbatches,
-        " microbatches must be a multiple of the ", stages, " stages"));
-  }
   if (microbatches > kMaxTasks / 2 / std::ssize(chunks)) {
     return absl::InvalidArgumentError(
         absl::StrCat(microbatches, " microbatches of ", chunks.size(),

@@ -28,7 +28,7 @@ struct ChunkTimes {
 
 // The 1F1B order of each stage's tasks, which does not depend on the times.
 // There is one entry of `chunks` for each chunk, a multiple of `stages`. With
-// interleaving, `microbatches` must be a multiple of `stages` too.
+// interleaving, `microbatches` should be one too, or else there are gaps.
 absl::StatusOr<std::vector<std::vector<PipelineTask>>> SchedulePipeline(
     int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches);
 

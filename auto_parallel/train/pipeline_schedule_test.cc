@@ -17,13 +17,14 @@ TEST(PipelineScheduleTest, TheBubbleAndTheLiveTasksAreThoseOf1F1B) {
         const auto schedule = SchedulePipeline(
             stages, std::vector<ChunkTimes>(size_t{1} * stages * interleave),
             microbatches);
-        if (interleave > 1 && microbatches % stages != 0) {
-          EXPECT_TRUE(FailsWith(schedule, "must be a multiple"));
-          continue;
-        }
         ASSERT_OK(schedule.status());
-        EXPECT_EQ((*schedule)[0].back().end,
-                  3 * (microbatches * interleave + stages - 1));
+        // Each further turn through the stages waits for the missing ones.
+        const int64_t gaps =
+            (stages - microbatches % stages) % stages * (interleave - 1);
+        const double end = (*schedule)[0].back().end;
+        const int64_t busy = microbatches * interleave + stages - 1;
+        EXPECT_GE(end, 3 * busy);
+        EXPECT_LE(end, 3 * (busy + gaps));
         for (int stage = 0; stage < stages; ++stage) {
           int64_t live = 0;
           int64_t most = 0;
@@ -31,8 +32,9 @@ TEST(PipelineScheduleTest, TheBubbleAndTheLiveTasksAreThoseOf1F1B) {
             live += task.backward ? -1 : 1;
             most = std::max(most, live);
           }
-          EXPECT_EQ(most,
-                    MaxLiveTasks(stages, interleave, microbatches, stage));
+          const int64_t bound =
+              MaxLiveTasks(stages, interleave, microbatches, stage);
+          EXPECT_TRUE(gaps > 0 ? most <= bound : most == bound);
           EXPECT_TRUE(interleave > 1 || most <= stages - stage);
         }
       }
