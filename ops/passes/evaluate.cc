@@ -62,12 +62,24 @@ absl::StatusOr<std::vector<Tensor>> RunBranch(const ir::Op& op,
   return Evaluate(*op.regions[inputs[0].data<bool>()[0] ? 0 : 1], inputs);
 }
 
+absl::StatusOr<std::vector<Tensor>> RunLoop(const ir::Op& op,
+                                            std::vector<Tensor> operands) {
+  while (operands[0].data<bool>()[0]) {
+    REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> next,
+                             Evaluate(*op.regions[0], operands));
+    std::ranges::copy(next, operands.begin());
+  }
+  operands.resize(op.outputs.size());
+  return operands;
+}
+
 absl::Status RunOp(const ir::Op& op, std::vector<Tensor>& values) {
   std::vector<Tensor> operands;
   for (ir::ValueId input : op.inputs) operands.push_back(values[input]);
   absl::StatusOr<std::vector<Tensor>> results =
-      op.type == ir::kIfOp ? RunBranch(op, operands)
-                           : EvaluateOp(op.type, operands, op.attrs);
+      op.type == ir::kIfOp      ? RunBranch(op, operands)
+      : op.type == ir::kWhileOp ? RunLoop(op, operands)
+                                : EvaluateOp(op.type, operands, op.attrs);
   if (!results.ok()) return WithOrigin(results.status(), op.origin);
   for (size_t index = 0; index < op.outputs.size(); ++index) {
     values[op.outputs[index]] = std::move((*results)[index]);

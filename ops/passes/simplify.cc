@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
+#include "absl/strings/match.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
 #include "ops/passes/control_flow.h"
@@ -116,9 +117,17 @@ struct HashComputation {
   }
 };
 
+// With microbatches, batch norm sums over fewer rows than the model itself
+// does.
+bool IsSumOfBatchNorm(const ir::Op& op) {
+  return op.type == "reduce_sum" && op.origin != nullptr &&
+         absl::StrContains(op.origin->op_type, "batch_norm");
+}
+
 struct SameComputation {
   bool operator()(const ir::Op* a, const ir::Op* b) const {
-    return a->type == b->type && a->inputs == b->inputs && a->attrs == b->attrs;
+    return a->type == b->type && a->inputs == b->inputs &&
+           a->attrs == b->attrs && IsSumOfBatchNorm(*a) == IsSumOfBatchNorm(*b);
   }
 };
 
