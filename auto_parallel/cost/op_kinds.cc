@@ -47,6 +47,8 @@ Table MakeTable() {
   add(OpKind::kOther, 1, {"gather_grad", "gather_elements_grad"});
   add(OpKind::kOther, 4, {"softmax_grad"});
   add(OpKind::kOther, 16, {"softmax"});
+  // The host does this one, by the reference kernels.
+  add(OpKind::kOther, 400, {"combine_microbatches"});
   return table;
 }
 

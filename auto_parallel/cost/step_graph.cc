@@ -1,6 +1,7 @@
 #include "auto_parallel/cost/step_graph.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <numeric>
@@ -14,7 +15,9 @@
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/cost/trace.h"
 #include "auto_parallel/propagate/plan.h"
+#include "auto_parallel/train/combine.h"
 #include "auto_parallel/train/layers.h"
+#include "auto_parallel/train/rounds.h"
 
 namespace regatta {
 namespace cost {
@@ -208,6 +211,47 @@ void NoteGradients(const ir::Function& function,
   }
 }
 
+// What the earlier rounds of a step run counts as recomputation, and what they
+// combine has a place of its own.
+void AddRounds(const ops::GradientGraph& gradients, std::vector<OpWork>& ops,
+               StepWork& work) {
+  const ir::Function& function = gradients.function;
+  ir::ValueIds results;
+  for (const ir::Binding& output : function.outputs) {
+    results.push_back(output.value);
+  }
+  for (const ir::Binding& parameter : function.parameters) {
+    const ir::ValueId gradient = gradients.gradients[parameter.value];
+    if (gradient != ir::kNoValue) results.push_back(gradient);
+  }
+  const std::vector<std::vector<bool>> rounds =
+      CutIntoRounds(function, results);
+  // For each forward op: how often it runs, and how often its gradient does.
+  std::vector<std::array<int64_t, 2>> runs(ops.size());
+  const int last_place = static_cast<int>(work.place_owners.size()) - 1;
+  for (size_t index = 0; index < function.ops.size(); ++index) {
+    const int owner = gradients.forward_ops[index];
+    int64_t& most = runs[owner][index < ops.size() ? 0 : 1];
+    most = std::max<int64_t>(
+        most, std::ranges::count_if(
+                  rounds, [&](const auto& round) { return round[index]; }));
+    const ir::Op& op = function.ops[index];
+    if (op.type != kCombineOp) continue;
+    work.buffers.push_back({.places = {0, last_place},
+                            .bytes = static_cast<double>(
+                                function.TypeOf(op.inputs[0]).byte_size()),
+                            .owner = owner});
+  }
+  for (size_t index = 0; index < ops.size(); ++index) {
+    for (Kernel kernel : std::vector(ops[index].kernels)) {
+      const int64_t times = runs[index][kernel.pass == Pass::kForward ? 0 : 1];
+      kernel.pass = Pass::kRecompute;
+      ops[index].kernels.insert(ops[index].kernels.end(),
+                                std::max<int64_t>(times - 1, 0), kernel);
+    }
+  }
+}
+
 // `gradients` is null for inference.
 std::shared_ptr<const StepWork> Complete(StepWork work, const Trace& trace,
                                          const ops::GradientGraph* gradients) {
@@ -242,6 +286,7 @@ std::shared_ptr<const StepWork> Complete(StepWork work, const Trace& trace,
     for (size_t index = ops.size(); index < trace.ops.size(); ++index) {
       NoteBackwardOp(trace, index, ops, values, work);
     }
+    if (HasCombine(function)) AddRounds(*gradients, ops, work);
   }
   work.class_of_op = Classify(std::move(ops), work.op_classes);
   work.class_of_value = Classify(std::move(values), work.value_classes);

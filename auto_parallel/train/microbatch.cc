@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/train/combine.h"
 #include "auto_parallel/train/hoist.h"
+#include "auto_parallel/train/own_values.h"
+#include "auto_parallel/train/row_picks.h"
 #include "auto_parallel/train/row_splitter.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
@@ -45,17 +49,40 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   }
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh,
                            ProcessMesh::Create({count}));
+  const auto by_rows = [&](ir::ValueId value) {
+    std::vector<DimLayout> dims =
+        Layout::Replicated(function.TypeOf(value).shape).dims();
+    dims[0][0].axes = {AxisPart::Whole(mesh, 0)};
+    return Layout(std::move(dims));
+  };
   std::vector<PinnedValue> pins;
+  ir::ValueIds batch;
   for (const auto* sources : {&function.inputs, &function.parameters}) {
     for (const ir::Binding& source : *sources) {
       const Shape& shape = function.TypeOf(source.value).shape;
-      std::vector<DimLayout> dims = Layout::Replicated(shape).dims();
-      if (sources == &function.inputs && !shape.empty() && shape[0] == rows) {
-        dims[0][0].axes = {AxisPart::Whole(mesh, 0)};
-      }
-      pins.push_back({source.value, Layout(std::move(dims))});
+      const bool has_rows =
+          sources == &function.inputs && !shape.empty() && shape[0] == rows;
+      if (has_rows) batch.push_back(source.value);
+      pins.push_back({source.value, has_rows ? by_rows(source.value)
+                                             : Layout::Replicated(shape)});
     }
   }
+  Plan plan = Propagate(function, mesh, pins);
+
+  // Batch norm takes a microbatch's rows even after an op that needed them all.
+  const size_t sources = pins.size();
+  const std::vector<bool> is_of_batch = FindOwnValues(function, batch);
+  for (const ir::Op& op : function.ops) {
+    if (!op.regions.empty() || !TakesBatchStatistics(op)) continue;
+    const ir::ValueId x = op.inputs[0];
+    const Layout& layout = plan.LayoutOf(x);
+    if (is_of_batch[x] && function.TypeOf(x).shape[0] % rows == 0 &&
+        (layout.SplitAxes().empty() ||
+         !IsEvenAlongOneDimension(layout, count))) {
+      pins.push_back({x, by_rows(x)});
+    }
+  }
+  if (pins.size() == sources) return plan;
   return Propagate(function, mesh, pins);
 }
 
@@ -75,6 +102,20 @@ std::vector<bool> FindDifferentiable(const ops::LossGraph& graph) {
     }
   }
   return varies;
+}
+
+std::vector<bool> FindGradientReceivers(const ops::LossGraph& graph) {
+  const std::vector<bool> varies = FindDifferentiable(graph);
+  std::vector<bool> receives(varies.size());
+  receives[graph.function.outputs[0].value] = true;
+  for (const ir::Op& op : std::views::reverse(graph.function.ops)) {
+    if (std::ranges::none_of(op.outputs,
+                             [&](ir::ValueId id) { return receives[id]; })) {
+      continue;
+    }
+    for (const ir::ValueId input : op.inputs) receives[input] = varies[input];
+  }
+  return receives;
 }
 
 // Makes the awaited values the microbatch's outputs, with the one that has a
@@ -131,38 +172,72 @@ absl::Status AddEpilogue(const ops::LossGraph& whole, SplitRows& split) {
   return absl::OkStatus();
 }
 
+// Whether `value` is one of batch norm's running statistics, or a copy.
+bool IsRunningStatistic(const ir::Function& function,
+                        const std::vector<int>& producers, ir::ValueId value) {
+  if (producers[value] < 0) return false;
+  const ir::Op& op = function.ops[producers[value]];
+  if (op.type == "reshape" || op.type == "cast" ||
+      op.type == ops::kStopGradientOp) {
+    return IsRunningStatistic(function, producers, op.inputs[0]);
+  }
+  return IsOfBatchNorm(op) || TakesBatchStatistics(op);
+}
+
+// Only those may change with each microbatch.
+absl::Status CheckState(const Microbatches& batches) {
+  const ir::Function& function = batches.graph.function;
+  const std::vector<bool> is_own = FindOwnValues(function, OwnSources(batches));
+  const std::vector<int> producers = function.Producers();
+  for (const auto& [name, value] :
+       absl::MakeSpan(function.outputs).subspan(1)) {
+    if (name.empty() || !is_own[value] ||
+        IsRunningStatistic(function, producers, value)) {
+      continue;
+    }
+    return absl::InvalidArgumentError(absl::StrCat(
+        "microbatches would change '", name, "'",
+        producers[value] < 0
+            ? ""
+            : " at " + DescribeOp(function.ops[producers[value]]),
+        ": it depends on batch norm's statistics, of which each has its own"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Microbatches> Split(const ops::LossGraph& graph,
+                                   const Plan& plan,
+                                   const RowOptions& options) {
+  REGATTA_ASSIGN_OR_RETURN(SplitRows split,
+                           SplitIntoRows(graph.function, plan, options));
+  if (split.values[graph.function.outputs[0].value].kind == Kind::kLater) {
+    REGATTA_RETURN_IF_ERROR(AddEpilogue(graph, split));
+  }
+  ops::LossGraph& local = split.batches.graph;
+  REGATTA_RETURN_IF_ERROR(ops::Simplify(local.function));
+  local.trainable = graph.trainable;
+  REGATTA_RETURN_IF_ERROR(CheckState(split.batches));
+  REGATTA_RETURN_IF_ERROR(
+      MarkSharedGradients(local, OwnSources(split.batches)));
+  return std::move(split.batches);
+}
+
 }  // namespace
 
 absl::StatusOr<Microbatches> SplitBatch(ops::LossGraph graph, int64_t count,
                                         bool allow_batch_statistics) {
   if (count == 1) return WholeBatch(std::move(graph));
-  const ir::Function& whole = graph.function;
-  REGATTA_RETURN_IF_ERROR(HoistFromBranches(graph.function));
+  ir::Function& whole = graph.function;
+  REGATTA_RETURN_IF_ERROR(HoistFromBranches(whole));
+  REGATTA_RETURN_IF_ERROR(PickWithinRows(whole));
   REGATTA_ASSIGN_OR_RETURN(const Plan plan, PlanRows(whole, count));
-  REGATTA_ASSIGN_OR_RETURN(SplitRows split,
-                           SplitIntoRows(whole, plan, allow_batch_statistics));
-
-  ir::Function& local = split.batches.graph.function;
-  for (const ir::Binding& output : whole.outputs) {
-    const MicrobatchValue& known = split.values[output.value];
-    const bool is_loss = local.outputs.empty();
-    const bool is_known =
-        known.kind == Kind::kExact
-            ? known.value != ir::kNoValue && known.layout.is_replicated()
-            : is_loss && known.reduction == Reduction::kSum;
-    if (!is_known) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("microbatches would change '", output.name,
-                       "', which is no sum over the batch's rows"));
-    }
-    local.outputs.push_back({output.name, known.value});
-  }
-  if (split.values[whole.outputs[0].value].kind == Kind::kLater) {
-    REGATTA_RETURN_IF_ERROR(AddEpilogue(graph, split));
-  }
-  REGATTA_RETURN_IF_ERROR(ops::Simplify(local));
-  split.batches.graph.trainable = std::move(graph.trainable);
-  return std::move(split.batches);
+  // One round is enough for most losses, with an epilogue if need be.
+  RowOptions options{.allow_batch_statistics = allow_batch_statistics};
+  absl::StatusOr<Microbatches> batches = Split(graph, plan, options);
+  if (batches.ok()) return batches;
+  options.combines = true;
+  options.has_gradient = FindGradientReceivers(graph);
+  return Split(graph, plan, options);
 }
 
 }  // namespace regatta

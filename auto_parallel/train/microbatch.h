@@ -48,9 +48,10 @@ struct Microbatches {
 };
 
 // Splits the batch in time. The mean of the losses is the whole batch's loss,
-// and dropout keeps its masks; a loss for which that cannot hold is refused,
-// naming the op. So is batch norm in training mode, unless
-// `allow_batch_statistics` lets each microbatch use its own.
+// each gives the whole batch's next state, and dropout keeps its masks. Where
+// an op needs other microbatches' rows, there is a kCombineOp. Batch norm in
+// training mode is refused, unless `allow_batch_statistics` lets each
+// microbatch use its own.
 absl::StatusOr<Microbatches> SplitBatch(ops::LossGraph graph, int64_t count,
                                         bool allow_batch_statistics = false);
 

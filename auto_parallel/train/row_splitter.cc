@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <deque>
+#include <map>
 #include <memory>
 #include <optional>
+#include <ranges>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -11,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
 #include "auto_parallel/partition/local_op.h"
+#include "auto_parallel/train/combine.h"
 #include "auto_parallel/train/hoist.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
@@ -33,12 +38,6 @@ int SplitDimension(const Layout& layout) {
   return -1;
 }
 
-bool IsEvenAlongOneDimension(const Layout& layout, int64_t count) {
-  const int dim = SplitDimension(layout);
-  return dim < 0 ||
-         ShardSize(layout.dim(dim), {0}) * count == layout.shape()[dim];
-}
-
 // Whether the mean of the op's results is the op of the means of `varying`.
 bool IsAffineIn(const ir::Function& function, const ir::Op& op,
                 const ops::Signature& signature,
@@ -55,17 +54,19 @@ bool IsAffineIn(const ir::Function& function, const ir::Op& op,
 
 class RowSplitter {
  public:
-  // A region has no prologue, and nothing in it can be left for later.
+  // A region has an `outer` splitter. It has no prologue, and nothing in it can
+  // be combined or left for later.
   RowSplitter(const ir::Function& whole, const Plan& plan,
-              bool allow_batch_statistics, bool is_region)
+              const RowOptions& options, RowSplitter* outer = nullptr)
       : whole_(whole),
         plan_(plan),
         count_(plan.mesh.size()),
-        allow_batch_statistics_(allow_batch_statistics),
-        is_region_(is_region),
+        options_(options),
+        outer_(outer),
+        combines_(options.combines && outer == nullptr),
         producers_(whole.Producers()),
-        is_data_(is_region ? std::vector<bool>(whole.values.size())
-                           : FindDataValues(whole)) {
+        is_data_(outer != nullptr ? std::vector<bool>(whole.values.size())
+                                  : FindDataValues(whole)) {
     split_.values.resize(whole.values.size());
     local().ops.reserve(whole.ops.size());
   }
@@ -89,6 +90,7 @@ class RowSplitter {
       local().parameters.push_back({parameter.name, At(parameter.value).value});
     }
     REGATTA_RETURN_IF_ERROR(AddOps());
+    REGATTA_RETURN_IF_ERROR(AddOutputs());
     for (const ir::Binding& activation : whole_.activations) {
       if (At(activation.value).value == ir::kNoValue) continue;
       local().activations.push_back(
@@ -102,6 +104,23 @@ class RowSplitter {
  private:
   ir::Function& local() { return split_.batches.graph.function; }
   MicrobatchValue& At(ir::ValueId value) { return split_.values[value]; }
+
+  // Each microbatch gives its share of the loss, and all of the next state.
+  absl::Status AddOutputs() {
+    for (const auto& [name, value] : whole_.outputs) {
+      const MicrobatchValue& known = At(value);
+      ir::ValueId result = known.value;
+      if (!local().outputs.empty() || known.kind == Kind::kExact ||
+          known.reduction != Reduction::kSum) {
+        const int producer = producers_[value];
+        REGATTA_ASSIGN_OR_RETURN(
+            result,
+            FetchWhole(value, producer < 0 ? ir::Op() : whole_.ops[producer]));
+      }
+      local().outputs.push_back({name, result});
+    }
+    return absl::OkStatus();
+  }
 
   // `source` is a value of the prologue.
   ir::ValueId AddInput(const ir::Binding& source, int axis) {
@@ -121,10 +140,22 @@ class RowSplitter {
         {value.type()})[0];
   }
 
+  ir::ValueId Scalar(DataType dtype, double number, const ir::Op& reader) {
+    const ir::ValueId wide =
+        AddConstant(Tensor::Full({DataType::kFloat64}, number), reader);
+    return local().AddOp(
+        {"cast", {wide}, {}, {{"dtype", dtype}}, reader.origin}, {{dtype}})[0];
+  }
+
   // An input that tells each microbatch which indices of `dim` are its own.
   ir::ValueId OwnIndices(const DimLayout& dim) {
     const auto [entry, is_new] = indices_.try_emplace(Layout({dim}));
     if (!is_new) return entry->second;
+    if (outer_ != nullptr) {
+      const ir::ValueId given = outer_->OwnIndices(dim);
+      entry->second = local().AddValue(outer_->local().TypeOf(given));
+      return captured_[given] = entry->second;
+    }
     std::vector<int64_t> indices;
     for (int64_t position = 0; position < count_; ++position) {
       for (const Interval& run : ShardRuns(dim, {position})) {
@@ -163,14 +194,17 @@ class RowSplitter {
         found != fetched_.end()) {
       return found->second;
     }
+    if (known.kind != Kind::kExact) return CannotSplit(reader, kMixesRows);
     ir::ValueId result = ir::kNoValue;
     if (wanted.is_replicated()) {
-      if (!is_data_[value]) return CannotSplit(reader, kMixesRows);
-      result = AddInput({"", value}, -1);
+      if (!is_data_[value] && !combines_) {
+        return CannotSplit(reader, kMixesRows);
+      }
+      result =
+          is_data_[value] ? AddInput({"", value}, -1) : JoinRows(value, reader);
     } else if (const std::optional<Tensor> rows = SharedRows(value, wanted)) {
       result = AddConstant(*rows, reader);
     } else {
-      if (is_region_) return CannotSplit(reader, kMixesRows);
       REGATTA_ASSIGN_OR_RETURN(
           const ir::ValueId all,
           Fetch(value, Layout::Replicated(wanted.shape()), reader));
@@ -183,6 +217,63 @@ class RowSplitter {
     return fetched_[{value, wanted}] = result;
   }
 
+  // The whole batch's value, whatever the microbatch knows of it.
+  absl::StatusOr<ir::ValueId> FetchWhole(ir::ValueId value,
+                                         const ir::Op& reader) {
+    if (combines_) REGATTA_RETURN_IF_ERROR(Combine(value));
+    if (At(value).kind != Kind::kExact) return CannotSplit(reader, kMixesRows);
+    return Fetch(value, Layout::Replicated(whole_.TypeOf(value).shape), reader);
+  }
+
+  // Each microbatch puts its rows among zeros, and their sum is all the rows.
+  ir::ValueId JoinRows(ir::ValueId value, const ir::Op& reader) {
+    const MicrobatchValue& known = At(value);
+    const TensorType& type = whole_.TypeOf(value);
+    const bool is_bool = type.dtype == DataType::kBool;
+    const int dim = SplitDimension(known.layout);
+    const ir::ValueId indices = OwnIndices(known.layout.dim(dim));
+    const ir::ValueId zeros = local().AddOp({"broadcast",
+                                             {Scalar(type.dtype, 0, reader)},
+                                             {},
+                                             {{"shape", type.shape}},
+                                             reader.origin},
+                                            {type})[0];
+    const ir::ValueId placed = local().AddOp(
+        {"scatter",
+         {zeros, indices, known.value},
+         {},
+         {{"axis", dim}, {"mode", std::string(is_bool ? "max" : "add")}},
+         reader.origin},
+        {type})[0];
+    return AddCombine(local(), placed, is_bool ? "max" : "sum", count_,
+                      reader.origin);
+  }
+
+  // Makes a value that combines exact. What is derived from sums is derived
+  // again from the combined ones, so that none waits for another's round.
+  absl::Status Combine(ir::ValueId value) {
+    MicrobatchValue& known = At(value);
+    if (known.kind != Kind::kCombined) return absl::OkStatus();
+    const ir::Op& op = whole_.ops[producers_[value]];
+    if (known.is_derived && !known.is_own_statistic) {
+      REGATTA_RETURN_IF_ERROR(CombineOperands(op));
+      return AddOp(producers_[value]);
+    }
+    const char* const mode = known.reduction == Reduction::kSum   ? "mean"
+                             : known.reduction == Reduction::kMax ? "max"
+                                                                  : "min";
+    known = {.value = AddCombine(local(), known.value, mode, count_, op.origin),
+             .layout = known.layout};
+    return absl::OkStatus();
+  }
+
+  absl::Status CombineOperands(const ir::Op& op) {
+    for (const ir::ValueId input : op.inputs) {
+      REGATTA_RETURN_IF_ERROR(Combine(input));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status AddOps() {
     for (size_t index = 0; index < whole_.ops.size(); ++index) {
       const ir::Op& op = whole_.ops[index];
@@ -190,14 +281,47 @@ class RowSplitter {
         const Tensor& literal = op.attrs.Literal("value");
         At(op.outputs[0]) = {.value = AddConstant(literal, op),
                              .layout = Layout::Replicated(literal.shape())};
-      } else if (MustWait(index)) {
-        if (CanBranchOnItsOwn(op) && AddOp(index).ok()) continue;
-        REGATTA_RETURN_IF_ERROR(LeaveForLater(op));
-      } else {
-        const absl::Status status = AddOp(index);
-        // The prologue can compute all that does not depend on the weights.
-        if (!status.ok() && !is_data_[op.outputs[0]]) return status;
+        continue;
       }
+      if (MustWait(index)) {
+        if (CanBranchOnItsOwn(op) && AddOp(index).ok()) continue;
+        REGATTA_RETURN_IF_ERROR(combines_ ? CombineOperands(op)
+                                          : LeaveForLater(op));
+        if (!combines_) continue;
+      }
+      const absl::Status status =
+          NormalizesOtherRows(index) ? AddWholeOp(op) : AddOp(index);
+      // The prologue can compute all that does not depend on the weights.
+      if (status.ok() || is_data_[op.outputs[0]]) continue;
+      if (!combines_ || IsOfBatchNorm(op) || TakesBatchStatistics(op)) {
+        return status;
+      }
+      REGATTA_RETURN_IF_ERROR(AddWholeOp(op));
+    }
+    return absl::OkStatus();
+  }
+
+  // Batch norm's gradient takes its rows to be those of its statistics, so one
+  // over a table of weights stays whole even if its readers want only a part.
+  bool NormalizesOtherRows(size_t index) {
+    const ir::Op& op = whole_.ops[index];
+    if (!op.regions.empty() || !TakesBatchStatistics(op)) return false;
+    const int dim =
+        SplitDimension(plan_.layouts[plan_.SplitOf(index).operands[0]]);
+    return dim >= 0 && dim != 1 && !At(op.inputs[3]).is_own_statistic;
+  }
+
+  // Every microbatch computes the op on the whole batch.
+  absl::Status AddWholeOp(const ir::Op& op) {
+    ir::Op copy = op;
+    for (ir::ValueId& input : copy.inputs) {
+      REGATTA_ASSIGN_OR_RETURN(input, FetchWhole(input, op));
+    }
+    const std::vector<TensorType> types = whole_.TypesOf(op.outputs);
+    const ir::ValueIds results = local().AddOp(std::move(copy), types);
+    for (size_t i = 0; i < results.size(); ++i) {
+      At(op.outputs[i]) = {.value = results[i],
+                           .layout = Layout::Replicated(types[i].shape)};
     }
     return absl::OkStatus();
   }
@@ -236,7 +360,9 @@ class RowSplitter {
   }
 
   absl::Status LeaveForLater(const ir::Op& op) {
-    if (is_region_) return CannotSplit(op, "it needs the whole batch's sums");
+    if (outer_ != nullptr) {
+      return CannotSplit(op, "it needs the whole batch's sums");
+    }
     if (split_.first_later_op == nullptr) split_.first_later_op = &op;
     for (const ir::ValueId input : op.inputs) {
       if (At(input).kind == Kind::kExact && !is_data_[input]) {
@@ -264,8 +390,10 @@ class RowSplitter {
     }
     ir::Op copy = op;
     Kind kind = Kind::kExact;
+    bool is_own_statistic = false;
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       kind = std::max(kind, At(op.inputs[i]).kind);
+      is_own_statistic |= At(op.inputs[i]).is_own_statistic;
       REGATTA_ASSIGN_OR_RETURN(
           copy.inputs[i],
           Fetch(op.inputs[i], plan_.layouts[split.operands[i]].WithoutPartial(),
@@ -277,10 +405,26 @@ class RowSplitter {
 
     REGATTA_ASSIGN_OR_RETURN(const LocalOp* share, CommonShare(index));
     if (share->attrs) copy.attrs = *share->attrs;
-    const ir::ValueIds results = local().AddOp(std::move(copy), share->outputs);
+    if (share->attrs && TakesBatchStatistics(op) &&
+        share->outputs[0].num_elements() == share->outputs[0].shape[1]) {
+      return CannotSplit(op, "each would have one value for each channel");
+    }
+    ir::ValueIds results;
+    if (share->is_idle) {
+      for (const TensorType& empty : share->outputs) {
+        results.push_back(AddConstant(Tensor(empty), op));
+      }
+    } else {
+      results = local().AddOp(std::move(copy), share->outputs);
+    }
     for (size_t i = 0; i < results.size(); ++i) {
       const Layout& layout = plan_.layouts[split.results[i]];
-      MicrobatchValue result{kind, results[i], layout.WithoutPartial()};
+      MicrobatchValue result{
+          .kind = kind,
+          .value = results[i],
+          .layout = layout.WithoutPartial(),
+          .is_derived = kind == Kind::kCombined,
+          .is_own_statistic = is_own_statistic && SplitDimension(layout) < 0};
       if (layout.is_partial() && split.assignment.passed_partial.empty()) {
         REGATTA_RETURN_IF_ERROR(ReduceRows(op, layout.reduction(), result));
       }
@@ -309,20 +453,23 @@ class RowSplitter {
   absl::Status ReduceRows(const ir::Op& op, Reduction reduction,
                           MicrobatchValue& result) {
     if (is_data_[op.outputs[0]]) return CannotSplit(op, kMixesRows);
+    // Equal extremes share a gradient, and may lie in several microbatches.
+    if (combines_ && reduction != Reduction::kSum &&
+        options_.has_gradient[op.outputs[0]]) {
+      return CannotSplit(op, kMixesRows);
+    }
+    result.is_own_statistic = IsOfBatchNorm(op);
     if (reduction == Reduction::kSum) {
       const TensorType type = local().TypeOf(result.value);
-      const ir::ValueId count = AddConstant(
-          Tensor::Full({DataType::kFloat64}, static_cast<double>(count_)), op);
-      const ir::ValueId factor = local().AddOp(
-          {"cast", {count}, {}, {{"dtype", type.dtype}}, op.origin},
-          {{type.dtype}})[0];
+      const ir::ValueId factor =
+          Scalar(type.dtype, static_cast<double>(count_), op);
       result.value = local().AddOp(
           {"mul", {result.value, factor}, {}, {}, op.origin}, {type})[0];
     }
     if (!IsOfBatchNorm(op)) {
       result.kind = Kind::kCombined;
       result.reduction = reduction;
-    } else if (!allow_batch_statistics_) {
+    } else if (!options_.allow_batch_statistics) {
       return CannotSplit(op,
                          "its statistics are the whole batch's (ask for "
                          "microbatches to give each its own)");
@@ -334,10 +481,11 @@ class RowSplitter {
     const OpSplit& split = plan_.SplitOf(index);
     std::vector<MicrobatchValue> results(op.outputs.size());
     std::vector<TensorType> types(op.outputs.size());
+    std::deque<RowSplitter> inners;
     for (size_t side = 0; side < op.regions.size(); ++side) {
       const ir::Function& region = *whole_.ops[index].regions[side];
-      RowSplitter inner(region, plan_.regions.at(index)[side],
-                        allow_batch_statistics_, true);
+      RowSplitter& inner = inners.emplace_back(
+          region, plan_.regions.at(index)[side], options_, this);
       for (size_t i = 0; i < op.inputs.size(); ++i) {
         const ir::ValueId input =
             inner.local().AddValue(local().TypeOf(op.inputs[i]));
@@ -362,9 +510,8 @@ class RowSplitter {
         inner.local().outputs.push_back({"", output});
         types[i] = inner.local().TypeOf(output);
       }
-      op.regions[side] =
-          std::make_shared<ir::Function>(std::move(inner.local()));
     }
+    SetRegions(op, inners);
     const ir::ValueIds whole_outputs = op.outputs;
     if (is_data_[whole_outputs[0]] &&
         std::ranges::count(results, Kind::kCombined, &MicrobatchValue::kind) >
@@ -379,11 +526,34 @@ class RowSplitter {
     return absl::OkStatus();
   }
 
+  // What any region has captured becomes an operand, and an input of each.
+  void SetRegions(ir::Op& op, std::deque<RowSplitter>& inners) {
+    std::map<ir::ValueId, ir::ValueId> all;
+    for (const RowSplitter& inner : inners) {
+      all.insert(inner.captured_.begin(), inner.captured_.end());
+    }
+    for (const ir::ValueId given : std::views::keys(all)) {
+      op.inputs.push_back(given);
+      for (RowSplitter& inner : inners) {
+        const auto [entry, is_new] = inner.captured_.try_emplace(given);
+        if (is_new) {
+          entry->second = inner.local().AddValue(local().TypeOf(given));
+        }
+        inner.local().inputs.push_back({"", entry->second});
+      }
+    }
+    for (size_t side = 0; side < inners.size(); ++side) {
+      op.regions[side] =
+          std::make_shared<ir::Function>(std::move(inners[side].local()));
+    }
+  }
+
   const ir::Function& whole_;
   const Plan& plan_;
   const int64_t count_;
-  const bool allow_batch_statistics_;
-  const bool is_region_;
+  const RowOptions& options_;
+  RowSplitter* const outer_;
+  const bool combines_;
   const std::vector<int> producers_;
   const std::vector<bool> is_data_;
   SplitRows split_;
@@ -391,6 +561,7 @@ class RowSplitter {
   absl::flat_hash_map<int, std::optional<LocalOp>> shares_;  // By split.
   absl::flat_hash_map<Layout, ir::ValueId> indices_;
   absl::flat_hash_map<std::pair<ir::ValueId, Layout>, ir::ValueId> fetched_;
+  std::map<ir::ValueId, ir::ValueId> captured_;  // By the outer value.
 };
 
 }  // namespace
@@ -402,8 +573,21 @@ absl::Status CannotSplit(const ir::Op& op, const char* cause) {
 
 absl::StatusOr<SplitRows> SplitIntoRows(const ir::Function& whole,
                                         const Plan& plan,
-                                        bool allow_batch_statistics) {
-  return RowSplitter(whole, plan, allow_batch_statistics, false).Run();
+                                        const RowOptions& options) {
+  return RowSplitter(whole, plan, options).Run();
+}
+
+bool IsEvenAlongOneDimension(const Layout& layout, int64_t count) {
+  const int dim = SplitDimension(layout);
+  return dim < 0 ||
+         ShardSize(layout.dim(dim), {0}) * count == layout.shape()[dim];
+}
+
+bool TakesBatchStatistics(const ir::Op& op) {
+  return (op.type == "batch_norm" && op.attrs.Bool("batch_statistics")) ||
+         std::ranges::any_of(op.regions, [](const auto& region) {
+           return std::ranges::any_of(region->ops, TakesBatchStatistics);
+         });
 }
 
 }  // namespace regatta

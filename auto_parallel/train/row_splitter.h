@@ -24,10 +24,16 @@ struct MicrobatchValue {
   ir::ValueId value = ir::kNoValue;
   Layout layout;
   Reduction reduction = Reduction::kSum;  // Which here means the mean.
+
+  // Whether it is combined only because operands of its op are.
+  bool is_derived = false;
+
+  // Whether it is one of batch norm's statistics, of this microbatch's rows.
+  bool is_own_statistic = false;
 };
 
 struct SplitRows {
-  // All but `graph.trainable`, the epilogue and the graph's output 0.
+  // All but `graph.trainable`, the epilogue and a loss that is left for later.
   Microbatches batches;
 
   // For each value of the whole function.
@@ -39,11 +45,27 @@ struct SplitRows {
   const ir::Op* first_later_op = nullptr;
 };
 
+struct RowOptions {
+  bool allow_batch_statistics = false;
+
+  // Whether to add a kCombineOp where an op needs more than its own rows. If
+  // not, such an op is left for later or refused.
+  bool combines = false;
+
+  // For each value, whether it gets a gradient. Needed only to combine.
+  std::vector<bool> has_gradient;
+};
+
 // Writes the function that each position of `plan`'s one axis runs in turn.
-// Unlike ranks, microbatches cannot exchange anything.
 absl::StatusOr<SplitRows> SplitIntoRows(const ir::Function& whole,
                                         const Plan& plan,
-                                        bool allow_batch_statistics);
+                                        const RowOptions& options);
+
+// Whether `layout` gives each of `count` microbatches an equal part, or all.
+bool IsEvenAlongOneDimension(const Layout& layout, int64_t count);
+
+// Whether the op is, or holds, a batch norm that takes the batch's statistics.
+bool TakesBatchStatistics(const ir::Op& op);
 
 // Says that `op` keeps the batch from being split, and why.
 absl::Status CannotSplit(const ir::Op& op, const char* cause);

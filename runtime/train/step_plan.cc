@@ -10,6 +10,7 @@
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
 #include "auto_parallel/search/shortfall.h"
+#include "auto_parallel/train/combine.h"
 #include "framework/base/status_macros.h"
 #include "ops/passes/precision.h"
 #include "runtime/launch/job_cluster.h"
@@ -72,7 +73,9 @@ int64_t ChooseMicrobatches(const ops::LossGraph& graph,
     if (batch % more == 0 && batch / more >= strategy.mesh.size() / stages)
       count = more;
   }
-  return SplitBatch(graph, count).ok() ? count : 1;
+  // More rounds over them could cost more than the stages' idling does.
+  const absl::StatusOr<Microbatches> batches = SplitBatch(graph, count);
+  return batches.ok() && !HasCombine(batches->graph.function) ? count : 1;
 }
 
 absl::StatusOr<TrainingPlan> Search(const ops::LossGraph& graph,

@@ -21,20 +21,20 @@ struct Crossing {
   int to_task;
 };
 
-std::vector<Crossing> FindCrossings(const StepLayout& layout, int stages) {
-  const int chunks = static_cast<int>(layout.tasks.size()) / 2;
+std::vector<Crossing> FindCrossings(absl::Span<const Task> tasks, int stages) {
+  const int chunks = static_cast<int>(tasks.size()) / 2;
   absl::flat_hash_map<ir::ValueId, int> producers;
   std::map<std::pair<ir::ValueId, int>, Crossing> by_stage;
   for (int i = 0; i < 2 * chunks; ++i) {
     const int chunk = i < chunks ? i : 2 * chunks - 1 - i;
     const int task = TaskIndex(chunk, i >= chunks);
-    for (const Port& port : layout.tasks[task].inputs) {
+    for (const Port& port : tasks[task].inputs) {
       if (port.kind != Port::Kind::kValue) continue;
       const int from = producers.at(port.index);
       if (from / 2 % stages == chunk % stages) continue;
       by_stage.insert({{port.index, chunk % stages}, {port.index, from, task}});
     }
-    for (const Port& port : layout.tasks[task].outputs) {
+    for (const Port& port : tasks[task].outputs) {
       if (port.kind == Port::Kind::kValue) producers[port.index] = task;
     }
   }
@@ -52,17 +52,14 @@ struct Event {
   Action action;
 };
 
-}  // namespace
-
-absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
-                                                 int stages, int stage,
-                                                 int64_t microbatches) {
-  REGATTA_ASSIGN_OR_RETURN(
-      const auto schedule,
-      SchedulePipeline(stages, std::vector<ChunkTimes>(layout.tasks.size() / 2),
-                       microbatches));
+// Of one round, in order. Its messages are numbered from `messages` on.
+std::vector<Event> RoundEvents(
+    absl::Span<const Task> round,
+    const std::vector<std::vector<PipelineTask>>& schedule, int stage,
+    int64_t microbatches, int& messages) {
+  const int stages = static_cast<int>(schedule.size());
   std::vector<std::vector<const PipelineTask*>> timed(
-      layout.tasks.size(), std::vector<const PipelineTask*>(microbatches));
+      round.size(), std::vector<const PipelineTask*>(microbatches));
   for (const std::vector<PipelineTask>& tasks : schedule) {
     for (const PipelineTask& task : tasks) {
       timed[TaskIndex(task.chunk, task.backward)][task.microbatch] = &task;
@@ -75,8 +72,7 @@ absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
                       {Action::Kind::kRun, task.microbatch,
                        TaskIndex(task.chunk, task.backward)}});
   }
-  const std::vector<Crossing> crossings = FindCrossings(layout, stages);
-  int messages = 0;
+  const std::vector<Crossing> crossings = FindCrossings(round, stages);
   for (int i = 0; i < std::ssize(crossings); ++i) {
     const Crossing& crossing = crossings[i];
     const int from = crossing.from_task / 2 % stages;
@@ -101,9 +97,31 @@ absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
     }
   }
   std::ranges::sort(events, {}, &Event::order);
+  return events;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
+                                                 int stages, int stage,
+                                                 int64_t microbatches) {
+  const int tasks = static_cast<int>(layout.tasks.size()) / layout.rounds;
+  REGATTA_ASSIGN_OR_RETURN(
+      const auto schedule,
+      SchedulePipeline(stages, std::vector<ChunkTimes>(tasks / 2),
+                       microbatches));
   std::vector<Action> actions;
-  actions.reserve(events.size());
-  for (const Event& event : events) actions.push_back(event.action);
+  int messages = 0;
+  for (int round = 0; round < layout.rounds; ++round) {
+    const int first = round * tasks;
+    for (const Event& event :
+         RoundEvents(absl::MakeSpan(layout.tasks).subspan(first, tasks),
+                     schedule, stage, microbatches, messages)) {
+      Action& action = actions.emplace_back(event.action);
+      action.round = round;
+      action.task += first;
+    }
+  }
   return actions;
 }
 

@@ -22,11 +22,13 @@ struct Action {
   int message = 0;
   ir::ValueId value = ir::kNoValue;
   int other_stage = 0;
+
+  int round = 0;
 };
 
-// A stage's tasks in 1F1B order, with its messages between them. All stages
-// start messages in one order, that of a simulated step, so they match, and
-// cannot deadlock even where a send lasts until it is received.
+// A stage's tasks in 1F1B order, round after round, with its messages between
+// them. All stages start messages in one order, that of a simulated step, so
+// they match, and cannot deadlock even where a send lasts until it is received.
 absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
                                                  int stages, int stage,
                                                  int64_t microbatches);

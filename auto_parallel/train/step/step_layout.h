@@ -24,13 +24,19 @@ struct Weight {
   Layout held;
   Layout updated;  // Of its gradient and its optimizer state.
 
-  std::vector<int> stages;     // Those that read it, in order.
+  std::vector<int> stages;     // Those that read or write it, in order.
   std::vector<int> gradients;  // Indices into StepLayout::gradients.
 
   // Otherwise it has a gradient only if one of these StepLayout::conditions
   // holds in some microbatch.
   bool is_always_reached = false;
   std::vector<int> conditions;
+
+  // A statistic is any state that the model writes. One stage writes its next
+  // value, which replaces it after the step. If it is running, each microbatch
+  // instead goes on from the next value that the one before it left.
+  int writer = 0;
+  bool is_running = false;
 
   // Of its gradient, and of the copy that the optimizer changes.
   DataType master_dtype() const {
@@ -55,20 +61,32 @@ struct WeightGradient {
 // Something that a task reads or writes.
 struct Port {
   enum class Kind : uint8_t {
-    kInput,     // Of the microbatch's function.
-    kWeight,    // A task writes only running statistics.
-    kValue,     // Saved for a later task, or sent to it.
-    kGradient,  // An index into StepLayout::gradients.
-    kResult,    // An output of the function: the loss, or a sum for it.
+    kInput,      // Of the microbatch's function.
+    kWeight,     // As it was when the step began.
+    kNext,       // The next value of a weight that is a statistic.
+    kValue,      // Saved for a later task, or sent to it.
+    kGradient,   // An index into StepLayout::gradients.
+    kResult,     // An output of the function: the loss, or a sum for it.
     kCondition,  // An index into StepLayout::conditions.
+    kPart,       // The operand of one of StepLayout::combinations,
+    kCombined,   // and its result.
   };
 
   Kind kind = Kind::kValue;
   int index = 0;
+  int round = 0;  // Of a kValue.
 
   bool is_for_host() const {
-    return kind == Kind::kResult || kind == Kind::kCondition;
+    return kind == Kind::kResult || kind == Kind::kCondition ||
+           kind == Kind::kPart;
   }
+};
+
+// A kCombineOp. One stage gives its operand, whole, in one round.
+struct Combination {
+  int op = 0;
+  int round = 0;
+  int stage = 0;
 };
 
 // One chunk's forward or backward pass. If there is one chunk, nothing comes
@@ -90,7 +108,12 @@ struct StepLayout {
   std::vector<Weight> weights;  // In the order of the function's parameters.
   std::vector<WeightGradient> gradients;
   std::vector<ir::ValueId> conditions;  // See ops::Reach.
-  std::vector<Task> tasks;  // See TaskIndex.
+  std::vector<Combination> combinations;
+
+  // Those of each round in turn; see TaskIndex. Only the last round gives
+  // gradients, results and next values.
+  std::vector<Task> tasks;
+  int rounds = 1;
 };
 
 inline int TaskIndex(int chunk, bool backward) {

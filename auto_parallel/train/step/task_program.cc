@@ -16,7 +16,7 @@ namespace {
 
 Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
   const Layout& held = layout.plan.LayoutOf(value);
-  if (port.kind == Port::Kind::kWeight) return layout.weights[port.index].held;
+  if (port.kind == Port::Kind::kNext) return layout.weights[port.index].held;
   return port.is_for_host() ? Layout::Replicated(held.shape()) : held;
 }
 

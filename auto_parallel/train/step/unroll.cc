@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,7 +10,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "auto_parallel/train/combine.h"
 #include "auto_parallel/train/layers.h"
+#include "auto_parallel/train/own_values.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
 
@@ -35,6 +38,31 @@ std::vector<int> OpsToRepeat(absl::Span<const ir::Op> ops,
   return found;
 }
 
+// The activations, without the updates of running statistics. The chunk that
+// writes one then makes all its updates, so no other has to read it.
+std::vector<bool> FindSharedValues(const Microbatches& batches) {
+  const ir::Function& function = batches.graph.function;
+  std::vector<bool> is_shared = FindActivations(function);
+  const std::vector<bool> follows =
+      FindOwnValues(function, RunningStatistics(batches));
+  std::vector<bool> is_for_loss(function.values.size());
+  for (const ir::Binding& output : function.outputs) {
+    if (output.name.empty()) is_for_loss[output.value] = true;
+  }
+  is_for_loss[function.outputs[0].value] = true;
+  const auto any = [](const ir::ValueIds& ids, const std::vector<bool>& set) {
+    return std::ranges::any_of(ids, [&](ir::ValueId id) { return set[id]; });
+  };
+  for (const ir::Op& op : std::views::reverse(function.ops)) {
+    if (any(op.outputs, is_for_loss)) {
+      for (const ir::ValueId input : op.inputs) is_for_loss[input] = true;
+    } else if (any(op.inputs, follows)) {
+      for (const ir::ValueId output : op.outputs) is_shared[output] = false;
+    }
+  }
+  return is_shared;
+}
+
 // The forward pass in which chunks share nothing but inputs and activations.
 class ChunkSeparator {
  public:
@@ -42,7 +70,7 @@ class ChunkSeparator {
       : plan_(plan),
         whole_(plan.batches.graph.function),
         producers_(whole_.Producers()),
-        is_activation_(FindActivations(whole_)),
+        is_activation_(FindSharedValues(plan.batches)),
         names_(whole_.values.size()),
         shared_(whole_.values.size(), ir::kNoValue) {
     for (const ir::Binding& parameter : whole_.parameters) {
@@ -201,7 +229,7 @@ class BackwardWriter {
   int Unsaved(ir::ValueId value) const {
     if (value >= std::ssize(producers_) || repeats_.contains(value)) return -1;
     const int index = producers_[value];
-    if (index < 0) return -1;
+    if (index < 0 || step_.function.ops[index].type == kCombineOp) return -1;
     if (!is_activation_[value]) return index;
     const StepOp& place = step_.ops[index];
     const bool repeats = plan_.recomputed[place.source] ||

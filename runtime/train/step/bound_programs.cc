@@ -1,5 +1,6 @@
 #include "runtime/train/step/bound_programs.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,19 @@
 #include "framework/base/status_macros.h"
 
 namespace regatta {
+namespace {
+
+absl::Status CheckPlaces(const BoundProgram& bound) {
+  for (const auto* offsets : {&bound.input_offsets, &bound.output_offsets}) {
+    if (std::ranges::count(*offsets, StepMemory::kNowhere) > 0) {
+      return absl::InternalError(
+          "a program uses a tensor that its rank does not hold");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 void BoundProgram::Place(std::byte* block) {
   for (const int64_t offset : input_offsets) inputs.push_back(block + offset);
@@ -37,6 +51,7 @@ absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
       bound.input_offsets.push_back(memory_.Of(port, run.microbatch));
     }
   }
+  REGATTA_RETURN_IF_ERROR(CheckPlaces(bound));
   std::shared_ptr<DeviceProgram>& compiled = tasks_[{run.task, variant}];
   bound.program = compiled;
   if (compiled == nullptr) {
@@ -57,6 +72,7 @@ absl::StatusOr<BoundProgram> ProgramBinder::Bind(StateProgram state) {
   for (const StatePort& port : state.outputs) {
     bound.output_offsets.push_back(memory_.Of(port));
   }
+  REGATTA_RETURN_IF_ERROR(CheckPlaces(bound));
   REGATTA_RETURN_IF_ERROR(Compile(std::move(state.program), bound));
   return bound;
 }

@@ -3,12 +3,14 @@
 #include <chrono>
 #include <cmath>
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "auto_parallel/train/step/step_layout.h"
 #include "framework/base/testing.h"
 #include "gtest/gtest.h"
 #include "ir/core/control_flow.h"
@@ -33,8 +35,9 @@ class StepTest : public testing::Test {
     return function().inputs.back().value;
   }
   ValueId Weight(const std::string& name, const Shape& shape,
-                 const Doubles& values, bool trainable = true) {
-    const TensorType type{DataType::kFloat32, shape};
+                 const Doubles& values, bool trainable = true,
+                 DataType dtype = DataType::kFloat32) {
+    const TensorType type{dtype, shape};
     problem_.weights[name] = Tensor::FromDoubles(type, values);
     if (trainable) problem_.graph.trainable.insert(name);
     function().parameters.push_back({name, function().AddValue(type)});
@@ -80,6 +83,39 @@ class StepTest : public testing::Test {
     for (size_t i = 0; i < actual.size(); ++i) {
       EXPECT_NEAR(actual[i], expected[i], 1e-5) << "element " << i;
     }
+  }
+
+  ValueId ScaledRows() {
+    return Named("rows", Op("mul", {Input("x", {4}, {1, 2, 3, 6}),
+                                    Weight("w", {}, {1})}));
+  }
+
+  // The first loss and the last weights. A pipeline is cut after "rows".
+  void ExpectUnderEverySplit(double loss,
+                             const std::map<std::string, Doubles>& weights) {
+    for (const int64_t count : {1, 2, 4}) {
+      const TrainingStrategy plain{.microbatches = count};
+      TrainingStrategy staged{
+          .stage_axis = "pp", .chunk_ends = {"rows"}, .microbatches = count};
+      std::vector strategies{On("1", "", plain), On("2", "", plain),
+                             On("pp=2", "", staged)};
+      staged.zero = 3;
+      staged.recompute = Recompute::kFull;
+      strategies.push_back(On("dp=2,pp=2", "", staged));
+      for (const TrainingStrategy& strategy : strategies) {
+        SCOPED_TRACE(strategy.mesh.ToString() + " / " + std::to_string(count));
+        ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, strategy));
+        EXPECT_NEAR(trained.steps[0].loss, loss, 1e-5);
+        for (const auto& [name, values] : weights) {
+          ExpectNear(trained.weights[name], values);
+        }
+      }
+    }
+  }
+
+  int Rounds() {
+    const TrainingStrategy halves = On("1", "", {.microbatches = 2});
+    return LayOutStep(PlanTraining(problem_.graph, halves).value())->rounds;
   }
 
   // The masked mean of token losses [4] and [1,1,1], which are w times the
@@ -267,20 +303,124 @@ TEST_F(StepTest, MicrobatchesKeepTheRootOfASum) {
   ExpectNear(trained.weights["w"], {2 - 5});
 }
 
-TEST_F(StepTest, MicrobatchesRefuseWhatTheyWouldChange) {
-  const ValueId y =
-      Op("mul", {Input("x", {2, 1}, {3, 4}), Weight("w", {1}, {2})});
-  const TrainingStrategy halves = On("1", "", {.microbatches = 2});
-  const auto refusal = [&](ValueId loss) {
-    Loss(loss);
-    return Train(problem_, halves);
-  };
-  EXPECT_TRUE(FailsWith(refusal(Op("div", {Sum(y), Sum(Op("exp", {y}))})),
-                        "several sums"));
-  EXPECT_TRUE(FailsWith(
-      refusal(Sum(Op("matmul", {y, y}, {{"transpose_b", true}}))), "mixes"));
+TEST_F(StepTest, MicrobatchesMustDivideTheBatch) {
+  Loss(Sum(Op("mul", {Input("x", {2, 1}, {3, 4}), Weight("w", {1}, {2})})));
   EXPECT_TRUE(FailsWith(Train(problem_, On("1", "", {.microbatches = 3})),
                         "a batch of 2 does not divide into 3"));
+}
+
+TEST_F(StepTest, ARatioOfSumsTakesOneMoreRound) {
+  const ValueId y = ScaledRows();
+  // 12w / (50w^2 + 1)
+  Loss(Op("div", {Sum(y), Op("add", {Sum(Op("mul", {y, y})), Number(1)})}));
+  ExpectUnderEverySplit(12.0 / 51, {{"w", {1 - 12.0 * (1 - 50) / 51 / 51}}});
+  EXPECT_EQ(Rounds(), 2);
+}
+
+TEST_F(StepTest, ASumMayFeedTheRows) {
+  const ValueId y = ScaledRows();
+  const ValueId centred = Op("sub", {y, Op("div", {Sum(y), Number(4)})});
+  // w * (-2 * 1 - 1 * 2 + 0 * 3 + 3 * 6)
+  Loss(Sum(Op("mul", {centred, function().inputs[0].value})));
+  ExpectUnderEverySplit(14, {{"w", {1 - 14}}});
+}
+
+TEST_F(StepTest, SumsMayFeedEachOther) {
+  ValueId y = ScaledRows();
+  // w * x, then w^2 * x, then w^4 * x
+  for (int i = 0; i < 2; ++i)
+    y = Op("mul", {y, Op("div", {Sum(y), Number(12)})});
+  Loss(Op("div", {Sum(y), Number(12)}));
+  ExpectUnderEverySplit(1, {{"w", {1 - 4}}});
+}
+
+TEST_F(StepTest, AnOpThatMixesRowsSeesThemAll) {
+  // w * (1 + 3 + 6 + 12)
+  Loss(Sum(Op("cumsum", {ScaledRows()}, {{"axis", 0}})));
+  ExpectUnderEverySplit(22, {{"w", {1 - 22}}});
+}
+
+TEST_F(StepTest, EqualMaximaShareTheirGradientAcrossMicrobatches) {
+  const ValueId y = Named("rows", Op("mul", {Input("x", {4}, {3, 3, 3, 1}),
+                                             Weight("w", {4}, {1, 1, 1, 1})}));
+  Loss(Op("reduce_max", {y}, {{"axes", Ints{0}}}));
+  ExpectUnderEverySplit(3, {{"w", {0, 0, 0, 1}}});
+}
+
+TEST_F(StepTest, RowsThatPickFromThemselvesNeedNoMoreRounds) {
+  const ValueId table = Op("reshape", {TokenLosses()}, {{"shape", Ints{8}}});
+  const ValueId column = Op("gather",
+                            {builder_.IntVector({0, 1}),
+                             Input("i", {4}, {0, 1, -1, 1}, DataType::kInt64)},
+                            {{"axis", 0}, {"from_end", true}});
+  const ValueId places = Op("add", {builder_.IntVector({0, 2, 4, 6}), column});
+  Loss(Sum(Named("rows", Op("gather", {table, places}, {{"axis", 0}}))));
+  ExpectUnderEverySplit(4 + 0 + 1 + 1, {{"w", {1 - 6}}});
+  EXPECT_EQ(Rounds(), 1);
+}
+
+TEST_F(StepTest, StateChangesOnceAStepWhoeverReadsIt) {
+  const ValueId gain = Weight("gain", {}, {2}, false);
+  const ValueId calls = Weight("calls", {}, {0}, false, DataType::kInt32);
+  Weight("last", {}, {0}, false);
+  const ValueId y =
+      Named("rows", Op("mul", {Op("mul", {Input("x", {4}, {1, 2, 3, 6}), gain}),
+                               Weight("w", {}, {1})}));
+  // 12 * gain^2 * w
+  Loss(Sum(Op("mul", {y, gain})));
+  const ValueId sum = Op("stop_gradient", {Sum(y)});
+  function().outputs.push_back({"gain", Op("div", {sum, Number(48)})});
+  function().outputs.push_back(
+      {"calls", Op("add", {calls, builder_.ScalarLike(calls, 1)})});
+  function().outputs.push_back({"last", gain});
+  problem_.steps = 2;
+  // After the first step, w is -47 and the gain is 1/2.
+  ExpectUnderEverySplit(48, {{"w", {-47 - 3}},
+                             {"gain", {12 * 0.5 * -47 / 48}},
+                             {"calls", {2}},
+                             {"last", {0.5}}});
+}
+
+TEST_F(StepTest, EachMicrobatchUpdatesARunningStatisticInAllStages) {
+  ValueId running = Weight("running", {}, {0}, false);
+  const auto normalize = [&](ValueId rows) {
+    builder_.SetOrigin(std::make_shared<ir::Origin>("batch_norm", "norm"));
+    const ValueId mean = Op("div", {Sum(rows), Number(4)});
+    running = Op("add", {Op("mul", {running, Number(0.5)}), mean});
+    rows = Op("sub", {rows, mean});
+    builder_.SetOrigin(nullptr);
+    return rows;
+  };
+  const ValueId y =
+      Op("mul", {Input("x", {4}, {0, 2, 10, 14}), Weight("w", {}, {1})});
+  Loss(Sum(normalize(Named("rows", Op("abs", {normalize(y)})))));
+  function().outputs.push_back({"running", running});
+  TrainingStrategy strategy = On("2", "",
+                                 {.stage_axis = "x",
+                                  .chunk_ends = {"rows"},
+                                  .microbatches = 2,
+                                  .allow_batch_statistics = true});
+  ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, strategy));
+  // The means are 1 and 1 in the first microbatch, and then 12 and 2.
+  ExpectNear(trained.weights["running"], {1.0 / 8 + 1.0 / 4 + 12.0 / 2 + 2});
+
+  const ValueId copy = Weight("copy", {}, {0}, false);
+  function().outputs.push_back({"copy", Op("add", {copy, running})});
+  EXPECT_TRUE(FailsWith(Train(problem_, strategy), "would change 'copy'"));
+}
+
+TEST_F(StepTest, AnyNumberOfMicrobatchesIsInterleaved) {
+  AddChain(4, 6);
+  double value = 0.5;
+  for (int layer = 0; layer < 4; ++layer) value = std::tanh(value);
+  for (const int64_t count : {1, 3}) {
+    ASSERT_OK_AND_ASSIGN(
+        Trained trained,
+        Train(problem_,
+              On("2", "",
+                 {.stage_axis = "x", .interleave = 2, .microbatches = count})));
+    EXPECT_NEAR(trained.steps[0].loss, 6 * 64 * value, 1e-3);
+  }
 }
 
 TEST_F(StepTest, BatchNormIsMicrobatchedOnlyWhenAsked) {

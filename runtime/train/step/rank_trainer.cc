@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
 #include "auto_parallel/train/step/actions.h"
@@ -21,6 +22,7 @@
 #include "ops/collective/communicator.h"
 #include "ops/passes/evaluate.h"
 #include "runtime/train/step/bound_programs.h"
+#include "runtime/train/step/combiner.h"
 #include "runtime/train/step/step_memory.h"
 #include "runtime/train/step/step_totals.h"
 
@@ -32,6 +34,14 @@ struct Tie {
   Communicator* stages;
   StatePort gradient;
   TensorType type;
+};
+
+// A statistic that one stage writes, and others hold too.
+struct SharedStatistic {
+  Communicator* stages;
+  int writer;  // Its rank in that group.
+  int weight;
+  int64_t bytes;
 };
 
 // What all ranks sum follows StepTotals' numbers. The conditions come last.
@@ -69,6 +79,7 @@ struct RankTrainer::State {
                                                int64_t step) const;
   absl::Status UploadInputs(absl::Span<const Tensor> batch);
   absl::Status RunActions();
+  absl::Status ShareStatistics();
   absl::Status JoinGradients();
   absl::Status ReadTotals(absl::Span<double> sums) const;
   absl::StatusOr<std::vector<double>> SumTotals();
@@ -87,7 +98,9 @@ struct RankTrainer::State {
 
   template <typename... Where>
   std::byte* At(const Where&... where) const {
-    return block.get() + memory->Of(where...);
+    const int64_t offset = memory->Of(where...);
+    ABSL_CHECK_NE(offset, StepMemory::kNowhere);
+    return block.get() + offset;
   }
 
   Device& device;
@@ -103,7 +116,9 @@ struct RankTrainer::State {
   Ints coordinates;
   std::vector<int> peers;  // For each stage, the rank at this position.
   Communicator* everyone = nullptr;
+  std::vector<int> leaders;  // For each stage, its first rank in `everyone`.
   std::vector<Tie> ties;
+  std::vector<SharedStatistic> shared_statistics;
 
   std::vector<StateTensor> tensors;
   std::vector<StatePort> ports;
@@ -164,8 +179,11 @@ absl::Status RankTrainer::State::Allocate() {
 absl::Status RankTrainer::State::Connect(const TrainingPlan& plan) {
   Communicator& world = device.communicator();
   for (int other = 0; other < plan.stages(); ++other) {
-    peers.push_back(static_cast<int>(
-        StageMesh(plan.mesh, plan.stage_axis, other).process_ids()[position]));
+    const ProcessMesh mesh = StageMesh(plan.mesh, plan.stage_axis, other);
+    peers.push_back(static_cast<int>(mesh.process_ids()[position]));
+    REGATTA_ASSIGN_OR_RETURN(const int64_t leader,
+                             plan.mesh.FindPosition(mesh.process_ids()[0]));
+    leaders.push_back(static_cast<int>(leader));
   }
   std::set<int> partners;
   for (const Action& action : actions) {
@@ -178,12 +196,24 @@ absl::Status RankTrainer::State::Connect(const TrainingPlan& plan) {
   const std::vector<int64_t>& ids = plan.mesh.process_ids();
   REGATTA_ASSIGN_OR_RETURN(
       everyone, world.Group(std::vector<int>(ids.begin(), ids.end())));
-  for (const int index : updates->weights()) {
+  for (int index = 0; index < std::ssize(layout.weights); ++index) {
     const Weight& weight = layout.weights[index];
-    if (weight.stages.size() == 1) continue;
+    if (weight.role == Weight::Role::kFrozen || weight.stages.size() == 1 ||
+        !std::ranges::binary_search(weight.stages, stage)) {
+      continue;
+    }
     std::vector<int> ranks = weight.stages;
     for (int& rank : ranks) rank = peers[rank];
     REGATTA_ASSIGN_OR_RETURN(Communicator* const group, world.Group(ranks));
+    if (weight.role == Weight::Role::kStatistic) {
+      const auto writer = std::ranges::find(weight.stages, weight.writer);
+      const TensorType shard{weight.type.dtype,
+                             ShardShape(weight.held, coordinates)};
+      shared_statistics.push_back(
+          {group, static_cast<int>(writer - weight.stages.begin()), index,
+           shard.byte_size()});
+      continue;
+    }
     ties.push_back(
         {group,
          {StatePort::Kind::kGradient, index},
@@ -322,21 +352,35 @@ absl::Status RankTrainer::State::UploadInputs(absl::Span<const Tensor> batch) {
 absl::Status RankTrainer::State::RunActions() {
   Communicator& world = device.communicator();
   std::vector<Pending> messages(actions.size() / 2);
+  Combiner combiner(layout, *memory,
+                    {device, block.get(), coordinates, *everyone, leaders});
   for (size_t i = 0; i < actions.size(); ++i) {
     const Action& action = actions[i];
+    REGATTA_RETURN_IF_ERROR(combiner.Share(action.round));
     if (action.kind == Action::Kind::kRun) {
       REGATTA_RETURN_IF_ERROR(runs[i].Run());
+      REGATTA_RETURN_IF_ERROR(combiner.Collect(action));
     } else if (action.kind == Action::Kind::kWait) {
       REGATTA_RETURN_IF_ERROR(messages[action.message].Wait());
     } else {
       std::byte* const data =
-          At(Port{Port::Kind::kValue, action.value}, action.microbatch);
+          At(Port{Port::Kind::kValue, action.value, action.round},
+             action.microbatch);
       const int64_t bytes = memory->ShardType(action.value).byte_size();
       const int peer = peers[action.other_stage];
       messages[action.message] = action.kind == Action::Kind::kSend
                                      ? world.Send(data, bytes, peer)
                                      : world.Receive(data, bytes, peer);
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RankTrainer::State::ShareStatistics() {
+  for (const auto& [stages, writer, weight, bytes] : shared_statistics) {
+    REGATTA_RETURN_IF_ERROR(
+        stages->Broadcast(At(Port{Port::Kind::kNext, weight}, 0), bytes, writer)
+            .Wait());
   }
   return absl::OkStatus();
 }
@@ -357,8 +401,8 @@ absl::Status RankTrainer::State::JoinGradients() {
 absl::Status RankTrainer::State::ReadTotals(absl::Span<double> sums) const {
   const absl::Span<double> rest = sums.subspan(totals.size());
   GradientSums own;
-  REGATTA_RETURN_IF_ERROR(device.Download(
-      At(StatePort{StatePort::Kind::kSums}), &own, sizeof(own)));
+  REGATTA_RETURN_IF_ERROR(device.Download(At(StatePort{StatePort::Kind::kSums}),
+                                          &own, sizeof(own)));
   rest[kSquares] = own.squares;
   rest[kOthers] = own.others;
   if (position != 0) return absl::OkStatus();
@@ -412,14 +456,15 @@ absl::StatusOr<StepResult> RankTrainer::State::Backward(
   }
   REGATTA_RETURN_IF_ERROR(UploadInputs(batch));
   REGATTA_RETURN_IF_ERROR(RunActions());
+  REGATTA_RETURN_IF_ERROR(ShareStatistics());
   REGATTA_RETURN_IF_ERROR(JoinGradients());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<double> sums, SumTotals());
   REGATTA_ASSIGN_OR_RETURN(const BatchLoss loss, totals.Finish(sums, batch));
   const auto rest = absl::MakeConstSpan(sums).subspan(totals.size());
-  StepResult result{
-      .loss = loss.loss,
-      .gradient_norm = std::sqrt(rest[kSquares]) * std::abs(loss.gradient_scale),
-      .gradient_scale = loss.gradient_scale};
+  StepResult result{.loss = loss.loss,
+                    .gradient_norm = std::sqrt(rest[kSquares]) *
+                                     std::abs(loss.gradient_scale),
+                    .gradient_scale = loss.gradient_scale};
   result.applied = std::isfinite(result.loss) &&
                    std::isfinite(result.gradient_norm) &&
                    std::isfinite(rest[kOthers]);
@@ -479,9 +524,9 @@ absl::Status RankTrainer::SetShard(int index, const Tensor& shard) {
   const TensorType type = state_->StoredType(index);
   const StatePort& port = state_->ports[index];
   if (!Holds(index) || shard.shape() != type.shape) {
-    return absl::InternalError(
-        absl::StrCat(shard.type().ToString(), " is not this rank's shard of '",
-                     tensors()[index].parameter, "'"));
+    return absl::InternalError(absl::StrCat(shard.type().ToString(),
+                                            " is not this rank's shard of '",
+                                            tensors()[index].parameter, "'"));
   }
   if (tensors()[index].slot == kSkippedStepsSlot) {
     state_->skipped_steps[port.index] = shard.ToInts()[0];
@@ -531,7 +576,8 @@ absl::Status RankTrainer::Update(const StepResult& result, int64_t step,
     const bool keeps_zeros =
         !state.optimizer.release_gradients && state.skipped_steps[i] < step;
     numbers.is_skipped.push_back(
-        !keeps_zeros && result.unreached.contains(state.layout.weights[i].name));
+        !keeps_zeros &&
+        result.unreached.contains(state.layout.weights[i].name));
   }
   REGATTA_RETURN_IF_ERROR(state.UploadScalars(state.updates->Scalars(numbers)));
   REGATTA_RETURN_IF_ERROR(state.update.Run());

@@ -52,7 +52,20 @@ StepMemory::StepMemory(const StepLayout& layout, const UpdatePrograms& updates,
   scalars_ = Take(sizes.scalars * kDeviceAlignment, account);
   sums_ = Take(sizeof(GradientSums), account);
   totals_ = Take(sizes.totals * int64_t{sizeof(double)}, account);
+  // Every rank receives what is combined in the place of its part.
+  for (int i = 0; i < std::ssize(layout.combinations); ++i) {
+    const ir::Function& function = layout.step.function;
+    const ir::Op& op = function.ops[layout.combinations[i].op];
+    transients_[KeyOf({Port::Kind::kPart, i}, 0)] =
+        Take(function.TypeOf(op.inputs[0]).byte_size(), account);
+  }
   PlaceTransients(actions);
+}
+
+StepMemory::Key StepMemory::KeyOf(const Port& port, int64_t microbatch) {
+  const bool is_shared =
+      port.kind == Port::Kind::kPart || port.kind == Port::Kind::kCombined;
+  return {port.kind, port.index, port.round, is_shared ? 0 : microbatch};
 }
 
 int64_t StepMemory::Take(int64_t bytes, int64_t& account) {
@@ -97,10 +110,13 @@ void StepMemory::PlaceTrained(const UpdatePrograms& updates, int index,
 // Microbatches save values of the same sizes, so a list of the free buffers of
 // each size wastes little.
 void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
+  const auto key_of = [](ir::ValueId value, const Action& action) {
+    return KeyOf({Port::Kind::kValue, value, action.round}, action.microbatch);
+  };
   absl::flat_hash_map<Key, const Action*> last_uses;
   for (const Action& action : actions) {
     for (const ir::ValueId value : ValuesOf(layout_, action)) {
-      last_uses[{Port::Kind::kValue, value, action.microbatch}] = &action;
+      last_uses[key_of(value, action)] = &action;
     }
   }
   absl::flat_hash_map<int64_t, std::vector<int64_t>> free;
@@ -118,11 +134,10 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
   for (const Action& action : actions) {
     const std::vector<ir::ValueId> values = ValuesOf(layout_, action);
     for (const ir::ValueId value : values) {
-      place({Port::Kind::kValue, value, action.microbatch},
-            ShardType(value).byte_size(), true);
+      place(key_of(value, action), ShardType(value).byte_size(), true);
     }
     for (const ir::ValueId value : values) {
-      const Key key{Port::Kind::kValue, value, action.microbatch};
+      const Key key = key_of(value, action);
       if (last_uses.at(key) != &action) continue;
       free[ShardType(value).byte_size()].push_back(transients_.at(key));
     }
@@ -130,13 +145,17 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
     // Inputs arrive before the first task, and results leave after the last.
     const Task& task = layout_.tasks[action.task];
     for (size_t i = 0; i < task.inputs.size(); ++i) {
-      if (task.inputs[i].kind != Port::Kind::kInput) continue;
-      place({Port::Kind::kInput, task.inputs[i].index, action.microbatch},
+      const Port& port = task.inputs[i];
+      if (port.kind != Port::Kind::kInput &&
+          port.kind != Port::Kind::kCombined) {
+        continue;
+      }
+      place(KeyOf(port, action.microbatch),
             ShardType(task.input_values[i]).byte_size(), false);
     }
     for (size_t i = 0; i < task.outputs.size(); ++i) {
       if (!task.outputs[i].is_for_host()) continue;
-      place({task.outputs[i].kind, task.outputs[i].index, action.microbatch},
+      place(KeyOf(task.outputs[i], action.microbatch),
             layout_.step.function.TypeOf(task.output_values[i]).byte_size(),
             false);
     }
@@ -169,12 +188,16 @@ int64_t StepMemory::Of(const StatePort& port) const {
 
 int64_t StepMemory::Of(const Port& port, int64_t microbatch,
                        TaskVariant variant) const {
-  if (port.kind == Port::Kind::kWeight) return weights_[port.index].weight;
+  if (port.kind == Port::Kind::kNext) return weights_[port.index].weight;
+  if (port.kind == Port::Kind::kWeight) {
+    const WeightPlaces& places = weights_[port.index];
+    return places.kept != kNowhere ? places.kept : places.weight;
+  }
   if (port.kind == Port::Kind::kGradient) {
     const GradientPlaces& places = gradients_[port.index];
     return variant.reduces ? places.reduced : places.summed;
   }
-  const auto found = transients_.find(Key{port.kind, port.index, microbatch});
+  const auto found = transients_.find(KeyOf(port, microbatch));
   return found == transients_.end() ? kNowhere : found->second;
 }
 

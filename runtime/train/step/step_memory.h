@@ -58,7 +58,9 @@ class StepMemory {
     int64_t summed = kNowhere;
     int64_t reduced = kNowhere;
   };
-  using Key = std::tuple<Port::Kind, int, int64_t>;  // And a microbatch.
+  using Key = std::tuple<Port::Kind, int, int, int64_t>;
+
+  static Key KeyOf(const Port& port, int64_t microbatch);
 
   int64_t Take(int64_t bytes, int64_t& account);
   int64_t ShardBytes(DataType dtype, const Layout& layout) const;
