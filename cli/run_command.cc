@@ -150,8 +150,8 @@ Command RunCommand() {
           .operand = "MODEL",
           .summary = "Split a model over a mesh of ranks, and run it",
           .example = "examples/tiny_gpt --mesh=2x2 --check",
-          .flags = Joined({"inputs", "outputs", "check", "seed", "repeat",
-                           "save_plan", "profile", "trace"},
+          .flags = Joined({"inputs", "outputs", "check", "repeat", "save_plan",
+                           "profile", "trace"},
                           SessionFlags()),
           .run = Run};
 }

@@ -23,6 +23,7 @@
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
 #include "nlohmann/json.hpp"
+#include "ops/import/step_input.h"
 
 namespace regatta::cli {
 namespace {
@@ -88,6 +89,7 @@ void ReportLayouts(Stages stages, const RankProgram& last, Json& json) {
   };
   json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
   for (const ir::Binding& input : stages[0].function.inputs) {
+    if (input.name == ops::kStepInput) continue;
     json["inputs"].push_back(
         add("input", stages[0], input, stages[0].plan.LayoutOf(input.value)));
   }

@@ -1,6 +1,7 @@
 #include "cli/session_flags.h"
 
 #include "cli/check_flags.h"
+#include "cli/flags.h"
 #include "cli/plan_flags.h"
 #include "cli/rank_flags.h"
 #include "framework/base/status_macros.h"
@@ -14,7 +15,7 @@ namespace regatta::cli {
 
 std::vector<std::string_view> SessionFlags() {
   return WithPlanFlags({"shape", "tolerance", "threads", "device", "timeout",
-                        "fuse", "convert_all_blocks", "dump_dir"});
+                        "fuse", "convert_all_blocks", "dump_dir", "seed"});
 }
 
 absl::StatusOr<SessionRequest> SessionRequestFromFlags(const Model& model) {
@@ -32,7 +33,8 @@ absl::StatusOr<SessionRequest> SessionRequestFromFlags(const Model& model) {
                          .dump_dir = FLAGS_dump_dir,
                          .device = device,
                          .precision = flags.dtype,
-                         .source = flags.source},
+                         .source = flags.source,
+                         .first_step = FirstStepOf(FLAGS_seed)},
                         shapes,
                         tolerance};
 }

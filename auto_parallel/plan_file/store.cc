@@ -181,6 +181,7 @@ absl::StatusOr<StoredPlan> StoreInference(
   step.batch = 0;
   step.input_shapes.clear();
   for (const ir::Binding& input : function.inputs) {
+    if (input.name == ops::kStepInput) continue;
     step.input_shapes[input.name] = function.TypeOf(input.value).shape;
   }
   if (other_stages.empty()) step.pins.clear();

@@ -7,12 +7,9 @@
 #include <string_view>
 
 #include "ir/core/function.h"
+#include "ops/import/step_input.h"  // IWYU pragma: export
 
 namespace regatta::ops {
-
-// The input, an int64 scalar, by which random ops differ from step to step.
-// Only a function that has random ops takes it.
-inline constexpr std::string_view kStepInput = "regatta.step";
 
 // The identity, through which no gradient passes.
 inline constexpr std::string_view kStopGradientOp = "stop_gradient";

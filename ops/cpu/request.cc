@@ -37,7 +37,8 @@ bool HasAvx2() {
 }
 
 Backend DefaultBackend() {
-  if (const auto forced = ForcedBackend().value_or(std::nullopt)) return *forced;
+  if (const auto forced = ForcedBackend().value_or(std::nullopt))
+    return *forced;
   return HasAvx2() && !__builtin_cpu_supports("avx512bw") ? Backend::kAvx2
                                                           : Backend::kOneDnn;
 }

@@ -34,6 +34,7 @@
 #include "ops/import/program_edits.h"
 #include "ops/import/remainder.h"
 #include "ops/import/shared_memory.h"
+#include "ops/import/step_input.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
 #include "ops/passes/simplify.h"
@@ -95,6 +96,10 @@ absl::StatusOr<TensorType> InputType(const Model& model,
                                      const ModelTensor& input,
                                      const InputShapes& shapes) {
   const std::string subject = absl::StrCat("input '", input.name, "'");
+  if (input.name == kStepInput) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(subject, " has a name that Regatta keeps for itself"));
+  }
   const VarDesc* var = model.program.block(0).FindVar(input.var);
   if (var != nullptr && var->lod_level() > 0) {
     return absl::UnimplementedError(absl::StrCat(
@@ -127,6 +132,30 @@ ir::Binding BindArgument(lowering::Walker& walker, const ModelTensor& tensor,
   const ir::ValueId id = walker.function().AddValue(std::move(type));
   walker.Bind(tensor.var, {lowering::Value(walker.builder(), id)});
   return {tensor.name, id};
+}
+
+// Adds the input when the first random op asks for it.
+void OfferStepInput(lowering::Walker& walker) {
+  walker.step() = [&walker] {
+    ir::Function& function = walker.function();
+    if (!TakesStep(function)) {
+      function.inputs.push_back(
+          {std::string(kStepInput), function.AddValue({DataType::kInt64, {}})});
+    }
+    return lowering::Value(walker.builder(), function.inputs.back().value);
+  };
+}
+
+// Puts step 0 in the place of that input.
+void FixStep(ir::Function& function) {
+  if (!TakesStep(function)) return;
+  const ir::ValueId step = function.inputs.back().value;
+  function.inputs.pop_back();
+  function.ops.insert(
+      function.ops.begin(),
+      ir::Op{.type = "constant",
+             .outputs = {step},
+             .attrs = {{"value", Tensor::Full(function.TypeOf(step), 0)}}});
 }
 
 void BindParameters(const Model& model, absl::Span<ir::Node* const> ops,
@@ -231,6 +260,7 @@ absl::Status WaitsForDataError(const ir::Node& op) {
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
   REGATTA_ASSIGN_OR_RETURN(Stage stage, ImportFirstStage(model, shapes));
+  FixStep(stage.function);
   if (stage.rest == nullptr) return std::move(stage.function);
   return WaitsForDataError(*stage.rest->ops()[0]);
 }
@@ -250,6 +280,7 @@ absl::StatusOr<Stage> ImportFirstStage(const Model& model,
   const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
   Stage stage;
   lowering::Walker walker(*graph, stage.function);
+  OfferStepInput(walker);
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<ir::Node*> ops,
       BeginImport(model, shapes, OutputVars(model), walker));
@@ -265,6 +296,7 @@ absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
   Stage stage;
   lowering::Walker walker(*rest.program(), stage.function);
   rest.Resume(answers, walker);
+  OfferStepInput(walker);
   REGATTA_RETURN_IF_ERROR(
       LowerStage(model, rest.program(), rest.ops(), walker, stage));
   return stage;

@@ -24,24 +24,24 @@ namespace {
 // 2^64 over the golden ratio: its multiples keep far apart.
 constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 
-// Numbers in [0, 1). They depend on the op's seed and name, so that two ops
-// differ and every rank agrees; they are not Paddle's numbers. In training
-// they also depend on the run's seed and on the step.
-Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw) {
+// Numbers in [0, 1), on which every rank agrees; they are not Paddle's. They
+// depend on the op's seed. If they are fresh, they also depend on its name, on
+// the run's seed and on the step.
+Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw,
+              bool is_fresh) {
   if (const absl::Status status = CheckShape(shape); !status.ok()) {
     return {op.builder(), op.builder().Fail(status)};
   }
   op.Ignore({"fix_seed"});
   // Each iteration needs its own seed, so a loop that draws is unrolled.
   const auto& step = op.walker().step();
-  op.Require(step || !op.walker().in_region(),
-             "a region cannot draw random numbers");
+  op.Require(step || !is_fresh, "a region cannot draw random numbers");
   const auto path =
       absl::MakeConstSpan(op.walker().journal().path()).subspan(1);
   const auto name = static_cast<uint32_t>(
       absl::ComputeCrc32c(absl::StrCat(op.name(), absl::StrJoin(path, "/"))));
   uint64_t seed = (static_cast<uint64_t>(op.Int("seed")) << 44) ^
-                  (static_cast<uint64_t>(draw) << 32) ^ name;
+                  (static_cast<uint64_t>(draw) << 32) ^ (is_fresh ? name : 0);
   const Shape sizes = shape.empty() ? Shape{1} : shape;
   const Ints strides = RowMajorStrides(sizes);
   Values positions;
@@ -49,8 +49,11 @@ Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw) {
     positions.push_back(IntTable(op.builder(), sizes[axis],
                                  [&](int64_t i) { return i * strides[axis]; }));
   }
-  if (step) {
-    seed ^= static_cast<uint64_t>(op.walker().training()->seed) * kSpread;
+  if (step && is_fresh) {
+    // In inference, the run's seed is part of the step's number.
+    if (const TrainingMode* training = op.walker().training()) {
+      seed ^= static_cast<uint64_t>(training->seed) * kSpread;
+    }
     const Value stride(op.builder(),
                        op.builder().IntScalar(DataType::kInt64,
                                               static_cast<int64_t>(kSpread)));
@@ -61,13 +64,19 @@ Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw) {
                  shape);
 }
 
+// Paddle starts an op that has a seed of its own from that seed in each call.
+Value Sample(PaddleOp& op, DataType dtype, int64_t draw) {
+  return Uniform(op, op.IntList("shape"), dtype, draw,
+                 /*is_fresh=*/op.Int("seed") == 0);
+}
+
 Value KeepMask(PaddleOp& op, Value x, double rate, int64_t draw) {
   op.Require(rate >= 0 && rate <= 1, "the dropout rate must be from 0 to 1");
   return LessEqual(rate, UniformLike(op, x, DataType::kFloat32, draw));
 }
 
 Value ScaleUp(Value kept, double rate) {
-  return rate == 1 ? kept : kept * (1 / (1 - rate));
+  return rate == 1 ? kept : kept / (1 - rate);
 }
 
 void LowerDropout(PaddleOp& op) {
@@ -93,15 +102,14 @@ void LowerUniform(PaddleOp& op) {
   const DataType dtype = op.Type("dtype", DataType::kFloat32);
   const Value low = op.Number("min", dtype, -1);
   const Value width = op.Number("max", dtype, 1) - low;
-  op.Set(Uniform(op, op.IntList("shape"), dtype, 0) * width + low);
+  op.Set(Sample(op, dtype, 0) * width + low);
 }
 
 // By the Box-Muller transform.
 void LowerGaussian(PaddleOp& op) {
   const DataType dtype = op.Type("dtype", DataType::kFloat32);
-  const Shape shape = op.IntList("shape");
-  const Value radius = Sqrt(Log1p(-Uniform(op, shape, dtype, 0)) * -2);
-  const Value angle = Uniform(op, shape, dtype, 1) * (2 * std::numbers::pi);
+  const Value radius = Sqrt(Log1p(-Sample(op, dtype, 0)) * -2);
+  const Value angle = Sample(op, dtype, 1) * (2 * std::numbers::pi);
   op.Set(radius * Unary("cos", angle) * op.Float("std", 1) + op.Float("mean"));
 }
 
@@ -109,7 +117,7 @@ void LowerRandint(PaddleOp& op) {
   const double low = op.Float("low");
   const double count = op.Float("high") - low;
   op.Require(count > 0, "'low' must be below 'high'");
-  const Value unit = Uniform(op, op.IntList("shape"), DataType::kFloat64, 0);
+  const Value unit = Sample(op, DataType::kFloat64, 0);
   op.Set(Cast(Floor(unit * count) + low, op.Type("dtype", DataType::kInt64)));
 }
 
@@ -122,7 +130,7 @@ void LowerBernoulli(PaddleOp& op) {
 }  // namespace
 
 Value UniformLike(PaddleOp& op, Value x, DataType dtype, int64_t draw) {
-  return WithRowsOf(Uniform(op, x.shape(), dtype, draw), x);
+  return WithRowsOf(Uniform(op, x.shape(), dtype, draw, /*is_fresh=*/true), x);
 }
 
 Value Dropout(PaddleOp& op, Value x, double rate, int64_t draw) {

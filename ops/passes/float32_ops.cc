@@ -51,7 +51,8 @@ bool IsProduct(const ir::Op& op) {
 
 ir::ValueIds StateOf(const ir::Function& function) {
   absl::flat_hash_set<std::string_view> outputs;
-  for (const ir::Binding& output : function.outputs) outputs.insert(output.name);
+  for (const ir::Binding& output : function.outputs)
+    outputs.insert(output.name);
   ir::ValueIds state;
   for (const auto& [name, value] : function.parameters) {
     if (!name.empty() && outputs.contains(name)) state.push_back(value);

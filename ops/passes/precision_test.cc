@@ -185,8 +185,8 @@ TEST_P(PrecisionTest, CountsAndDataKeepTheirDigitsUntilALayer) {
   ir::ValueIds outputs;
   for (const Id x : {Positions(DataType::kInt64), Positions(kFloat), table}) {
     outputs.push_back(Layer(Op("add", {x, Op("neg", {starts()})}), 2));
-    outputs.push_back(Layer(
-        Op("cast", {Op("less", {starts(), x})}, {{"dtype", kFloat}}), 2));
+    outputs.push_back(
+        Layer(Op("cast", {Op("less", {starts(), x})}, {{"dtype", kFloat}}), 2));
   }
   ExpectClose(outputs, 0.02);
 }

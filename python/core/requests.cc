@@ -47,9 +47,14 @@ PoolStarter StarterOf(const std::string& worker) {
 SessionHost HostOf(const std::string& worker) {
   const auto run_unsplit =
       [worker](const LoadedModel& loaded, absl::Span<const Tensor> inputs,
+               int64_t step,
                int threads) -> absl::StatusOr<std::vector<Tensor>> {
     REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one, ProcessMesh::Create({1}));
-    Session unsplit(loaded, {.mesh = one, .threads = threads, .fuse = false},
+    Session unsplit(loaded,
+                    {.mesh = one,
+                     .threads = threads,
+                     .fuse = false,
+                     .first_step = static_cast<uint64_t>(step)},
                     {StarterOf(worker)});
     REGATTA_ASSIGN_OR_RETURN(const RunResult result, unsplit.Run(inputs));
     std::vector<Tensor> outputs;

@@ -13,6 +13,7 @@
 #include "framework/base/suggest.h"
 #include "framework/io/fit_array.h"
 #include "ops/defs/example.h"
+#include "ops/import/step_input.h"
 #include "runtime/executor/allocate.h"
 
 namespace regatta {
@@ -134,6 +135,7 @@ absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
   ops::ExampleSource random(seed);
   std::vector<Tensor> inputs;
   for (const ir::Binding& input : function.inputs) {
+    if (input.name == ops::kStepInput) continue;
     const TensorType& type = function.TypeOf(input.value);
     if (!HasArithmetic(type.dtype)) {
       return absl::UnimplementedError(absl::StrCat(

@@ -19,14 +19,15 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> StartPool(
 }
 
 absl::StatusOr<std::vector<Tensor>> RunUnsplitHere(
-    const LoadedModel& loaded, absl::Span<const Tensor> inputs, int threads) {
+    const LoadedModel& loaded, absl::Span<const Tensor> inputs, int64_t step,
+    int threads) {
   const Model& model = loaded.model();
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
                            ProcessMesh::Create({1}));
   REGATTA_ASSIGN_OR_RETURN(
       CompiledModel unsplit,
       Compile(model, ShapesOf(model, inputs), one_device, {}));
-  return RunUnsplit(loaded, std::move(unsplit), {}, inputs, threads,
+  return RunUnsplit(loaded, std::move(unsplit), {}, inputs, step, threads,
                     [](const auto&, auto) { return absl::OkStatus(); });
 }
 

@@ -12,6 +12,7 @@
 #include "framework/base/status_macros.h"
 #include "ir/passes/fingerprint.h"
 #include "ops/import/import.h"
+#include "ops/import/step_input.h"
 #include "runtime/device/gpu.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/call_fields.h"
@@ -71,9 +72,8 @@ class RankServer {
     const call::Request& request = message.envelope.request();
     if (request.has_job())
       REGATTA_RETURN_IF_ERROR(Load(context, request.job()));
-    return request.has_tolerance()
-               ? Diagnose(context, request.tolerance(), message.tensors)
-               : Run(context, request, message.tensors);
+    return request.has_tolerance() ? Diagnose(context, request, message.tensors)
+                                   : Run(context, request, message.tensors);
   }
 
  private:
@@ -157,13 +157,15 @@ class RankServer {
                             .dump = dump.Observer()},
                            gpu_.get()));
     REGATTA_RETURN_IF_ERROR(dump.status());
-    return runners_.Add(key, {std::move(runner), compiled.next});
+    return runners_.Add(key, {std::move(runner), compiled.next,
+                              ops::TakesStep(compiled.function)});
   }
 
   struct Step {
     RunnerCache::Key key;
     std::vector<std::shared_ptr<ReadyStage>> stages;
     std::vector<Tensor> values;
+    int64_t number = 0;
     double copy_seconds = 0;
   };
 
@@ -171,6 +173,7 @@ class RankServer {
   absl::Status RunStages(const WorkerContext& context, Step& step) {
     while (true) {
       ReadyStage& stage = *step.stages.back();
+      if (stage.takes_step) step.values.push_back(StepTensor(step.number));
       REGATTA_ASSIGN_OR_RETURN(step.values,
                                stage.runner.executable().Run(step.values));
       step.copy_seconds += stage.runner.executable().copy_seconds();
@@ -194,7 +197,10 @@ class RankServer {
     call::RankReport report;
     Step step;
     for (int count = 0; count < request.steps(); ++count) {
-      step = {key, {first}, shards};
+      step = {key,
+              {first},
+              shards,
+              static_cast<int64_t>(request.first_step() + count)};
       REGATTA_RETURN_IF_ERROR(world.Barrier().Wait());
       const auto start = std::chrono::steady_clock::now();
       REGATTA_RETURN_IF_ERROR(RunStages(context, step));
@@ -220,7 +226,7 @@ class RankServer {
   }
 
   absl::StatusOr<std::string> Diagnose(const WorkerContext& context,
-                                       double tolerance,
+                                       const call::Request& request,
                                        absl::Span<const Tensor> inputs) {
     REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled,
                              CompileFirst(ShapesOf(loaded_.model(), inputs)));
@@ -231,17 +237,21 @@ class RankServer {
           const std::string found,
           FindFirstDifference(stage.function, stage.plan,
                               loaded_.ParametersOf(stage.function), whole,
-                              tolerance, context.communicator, context.threads,
-                              gpu_.get()));
+                              request.tolerance(), context.communicator,
+                              context.threads, gpu_.get()));
       if (first.empty()) first = found;
       return absl::OkStatus();
     };
+    const auto step = static_cast<int64_t>(request.first_step());
+    std::vector<Tensor> with_step(inputs.begin(), inputs.end());
+    if (ops::TakesStep(compiled.function))
+      with_step.push_back(StepTensor(step));
     // A later stage starts from the right values, which every rank computes.
     REGATTA_RETURN_IF_ERROR(compiled.next.rest == nullptr
-                                ? compare(compiled, inputs)
+                                ? compare(compiled, with_step)
                                 : RunUnsplit(loaded_, std::move(compiled),
-                                             pins_, inputs, context.threads,
-                                             compare)
+                                             pins_, inputs, step,
+                                             context.threads, compare)
                                       .status());
     call::Envelope envelope;
     envelope.mutable_response()->set_first_difference(first);

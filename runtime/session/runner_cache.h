@@ -19,6 +19,7 @@ namespace regatta {
 struct ReadyStage {
   RankRunner runner;
   Handover next;
+  bool takes_step = false;  // See ops::TakesStep.
 };
 
 // One rank's runners for the input sizes that it saw last. They share an arena

@@ -150,6 +150,7 @@ absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
                   .threads = options_.threads,
                   .timeout_seconds = options_.timeout_seconds,
                   .must_agree = {{"model", loaded_.fingerprint()},
+                                 {"seed", absl::StrCat(options_.first_step)},
                                  {"plan", AgreedPlan(options_, *plan_)}}}));
   return absl::OkStatus();
 }
@@ -179,9 +180,12 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
   call::Request request;
   request.set_steps(std::max(steps, 1));
   request.set_return_outputs(return_outputs);
+  request.set_first_step(next_step_);
   REGATTA_ASSIGN_OR_RETURN(CallMessage message,
                            Call(std::move(request), inputs));
-  RunResult result{.history = message.envelope.response().history()};
+  next_step_ += std::max(steps, 1);
+  RunResult result{.history = message.envelope.response().history(),
+                   .step = static_cast<int64_t>(next_step_ - 1)};
   for (const call::RankReport& report : message.envelope.response().ranks()) {
     AddReport(report, result);
   }
@@ -200,7 +204,7 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
   }
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> expected,
-      host_.run_unsplit(loaded_, inputs, result.ranks[0].threads));
+      host_.run_unsplit(loaded_, inputs, result.step, result.ranks[0].threads));
 
   CheckResult check;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -226,6 +230,7 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
 
   call::Request request;
   request.set_tolerance(tolerance);
+  request.set_first_step(result.step);
   REGATTA_ASSIGN_OR_RETURN(const CallMessage message,
                            Call(std::move(request), inputs));
   const std::string& first = message.envelope.response().first_difference();

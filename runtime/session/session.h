@@ -42,7 +42,13 @@ struct SessionOptions {
   DeviceKind device = DeviceKind::kCpu;
   DataType precision = DataType::kFloat32;  // See Compile.
   PlanSource source;
+
+  // Random ops draw from the number of the step, which counts up from this.
+  uint64_t first_step = 0;
 };
+
+// The first step for a seed. Those of two seeds lie far apart.
+inline uint64_t FirstStepOf(uint64_t seed) { return seed * 0xd1342543de82ef95; }
 
 struct RankReport {
   int threads = 1;
@@ -58,6 +64,7 @@ struct RunResult {
   std::vector<double> step_seconds;  // Each is the slowest rank's.
   std::vector<RankReport> ranks;
   std::string history;  // Of the last step. See stages.h.
+  int64_t step = 0;     // The last step's number.
 };
 
 struct CheckResult {
@@ -75,7 +82,8 @@ struct SessionHost {
 
   // The outputs that Check compares with.
   std::function<absl::StatusOr<std::vector<Tensor>>(
-      const LoadedModel&, absl::Span<const Tensor> inputs, int threads)>
+      const LoadedModel&, absl::Span<const Tensor> inputs, int64_t step,
+      int threads)>
       run_unsplit;
 };
 
@@ -97,7 +105,8 @@ class Session {
   // The plan of what Compile returned, to be saved.
   absl::StatusOr<StoredPlan> Store(const CompiledModel& compiled) const;
 
-  // Runs `steps` times on `inputs`, which are in the model's order.
+  // Runs `steps` times on `inputs`, which are in the model's order. Each step
+  // draws new random numbers.
   absl::StatusOr<RunResult> Run(absl::Span<const Tensor> inputs, int steps = 1,
                                 bool return_outputs = true);
 
@@ -107,7 +116,7 @@ class Session {
 
   // Compares what Run returned with the model run unsplit and unfused on the
   // CPU, in the model's own precision. Each output may be off by
-  // `tolerance` times its largest value.
+  // `tolerance` times its largest value (see Compare).
   absl::StatusOr<CheckResult> Check(absl::Span<const Tensor> inputs,
                                     const RunResult& result, double tolerance);
 
@@ -124,6 +133,7 @@ class Session {
   std::optional<SharedPlan> plan_;
   std::unique_ptr<WorkerPool> pool_;
   bool ranks_have_job_ = false;
+  uint64_t next_step_ = options_.first_step;
 };
 
 }  // namespace regatta

@@ -10,9 +10,16 @@
 
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
+#include "ops/import/step_input.h"
 #include "runtime/session/rank_runner.h"
 
 namespace regatta {
+
+Tensor StepTensor(int64_t step) {
+  Tensor tensor({DataType::kInt64, {}});
+  *tensor.data<int64_t>() = step;
+  return tensor;
+}
 
 void AppendToHistory(absl::Span<const Tensor> answers, std::string& history) {
   for (const Tensor& answer : answers) {
@@ -47,7 +54,7 @@ absl::StatusOr<std::vector<CompiledModel>> CompileHistory(
 
 absl::StatusOr<std::vector<Tensor>> RunUnsplit(
     const LoadedModel& loaded, CompiledModel first, absl::Span<const Pin> pins,
-    absl::Span<const Tensor> inputs, int threads,
+    absl::Span<const Tensor> inputs, int64_t step, int threads,
     absl::FunctionRef<absl::Status(const CompiledModel&,
                                    absl::Span<const Tensor>)>
         visit) {
@@ -57,6 +64,7 @@ absl::StatusOr<std::vector<Tensor>> RunUnsplit(
   CompiledModel stage = std::move(first);
   std::vector<Tensor> values(inputs.begin(), inputs.end());
   while (true) {
+    if (ops::TakesStep(stage.function)) values.push_back(StepTensor(step));
     REGATTA_RETURN_IF_ERROR(visit(stage, values));
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner,

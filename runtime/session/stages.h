@@ -1,6 +1,7 @@
 #ifndef REGATTA_RUNTIME_SESSION_STAGES_H_
 #define REGATTA_RUNTIME_SESSION_STAGES_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,9 @@
 
 namespace regatta {
 
+// What a stage that draws random numbers takes after its other inputs.
+Tensor StepTensor(int64_t step);
+
 // Removes the answers from a stage's outputs, which leaves the next's inputs.
 std::vector<Tensor> TakeAnswers(const Handover& next,
                                 std::vector<Tensor>& outputs);
@@ -36,7 +40,7 @@ absl::StatusOr<std::vector<CompiledModel>> CompileHistory(
 // whatever their plans. `visit` sees each stage first, with its whole inputs.
 absl::StatusOr<std::vector<Tensor>> RunUnsplit(
     const LoadedModel& loaded, CompiledModel first, absl::Span<const Pin> pins,
-    absl::Span<const Tensor> inputs, int threads,
+    absl::Span<const Tensor> inputs, int64_t step, int threads,
     absl::FunctionRef<absl::Status(const CompiledModel&,
                                    absl::Span<const Tensor>)>
         visit);

@@ -75,7 +75,7 @@ absl::Status Main(char** arguments) {
   REGATTA_RETURN_IF_ERROR(
       first.next.rest == nullptr
           ? collect(first, inputs)
-          : RunUnsplit(loaded, std::move(first), {}, inputs, 1, collect)
+          : RunUnsplit(loaded, std::move(first), {}, inputs, 0, 1, collect)
                 .status());
   for (const std::string& source : sources) {
     REGATTA_RETURN_IF_ERROR(cinn::CompileCuda(source, kArchitecture).status());

@@ -98,14 +98,14 @@ class WinogradConv : public Kernel {
   }
   std::optional<Packing> PackingOf(int input) const override {
     if (input != 1) return std::nullopt;
-    return Packing{
-        conv_.flipped ? "flipped winograd" : "winograd",
-        FloatBytes(PlainFiltersOffset(conv_) +
-                   PackedElements(conv_.depth(), conv_.filters)),
-        [conv = conv_](const Tensor& weight, std::byte* packed) {
-          PackFilters(conv, weight, reinterpret_cast<float*>(packed));
-          return absl::OkStatus();
-        }};
+    return Packing{conv_.flipped ? "flipped winograd" : "winograd",
+                   FloatBytes(PlainFiltersOffset(conv_) +
+                              PackedElements(conv_.depth(), conv_.filters)),
+                   [conv = conv_](const Tensor& weight, std::byte* packed) {
+                     PackFilters(conv, weight,
+                                 reinterpret_cast<float*>(packed));
+                     return absl::OkStatus();
+                   }};
   }
 
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
@@ -181,7 +181,8 @@ class WinogradConv : public Kernel {
     const float largest = LargestMagnitude(tile, tile_size());
     if (!std::isfinite(largest)) return true;
     for (int64_t i = 0; largest > kOutlierRatio && i < height * width; ++i) {
-      const float* pixel = tile + (i / width * kTile + i % width) * conv_.filters;
+      const float* pixel =
+          tile + (i / width * kTile + i % width) * conv_.filters;
       if (largest > kOutlierRatio * LargestMagnitude(pixel, conv_.filters)) {
         return true;
       }

@@ -44,8 +44,8 @@ REGATTA_AVX2_INLINE void AdjointOfFilter(const Vector (&u)[kSpan],
   out[2] = MulAdd(Splat(kA2), even_a, MulAdd(Splat(kB2), even_b, u[5]));
 }
 
-// The gradient of one filter's channels at one tap, as a plain sum. Summing each
-// line apart keeps the rounding error small.
+// The gradient of one filter's channels at one tap, as a plain sum. Summing
+// each line apart keeps the rounding error small.
 REGATTA_AVX2 void SumTap(const ConvGeometry& conv, const float* images,
                          const float* gradient, int tap, float* sums) {
   const int64_t image_size = conv.y.input * conv.x.input * conv.channels;
@@ -146,7 +146,8 @@ class WinogradWeightGrad : public Kernel {
     TransformSquare<kSpan, kWindow, AdjointOfFilter>(points, channels, taps,
                                                      channels);
     for (int tap = 0; tap < kWindow * kWindow; ++tap) {
-      if (std::isfinite(LargestMagnitude(taps + tap * channels, channels))) continue;
+      if (std::isfinite(LargestMagnitude(taps + tap * channels, channels)))
+        continue;
       SumTap(conv_, inputs[0].data<float>(), inputs[1].data<float>() + filter,
              tap, taps + tap * channels);
     }

@@ -90,8 +90,8 @@ REGATTA_AVX2 void TransformSquare(const float* const* from, int64_t count,
   }
 }
 
-// Of a multiple of kLanes values. It is a NaN if any is. The transforms spread a
-// NaN or an infinity to results that do not read it, but never hide one.
+// Of a multiple of kLanes values. It is a NaN if any is. The transforms spread
+// a NaN or an infinity to results that do not read it, but never hide one.
 float LargestMagnitude(const float* values, int64_t count);
 
 // The pixel of one image that the result at (y, x) reads at `tap`, or null if

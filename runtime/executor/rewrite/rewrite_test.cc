@@ -331,8 +331,9 @@ TEST_P(RewriteTest, AnOutlierDoesNotSpoilTheRestOfItsTile) {
 TEST_P(RewriteTest, ASumOfOnesOverTheirCountIsOne) {
   for (const int64_t count : {8, 41, 47, 55}) {
     Model m(0);
-    const Id sum = m.Op("matmul", {m.Input(Tensor::Full({kFloat, {2, count}}, 1)),
-                                   m.Weight(Tensor::Full({kFloat, {count, 3}}, 1))});
+    const Id sum =
+        m.Op("matmul", {m.Input(Tensor::Full({kFloat, {2, count}}, 1)),
+                        m.Weight(Tensor::Full({kFloat, {count, 3}}, 1))});
     m.Output(m.Op("div", {sum, m.Number(static_cast<double>(count))}));
     EXPECT_EQ(m.Check(GetParam(), 0),
               count == 8 ? "cpu.matmul" : "cpu.matmul div");
