@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,14 +17,17 @@
 #include "cli/rank_flags.h"
 #include "cli/run_report.h"
 #include "cli/session_flags.h"
+#include "cli/write_outputs.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/dataset.h"
 #include "framework/io/file.h"
-#include "framework/io/npz.h"
 #include "gflags/gflags.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/session.h"
 
-DEFINE_string(inputs, "", "An .npz of the inputs (default: seeded random)");
+DEFINE_string(
+    inputs, "",
+    "An .npz, a folder of .npy files or one .npy (default: seeded random)");
 DEFINE_string(outputs, "", "An .npz to write the outputs to");
 DEFINE_string(save_plan, "", "A file to save the plan to");
 DEFINE_int32(repeat, 1, "How many steps to run and take the median time of");
@@ -46,19 +48,8 @@ absl::Status CheckRunDestinations(const Model& model) {
 }
 
 absl::StatusOr<std::vector<Tensor>> ReadInputsFlag(const Model& model) {
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<NamedTensor> tensors,
-                           ReadNpz(FLAGS_inputs));
-  return OfFlag(FLAGS_inputs, MatchInputs(model, tensors));
-}
-
-absl::Status WriteOutputs(absl::Span<const NamedTensor> outputs) {
-  // A .pdmodel may fetch one var twice.
-  std::set<std::string_view> names;
-  std::vector<NamedTensor> distinct;
-  for (const NamedTensor& output : outputs) {
-    if (names.insert(output.name).second) distinct.push_back(output);
-  }
-  return WriteNpz(FLAGS_outputs, distinct);
+  REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_inputs));
+  return MatchInputs(model, data);
 }
 
 // Sizes come from --inputs and --shape, which must agree, or else from a plan.
@@ -116,7 +107,7 @@ absl::Status Run(const std::string& path) {
   const std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
   if (!FLAGS_outputs.empty()) {
-    REGATTA_RETURN_IF_ERROR(WriteOutputs(result.outputs));
+    REGATTA_RETURN_IF_ERROR(WriteOutputs(FLAGS_outputs, result.outputs));
   }
   if (!FLAGS_save_plan.empty()) {
     REGATTA_ASSIGN_OR_RETURN(const StoredPlan stored, session.Store(compiled));

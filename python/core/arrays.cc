@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
@@ -69,13 +70,21 @@ nb::object ArrayOf(const std::string& name, const Tensor& tensor) {
 
 }  // namespace
 
-std::vector<NamedTensor> TensorsOf(const nb::dict& arrays) {
-  std::vector<NamedTensor> tensors;
-  for (const auto& [key, array] : arrays) {
+Dataset DatasetFrom(const nb::dict& arrays, bool copies) {
+  Dataset data = DatasetOf({});
+  for (const auto& [key, given] : arrays) {
     const std::string name = FromPython(key);
-    tensors.push_back({name, TensorOf(name, nb::cast<Given>(array))});
+    if (nb::isinstance<nb::str>(given)) {
+      data.arrays.emplace(name, absl::InvalidArgumentError(FromPython(given)));
+      continue;
+    }
+    const auto pair = nb::borrow<nb::tuple>(given);
+    const Tensor tensor = TensorOf(name, nb::cast<Given>(pair[0]));
+    ArrayRows array = RowsOf(copies ? tensor.Clone() : tensor);
+    array.stored_dtype = FromPython(pair[1]);
+    data.arrays.emplace(name, std::move(array));
   }
-  return tensors;
+  return data;
 }
 
 nb::dict ArraysOf(absl::Span<const NamedTensor> tensors) {

@@ -1,17 +1,16 @@
 #ifndef REGATTA_PYTHON_CORE_ARRAYS_H_
 #define REGATTA_PYTHON_CORE_ARRAYS_H_
 
-#include <vector>
-
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
 #include "nanobind/nanobind.h"
 
 namespace regatta::python {
 
-// Views of arrays that `_arrays.prepare` made. Destroying the last takes the
-// GIL for a moment.
-std::vector<NamedTensor> TensorsOf(const nanobind::dict& arrays);
+// The arrays that `_arrays.prepare_each` made, or copies of them. Destroying
+// the last that is no copy takes the GIL for a moment.
+Dataset DatasetFrom(const nanobind::dict& arrays, bool copies);
 
 // NumPy arrays that share the tensors' elements, by name.
 nanobind::dict ArraysOf(absl::Span<const NamedTensor> tensors);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/command_line.h"
+#include "framework/base/escape.h"
 #include "framework/base/stop.h"
 
 namespace regatta::python {
@@ -36,7 +37,11 @@ void RaiseIfError(const absl::Status& status) {
   const nb::object type =
       nb::module_::import_("regatta._errors")
           .attr(cli::ExitStatusOf(status) == 2 ? "InputError" : "RunError");
-  PyErr_SetObject(type.ptr(), ToPython(status.message()).ptr());
+  // A traceback reaches the terminal. Only a plan that does not fit has lines.
+  const std::string message = absl::IsResourceExhausted(status)
+                                  ? EscapeLines(status.message())
+                                  : EscapeControls(status.message());
+  PyErr_SetObject(type.ptr(), ToPython(message).ptr());
   throw nb::python_error();
 }
 

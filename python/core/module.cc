@@ -122,7 +122,7 @@ class Ranks : public RankOwner<Inference> {
 
   nb::dict Run(const nb::dict& arrays, bool check) {
     const std::shared_ptr<Inference> inference = Borrow();
-    const std::vector<NamedTensor> inputs = TensorsOf(arrays);
+    const Dataset inputs = DatasetFrom(arrays, /*copies=*/false);
     return ArraysOf(Call().Get([&] { return inference->Run(inputs, check); }));
   }
 };
@@ -134,19 +134,14 @@ std::unique_ptr<Trainer> StartTraining(nb::handle path, nb::handle data,
                                        nb::handle worker) {
   const bool has_arrays = nb::isinstance<nb::dict>(data);
   const std::string data_path = has_arrays ? "" : FromPython(data);
-  const std::vector<NamedTensor> arrays =
-      TensorsOf(has_arrays ? nb::borrow<nb::dict>(data) : nb::dict());
+  const Dataset arrays = DatasetFrom(
+      has_arrays ? nb::borrow<nb::dict>(data) : nb::dict(), /*copies=*/true);
   return Call().Get(
       [&, file = FromPython(path), flags = OptionsOf(options),
        program =
            FromPython(worker)]() -> absl::StatusOr<std::unique_ptr<Trainer>> {
-        std::vector<NamedTensor> copies;
-        for (const auto& [name, array] : arrays) {
-          copies.push_back({name, array.Clone()});
-        }
-        REGATTA_ASSIGN_OR_RETURN(
-            const Dataset dataset,
-            has_arrays ? DatasetOf(copies) : OpenDataset(data_path));
+        REGATTA_ASSIGN_OR_RETURN(const Dataset dataset,
+                                 has_arrays ? arrays : OpenDataset(data_path));
         return OpenTrainer(file, dataset, flags, program);
       });
 }

@@ -102,8 +102,8 @@ absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
   return texts;
 }
 
-absl::StatusOr<std::vector<NamedTensor>> Inference::Run(
-    absl::Span<const NamedTensor> given, bool check) {
+absl::StatusOr<std::vector<NamedTensor>> Inference::Run(const Dataset& given,
+                                                        bool check) {
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
                            MatchInputs(session.model(), given));
   REGATTA_ASSIGN_OR_RETURN(RunResult result, session.Run(inputs));

@@ -40,8 +40,8 @@ struct Inference {
   double tolerance = 0;
 
   // A failed `check` is an error.
-  absl::StatusOr<std::vector<NamedTensor>> Run(
-      absl::Span<const NamedTensor> given, bool check);
+  absl::StatusOr<std::vector<NamedTensor>> Run(const Dataset& given,
+                                               bool check);
 };
 
 absl::StatusOr<std::unique_ptr<Inference>> OpenInference(

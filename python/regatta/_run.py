@@ -29,7 +29,7 @@ class Ranks:
         self, inputs: Mapping[str, ArrayLike], check: bool = False
     ) -> _arrays.Arrays:
         """Returns the outputs by name. Ctrl-C or a failed run closes the ranks."""
-        arrays = _arrays.prepare(inputs)
+        arrays = _arrays.prepare_each(inputs)
         with self._lock:
             try:
                 return self._ranks.run(arrays, bool(check))

@@ -25,7 +25,7 @@ class Training:
         source = (
             os.path.expanduser(data)
             if isinstance(data, str | os.PathLike)
-            else _arrays.prepare(data)
+            else _arrays.prepare_each(data)
         )
         self._model = model
         self._steps = int(steps)

@@ -23,11 +23,6 @@ absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text);
 absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
                                                 const Dataset& data);
 
-inline absl::StatusOr<std::vector<Tensor>> MatchInputs(
-    const Model& model, absl::Span<const NamedTensor> tensors) {
-  return MatchInputs(model, DatasetOf(tensors));
-}
-
 ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs);
 
 // Floats lie in [-1, 1). Integers that index a table lie within it, and other

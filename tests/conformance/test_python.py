@@ -216,6 +216,12 @@ def test_arrays_of_any_kind_and_order_go_in(rg):
         for refused, cause in [(x.astype(str), "not numbers"), (x * 1j, "complex")]:
             with pytest.raises(rg.InputError, match=cause):
                 ranks.run(given | {"x": refused})
+        unused = {"texts": x.astype(str), "ragged": [[1], []], "things": [{}]}
+        loose = {"x": x, "n": x[..., None] * 1.0, "keep": keep != 0} | unused
+        for actual, same in zip(ranks.run(loose).values(), outputs, strict=True):
+            np.testing.assert_array_equal(actual, same)
+        with pytest.raises(rg.InputError, match=r"it is uint16\[3\], but its shape"):
+            ranks.run(given | {"n": np.zeros(3, "uint16")})
         with pytest.raises(rg.InputError, match="does not fit"):
             ranks.run(given | {"n": np.full((2, 3), 2**63, "uint64")})
     outputs[0] += 1  # They outlive the ranks, and are the caller's to change.
