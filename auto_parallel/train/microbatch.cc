@@ -166,6 +166,10 @@ absl::Status AddEpilogue(const ops::LossGraph& whole, SplitRows& split) {
   if (gradient.gradients[awaited[0]] == ir::kNoValue) {
     return CannotSplit(*split.first_later_op, "no gradient passes it");
   }
+  // A factor of 0 could not say that the weights got no gradient.
+  if (gradient.reached[awaited[0]] != ops::kAlwaysReached) {
+    return CannotSplit(*split.first_later_op, "only some branches read it");
+  }
   epilogue.function = std::move(gradient.function);
   epilogue.function.outputs.push_back({"", gradient.gradients[awaited[0]]});
   split.batches.epilogue = std::move(epilogue);

@@ -12,8 +12,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
 #include "framework/block_desc.h"
@@ -21,6 +19,7 @@
 #include "framework/var_desc.h"
 #include "ops/autodiff/criterion.h"
 #include "ops/autodiff/gradient_path.h"
+#include "ops/autodiff/match_weights.h"
 #include "ops/import/training.h"
 #include "ops/passes/simplify.h"
 
@@ -30,17 +29,6 @@ namespace {
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-// The first few, for a message.
-std::string Names(const std::vector<ModelTensor>& tensors) {
-  constexpr size_t kMost = 8;
-  return absl::StrCat(
-      absl::StrJoin(absl::MakeSpan(tensors).subspan(0, kMost), ", ",
-                    [](std::string* out, const ModelTensor& tensor) {
-                      out->append(tensor.name);
-                    }),
-      tensors.size() > kMost ? ", ..." : "");
 }
 
 absl::StatusOr<ModelTensor> OnlyScalarOutput(const Model& model) {
@@ -54,14 +42,14 @@ absl::StatusOr<ModelTensor> OnlyScalarOutput(const Model& model) {
   }
   if (scalars.size() == 1) return scalars[0];
   if (!scalars.empty()) {
-    return Invalid("the model has several scalar outputs (", Names(scalars),
+    return Invalid("the model has several scalar outputs (", ListNames(scalars),
                    "); name the loss with --loss");
   }
   return Invalid(
       "the model has no scalar output to use as the loss; attach one with "
       "--loss=cross_entropy:OUTPUT,LABELS or --loss=mse:OUTPUT,LABELS. Its "
       "outputs are: ",
-      Names(model.outputs));
+      ListNames(model.outputs));
 }
 
 absl::Status ParseLoss(const Model& model, std::string_view text,
@@ -92,7 +80,7 @@ absl::Status ParseLoss(const Model& model, std::string_view text,
   if (find(text) == model.outputs.end()) {
     return Invalid("--loss: the model has no output '", text, "'",
                    DidYouMean(text, model.outputs, &ModelTensor::name),
-                   "; its outputs are: ", Names(model.outputs));
+                   "; its outputs are: ", ListNames(model.outputs));
   }
   training.output = *find(text);
   return absl::OkStatus();
@@ -102,25 +90,10 @@ using NameSet = absl::flat_hash_set<std::string>;
 
 absl::StatusOr<NameSet> Matching(const Model& model, std::string_view flag,
                                  const std::vector<std::string>& globs) {
-  NameList patterns;
-  NameList weights;
-  for (const std::string& glob : globs) patterns.push_back(&glob);
-  for (const ModelTensor& weight : model.parameters) {
-    weights.push_back(&weight.name);
-  }
   NameSet names;
-  std::vector<bool> matches(globs.size());
-  const auto note = [&](size_t glob, size_t weight) {
-    matches[glob] = true;
-    names.insert(*weights[weight]);
-  };
-  REGATTA_RETURN_IF_ERROR(Annotate(MatchNames(patterns, weights, note), flag));
-  for (size_t i = 0; i < globs.size(); ++i) {
-    if (matches[i]) continue;
-    return Invalid(flag, ": '", globs[i], "' matches no weight",
-                   DidYouMean(globs[i], model.parameters, &ModelTensor::name),
-                   "; the weights are: ", Names(model.parameters));
-  }
+  REGATTA_RETURN_IF_ERROR(MatchWeights(
+      model, flag, globs,
+      [&](size_t, const std::string& name) { names.insert(name); }));
   return names;
 }
 
@@ -166,7 +139,7 @@ absl::StatusOr<Choice> ChooseWeights(const Model& model,
           "the program does not say which weights are trainable, and ",
           info.status().message(),
           ". Choose them with --trainable=GLOB. The weights are: ",
-          Names(model.parameters));
+          ListNames(model.parameters));
     }
     if (reason != nullptr) choice.reasons[parameter.name] = reason;
   }

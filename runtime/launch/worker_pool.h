@@ -58,8 +58,8 @@ class WorkerPool {
   // one rank stops the call on all, and is returned with its code; the message
   // names the rank unless every rank had that error. The pool can then be
   // called again, but not after a rank has died, stalled, or gone on computing
-  // for seconds after the error. Under the user's mpirun or srun, those end the
-  // process instead.
+  // for seconds after an error other than OutOfRange. Under the user's mpirun
+  // or srun, those end the process instead.
   virtual absl::StatusOr<std::string> Call(std::string_view request) = 0;
 };
 

@@ -108,6 +108,20 @@ class AssignedByIndex(Net):
         return h
 
 
+class LossOnlyInABranch(Net):
+    """Whether there is a gradient depends on a sum over all microbatches."""
+
+    def forward(self, x, y):
+        errors = (self.d(self.c(self.b(self.a(x)))) - y) ** 2
+        share = (paddle.where(errors >= 0, x[:, :1], 0.0) > 0).astype("float32").mean()
+        loss = errors.mean()
+        if share > 0.5:
+            loss = loss / share
+        else:
+            loss = loss.detach()
+        return loss
+
+
 class Normed(Net):
     def __init__(self):
         super().__init__()
@@ -224,6 +238,7 @@ def test_bad_rules_are_refused(regatta):
         (NestedBranches, "momentum", False, ZERO),
         (BranchReadsAResult, "adamw", True, TENSOR),
         (BranchReadsAResult, "sgd", False, PIPELINE),
+        (LossOnlyInABranch, "adamw", True, ZERO),
         (EmptySelections, "adamw", True, ["--mesh=2"]),
         (AssignedByIndex, "adam", False, PIPELINE),
     ],
