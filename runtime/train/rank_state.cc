@@ -15,6 +15,7 @@
 #include "runtime/checkpoint/writer.h"
 #include "runtime/device/cpu_device.h"
 #include "runtime/session/loaded_model.h"
+#include "runtime/train/saved_weights.h"
 #include "runtime/train/step/whole_tensor.h"
 #include "runtime/transfer/transfer.h"
 
@@ -109,6 +110,7 @@ absl::Status RankState::Start(const LoadedModel& model,
   REGATTA_ASSIGN_OR_RETURN(trainer_,
                            RankTrainer::Create(plan_, optimizer_, *device_));
   REGATTA_RETURN_IF_ERROR(Fill(model, job.checkpoint));
+  REGATTA_RETURN_IF_ERROR(model.weights().CheckUnchanged());
   return trainer_->Start();
 }
 
@@ -183,11 +185,13 @@ absl::Status RankState::Save(const std::string& checkpoint,
 
 absl::StatusOr<std::vector<Tensor>> RankState::Gather(
     const std::string& parameter, const std::string& slot) {
-  const int index = trainer_->Find(parameter, slot);
-  if (index < 0 || !trainer_->tensors()[index].changes) {
+  const bool is_frozen = slot == kFrozenSlot;
+  const int index = trainer_->Find(parameter, is_frozen ? "" : slot);
+  if (index < 0) return std::vector<Tensor>();
+  const StateTensor* const tensor = &trainer_->tensors()[index];
+  if (tensor->changes == is_frozen || tensor->stages.empty()) {
     return std::vector<Tensor>();
   }
-  const StateTensor* const tensor = &trainer_->tensors()[index];
 
   const ProcessMesh stage =
       plan_.stage_axis < 0

@@ -21,6 +21,7 @@
 #include "runtime/train/batch_shapes.h"
 #include "runtime/train/batches.h"
 #include "runtime/train/resume.h"
+#include "runtime/train/saved_weights.h"
 #include "runtime/train/training_ranks.h"
 
 namespace regatta {
@@ -112,7 +113,7 @@ struct Trainer::State {
   LoadedModel model;
   TrainerOptions options;
   std::string program_contents;
-  std::vector<NamedTensor> saved_weights;  // Mapped, and sorted by name.
+  SavedWeights saved_weights;
   TrainingJob job;
   PlannedStep planned;
   Batches batches;
@@ -177,7 +178,6 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
       Batches batches,
       Batches::Create(data, InputsOf(planned.plan), OrderOf(options)));
   REGATTA_ASSIGN_OR_RETURN(std::string contents, ReadFile(model.program_path));
-  REGATTA_ASSIGN_OR_RETURN(std::vector<NamedTensor> weights, MapWeights(model));
   REGATTA_ASSIGN_OR_RETURN(
       std::unique_ptr<WorkerPool> pool,
       start_pool({.ranks = static_cast<int>(planned.plan.mesh.size()),
@@ -185,6 +185,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
                   .timeout_seconds = options.timeout_seconds,
                   .worker_program = options.worker_program}));
   // Under mpirun, only rank 0 gets this far.
+  SavedWeights weights(loaded.weights(), planned.plan.batches.graph);
   std::unique_ptr<Trainer> trainer(new Trainer(
       std::make_unique<State>(State{.model = std::move(loaded),
                                     .options = options,
@@ -217,7 +218,8 @@ absl::Status Trainer::Resume() {
   REGATTA_ASSIGN_OR_RETURN(
       state.folder, CheckpointFolder::Lock(state.options.checkpoint.folder));
   auto settings = SettingsOf(state.options, state.planned.plan);
-  settings["model"] = FingerprintModel(model(), state.saved_weights);
+  settings["model"] = FingerprintModel(model(), state.model.weights().tensors);
+  REGATTA_RETURN_IF_ERROR(state.model.weights().CheckUnchanged());
   REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], state.batches.Fingerprint());
   REGATTA_ASSIGN_OR_RETURN(
       state.run,
@@ -392,28 +394,22 @@ absl::StatusOr<std::optional<Tensor>> Trainer::Gradient(
 }
 
 absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
-  const std::vector<NamedTensor>& weights = state_->saved_weights;
-  const auto saved =
-      std::ranges::lower_bound(weights, name, {}, &NamedTensor::name);
-  if (saved == weights.end() || saved->name != name) {
-    return absl::NotFoundError(
-        absl::StrCat("the model has no weight '", name, "'"));
-  }
+  State& state = *state_;
+  REGATTA_ASSIGN_OR_RETURN(const Tensor saved,
+                           state.model.weights().Find(name));
   REGATTA_RETURN_IF_ERROR(LoadRanks());
-  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> trained,
-                           state_->ranks.Fetch(name));
-  if (trained.has_value()) {
-    // The ranks keep a float32 master of a weight that was saved in a half.
-    absl::StatusOr<Tensor> declared =
-        ConvertSafely(*trained, saved->tensor.dtype());
-    REGATTA_RETURN_IF_ERROR(
-        Annotate(declared.status(), DescribeTensor(name, "")));
-    return declared;
+  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> held, state.ranks.Fetch(name));
+  if (!held.has_value()) {
+    absl::StatusOr<Tensor> copy = state.saved_weights.Read(name);
+    if (copy.ok() || !state.saved_weights.IsOnRanks(name)) return copy;
+    REGATTA_ASSIGN_OR_RETURN(held, state.ranks.Fetch(name, kFrozenSlot));
+    if (!held.has_value()) return copy;
   }
-  Tensor copy = saved->tensor.Clone();
-  MappedFile::Evict(
-      std::string_view(saved->tensor.data<char>(), copy.byte_size()));
-  return copy;
+  // The ranks keep a float32 master of a weight that was saved in a half.
+  absl::StatusOr<Tensor> declared = ConvertSafely(*held, saved.dtype());
+  REGATTA_RETURN_IF_ERROR(
+      Annotate(declared.status(), DescribeTensor(name, "")));
+  return declared;
 }
 
 absl::StatusOr<Export> Trainer::PrepareExport(
