@@ -25,6 +25,7 @@
 #include "runtime/session/peak_rss.h"
 #include "runtime/session/rank_runner.h"
 #include "runtime/session/runner_cache.h"
+#include "runtime/session/same_model.h"
 #include "runtime/session/shared_plan.h"
 #include "runtime/session/stages.h"
 
@@ -72,8 +73,12 @@ class RankServer {
     const call::Request& request = message.envelope.request();
     if (request.has_job())
       REGATTA_RETURN_IF_ERROR(Load(context, request.job()));
-    return request.has_tolerance() ? Diagnose(context, request, message.tensors)
-                                   : Run(context, request, message.tensors);
+    absl::StatusOr<std::string> response =
+        request.has_tolerance() ? Diagnose(context, request, message.tensors)
+                                : Run(context, request, message.tensors);
+    // Embedding tables stay in the file, and new sizes read it again.
+    REGATTA_RETURN_IF_ERROR(loaded_.weights().CheckUnchanged());
+    return response;
   }
 
  private:
@@ -86,11 +91,9 @@ class RankServer {
           gpu_, OpenGpu(context.communicator,
                         {.timeout_seconds = job.timeout_seconds()}));
     }
-    REGATTA_ASSIGN_OR_RETURN(loaded_, LoadedModel::Open(job.model_path()));
-    if (loaded_.fingerprint() != job.model_fingerprint()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          job.model_path(), " is not the model that the run was planned for"));
-    }
+    REGATTA_ASSIGN_OR_RETURN(
+        loaded_, OpenOnRanks(job.model_path(), job.model_fingerprint(),
+                             context.communicator));
     import_options_.graph = ops::GraphToImport(loaded_.model());
     plan_ = {};
     REGATTA_ASSIGN_OR_RETURN(plan_.first, PlanFromBytes(job.plan()));

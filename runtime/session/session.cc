@@ -32,7 +32,7 @@ call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options,
                 absl::Span<const Pin> pins, const SharedPlan& plan) {
   call::Job job;
   job.set_model_path(Absolute(loaded.model().program_path));
-  job.set_model_fingerprint(loaded.fingerprint());
+  job.set_model_fingerprint(loaded.FingerprintWithFiles());
   job.set_plan(PlanToBytes(plan.first));
   for (const auto& [name, layout] : plan.weights) {
     *job.add_weights() = EncodePair(name, layout);
@@ -205,6 +205,7 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> expected,
       host_.run_unsplit(loaded_, inputs, result.step, result.ranks[0].threads));
+  REGATTA_RETURN_IF_ERROR(loaded_.weights().CheckUnchanged());
 
   CheckResult check;
   for (size_t i = 0; i < expected.size(); ++i) {

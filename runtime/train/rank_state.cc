@@ -15,6 +15,7 @@
 #include "runtime/checkpoint/writer.h"
 #include "runtime/device/cpu_device.h"
 #include "runtime/session/loaded_model.h"
+#include "runtime/session/same_model.h"
 #include "runtime/train/saved_weights.h"
 #include "runtime/train/step/whole_tensor.h"
 #include "runtime/transfer/transfer.h"
@@ -68,12 +69,9 @@ class ShardSource {
 absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
     const TrainingJob& job, const WorkerContext& context) {
   Communicator& world = context.communicator;
-  REGATTA_ASSIGN_OR_RETURN(const LoadedModel model,
-                           LoadedModel::Open(job.model_path));
-  if (model.fingerprint() != job.model_fingerprint) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        job.model_path, " is not the model that the run was planned for"));
-  }
+  REGATTA_ASSIGN_OR_RETURN(
+      const LoadedModel model,
+      OpenOnRanks(job.model_path, job.model_fingerprint, world));
   REGATTA_ASSIGN_OR_RETURN(PlannedStep planned,
                            PlanStep(model.model(), job.shapes, job.step));
   // Ranks on several machines may be different builds of Regatta.

@@ -50,7 +50,7 @@ absl::StatusOr<TrainingJob> JobOf(const LoadedModel& loaded,
   std::error_code error;
   TrainingJob job{.model_path = std::filesystem::absolute(
                       loaded.model().program_path, error),
-                  .model_fingerprint = loaded.fingerprint(),
+                  .model_fingerprint = loaded.FingerprintWithFiles(),
                   .step = options.step,
                   .optimizer = options.optimizer,
                   .device = {.kind = options.device,

@@ -1,0 +1,67 @@
+"""Paddle and NumPy save over the files that live ranks are using."""
+
+import importlib
+import sys
+
+import numpy as np
+import paddle
+import pytest
+from paddle import nn
+from paddle.static import InputSpec
+
+IDS = np.array([[1, 1999], [1500, 3]])
+
+
+@pytest.fixture(scope="module")
+def rg(python_path):
+    sys.path.insert(0, str(python_path))
+    return importlib.import_module("regatta")
+
+
+class Net(nn.Layer):
+    def __init__(self, seed, width):
+        super().__init__()
+        paddle.seed(seed)
+        self.table = nn.Embedding(2000, width)
+        self.table.weight.stop_gradient = True
+        self.head = nn.Linear(width, 1)
+
+    def forward(self, ids):
+        return (self.head(self.table(ids)) ** 2).mean()
+
+
+def save(prefix, seed, width=16):
+    net = Net(seed, width)
+    loss = net(paddle.to_tensor(IDS)).item()
+    paddle.jit.save(net, str(prefix), [InputSpec([None, 2], "int64", "ids")])
+    return net, loss
+
+
+@pytest.mark.parametrize("width", [16, 2])
+def test_live_ranks_never_mix_two_models(rg, tmp_path, width):
+    def run():
+        [loss] = rg.run(model, {"ids": IDS}, mesh="2").values()
+        return loss
+
+    _, old = save(tmp_path / "m", 0)
+    model = rg.load(tmp_path / "m")
+    assert run() == pytest.approx(old, rel=1e-4)
+    _, new = save(tmp_path / "m", 1, width)
+    with pytest.raises(rg.RunError, match=r"m\.pdiparams: it was rewritten"):
+        run()
+    assert run() == pytest.approx(new, rel=1e-4)
+    model.close()
+
+
+def test_training_keeps_its_weights_when_both_files_shrink(rg, tmp_path):
+    net, _ = save(tmp_path / "m", 0)
+    np.save(tmp_path / "ids.npy", np.tile(IDS, (2000, 1)))
+    with rg.Training(rg.load(tmp_path / "m"), tmp_path, 500, mesh="1") as training:
+        before = training.train(400).state_dict()
+        save(tmp_path / "m", 1, width=2)
+        np.save(tmp_path / "ids.npy", IDS)
+        with pytest.raises(rg.RunError, match=r"ids\.npy: it was rewritten"):
+            training.train()
+        after = training.state_dict()
+    np.testing.assert_equal(after, before)
+    np.testing.assert_equal(after[net.table.weight.name], net.table.weight.numpy())
