@@ -10,6 +10,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from regatta import _arrays, _core, _files, _options
+from regatta._errors import Error
 from regatta._model import Model
 
 Data = Mapping[str, ArrayLike] | str | os.PathLike[str]
@@ -89,7 +90,11 @@ def train(
     training = Training(model, data, steps, **options)
     try:
         return training.train(on_step=on_step)
-    except BaseException:
-        # A notebook keeps the traceback, which would keep the checkpoints locked.
-        training.close()
+    except BaseException as error:
+        unsaved = training.steps_done > 0 and options.get("checkpoint") is None
+        if isinstance(error, Error) and unsaved:
+            error.training = training
+        else:
+            # A notebook keeps the traceback, which would keep the checkpoints locked.
+            training.close()
         raise

@@ -56,12 +56,22 @@ def test_live_ranks_never_mix_two_models(rg, tmp_path, width):
 def test_training_keeps_its_weights_when_both_files_shrink(rg, tmp_path):
     net, _ = save(tmp_path / "m", 0)
     np.save(tmp_path / "ids.npy", np.tile(IDS, (2000, 1)))
-    with rg.Training(rg.load(tmp_path / "m"), tmp_path, 500, mesh="1") as training:
-        before = training.train(400).state_dict()
-        save(tmp_path / "m", 1, width=2)
-        np.save(tmp_path / "ids.npy", IDS)
-        with pytest.raises(rg.RunError, match=r"ids\.npy: it was rewritten"):
-            training.train()
-        after = training.state_dict()
-    np.testing.assert_equal(after, before)
-    np.testing.assert_equal(after[net.table.weight.name], net.table.weight.numpy())
+    options = {"mesh": "1", "optimizer": "sgd", "lr": 0.1}
+
+    def rewrite(step, _):
+        if step == 3:
+            save(tmp_path / "m", 1, width=2)
+            np.save(tmp_path / "ids.npy", IDS)
+
+    with pytest.raises(rg.RunError, match=r"ids\.npy: it was rewritten") as caught:
+        rg.train(rg.load(tmp_path / "m"), tmp_path, 9, rewrite, **options)
+    with caught.value.training as training:
+        weights = training.state_dict()
+
+    optimizer = paddle.optimizer.SGD(0.1, parameters=net.head.parameters())
+    for _ in range(3):
+        net(paddle.to_tensor(IDS)).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    for weight in net.parameters():
+        np.testing.assert_allclose(weights[weight.name], weight.numpy(), atol=1e-6)
