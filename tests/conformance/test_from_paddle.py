@@ -222,6 +222,28 @@ class PlainPython(Kept):
         return h * 2 if isinstance(h, paddle.Tensor) else h
 
 
+class Branching(nn.Layer):
+    def forward(self, h):
+        if h.mean() > 0:
+            return h / h.size(0)
+        return -h
+
+
+def clip_large(_, args, y):
+    if y.max() > 1:
+        y = y / y.max()
+    return y
+
+
+class BranchesOutOfSight(Kept):
+    def build(self):
+        self.unregistered = [Branching()]
+        self.a.register_forward_post_hook(clip_large)
+
+    def middle(self, h):
+        return self.unregistered[0](h)
+
+
 class Recomputed(Kept):
     def middle(self, h):
         return recompute(self.b, h.tanh())
@@ -330,6 +352,15 @@ def test_specs_go_by_name_and_outputs_keep_theirs(rg):
     assert list(outputs) == ["sum", "parts.0", "parts.1"]
     for got, want in zip(outputs.values(), [x * y - x, x + 1, x], strict=True):
         np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_a_loaded_layer_may_be_a_teacher(rg, tmp_path):
+    paddle.jit.save(Case(), str(tmp_path / "teacher"), input_spec=[X])
+    layer = Case()
+    layer.teacher = paddle.jit.load(str(tmp_path / "teacher"))
+    layer.middle = lambda h: h - layer.teacher(h)
+    with rg.train(rg.from_paddle(layer, [X]), DATA, STEPS, mesh=1, clip_norm=0.5, **MSE) as training:
+        np.testing.assert_allclose(training.losses, train_in_paddle(layer), rtol=1e-4)
 
 
 def test_a_loop_on_data_runs(rg):
@@ -553,6 +584,9 @@ def test_ordinary_models_pass_the_check(rg):
     shapes = {"ids": [None, None], "mask": [None, None], "labels": [None]}
     specs = [InputSpec(shape, "int64", name) for name, shape in shapes.items()]
     assert rg.from_paddle(Classifier(), specs).unchecked == []
+    noise = [nn.Dropout2D(0.3), nn.RReLU(), nn.AlphaDropout(0.2)]
+    open_images = InputSpec([None, 3, None, None])
+    assert rg.from_paddle(nn.Sequential(nn.Conv2D(3, 4, 3), *noise), open_images).unchecked == []
     images = InputSpec([None, 3, 32, 32])
     assert rg.from_paddle(paddle.vision.models.resnet18(), images).unchecked == []
 

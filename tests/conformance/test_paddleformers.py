@@ -26,7 +26,7 @@ def play(scenario, *args):
 
 
 def start(python_path):
-    """A new process, which takes its path from this one."""
+    """A new process, which takes its path from this one. Its errors need `rg` here."""
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(formers.packages())
         patch.syspath_prepend(python_path)
@@ -37,7 +37,7 @@ def start(python_path):
 
 
 @pytest.fixture(scope="module")
-def shared_process(python_path):
+def shared_process(python_path, rg):
     with start(python_path) as process:
         yield process
 
@@ -61,7 +61,11 @@ def test_a_family_runs_and_trains_on_two_ranks(
     shared_process.submit(play, "run_and_train", family, is_masked, settings).result()
 
 
-def test_eight_billion_lazy_parameters_are_planned_in_a_gigabyte(python_path):
+def test_bfloat16_weights_are_checked_too(shared_process):
+    assert shared_process.submit(play, "check_in_bfloat16").result() == []
+
+
+def test_eight_billion_lazy_parameters_are_planned_in_a_gigabyte(python_path, rg):
     with start(python_path) as process:
         parameters, peak_bytes = process.submit(play, "plan_lazily").result()
     print(parameters, peak_bytes)
@@ -69,7 +73,7 @@ def test_eight_billion_lazy_parameters_are_planned_in_a_gigabyte(python_path):
     assert peak_bytes < 1e9
 
 
-def test_smollm2_has_the_dynamic_graphs_losses(python_path, tmp_path):
+def test_smollm2_has_the_dynamic_graphs_losses(python_path, rg, tmp_path):
     [code] = re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.M | re.S)
     with start(python_path) as process:
         seen = process.submit(play, "follow_the_manual", code, tmp_path).result()

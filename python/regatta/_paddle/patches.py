@@ -27,6 +27,13 @@ class Patches(contextlib.ExitStack):
             self.callback(delattr, owner, name)
         setattr(owner, name, value)
 
+    def set_item(self, items: dict[Any, Any], key: Any, value: Any) -> None:
+        if key in items:
+            self.callback(items.__setitem__, key, items[key])
+        else:
+            self.callback(items.pop, key, None)
+        items[key] = value
+
     def replace(self, functions: Mapping[Function, Function]) -> None:
         """Reaches every module but ours that has imported them, under any name."""
         by_id = {id(old): new for old, new in functions.items()}
@@ -38,8 +45,7 @@ class Patches(contextlib.ExitStack):
             if by_id.keys().isdisjoint(map(id, names.values())):
                 continue
             for name, old in [item for item in names.items() if id(item[1]) in by_id]:
-                self.callback(names.__setitem__, name, old)
-                names[name] = by_id[id(old)]
+                self.set_item(names, name, by_id[id(old)])
         for name, old in list(vars(paddle.pir.Value).items()):
             if id(old) in by_id:
                 self.set(paddle.pir.Value, name, by_id[id(old)])

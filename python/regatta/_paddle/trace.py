@@ -184,7 +184,7 @@ class Tracer:
         patches.set(Value, "__bool__", self._truth(Value.__bool__))
         symbolic.install(patches, symbol, self._sized)
         equivalents.install(patches, is_tracing=True)
-        self._translator.install(patches, self.layer, symbol)
+        self._translator.install(patches, symbol)
 
     def _apply_py_layer(self) -> Callable[..., Any]:
         def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import paddle
 from paddle.jit import dy2static
 from paddle.jit.dy2static import convert_operators, program_translator
+from paddle.jit.pir_translated_layer import PirTranslatedLayer
 
 from regatta._paddle.patches import Function, Patches, is_users
 
@@ -22,6 +23,7 @@ _BUILTINS: dict[int, Function] = {
     id(zip): convert_operators.convert_zip,
     id(enumerate): convert_operators.convert_enumerate,
 }
+_call_with_hooks = paddle.nn.Layer._dygraph_call_func
 
 
 class Translator:
@@ -38,7 +40,7 @@ class Translator:
         failed: set[types.CodeType] = set()
         is_entering = False
         for frame, _ in traceback.walk_tb(error.__traceback__):
-            if frame.f_code is paddle.nn.Layer._dygraph_call_func.__code__:
+            if frame.f_code is _call_with_hooks.__code__:
                 is_entering = True
             elif is_users(frame):
                 if is_entering:
@@ -59,8 +61,10 @@ class Translator:
             return types.MethodType(self.callee(function.__func__), function.__self__)
         if inspect.isfunction(function):
             code = getattr(inspect.unwrap(function), "__code__", None)
-            if code not in self._chosen or function.__name__ == "<lambda>":
+            if code is None or code not in self._chosen:
                 return function
+            if code.co_name == "<lambda>" or code.co_flags & inspect.CO_GENERATOR:
+                return function  # The translator takes neither.
             try:
                 return self._cache.convert_with_cache(function)
             except OSError:  # It has no source, so its own error stands.
@@ -70,13 +74,27 @@ class Translator:
             return self.callee(types.MethodType(call, function))
         return _BUILTINS.get(id(function), function)
 
-    def install(self, patches: Patches, layer: Any, symbol: Function) -> None:
-        """It sets each sublayer's `forward`, which the caller must undo."""
+    def install(self, patches: Patches, symbol: Function) -> None:
         patches.set(dy2static, "Call", self.callee)
         patches.set(dy2static, "Ld", symbol)
         _redirect_to_static(patches, self.callee)
-        for part in layer.sublayers(include_self=True):
-            vars(part)["forward"] = self.callee(part.forward)
+        patches.set(
+            paddle.nn.Layer,
+            "_dygraph_call_func",
+            lambda layer, *args, **kwargs: self._call_layer(layer, args, kwargs),
+        )
+
+    def _call_layer(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        with Patches() as patches:
+            patches.set_item(vars(layer), "forward", self.callee(layer.forward))
+            for hooks in (layer._forward_pre_hooks, layer._forward_post_hooks):
+                for key, hook in list(hooks.items()):
+                    patches.set_item(hooks, key, self.callee(hook))
+            result = _call_with_hooks(layer, *args, **kwargs)
+        if isinstance(layer, PirTranslatedLayer) and not layer.training:
+            # In eval mode, a Layer from `paddle.jit.load` passes no gradient.
+            return paddle.utils.map_structure(lambda y: y.detach(), result)
+        return result
 
 
 def _redirect_to_static(patches: Patches, callee: Function) -> None:

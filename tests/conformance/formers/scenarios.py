@@ -62,6 +62,11 @@ def run_and_train(family: str, is_masked: bool, settings: dict[str, Any]) -> Non
     np.testing.assert_allclose(regatta_losses, losses, rtol=1e-4)
 
 
+def check_in_bfloat16() -> list[str]:
+    layer = models.build("llama").to(dtype="bfloat16")
+    return regatta.from_paddle(layer, [InputSpec([None, None], "int64")]).unchecked
+
+
 def plan_lazily() -> tuple[int, int]:
     """Gives the parameters of Llama 3's smallest shape, and the peak bytes in memory."""
     with paddle.LazyGuard():
