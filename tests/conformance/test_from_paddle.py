@@ -359,7 +359,9 @@ def test_a_loaded_layer_may_be_a_teacher(rg, tmp_path):
     layer = Case()
     layer.teacher = paddle.jit.load(str(tmp_path / "teacher"))
     layer.middle = lambda h: h - layer.teacher(h)
-    with rg.train(rg.from_paddle(layer, [X]), DATA, STEPS, mesh=1, clip_norm=0.5, **MSE) as training:
+    with rg.train(
+        rg.from_paddle(layer, [X]), DATA, STEPS, mesh=1, clip_norm=0.5, **MSE
+    ) as training:
         np.testing.assert_allclose(training.losses, train_in_paddle(layer), rtol=1e-4)
 
 
@@ -586,7 +588,10 @@ def test_ordinary_models_pass_the_check(rg):
     assert rg.from_paddle(Classifier(), specs).unchecked == []
     noise = [nn.Dropout2D(0.3), nn.RReLU(), nn.AlphaDropout(0.2)]
     open_images = InputSpec([None, 3, None, None])
-    assert rg.from_paddle(nn.Sequential(nn.Conv2D(3, 4, 3), *noise), open_images).unchecked == []
+    assert (
+        rg.from_paddle(nn.Sequential(nn.Conv2D(3, 4, 3), *noise), open_images).unchecked
+        == []
+    )
     images = InputSpec([None, 3, 32, 32])
     assert rg.from_paddle(paddle.vision.models.resnet18(), images).unchecked == []
 

@@ -62,7 +62,8 @@ def test_a_family_runs_and_trains_on_two_ranks(
 
 
 def test_bfloat16_weights_are_checked_too(shared_process):
-    assert shared_process.submit(play, "check_in_bfloat16").result() == []
+    unchecked = shared_process.submit(play, "check_in_bfloat16").result()
+    assert not unchecked, "; ".join(unchecked)
 
 
 def test_eight_billion_lazy_parameters_are_planned_in_a_gigabyte(python_path, rg):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from regatta import _core, _files
 from regatta._errors import Error, InputError, RunError
-from regatta._paddle.equivalents import HALVES
+from regatta._paddle import halves
 from regatta._paddle.examples import Calls
 from regatta._paddle.observe import HUGE, LOSS, Experiment, Point, Results, to_array
 from regatta._paddle.trace import describe
@@ -98,7 +98,7 @@ def _differences(experiment: Experiment, calls: Calls) -> list[_Difference]:
         if point.kind == "gradient" and not np.isfinite(array).all():
             raise Refused(f"in the dynamic graph, {_subject(point)} is not finite")
     weights = experiment.tracer.weights.tensors.values()
-    tolerance = _TOLERANCE[any(weight.dtype in HALVES for weight in weights)]
+    tolerance = _TOLERANCE[halves.are_among(weights)]
     suspects = []
     with contextlib.closing(_ours(experiment, calls, expected[0])) as our_calls:
         for call, (theirs, ours) in enumerate(zip(expected, our_calls, strict=True)):

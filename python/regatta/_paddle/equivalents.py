@@ -12,9 +12,6 @@ from paddle.pir import Value
 from regatta._paddle.patches import Function, Patches
 from regatta._paddle.symbolic import sizes
 
-HALVES = (paddle.float16, paddle.bfloat16)
-_WIDENED = ("bmm", "linear", "linear_v2", "matmul", "silu", "softmax", "swiglu")
-
 
 def _rms_norm(x: Any, scale: Any, epsilon: float) -> tuple[Any, Any]:
     wide = x if x.dtype == paddle.float64 else x.astype("float32")
@@ -120,23 +117,6 @@ def _without_recomputation(function: Function, *args: Any, **kwargs: Any) -> Any
     return function(*args, **kwargs)
 
 
-def _widening(op: Function) -> Function:
-    """Paddle's CPU lacks this op for 16-bit numbers."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        given = [x for x in (*args, *kwargs.values()) if isinstance(x, paddle.Tensor)]
-        if not given or given[0].dtype not in HALVES:
-            return op(*args, **kwargs)
-
-        def widen(x: Any) -> Any:
-            return x.astype("float32") if isinstance(x, paddle.Tensor) else x
-
-        named = {name: widen(x) for name, x in kwargs.items()}
-        return op(*map(widen, args), **named).astype(given[0].dtype)
-
-    return call
-
-
 def install(patches: Patches, is_tracing: bool) -> None:
     """The dynamic graph keeps Paddle's own function wherever that can run."""
     functions: dict[Function, Function] = {
@@ -148,10 +128,4 @@ def install(patches: Patches, is_tracing: bool) -> None:
         functions[_C_ops.fused_rotary_position_embedding] = _rotary_embedding
     if is_tracing:
         functions[functional.scaled_dot_product_attention] = _attention
-    elif paddle.get_device() == "cpu":
-        functions |= {
-            getattr(_C_ops, n): _widening(getattr(_C_ops, n)) for n in _WIDENED
-        }
-        for name in ("__matmul__", "matmul"):
-            patches.set(paddle.Tensor, name, _widening(getattr(paddle.Tensor, name)))
     patches.replace(functions)

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from regatta._paddle import equivalents, noise, snapshot, translate, writes
+from regatta._paddle import equivalents, halves, noise, snapshot, translate, writes
 from regatta._paddle.patches import Patches
 from regatta._paddle.program import Program
 from regatta._paddle.signature import tensors_in
@@ -41,10 +41,6 @@ class Point:
 Results = dict[Point, NDArray[Any]]
 
 
-def _widen(x: Any) -> Any:
-    return x.astype("float32") if x.dtype in equivalents.HALVES else x
-
-
 def to_array(tensor: Any) -> NDArray[Any]:
     if tensor.is_selected_rows():  # The gradient of a sparse embedding.
         sparse = tensor.get_selected_rows()
@@ -52,7 +48,7 @@ def to_array(tensor: Any) -> NDArray[Any]:
         dense = np.zeros([sparse.height(), *rows.shape[1:]], rows.dtype)
         np.add.at(dense, sparse.rows(), rows)
         return dense
-    return np.array(_widen(tensor))
+    return np.array(halves.widen(tensor))
 
 
 def _loss(outputs: Mapping[str, Any]) -> Any:
@@ -60,7 +56,7 @@ def _loss(outputs: Mapping[str, Any]) -> Any:
     terms = []
     for y in outputs.values():
         if y.is_floating_point():
-            wide = _widen(y)
+            wide = halves.widen(y)
             kept = paddle.where(wide.abs() < HUGE, wide, paddle.zeros_like(wide))
             factors = (noise.pattern(y) - 0.4).astype(wide.dtype)
             terms.append((kept * factors).sum().astype("float32"))
@@ -173,6 +169,7 @@ class Experiment:
 
         with Patches() as patches:
             equivalents.install(patches, is_tracing=False)
+            halves.install(patches, weights.tensors.values())
             noise.install(patches)
             translate.ignore_to_static(patches)
             _watch(patches, layer, on_input, on_output)
@@ -261,7 +258,7 @@ class Experiment:
             seen.update({Point("output", "", name): y for name, y in outputs.items()})
             shown = {p: y for p, y in seen.items() if p.kind == "output"}
             if not self.trains:
-                return {str(point): _widen(y) for point, y in shown.items()}
+                return {str(point): halves.widen(y) for point, y in shown.items()}
             for point, y in shown.items():
                 if point in probes:
                     probe = probes[point].astype("float64")  # Its value.
@@ -279,5 +276,5 @@ def _shake(y: Any, jitter: float, rng: np.random.Generator) -> Any:
     if not size.any():
         return y
     error = rng.standard_normal(size.shape) * (size + size.mean()) * (size > 0)
-    unit = paddle.finfo(y.dtype).eps * (1 / 32 if y.dtype in equivalents.HALVES else 1)
+    unit = paddle.finfo(y.dtype).eps * (1 / 32 if y.dtype in halves.HALVES else 1)
     return y + paddle.to_tensor(np.asarray(error * jitter * unit)).astype(y.dtype)

@@ -17,7 +17,7 @@ from paddle.pir import Value
 
 from regatta import _files
 from regatta._errors import Error, InputError
-from regatta._paddle import equivalents, snapshot, symbolic, writes
+from regatta._paddle import equivalents, halves, snapshot, symbolic, writes
 from regatta._paddle.patches import Patches, is_users
 from regatta._paddle.program import Program
 from regatta._paddle.signature import Signature
@@ -184,6 +184,7 @@ class Tracer:
         patches.set(Value, "__bool__", self._truth(Value.__bool__))
         symbolic.install(patches, symbol, self._sized)
         equivalents.install(patches, is_tracing=True)
+        halves.install(patches, self.weights.tensors.values())
         self._translator.install(patches, symbol)
 
     def _apply_py_layer(self) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from paddle.pir import Value
 
 from regatta._paddle.patches import Function, Patches
 
-_VIEW_OPS = (
+VIEW_OPS = (
     *("slice", "strided_slice", "diagonal", "transpose"),
     *("reshape", "flatten", "squeeze", "unsqueeze"),
 )
@@ -296,7 +296,7 @@ def install(patches: Patches, symbol: Callable[[Any], Any]) -> None:
     """`symbol` gives the value that stands for a tensor."""
     patches.callback(_notes_by_id.clear)
     functions = {_C_ops.unbind: _unbinding(_C_ops.unbind, symbol)}
-    for name in _VIEW_OPS:
+    for name in VIEW_OPS:
         op = getattr(_C_ops, name)
         functions[op] = _viewing(name, op, symbol)
     for name, position in _WRITING_OPS.items():
