@@ -72,6 +72,13 @@ class InPlaceMethods(Kept):
         return same + paddle.empty_like(h).fill_(0.5)
 
 
+class OutArgument(Kept):
+    def middle(self, h):
+        product = paddle.zeros_like(h)
+        paddle.matmul(h, self.b.weight, out=product)
+        return product + h
+
+
 class ShapeInPlace(Kept):
     def middle(self, h):
         h = h * 2

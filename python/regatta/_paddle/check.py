@@ -2,18 +2,18 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regatta import _core, _files
+from regatta import _arrays, _core, _files
 from regatta._errors import Error, InputError, RunError
 from regatta._paddle import halves
 from regatta._paddle.examples import Calls
 from regatta._paddle.observe import HUGE, LOSS, Experiment, Point, Results, to_array
-from regatta._paddle.trace import describe
+from regatta._paddle.trace import describe, first_line
 
 _ONE_RANK = {"mesh": "1", "search": "false", "fuse": "false"}
 _STEPS = {"modes": "saved", "optimizer": "sgd", "lr": "0", "microbatches": "1"}
@@ -55,7 +55,7 @@ def first_accepted(experiment: Experiment, candidates: Iterable[Calls]) -> Calls
         fallback = fallback or calls
     if fallback is not None:
         return fallback
-    cause = next(iter(str(failure).strip().splitlines()), "")
+    cause = first_line(failure)
     if "(NotFound) The kernel" in cause:
         raise Refused(f"Paddle cannot run the Layer on this device: {cause}")
     raise InputError(
@@ -91,9 +91,8 @@ def check(experiment: Experiment, calls: Calls) -> None:
 def _differences(experiment: Experiment, calls: Calls) -> list[_Difference]:
     try:
         expected = experiment.dynamic(calls)
-    except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), "")
-        raise Refused(f"the dynamic graph fails: {cause}") from error
+    except Exception as failure:
+        raise Refused(f"the dynamic graph fails: {first_line(failure)}") from failure
     for point, array in (item for results in expected for item in results.items()):
         if point.kind == "gradient" and not np.isfinite(array).all():
             raise Refused(f"in the dynamic graph, {_subject(point)} is not finite")
@@ -181,7 +180,7 @@ def _explain(
 
 def _ours(
     experiment: Experiment, calls: Calls, expected: Results
-) -> Iterator[Iterator[tuple[Point, NDArray[Any]]]]:
+) -> Generator[Iterator[tuple[Point, NDArray[Any]]], None, None]:
     """For each call, what can be compared, one array at a time and in order."""
     tensors = experiment.tracer.weights.tensors
     scratch = _files.Scratch()
@@ -197,7 +196,10 @@ def _ours(
             rows = len(next(iter(data.values()), [])) // len(calls)
             flags = {"loss": LOSS, "steps": str(len(calls)), "batch": str(rows)}
             ranks: Any = _core.Training(
-                path, data, _ONE_RANK | _STEPS | flags, _files.binary()
+                path,
+                _arrays.prepare_each(data),
+                _ONE_RANK | _STEPS | flags,
+                _files.binary(),
             )
         else:
             ranks = _core.Ranks(path, _ONE_RANK, _files.binary())
@@ -223,7 +225,7 @@ def _ours(
                 if experiment.trains:
                     ranks.train(step + 1, [], None)
                 else:
-                    outputs = ranks.run(inputs, False)
+                    outputs = ranks.run(_arrays.prepare_each(inputs), False)
             except InputError as error:
                 raise Refused(str(error)) from error
             except RunError as error:

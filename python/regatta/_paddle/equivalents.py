@@ -45,9 +45,9 @@ def _attention(
 ) -> Any:
     """`scaled_dot_product_attention`. `is_causal` may follow from an open size."""
     if query.ndim == 3:
-        batched = (x.unsqueeze(0) for x in (query, key, value))
+        query, key, value = (x.unsqueeze(0) for x in (query, key, value))
         options = (attn_mask, dropout_p, is_causal, training, backend, scale)
-        return _attention(*batched, *options).squeeze(0)
+        return _attention(query, key, value, *options).squeeze(0)
     query, key, value = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
     key, value = _repeat_heads(key, query), _repeat_heads(value, query)
     if scale is None:

@@ -120,7 +120,7 @@ def _needed(ops: Sequence[Op], state: Set[int]) -> tuple[list[Op], set[int], set
     """The ops to keep, with the values that they read and overwrite."""
     # An in-place op's result is another name for its operand.
     first: dict[int, int] = {}
-    for op in (inner for op in ops for inner in _with_nested(op)):
+    for op in (inner for outer in ops for inner in _with_nested(outer)):
         if len(targets := _overwritten(op)) == 1:
             first[_results(op)[0]] = first.get(targets[0], targets[0])
     kept: list[Op] = []

@@ -15,7 +15,7 @@ _OPAQUE = (paddle.Tensor, paddle.nn.Layer, type, types.ModuleType, types.Functio
 
 
 class Attributes(contextlib.AbstractContextManager["Attributes"]):
-    """The Python state of a Layer's sublayers: modes, hooks, buffers' slots and more."""
+    """The Python state of a Layer's sublayers: modes, hooks, buffers and more."""
 
     def __init__(self, layer: Any) -> None:
         self._saved: dict[int, tuple[str, Any, Any]] = {}

@@ -32,6 +32,11 @@ class TraceError(InputError):
     """The Layer raised an exception on symbolic values."""
 
 
+def first_line(error: object) -> str:
+    """Paddle's messages go on for many."""
+    return str(error).strip().partition("\n")[0]
+
+
 def describe(layer: Any, path: str) -> str:
     part = dict(layer.named_sublayers(include_self=True))[path]
     kind = type(part).__name__
@@ -213,10 +218,9 @@ class Tracer:
             if is_users(frame):
                 file, number = _source_of(frame.f_code.co_filename, number)
                 line = f" at {pathlib.Path(file).name}:{number}"
-        cause = next(iter(str(error).strip().splitlines()), "")
         return (
             f"cannot trace {describe(self.layer, path)}{line}: "
-            f"{type(error).__name__}: {cause}"
+            f"{type(error).__name__}: {first_line(error)}"
         )
 
 

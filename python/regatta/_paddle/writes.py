@@ -271,6 +271,18 @@ def _on_a_copy(op: Function, position: int, symbol: Function) -> Function:
     return call
 
 
+def _with_out(op: Function, symbol: Function) -> Function:
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = op(*args, **kwargs)
+        if out is None:
+            return result
+        pairs = zip(*map(paddle.utils.flatten, (out, result)), strict=False)
+        written = [write(symbol(target), new) for target, new in pairs]
+        return written[0] if isinstance(result, Value) else written
+
+    return call
+
+
 def _in_place(name: str, twin: Function, symbol: Function) -> Function:
     """`twin` is the same function, but for giving a new tensor."""
     position = 1 if name == "where_" else 0
@@ -299,6 +311,9 @@ def install(patches: Patches, symbol: Callable[[Any], Any]) -> None:
     for name in VIEW_OPS:
         op = getattr(_C_ops, name)
         functions[op] = _viewing(name, op, symbol)
+    for name, op in vars(_C_ops).items():
+        if callable(op) and not name.startswith("_") and not name.endswith("_"):
+            functions[op] = _with_out(functions.get(op, op), symbol)
     for name, position in _WRITING_OPS.items():
         op = getattr(_C_ops, name)
         functions[op] = _on_a_copy(op, position, symbol)

@@ -16,7 +16,7 @@ from tests.conformance.formers import models
 
 
 def _unfuse(layer: Any) -> None:
-    """The library's own formulas, since Paddle has no CPU kernels for the fused ones."""
+    """Picks the library's own formulas, as the fused ones have no CPU kernels."""
     layer.config.fuse_rms_norm = layer.config.apply_rope_fusion = False
 
 
@@ -68,7 +68,7 @@ def check_in_bfloat16() -> list[str]:
 
 
 def plan_lazily() -> tuple[int, int]:
-    """Gives the parameters of Llama 3's smallest shape, and the peak bytes in memory."""
+    """Gives the parameter count of Llama 3 8B, and the peak bytes in memory."""
     with paddle.LazyGuard():
         layer = models.build(
             "llama",
