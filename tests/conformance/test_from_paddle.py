@@ -75,7 +75,7 @@ class InPlaceMethods(Kept):
 class OutArgument(Kept):
     def middle(self, h):
         product = paddle.zeros_like(h)
-        paddle.matmul(h, self.b.weight, out=product)
+        paddle.sin(h.detach(), out=product)
         return product + h
 
 
