@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
 #include "framework/block_desc.h"
