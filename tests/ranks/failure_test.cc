@@ -151,7 +151,9 @@ TEST(OwnRanksTest, KillingTheKeeperWhileRanksStartLeavesNoFolderForGood) {
     if (caller_too) kill(process.pid(), SIGKILL);
     ASSERT_GE(process.Wait(), 0);
     EXPECT_TRUE(process.AwaitNothingLeft());
-    if (caller_too) EXPECT_EQ(Process(Program(2, "60", {"sum=9"})).Wait(), 0);
+    if (caller_too) {
+      EXPECT_EQ(Process(Program(2, "60", {"sum=9"})).Wait(), 0);
+    }
     EXPECT_FALSE(std::filesystem::exists(scratch));
   }
 }
