@@ -114,6 +114,8 @@ absl::Status StoreLayouts(const ir::Function& function, const Plan& plan,
     std::vector<Pin> pins;
     stored.details.sources.clear();
     for (size_t i = 0; i < sources.size(); ++i) {
+      // It is never split, and a later stage might not have the name.
+      if (sources[i].name == ops::kStepInput) continue;
       (is_exact[i] ? stored.details.sources : pins)
           .push_back(pin_of(sources[i]));
     }

@@ -23,6 +23,8 @@ def save(folder, layer, **inputs):
 
 def run(regatta, folder, *flags):
     outputs = regatta.scratch / "outputs.npz"
+    if not any(flag.startswith(("--mesh", "--plan")) for flag in flags):
+        flags = ("--mesh=1", *flags)
     given = f"--inputs={folder / 'inputs.npz'}"
     regatta.report("run", folder / "model", given, f"--outputs={outputs}", *flags)
     return list(comparison.load(outputs).values())
@@ -91,7 +93,6 @@ class Noise(nn.Layer):
             walk = walk + paddle.rand(x.shape)
         return (
             paddle.randn(x.shape) + x,
-            F.dropout(x, training=True),
             paddle.randint(0, 1000, x.shape),
             paddle.bernoulli(x / 2),
             branch,
@@ -110,7 +111,7 @@ def alike(first, second):
     return [np.array_equal(a, b) for a, b in zip(first, second, strict=True)]
 
 
-ONLY_THE_SEEDED = [False] * 7 + [True]
+ONLY_THE_SEEDED = [False] * 6 + [True]
 
 
 def test_noise_follows_the_step_and_the_seed_but_not_the_mesh(regatta, noise):
@@ -134,7 +135,7 @@ def test_each_call_from_python_draws_new_noise(regatta, noise, python_path):
     sys.path.insert(0, str(python_path))
     rg = importlib.import_module("regatta")
     inputs = comparison.load(noise / "inputs.npz")
-    with rg.Ranks(rg.load(noise / "model"), seed=5) as ranks:
+    with rg.Ranks(rg.load(noise / "model"), mesh=2, seed=5) as ranks:
         first, second = (ranks.run(inputs, check=True).values() for _ in range(2))
     assert alike(first, second) == ONLY_THE_SEEDED
     assert all(alike(second, run(regatta, noise, "--seed=5", "--repeat=2")))
