@@ -29,7 +29,9 @@ class ShardSource {
   // `checkpoint` is null for a new run.
   ShardSource(const LoadedModel& model, const ir::Function& function,
               CheckpointReader* checkpoint)
-      : load_(model.ParametersOf(function)), checkpoint_(checkpoint) {
+      : model_(model),
+        load_(model.ParametersOf(function)),
+        checkpoint_(checkpoint) {
     for (int i = 0; i < std::ssize(function.parameters); ++i) {
       parameters_[function.parameters[i].name] = i;
     }
@@ -44,8 +46,12 @@ class ShardSource {
     if (!tensor.slot.empty()) {
       return Tensor::Full({tensor.type.dtype, SelectionShape(selection)}, 0);
     }
+    // A buffer that the step only writes is no parameter of the function.
+    const auto index = parameters_.find(tensor.parameter);
     REGATTA_ASSIGN_OR_RETURN(const Tensor whole,
-                             load_(parameters_.at(tensor.parameter)));
+                             index != parameters_.end()
+                                 ? load_(index->second)
+                                 : model_.weights().Find(tensor.parameter));
     return Select(whole, selection);
   }
 
@@ -59,6 +65,7 @@ class ShardSource {
                                 });
   }
 
+  const LoadedModel& model_;
   ParameterLoader load_;
   CheckpointReader* checkpoint_;
   absl::flat_hash_map<std::string_view, int> parameters_;

@@ -102,9 +102,11 @@ def test_trains_as_paddle(regatta, saved, name):
     assert_trains_as_paddle(regatta, saved / name)
 
 
-@pytest.mark.parametrize("name", ["moving_average.json", "counter.pdmodel"])
+@pytest.mark.parametrize(
+    "name", ["moving_average.json", "counter.pdmodel", "overwritten.json"]
+)
 def test_state_is_kept_on_a_mesh(regatta, saved, name):
-    assert_trains_as_paddle(regatta, saved / name, "--mesh=2", "--nosearch")
+    assert_trains_as_paddle(regatta, saved / name, "--mesh=2", "--nosearch", "--check")
 
 
 @pytest.mark.parametrize("name", [*ALIASES, *both("overwritten")])

@@ -53,6 +53,8 @@ std::map<std::string, size_t> BackwardOrder(const ir::Function& function) {
   for (const auto& [name, value] : function.parameters) {
     order[name] = ops_after[value];
   }
+  // A buffer may be written and never read.
+  for (const auto& [name, value] : function.outputs) order.try_emplace(name, 0);
   return order;
 }
 
