@@ -112,7 +112,7 @@ TEST(OutputTest, AReaderThatLeavesLosesNoWork) {
   const std::string plain = run.folder() + "/plain";
   RunToEnd(head + run.Train(flags + Command{"--export=" + piped}));
   RunToEnd(run.Train(flags + Command{"--export=" + plain}));
-  EXPECT_TRUE(ReadFile(piped + ".pdiparams") ==
+  EXPECT_TRUE(ReadFile(piped + ".pdiparams").value() ==
               ReadFile(plain + ".pdiparams").value());
 }
 
@@ -122,8 +122,8 @@ TEST(OutputTest, AFullDiskFailsEveryCommandAfterItsWork) {
       {"cli/regatta", "--version"},
       {"cli/regatta", "inspect", kTinyGpt},
       {"cli/regatta", "inspect", kTinyGpt, "--json"},
-      {"cli/regatta", "plan", kTinyGpt, "--mesh=1", "--shape=ids=2x16"},
-      {"cli/regatta", "run", kTinyGpt, "--mesh=1", "--shape=ids=2x16"},
+      {"cli/regatta", "plan", kTinyGpt, "--mesh=1"},
+      {"cli/regatta", "run", kTinyGpt, "--mesh=1"},
       run.Resume({"--mesh=1", "--steps=2"}),
   };
   for (const Command& command : commands) {
@@ -199,7 +199,7 @@ TEST(RewrittenFileTest, DataStopsTheRunWithItsStepsSaved) {
     RewriteInPlace(file, original);
     RunToEnd(run.Train({"--mesh=1", "--export=" + plain,
                         absl::StrCat("--steps=", outcome.losses.size())}));
-    EXPECT_TRUE(ReadFile(stopped + ".pdiparams") ==
+    EXPECT_TRUE(ReadFile(stopped + ".pdiparams").value() ==
                 ReadFile(plain + ".pdiparams").value());
   }
 }
@@ -269,7 +269,7 @@ TEST(CopiesTest, RanksCompareEveryByteOfTheirWeights) {
   PutFile(second + "/model.pdiparams", bytes);
   for (const Command& command :
        {train, Command{"cli/regatta", "run", model, "--mesh=3", "--nosearch",
-                       "--shape=ids=3x16"}}) {
+                       "--threads=1"}}) {
     const Outcome outcome = on_copies(command);
     EXPECT_EQ(outcome.status, 2);
     EXPECT_SAYS(outcome.err, "model.pdiparams: the ranks must have the same "
