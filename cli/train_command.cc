@@ -64,8 +64,9 @@ absl::Status TakeSteps(Trainer& trainer) {
     REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
     PrintMemory(memory);
     if (!IsGiven("checkpoint") && FLAGS_export.empty()) {
-      Print("The trained weights will be dropped: --checkpoint or --export "
-            "would keep them\n");
+      Print(
+          "The trained weights will be dropped: --checkpoint or --export "
+          "would keep them\n");
     }
     status = trainer.Train(FLAGS_steps, [&](const StepReport& step) {
       report.Add(step);

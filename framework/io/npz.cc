@@ -125,9 +125,9 @@ absl::StatusOr<ArrayRows> ReadEntry(Entry& entry, int64_t size) {
   return array;
 }
 
-absl::StatusOr<ArrayRows> RowsOfEntry(const std::shared_ptr<Entry>& entry,
-                                      const zip_stat_t& stat,
- const std::shared_ptr<const MappedFile>& file) {
+absl::StatusOr<ArrayRows> RowsOfEntry(
+    const std::shared_ptr<Entry>& entry, const zip_stat_t& stat,
+    const std::shared_ptr<const MappedFile>& file) {
   if (stat.comp_method != ZIP_CM_STORE) return ReadEntry(*entry, stat.size);
   REGATTA_RETURN_IF_ERROR(entry->Finish(stat.size));
   const auto read = [entry](int64_t offset, void* into, int64_t count) {
@@ -146,9 +146,7 @@ absl::Status VisitArchive(const std::string& path, std::string_view bytes,
   if (const FileKind kind = GuessFileKind(bytes); kind != FileKind::kZip) {
     return WrongKindError(kind, "a NumPy .npz");
   }
-  REGATTA_ASSIGN_OR_RETURN(
-      const std::shared_ptr<zip_t> archive,
-      Open(path));
+  REGATTA_ASSIGN_OR_RETURN(const std::shared_ptr<zip_t> archive, Open(path));
   REGATTA_ASSIGN_OR_RETURN(const auto stats,
                            ListEntries(archive.get(), bytes.size()));
   absl::flat_hash_set<std::string> names;

@@ -98,9 +98,8 @@ class Replacement {
   }
 
   absl::Status Fill(Produce produce) {
-    REGATTA_RETURN_IF_ERROR(produce([&](std::string_view bytes) {
-      return WriteAll(file_, bytes, path_);
-    }));
+    REGATTA_RETURN_IF_ERROR(produce(
+        [&](std::string_view bytes) { return WriteAll(file_, bytes, path_); }));
     // A pipe or device cannot be synced, and need not be.
     return Check(fsync(file_) == 0 || errno == EINVAL);
   }

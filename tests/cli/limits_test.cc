@@ -73,10 +73,10 @@ TEST_F(LimitsTest, AProgramOrManifestLargerThanTheMemory) {
   const std::string rows = Npy("<f4", "False", "(1, 2)", std::string(8, 0));
   Put("data/x.npy", rows);
   Put("data/t.npy", Npy("<f4", "False", "(1, 3)", std::string(12, 0)));
-  Refuses({"train", PutModel("model"), "--mesh=1", "--steps=2", "--threads=1",
-           "--loss=mse:y,t", "--data", Path("data"), "--checkpoint",
-           Path("run")},
-          "manifest: it is larger than the limit");
+  Refuses(
+      {"train", PutModel("model"), "--mesh=1", "--steps=2", "--threads=1",
+       "--loss=mse:y,t", "--data", Path("data"), "--checkpoint", Path("run")},
+      "manifest: it is larger than the limit");
 }
 
 TEST_F(LimitsTest, WeightsThatAddUpToTooMuch) {

@@ -160,7 +160,11 @@ TEST(OwnRanksTest, KillingTheKeeperWhileRanksStartLeavesNoFolderForGood) {
 
 // In a mount namespace where /dev/shm has this `size`.
 Command WithSharedMemory(const char* size, bool has_tmp) {
-  return {"unshare", "--map-root-user", "--mount", "sh", "-ec",
+  return {"unshare",
+          "--map-root-user",
+          "--mount",
+          "sh",
+          "-ec",
           absl::StrCat("mount -t tmpfs -o size=", size, " none /dev/shm; ",
                        has_tmp ? ""
                                : "mount --rbind /tmp /tmp; "

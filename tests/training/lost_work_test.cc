@@ -272,8 +272,9 @@ TEST(CopiesTest, RanksCompareEveryByteOfTheirWeights) {
                        "--threads=1"}}) {
     const Outcome outcome = on_copies(command);
     EXPECT_EQ(outcome.status, 2);
-    EXPECT_SAYS(outcome.err, "model.pdiparams: the ranks must have the same "
-                             "weights, but ranks 1");
+    EXPECT_SAYS(outcome.err,
+                "model.pdiparams: the ranks must have the same "
+                "weights, but ranks 1");
   }
 }
 
