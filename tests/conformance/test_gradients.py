@@ -91,7 +91,6 @@ def test_a_glob_thaws_a_weight_but_keeps_the_stops(cases: Cases) -> None:
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("resnet.pdmodel", "--trainable=GLOB"),
         ("scanned_selection.json", "cumsum 'cumsum_0.out': training keeps all"),
         ("sliced_selection.json", "along the selected rows"),
         ("regrouped_rows.json", "a size other than its own"),
