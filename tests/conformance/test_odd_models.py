@@ -37,7 +37,7 @@ def case(blocks, split, loss="regression", optimizer=SGD, rows=8, tokens=3):
             {"mesh": "x=2", "stages": "x", "chunk_ends": ["matmul_0.out"]},
         ),
         case("moving_centre", ALONE),
-        case("call_counter word_counts centre_of_last_step", MICROBATCHES),
+        case("largest_so_far partly_written", MICROBATCHES),
         case("dense norm_of_a_weight dense", PIPELINE),
         case("norm_of_one_row", ALONE),
         case("list_from_loop", ALONE),

@@ -9,18 +9,20 @@ import numpy as np
 import pytest
 
 from tests.conformance.random_models import reference, verdicts
-from tests.conformance.zoo.saved_model import FORMATS
 
-MODELS = 12
+MODELS = 8
 
 
-@pytest.mark.parametrize("format_name", FORMATS)
-def test_no_run_is_wrong(format_name):
-    first = FORMATS.index(format_name) * MODELS
+@pytest.mark.parametrize(
+    ("form", "first"), [("json", 1000), ("pdmodel", 2000), ("layer", 3000)]
+)
+def test_no_run_is_wrong(form, first, python_path):
     command = [sys.executable, "-m", "tests.conformance.random_models"]
+    if form == "layer":
+        command.append(f"--module={python_path}")
     process = subprocess.run(
         [*command, str(first), str(MODELS), "--runs=4"],
-        env=os.environ | {"FLAGS_enable_pir_api": str(int(format_name == "json"))},
+        env=os.environ | {"FLAGS_enable_pir_api": str(int(form != "pdmodel"))},
         capture_output=True,
         text=True,
     )

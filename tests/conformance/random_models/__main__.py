@@ -1,11 +1,13 @@
 """Prints a line of JSON for each run of each seed's model, and then the counts.
 
-With FLAGS_enable_pir_api=0, Paddle saves .pdmodel files. $REGATTA_BINARY is the command.
+$REGATTA_BINARY is the command. Models are saved as .json files, or as .pdmodel files
+with FLAGS_enable_pir_api=0. With --module they go through from_paddle instead.
 """
 
 import argparse
 import collections
 import dataclasses
+import importlib
 import json
 import multiprocessing
 import os
@@ -18,47 +20,70 @@ import paddle
 
 from tests.conformance import harness
 from tests.conformance.random_models import model, reference, splits, verdicts
-from tests.conformance.random_models.saved import CommandError, Saved
+from tests.conformance.random_models.saved import Saved
 from tests.conformance.random_models.scope import Trait
+from tests.conformance.random_models.subject import RegattaError
+from tests.conformance.random_models.traced import Traced
 from tests.conformance.zoo import legacy_ops
 
-_FORMAT = "pdmodel" if os.environ.get("FLAGS_enable_pir_api") == "0" else "json"
 _NO_MODEL = "no model"  # Paddle cannot run or save it.
 _SECONDS_FOR_A_RUN = 200
 
+# What each form has no trace of.
+_LOST = {
+    "layer": set(),
+    "json": {Trait.UNSAVED},
+    "pdmodel": {Trait.UNSAVED, Trait.MARKED},
+}
 
-def _draw_recipe(seed, draws, only):
-    """One that this format can hold."""
+
+def _form(arguments):
+    if arguments.module:
+        return "layer"
+    return "pdmodel" if os.environ.get("FLAGS_enable_pir_api") == "0" else "json"
+
+
+def _draw_recipe(seed, draws, arguments):
     while True:
-        recipe = model.Recipe.draw(seed, draws, only)
-        if _FORMAT == "json" or only or Trait.MARKED not in model.build(recipe).traits:
+        recipe = model.Recipe.draw(seed, draws, arguments.only)
+        if arguments.only or not model.build(recipe).traits & _LOST[_form(arguments)]:
             return recipe
+
+
+def _subject(recipe, arguments, folder):
+    if arguments.module:
+        sys.path.insert(0, arguments.module)
+        return Traced(recipe, importlib.import_module("regatta"), folder)
+    regatta = harness.Regatta(pathlib.Path(os.environ["REGATTA_BINARY"]), folder)
+    return Saved(recipe, _form(arguments), regatta)
 
 
 def _runs(seed, arguments, folder):
     draws = random.Random(seed)
-    regatta = harness.Regatta(pathlib.Path(os.environ["REGATTA_BINARY"]), folder)
     options = splits.draw_optimizer(draws)
     try:
-        recipe = _draw_recipe(seed, draws, arguments.only)
+        recipe = _draw_recipe(seed, draws, arguments)
         yield {"recipe": dataclasses.asdict(recipe), "optimizer": options}
         reference.train(recipe, options)
-        saved = Saved(recipe, _FORMAT, regatta)
-    except CommandError as error:
-        yield {"verdict": verdicts.FAILED, "detail": str(error)}
+        subject = _subject(recipe, arguments, folder)
+    except RegattaError as error:
+        verdict, detail = verdicts.of_error(error)
+        yield {"verdict": verdict, "detail": detail}
         return
     except Exception as error:
         yield {"verdict": _NO_MODEL, "detail": str(error).strip()[-600:]}
         return
     for run in range(arguments.runs):
-        if run == 0 and not saved.traits & {Trait.RANDOM, Trait.STATEFUL}:
-            legs = [splits.draw_split(draws, saved)]
-            verdict, detail = verdicts.of_inference(saved, legs[0])
+        if run == 0 and not subject.traits & {Trait.RANDOM, Trait.STATEFUL}:
+            legs = [splits.draw_split(draws, subject)]
+            verdict, detail = verdicts.of_inference(subject, legs[0])
         else:
-            count = splits.draw_microbatches(draws, saved)
+            count = splits.draw_microbatches(draws, subject)
             resumes = draws.random() < 0.12
-            legs = [splits.draw_split(draws, saved, count) for _ in range(1 + resumes)]
-            verdict, detail = verdicts.of_training(saved, options, legs)
+            legs = [
+                splits.draw_split(draws, subject, count) for _ in range(1 + resumes)
+            ]
+            verdict, detail = verdicts.of_training(subject, options, legs)
         yield {"verdict": verdict, "detail": detail, "run": run, "splits": legs}
 
 
@@ -98,16 +123,17 @@ def main():
     parser.add_argument("--runs", type=int, default=6, help="for each model")
     parser.add_argument("--only", nargs="+", default=[], help="kinds that each has")
     parser.add_argument("--keep", type=pathlib.Path, help="a folder for the files")
+    parser.add_argument("--module", help="the folder that holds the Python module")
     arguments = parser.parse_args()
     paddle.disable_signal_handler()  # It hangs once the heap is corrupt.
-    if _FORMAT == "pdmodel":
+    if _form(arguments) == "pdmodel":
         legacy_ops.install()
     counts = collections.Counter()
     for seed in range(arguments.first, arguments.first + arguments.models):
         with tempfile.TemporaryDirectory() as scratch:
             folder = (arguments.keep or pathlib.Path(scratch)) / str(seed)
             folder.mkdir(parents=True, exist_ok=True)
-            case = {"seed": seed, "format": _FORMAT}
+            case = {"seed": seed, "format": _form(arguments)}
             for record in _isolated_runs(seed, arguments, folder):
                 if "verdict" not in record:
                     case |= record

@@ -1,10 +1,9 @@
-"""A random model on disk, and what the regatta command makes of it."""
+"""A random model that paddle.jit.save wrote, for the regatta command."""
 
 import collections
 import json
 import math
 import os
-import shutil
 import struct
 
 import numpy as np
@@ -14,14 +13,9 @@ from tests.conformance import comparison
 from tests.conformance.random_models import model
 from tests.conformance.random_models.reference import Trained
 from tests.conformance.random_models.scope import Trait
+from tests.conformance.random_models.subject import RegattaError, Subject
 
 _PINNED_OPS = ("matmul", "tanh", "softmax", "layer_norm", "conv2d", "concat", "gelu")
-
-
-class CommandError(Exception):
-    def __init__(self, process):
-        super().__init__(process.stderr.strip()[-600:])
-        self.status = process.returncode
 
 
 def _activations(ops, counts, is_top=True):
@@ -30,7 +24,7 @@ def _activations(ops, counts, is_top=True):
         kind = op["#"].partition(".")[2].rstrip("_")
         if is_top and kind in _PINNED_OPS:
             shape = op["O"][0]["TT"]["D"][1]
-            yield {"name": f"{kind}_{counts[kind]}.out", "shape": shape}
+            yield f"{kind}_{counts[kind]}.out", len(shape)
         counts[kind] += 1
         for region in op.get("regions", []):
             yield from _activations(region["blocks"][0]["ops"], counts, False)
@@ -48,79 +42,56 @@ def _read_weights(path, weights):
     return found
 
 
-class Saved:
+class Saved(Subject):
     def __init__(self, recipe, format_name, regatta):
-        self.recipe, self._regatta, self._folder = recipe, regatta, regatta.scratch
         net = model.build(recipe)
-        self.traits = net.traits
-        self.initial = {name: tensor.numpy() for name, tensor in net.tensors().items()}
-        self._in_eval = recipe.is_saved_in_eval and not self.traits & {
-            Trait.RANDOM,
-            Trait.MODAL,
-        }
+        super().__init__(net, regatta.scratch)
+        self._regatta = regatta
+        is_modal = self.traits & {Trait.RANDOM, Trait.MODAL}
+        self._in_eval = recipe.is_saved_in_eval and not is_modal
         if self._in_eval:
             net.eval()
-        is_open = recipe.has_open_batch and Trait.FIXED_BATCH not in self.traits
-        specs = [
-            paddle.static.InputSpec(
-                [None if is_open else recipe.B, *array.shape[1:]], array.dtype, name
-            )
-            for name, array in recipe.data().items()
+        static = paddle.jit.to_static(net, self.input_specs(), full_graph=True)
+        paddle.jit.save(static, str(self.folder / "model"))
+        np.savez(self.folder / "data.npz", **recipe.data())
+        np.savez(self.folder / "inputs.npz", **recipe.batch(0))
+        self.path = self.folder / f"model.{format_name}"
+        summary = self._report("inspect", {})
+        self._weights = summary["parameters"]
+        self.first_output = summary["outputs"][0]["name"]
+        self.tensors = [
+            (tensor["name"], len(tensor["shape"]))
+            for tensor in summary["inputs"] + self._weights
         ]
-        static = paddle.jit.to_static(net, input_spec=specs, full_graph=True)
-        paddle.jit.save(static, str(self._folder / "model"))
-        np.savez(self._folder / "data.npz", **recipe.data())
-        np.savez(self._folder / "inputs.npz", **recipe.batch(0))
-        self.path = self._folder / f"model.{format_name}"
-        self.summary = self._report("inspect", self.path)
-        self.activations = []
         if format_name == "json":
             [region] = json.loads(self.path.read_bytes())["program"]["regions"]
             ops = region["blocks"][0]["ops"]
             self.activations = list(_activations(ops, collections.Counter()))
 
-    def has_batch_norm(self):
-        return any("batch_norm" in name for name in self.initial)
-
-    def _report(self, *arguments):
-        process = self._regatta.call(*arguments, "--json")
+    def _report(self, command, options):
+        flags = [f"--{name}={value}" for name, value in options.items()]
+        process = self._regatta.call(command, self.path, *flags, "--json")
         if process.returncode != 0:
-            raise CommandError(process)
+            raise RegattaError(process.returncode, process.stderr)
         return json.loads(process.stdout)
 
-    def _flags(self, options):
-        """`chunk_ends` has no flag, so it goes through a plan file."""
-        options = {"threads": 1, "timeout": 60} | options
-        if ends := options.pop("chunk_ends", None):
-            training = {"stage_axis": options["stages"], "chunk_ends": ends}
-            plan = {"version": 2, "mesh": options["mesh"], "training": training}
-            options["plan"] = self._folder / "plan.json"
-            options["plan"].write_text(json.dumps(plan))
-        return [f"--{name}={value}" for name, value in options.items()]
-
-    def train(self, options, splits):
-        """Shares the steps among the splits, each resuming from the one before."""
-        first = self.summary["outputs"][0]["name"]
+    def _train(self, steps, options):
         options = options | {
-            "data": self._folder / "data.npz",
-            "batch": self.recipe.B,
-            "loss": first if self.recipe.losses else f"cross_entropy:{first},labels",
-            "export": self._folder / "trained",
+            "steps": steps,
+            "data": self.folder / "data.npz",
+            "export": self.folder / "trained",
         }
         if self._in_eval:
             options["batch-norm"] = "train"
-        if len(splits) > 1:
-            options["checkpoint"] = self._folder / "checkpoint"
-            shutil.rmtree(options["checkpoint"], ignore_errors=True)
-        losses = []
-        for done, split in enumerate(splits, 1):
-            steps = {"steps": model.STEPS * done // len(splits)}
-            flags = self._flags(options | split | steps)
-            losses += self._report("train", self.path, *flags)["losses"]
-        exported = self._folder / "trained.pdiparams"
-        return Trained(losses, _read_weights(exported, self.summary["parameters"]))
+        # What a file cannot say, and its owner knows.
+        options["modes"] = "train"
+        if self.path.suffix == ".pdmodel":
+            options["stop-gradient"] = "none"
+        losses = self._report("train", options)["losses"]
+        exported = self.folder / "trained.pdiparams"
+        return Trained(losses, _read_weights(exported, self._weights))
 
-    def run(self, split):
-        files = {name: self._folder / f"{name}.npz" for name in ("inputs", "outputs")}
-        self._report("run", self.path, *self._flags(split | files))
+    def _run(self, options):
+        files = {name: self.folder / f"{name}.npz" for name in ("inputs", "outputs")}
+        self._report("run", options | files)
         return list(comparison.load(files["outputs"]).values())

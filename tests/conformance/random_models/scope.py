@@ -14,7 +14,8 @@ class Trait(enum.Enum):
     STATEFUL = "writes a buffer, even in inference"
     MODAL = "is another function after eval()"
     WHOLE_BATCH = "has no reference for batch norm by microbatch"
-    MARKED = "stops a gradient in a way that only a .json records"
+    MARKED = "stops a gradient in a way that a .pdmodel does not record"
+    UNSAVED = "does what paddle.jit.save leaves out"
 
 
 class Buffer(nn.Layer):

@@ -18,38 +18,38 @@ def draw_optimizer(random):
     return options
 
 
-def draw_microbatches(random, saved):
+def draw_microbatches(random, subject):
     """A count that the flag gives, or 0 for no flag."""
-    if Trait.WHOLE_BATCH in saved.traits or random.random() < 0.5:
+    if Trait.WHOLE_BATCH in subject.traits or random.random() < 0.5:
         return 0
-    return random.choice([n for n in range(2, 7) if saved.recipe.B % n == 0])
+    return random.choice([n for n in range(2, 7) if subject.recipe.B % n == 0])
 
 
-def _pins(random, saved, axes):
-    tensors = saved.summary["inputs"] + saved.summary["parameters"] + saved.activations
+def _pins(random, subject, axes):
+    tensors = subject.tensors + subject.activations
     pins = []
-    for tensor in random.sample(tensors, random.choice([0, 0, 1, 2, 4, 6])):
-        dimensions = [[] for _ in tensor["shape"]]
+    for name, rank in random.sample(tensors, random.choice([0, 0, 1, 2, 4, 6])):
+        dimensions = [[] for _ in range(rank)]
         for axis in axes:
             if dimensions and random.random() < 0.8:
                 random.choice(dimensions).append(axis)
         layout = ",".join("*".join(dimension) or "_" for dimension in dimensions)
-        pins.append(f"{tensor['name']}=[{layout}]")
+        pins.append(f"{name}=[{layout}]")
     return ";".join(pins)
 
 
-def _pipeline(random, saved, stages, microbatches):
+def _pipeline(random, subject, stages, microbatches):
     options = {}
     if stages == 2 and microbatches and microbatches % 2 == 0 and random.random() < 0.4:
         options["interleave"] = 2
     cuts = stages * options.get("interleave", 1) - 1
-    if 0 < cuts <= len(saved.activations) and random.random() < 0.4:
-        places = sorted(random.sample(range(len(saved.activations)), cuts))
-        options["chunk_ends"] = [saved.activations[i]["name"] for i in places]
+    if 0 < cuts <= len(subject.activations) and random.random() < 0.4:
+        places = sorted(random.sample(range(len(subject.activations)), cuts))
+        options["chunk_ends"] = [subject.activations[i][0] for i in places]
     return options
 
 
-def draw_split(random, saved, microbatches=None):
+def draw_split(random, subject, microbatches=None):
     """For inference, `microbatches` is None."""
     [sizes] = random.choices(list(_MESHES), list(_MESHES.values()))
     axes = dict(zip("ab", sizes, strict=False))
@@ -57,14 +57,14 @@ def draw_split(random, saved, microbatches=None):
     if microbatches is not None:
         if random.random() < 0.4:
             options["stages"], stages = axes.popitem()
-            options |= _pipeline(random, saved, stages, microbatches)
+            options |= _pipeline(random, subject, stages, microbatches)
         if microbatches:
             options["microbatches"] = microbatches
         if random.random() < 0.4:
             options["zero"] = random.randint(1, 3)
         if random.random() < 0.3:
             options["recompute"] = random.choice(["full", "full", "selective"])
-    if axes and (pins := _pins(random, saved, axes)):
+    if axes and (pins := _pins(random, subject, axes)):
         options["shard"] = pins
     if "chunk_ends" not in options and random.random() < 0.5:
         options["search"] = "false"

@@ -1,11 +1,11 @@
-"""Runs one split of a saved model, and says whether the result is Paddle's."""
+"""Runs one split of a model, and says whether the result is Paddle's."""
 
 import re
 
 from tests.conformance import harness
 from tests.conformance.random_models import reference
-from tests.conformance.random_models.saved import CommandError
 from tests.conformance.random_models.scope import Trait
+from tests.conformance.random_models.subject import RegattaError
 
 RIGHT = "right"
 WRONG = "wrong"
@@ -14,22 +14,22 @@ REFUSED = "refused"  # For a reason that is Regatta's.
 BAD_REQUEST = "bad request"  # The flags ask for what cannot be.
 NO_REFERENCE = "no reference"  # Paddle's own numbers settle nothing.
 
-_BAD_REQUESTS = re.compile("matches no|matches nothing")
+_BAD_REQUESTS = re.compile("matches no|there is no such pipeline")
 
 
-def _of_error(error):
+def of_error(error):
     message = str(error).splitlines()[-1] if str(error) else ""
     if error.status != harness.BAD_INPUT or re.search("internal", message, re.I):
         return FAILED, f"exit status {error.status}: {error}"
     return BAD_REQUEST if _BAD_REQUESTS.search(message) else REFUSED, message
 
 
-def _of_difference(saved, ratio, where, sensitivity):
+def _of_difference(subject, ratio, where, sensitivity):
     """`sensitivity` gives Paddle's own error after a rounding of the weights."""
     if ratio <= 1:
         return RIGHT, ""
     detail = f"{where} ({ratio:.3g} times the tolerance)"
-    if Trait.RANDOM in saved.traits:
+    if Trait.RANDOM in subject.traits:
         return WRONG, detail
     if sensitivity() > ratio / 4:
         return NO_REFERENCE, f"ill-conditioned: {detail}"
@@ -40,43 +40,43 @@ def _jitter(in_halves):
     return 4e-3 if in_halves else 1e-6
 
 
-def of_training(saved, options, splits):
+def of_training(subject, options, splits):
     in_halves = any("dtype" in split for split in splits)
-    count = splits[0].get("microbatches", 1) if saved.has_batch_norm() else 1
+    count = splits[0].get("microbatches", 1) if subject.has_batch_norm() else 1
     try:
-        if Trait.RANDOM in saved.traits:
-            want = saved.train(options, [{"mesh": 1, "microbatches": count}])
+        if Trait.RANDOM in subject.traits:
+            want = subject.train(options, [{"mesh": 1, "microbatches": count}])
         else:
-            want = reference.train(saved.recipe, options, count)
+            want = reference.train(subject.recipe, options, count)
         if want.diverged():
             return NO_REFERENCE, "it diverges"
-        got = saved.train(options, splits)
-    except CommandError as error:
-        return _of_error(error)
+        got = subject.train(options, splits)
+    except RegattaError as error:
+        return of_error(error)
 
     def error_of(trained):
-        return reference.training_error(trained, want, saved.initial, in_halves)
+        return reference.training_error(trained, want, subject.initial, in_halves)
 
     def sensitivity():
         jitter = _jitter(in_halves)
-        return error_of(reference.train(saved.recipe, options, count, jitter))[0]
+        return error_of(reference.train(subject.recipe, options, count, jitter))[0]
 
-    return _of_difference(saved, *error_of(got), sensitivity)
+    return _of_difference(subject, *error_of(got), sensitivity)
 
 
-def of_inference(saved, split):
+def of_inference(subject, split):
     in_halves = "dtype" in split
-    want = reference.infer(saved.recipe)
+    want = reference.infer(subject.recipe)
     if reference.output_error(want, want, in_halves)[0] > 0:
         return NO_REFERENCE, "it is not finite"
     try:
-        got = saved.run(split)
-    except CommandError as error:
-        return _of_error(error)
+        got = subject.run(split)
+    except RegattaError as error:
+        return of_error(error)
 
     def sensitivity():
-        shaken = reference.infer(saved.recipe, _jitter(in_halves))
+        shaken = reference.infer(subject.recipe, _jitter(in_halves))
         return reference.output_error(shaken, want, in_halves)[0]
 
     ratio, where = reference.output_error(got, want, in_halves)
-    return _of_difference(saved, ratio, where, sensitivity)
+    return _of_difference(subject, ratio, where, sensitivity)

@@ -115,6 +115,7 @@ _STAND_INS: dict[str, Callable[..., Variable]] = {
     "logsumexp": _logsumexp,
     "argmax": _argmax,
     "roll": _roll,
+    "logical_not": functools.partial(_unary, "logical_not"),
     "bmm": functools.partial(_binary, "bmm"),
     "multiply": functools.partial(_binary, "elementwise_mul"),
     "maximum": functools.partial(_binary, "elementwise_max"),

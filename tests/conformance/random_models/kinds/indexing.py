@@ -1,6 +1,7 @@
 """Reads, writes and rearrangements within each row of the batch."""
 
 import paddle
+import paddle.nn.functional as F
 
 
 def write_token(m, h):

@@ -14,6 +14,7 @@ def moving_centre(m, h):
 
 
 def centre_of_last_step(m, h):
+    m.has(Trait.UNSAVED)
     centre, x = m.buffer(m.D), m.linear()(h)
     result = x - centre.value
     paddle.assign(0.5 * centre.value + 0.5 * x.mean([0, 1]).detach(), centre.value)
@@ -21,12 +22,14 @@ def centre_of_last_step(m, h):
 
 
 def call_counter(m, h):
+    m.has(Trait.UNSAVED)
     calls = m.buffer(1, dtype=m.choose("float32", "int64"))
     paddle.assign(calls.value + 1, calls.value)
     return m.linear()(h) * (2 / calls.value.astype("float32"))
 
 
 def word_counts(m, h):
+    m.has(Trait.UNSAVED)
     counts = m.buffer(m.V)
     counts.value[:] = counts.value + F.one_hot(m.ids, m.V).sum([0, 1])
     return m.linear()(h)
@@ -45,6 +48,7 @@ def partly_written(m, h):
 
 
 def written_in_branch(m, h):
+    m.has(Trait.UNSAVED)
     level = m.buffer(m.D)
     if m.x.mean() > 0:
         paddle.assign(level.value * 0.5, level.value)
@@ -82,3 +86,22 @@ def norm_of_one_row(m, h):
     """Paddle passes a single row through in training, and leaves the statistics."""
     x = m.linear()(h)
     return x + m.layer(nn.BatchNorm1D, m.D)(m.weight(1, m.D))
+
+
+def weight_norm_hook(m, h):
+    m.has(Trait.UNSAVED)
+    return m.layer(lambda: nn.utils.weight_norm(nn.Linear(m.D, m.D)))(h)
+
+
+def own_rate_and_decay(m, h):
+    m.has(Trait.UNSAVED)
+    decay = m.choose(paddle.regularizer.L1Decay, paddle.regularizer.L2Decay)(0.2)
+    attr = paddle.ParamAttr(learning_rate=0.3, regularizer=decay, need_clip=False)
+    return m.layer(nn.Linear, m.D, m.D, attr)(h)
+
+
+def rebound_buffer(m, h):
+    m.has(Trait.UNSAVED)
+    centre, x = m.buffer(m.D), m.linear()(h)
+    centre.value = 0.5 * centre.value + 0.5 * x.mean([0, 1]).detach()
+    return x - centre.value
