@@ -56,9 +56,6 @@ class StartKernel : public TransferKernel {
   }
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
                    std::byte* /*scratch*/) override {
-    if (!entry_.transfer.has_value()) {
-      return absl::AbortedError("an earlier step failed while communicating");
-    }
     entry_.transfer->Start(inputs[0].bytes(), outputs[0].bytes(),
                            outputs[1].bytes());
     entry_.in_flight = true;
@@ -122,7 +119,7 @@ std::unique_ptr<cpu::Kernel> Transfers::MakeKernel(const ir::Op& op) {
 
 void Transfers::AbandonUnfinished() {
   for (Entry& entry : entries_) {
-    if (std::exchange(entry.in_flight, false)) entry.transfer.reset();
+    if (std::exchange(entry.in_flight, false)) entry.transfer->Abandon();
   }
 }
 

@@ -31,7 +31,7 @@ class Transfers {
   std::unique_ptr<cpu::Kernel> MakeKernel(const ir::Op& op);
 
   // After a failed step, cancels those in flight so that they let go of the
-  // arena. They fail if they are started again.
+  // arena. They can be started again.
   void AbandonUnfinished();
 
   struct Entry {

@@ -184,6 +184,8 @@ class Transfer::State {
     if (kept_) CopyKept(*kept_, input);
   }
 
+  void Abandon() { pending_.clear(); }
+
   absl::Status Finish() {
     absl::Status status;
     for (Pending& pending : pending_) status.Update(pending.Wait());
@@ -381,6 +383,8 @@ void Transfer::Start(const void* input, void* output, void* scratch) {
 }
 
 absl::Status Transfer::Finish() { return state_->Finish(); }
+
+void Transfer::Abandon() { state_->Abandon(); }
 
 absl::Status Transfer::Run(const void* input, void* output, void* scratch) {
   Start(input, output, scratch);

@@ -48,6 +48,9 @@ class Transfer {
   void Start(const void* input, void* output, void* scratch);
   absl::Status Finish();
 
+  // In place of `Finish`. See Pending for what that does to the other ranks.
+  void Abandon();
+
   absl::Status Run(const void* input, void* output, void* scratch);
 
   // Allocates the output and the scratch.

@@ -182,7 +182,10 @@ class Run:
 
     def weights(self):
         loaded = paddle.jit.load(str(self.folder / "trained"))
-        return {p.name: p.numpy() for p in loaded.state_dict().values()}
+        # Loading adds a number to each name.
+        return {
+            p.name.rpartition("_")[0]: p.numpy() for p in loaded.state_dict().values()
+        }
 
     def expect(self, expected, *flags):
         losses, weights = expected

@@ -123,6 +123,72 @@ TEST(TrainCommandTest, ResumesAVersion1Checkpoint) {
   ExpectTailOf(RunToEnd(run.Train(flags)), resumed);
 }
 
+// Four ranks of the first release wrote it, and then gave these losses.
+TEST(TrainCommandTest, ResumesAReleasedCheckpoint) {
+  const Outcome released{.losses = {3.4461257, 2.5065901, 2.2624469, 1.8454986,
+                                    1.3092023, 1.3637452, 0.8656271, 0.7412662,
+                                    0.6737212, 0.7946508}};
+  for (const char* mesh : {"--mesh=1", "--mesh=3"}) {
+    const TinyRun run;
+    fs::create_directories(run.checkpoints());
+    fs::copy("tests/training/released/checkpoint", run.checkpoints(),
+             fs::copy_options::recursive);
+    const Outcome resumed =
+        RunToEnd({"cli/regatta", "train", kTinyGpt, mesh, "--json", "--shuffle",
+                  "--threads=1", "--steps=10", "--check",
+                  "--data=tests/training/released/data.npz",
+                  "--loss=cross_entropy:fetch_name_0,ids",
+                  "--checkpoint=" + run.checkpoints()});
+    EXPECT_EQ(resumed.first_step, 5);
+    ExpectTailOf(released, resumed);
+  }
+}
+
+TEST(TrainCommandTest, ACheckChangesNothingAndEndsTheRunIfItFails) {
+  const TinyRun run;
+  for (const char* dtype : {"--dtype=float32", "--dtype=bfloat16"}) {
+    const Command flags = {"--mesh=2", "--zero=2", "--steps=4", dtype};
+    const Outcome checked = RunToEnd(run.Train(flags + Command{"--check"}));
+    EXPECT_TRUE(absl::StrContains(checked.err, "Check passed")) << checked.err;
+    EXPECT_EQ(checked.losses, RunToEnd(run.Train(flags)).losses);
+  }
+  Process strict(run.Resume({"--mesh=1", "--steps=4", "--dtype=bfloat16",
+                             "--check", "--tolerance=1e-4"}));
+  EXPECT_EQ(strict.Wait(), 1);
+  EXPECT_TRUE(absl::StrContains(strict.out(), "\"check_passed\": false") ||
+              absl::StrContains(strict.out(), "\"check_passed\":false"));
+  EXPECT_TRUE(absl::StrContains(strict.err(),
+                                "step 1: the check failed: the gradient of '"))
+      << strict.err();
+  EXPECT_TRUE(run.SavedSteps().empty());
+}
+
+TEST(TrainerTest, GivesTheGradientsThatAStepOfSgdThenTakesAway) {
+  TrainerOptions options{.optimizer = {.kind = ops::OptimizerKind::kSgd},
+                         .schedule = {.rate = 1},
+                         .threads = 1,
+                         .worker_program = "cli/regatta"};
+  options.step.loss = {.loss = kTinyLoss, .frozen = {"ln_f.b"}};
+  options.step.strategy = {.mesh = ProcessMesh::Parse("2").value(), .zero = 2};
+  ASSERT_OK_AND_ASSIGN(const auto trainer,
+                       Trainer::Create(LoadedModel::Open(kTinyGpt).value(),
+                                       DatasetOf(TinyData()), options));
+  EXPECT_TRUE(FailsWith(trainer->Gradient("tokens.w"), "no step"));
+  ASSERT_OK_AND_ASSIGN(const double loss, trainer->Backward());
+  EXPECT_FALSE(trainer->Gradient("ln_f.b").value().has_value());
+  ASSERT_OK_AND_ASSIGN(const auto gradient, trainer->Gradient("tokens.w"));
+  std::vector<double> weight = trainer->Weight("tokens.w")->ToDoubles();
+  const std::vector<double> change = gradient.value_or(Tensor()).ToDoubles();
+  ASSERT_EQ(change.size(), weight.size());
+  for (size_t i = 0; i < weight.size(); ++i) weight[i] -= change[i];
+  ASSERT_OK(trainer->Train(1, [&](const StepReport& step) {
+    EXPECT_EQ(step.loss, loss);
+    return true;
+  }));
+  ASSERT_OK_AND_ASSIGN(const Tensor after, trainer->Weight("tokens.w"));
+  EXPECT_TRUE(after == Tensor::FromDoubles(after.type(), weight));
+}
+
 TEST(TrainerTest, TrainsFromMemoryStopsWhenToldAndGivesWeights) {
   TrainerOptions options{
       .shuffle = true, .threads = 1, .worker_program = "cli/regatta"};

@@ -11,7 +11,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "framework/base/testing.h"
 #include "framework/io/file.h"
+#include "framework/io/npz.h"
 #include "framework/io/test_files.h"
 #include "gtest/gtest.h"
 #include "tests/training/tiny_run.h"
@@ -22,6 +24,9 @@ namespace {
 using Steps = std::vector<int64_t>;
 
 constexpr const char* kEndless = "--steps=1000000";
+
+// The shuffle puts it in the third batch.
+constexpr int64_t kLateRow = 13;
 
 bool Await(absl::FunctionRef<bool()> condition) {
   const absl::Time deadline = absl::Now() + absl::Seconds(60);
@@ -179,6 +184,38 @@ TEST(FailureTest, ADamagedCheckpointIsNamedAndLosesNoOther) {
   ExpectItResumes(run, {"--mesh=1"});
 }
 
+TEST(FailureTest, ABadIndexIsNamedLosesNoStepAndCanBeMended) {
+  const struct {
+    int array;
+    Command split;
+  } cases[] = {{1, {"--mesh=1"}},
+               {0, {"--mesh=2", "--zero=3"}},
+               {1, {"--mesh=2"}},
+               {1, {"--mesh=2", "--stages=x"}}};
+  const Command flags = {"--steps=4"};
+  const Outcome whole = RunToEnd(TinyRun().Train(flags + cases[0].split));
+  for (const auto& [array, split] : cases) {
+    const TinyRun run;
+    std::vector<NamedTensor> data = TinyData();
+    data[array].tensor.data<int64_t>()[kLateRow * 16 + 5] = 999;
+    ASSERT_OK(WriteNpz(run.data(), data));
+    const Outcome stopped = RunToEnd(run.Resume(flags + split));
+    EXPECT_EQ(stopped.status, 2);
+    EXPECT_TRUE(absl::StrContains(
+        stopped.err,
+        absl::StrCat("row ", kLateRow, " of '", data[array].name, "': ")))
+        << stopped.err;
+    ASSERT_EQ(run.SavedSteps(), Steps{2});
+
+    ASSERT_OK(WriteNpz(run.data(), TinyData()));
+    const Outcome refused = RunToEnd(run.Resume(flags + split));
+    EXPECT_TRUE(absl::StrContains(refused.err, "--accept-changed-data"));
+    ExpectTailOf(whole, RunToEnd(run.Resume(flags + split +
+                                            Command{"--accept-changed-data"})));
+    EXPECT_EQ(RunToEnd(run.Resume(flags + split)).status, 0);
+  }
+}
+
 TEST(FailureTest, ALossThatIsNotFiniteStopsTheRunAndIsNotSaved) {
   const TinyRun run;
   ASSERT_EQ(RunToEnd(run.Resume({"--mesh=1", "--steps=2"})).status, 0);
@@ -188,6 +225,7 @@ TEST(FailureTest, ALossThatIsNotFiniteStopsTheRunAndIsNotSaved) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_TRUE(absl::StrContains(outcome.err, "step 4: the loss is not finite"))
       << outcome.err;
+  EXPECT_TRUE(absl::StrContains(outcome.err, "the weights have diverged"));
   EXPECT_EQ(run.SavedSteps(), Steps{2});
   EXPECT_FALSE(std::filesystem::exists(run.folder() + "/trained.pdiparams"));
 
