@@ -138,6 +138,9 @@ def save_case(folder, name):
     for _ in range(STEPS):
         logits = paddle.moveaxis(twin(x), axis, -1).reshape([-1, SIZE])
         loss = F.cross_entropy(logits, paddle.to_tensor(y.ravel()))
+        if name == "saturated":  # Paddle's CPU kernel caps a row's loss near 64.
+            picked = paddle.take_along_axis(logits, paddle.to_tensor(y[:, None]), 1)
+            loss = paddle.logsumexp(logits, 1).mean() - picked.mean()
         loss.backward()
         optimizer.step()
         optimizer.clear_grad()
