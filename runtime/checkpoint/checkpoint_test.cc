@@ -142,13 +142,13 @@ TEST(CheckpointTest, ReplicasShareTheWritingAndReadersTouchOnlyTheirPieces) {
                         "not float32[5]"));
 }
 
-TEST(CheckpointTest, NeverHoldsWhatIsNotFinite) {
+TEST(CheckpointTest, KeepsInfinitiesThatCheckFiniteWouldName) {
   const std::string folder = MakeTestFolder();
   const Tensor whole =
       Tensor::FromDoubles({DataType::kFloat32, {2}}, {1, INFINITY});
-  EXPECT_TRUE(
-      FailsWith(Write(folder, whole, {"2", "[x]"}), "'w' is not finite"));
-  EXPECT_FALSE(fs::exists(folder + "/manifest"));
+  ASSERT_OK(Write(folder, whole, {"2", "[x]"}));
+  EXPECT_TRUE(ReadWhole(folder, whole.type()).value() == whole);
+  EXPECT_TRUE(FailsWith(CheckFinite(whole, "'w'"), "'w' is not finite"));
   EXPECT_OK(CheckFinite(Tensor::Full({DataType::kBFloat16, {2}}, 1e38), "x"));
   EXPECT_FALSE(
       CheckFinite(Tensor::Full({DataType::kBFloat16, {2}}, NAN), "x").ok());

@@ -88,8 +88,6 @@ absl::Status WriteOwnPieces(
           std::ranges::find(tensor.pieces, rank, &StoredPiece::rank);
       if (own == tensor.pieces.end()) continue;
       REGATTA_ASSIGN_OR_RETURN(const Tensor shard, get_shard(index));
-      REGATTA_RETURN_IF_ERROR(
-          CheckFinite(shard, DescribeTensor(tensor.parameter, tensor.slot)));
       const std::string_view bytes(shard.data<char>(), shard.byte_size());
       own->checksum = static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
       REGATTA_RETURN_IF_ERROR(append(bytes));

@@ -183,9 +183,16 @@ absl::Status RankState::Save(const std::string& checkpoint,
                     tensor.layout, HoldersOf(tensor, plan_)});
     indices.push_back(index);
   }
-  return WriteCheckpoint(
-      checkpoint, run, held, plan_.mesh,
-      [&](size_t i) { return trainer_->GetShard(indices[i]); }, world_);
+  const auto get_shard = [&](size_t i) -> absl::StatusOr<Tensor> {
+    REGATTA_ASSIGN_OR_RETURN(Tensor shard, trainer_->GetShard(indices[i]));
+    // A buffer may hold infinities, as a running minimum does at first.
+    if (plan_.batches.graph.trainable.contains(held[i].parameter)) {
+      REGATTA_RETURN_IF_ERROR(
+          CheckFinite(shard, DescribeTensor(held[i].parameter, held[i].slot)));
+    }
+    return shard;
+  };
+  return WriteCheckpoint(checkpoint, run, held, plan_.mesh, get_shard, world_);
 }
 
 absl::StatusOr<std::vector<Tensor>> RankState::Gather(

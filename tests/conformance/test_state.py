@@ -109,6 +109,11 @@ def test_state_is_kept_on_a_mesh(regatta, saved, name):
     assert_trains_as_paddle(regatta, saved / name, "--mesh=2", "--nosearch", "--check")
 
 
+def test_a_checkpoint_holds_an_infinite_buffer(regatta, saved):
+    checkpoint = f"--checkpoint={regatta.scratch / 'run'}"
+    assert_trains_as_paddle(regatta, saved / "infinite_buffer.json", checkpoint)
+
+
 @pytest.mark.parametrize("name", [*ALIASES, *both("overwritten")])
 def test_runs_as_paddle(regatta, saved, name):
     regatta.report(*run(regatta, saved / name))

@@ -105,6 +105,11 @@ def write_through_reshape(net: Any, x: Tensor) -> Tensor:
     return net.a(x) * flat[:4]
 
 
+def infinite_buffer(net: Any, x: Tensor) -> Tensor:
+    net.table[0] = net.table[0] * 1e30
+    return net.a(x) * net.table[1]
+
+
 def quantized(net: Any, x: Tensor) -> Tensor:
     return net.b(net.quantize(net.a(x)))
 
@@ -143,7 +148,7 @@ def clipped_weight(net: Any, x: Tensor) -> Tensor:
 
 _add(moving_average, counter, overwritten, two_writes, write_in_loop)
 _add(write_through_reshape, write_through_slice, clipped_weight)
-_add(spectral, only="json")
+_add(spectral, infinite_buffer, only="json")
 _add(write_in_if, writes_in_and_after_if, observed, only="json")
 _add(quantized, only="pdmodel")
 _add(one_row, batch=1)
