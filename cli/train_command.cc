@@ -52,7 +52,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path) {
   REGATTA_RETURN_IF_ERROR(CheckDestinations({trace}, sources));
   REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_data));
   // Under a launcher the other ranks get the signal too, and stay in Create.
-  if (!options.checkpoint.folder.empty()) DeferInterrupt();
+  if (!options.checkpoint.folder.empty() || !FLAGS_export.empty()) {
+    DeferInterrupt();
+  }
   return Trainer::Create(std::move(model), data, options);
 }
 
@@ -92,12 +94,21 @@ absl::Status TakeSteps(Trainer& trainer) {
 }
 
 absl::Status WriteExport(Trainer& trainer, const Export& target) {
-  DeferInterrupt();
   REGATTA_RETURN_IF_ERROR(
       Annotate(trainer.WriteExport(target), "cannot export"));
   Print(absl::StrCat("Exported ", EscapeControls(target.program_path), " and ",
                      EscapeControls(target.weights_path), "\n"));
   return absl::OkStatus();
+}
+
+// It has a prefix of its own, so that it replaces no finished model.
+absl::Status ExportUnfinished(Trainer& trainer) {
+  const std::string prefix =
+      absl::StrCat(FLAGS_export, "-step-", trainer.steps());
+  REGATTA_ASSIGN_OR_RETURN(
+      const Export target,
+      trainer.PrepareExport(prefix, SplitList(FLAGS_export_outputs)));
+  return WriteExport(trainer, target);
 }
 
 absl::Status TrainAndExport(const std::string& path) {
@@ -111,18 +122,17 @@ absl::Status TrainAndExport(const std::string& path) {
                                FLAGS_export, SplitList(FLAGS_export_outputs))));
   }
   const absl::Status status = TakeSteps(*trainer);
-  // The data was rewritten, and only an export can keep the steps before that.
-  if (absl::IsFailedPrecondition(status) && target.has_value() &&
-      trainer->steps() > 0 && trainer->NewestCheckpoint().empty() &&
-      WriteExport(*trainer, *target).ok()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        status.message(), ". The export has the weights after step ",
-        trainer->steps()));
+  if (target.has_value() && status.ok() && !IsInterrupted()) {
+    REGATTA_RETURN_IF_ERROR(WriteExport(*trainer, *target));
+  } else if (target.has_value() && trainer->steps() > 0 &&
+             trainer->NewestCheckpoint().empty()) {
+    // Only an export can keep the steps so far. Ranks that failed give none.
+    const absl::Status exported = ExportUnfinished(*trainer);
+    if (status.ok()) {
+      REGATTA_RETURN_IF_ERROR(exported);
+    }
   }
   REGATTA_RETURN_IF_ERROR(status);
-  if (target.has_value() && !IsInterrupted()) {
-    REGATTA_RETURN_IF_ERROR(WriteExport(*trainer, *target));
-  }
   if (trainer->Profile().empty()) return absl::OkStatus();
   return ReportProfile({RankReport{.tasks = trainer->Profile()}});
 }

@@ -45,6 +45,14 @@ std::string CopyOfModel(const std::string& folder) {
   return folder;
 }
 
+// What a run without checkpoints exported when it stopped early.
+std::string UnfinishedWeights(const std::string& prefix,
+                              const Outcome& outcome) {
+  return ReadFile(absl::StrCat(prefix, "-step-", outcome.losses.size(),
+                               ".pdiparams"))
+      .value_or("none");
+}
+
 #define EXPECT_SAYS(text, part) \
   EXPECT_TRUE(absl::StrContains(text, part)) << (text)
 
@@ -199,7 +207,36 @@ TEST(RewrittenFileTest, DataStopsTheRunWithItsStepsSaved) {
     RewriteInPlace(file, original);
     RunToEnd(run.Train({"--mesh=1", "--export=" + plain,
                         absl::StrCat("--steps=", outcome.losses.size())}));
-    EXPECT_TRUE(ReadFile(stopped + ".pdiparams").value() ==
+    EXPECT_TRUE(UnfinishedWeights(stopped, outcome) ==
+                ReadFile(plain + ".pdiparams").value());
+  }
+}
+
+TEST(ExportOnlyTest, StoppingEarlyKeepsTheStepsAndTheOlderExport) {
+  for (const bool has_bad_label : {false, true}) {
+    const TinyRun run;
+    const std::string stopped = run.folder() + "/stopped";
+    const std::string plain = run.folder() + "/plain";
+    PutFile(stopped + ".pdiparams", "older");
+    std::vector<NamedTensor> data = TinyData();
+    // The shuffle puts it in the third batch.
+    constexpr int64_t kLateRow = 13;
+    if (has_bad_label) data[1].tensor.data<int64_t>()[kLateRow * 16] = 999;
+    ASSERT_OK(WriteNpz(run.data(), data));
+    Process process(
+        run.Train({"--mesh=1", "--steps=1000000", "--export=" + stopped}));
+    if (!has_bad_label) {
+      ASSERT_TRUE(process.AwaitErr(" loss ")) << process.err();
+      kill(process.pid(), SIGHUP);
+    }
+    const Outcome outcome = Finish(process);
+    EXPECT_EQ(outcome.status, has_bad_label ? 2 : 128 + SIGHUP) << outcome.err;
+    EXPECT_EQ(ReadFile(stopped + ".pdiparams").value(), "older");
+
+    ASSERT_OK(WriteNpz(run.data(), TinyData()));
+    RunToEnd(run.Train({"--mesh=1", "--export=" + plain,
+                        absl::StrCat("--steps=", outcome.losses.size())}));
+    EXPECT_TRUE(UnfinishedWeights(stopped, outcome) ==
                 ReadFile(plain + ".pdiparams").value());
   }
 }
