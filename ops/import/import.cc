@@ -28,6 +28,7 @@
 #include "ir/graph.h"
 #include "ir/graph_traversal.h"
 #include "ir/node.h"
+#include "ops/import/batch_mean.h"
 #include "ops/import/beginning.h"
 #include "ops/import/custom_ops.h"
 #include "ops/import/lowering.h"
@@ -241,6 +242,7 @@ absl::StatusOr<std::vector<ir::Node*>> BeginImport(
   REGATTA_ASSIGN_OR_RETURN(std::vector<ir::Node*> ops,
                            lowering::NeededOps(graph, wanted));
   REGATTA_RETURN_IF_ERROR(CheckSupported(CountUnsupported(model.program, ops)));
+  REGATTA_RETURN_IF_ERROR(RefuseBatchMeanOfUnknownSize(model.program, ops));
   REGATTA_RETURN_IF_ERROR(CheckInputNames(model, shapes));
   for (const ModelTensor& input : model.inputs) {
     REGATTA_ASSIGN_OR_RETURN(TensorType type, InputType(model, input, shapes));

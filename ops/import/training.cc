@@ -11,7 +11,6 @@
 #include "framework/program_desc.h"
 #include "ir/graph.h"
 #include "ops/import/attach_loss.h"
-#include "ops/import/batch_mean.h"
 #include "ops/import/beginning.h"
 #include "ops/import/shared_memory.h"
 #include "ops/import/training_mode.h"
@@ -81,7 +80,6 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   wanted.insert(wanted.end(), written.begin(), written.end());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
                            BeginImport(model, own_shapes, wanted, walker));
-  REGATTA_RETURN_IF_ERROR(RefuseBatchMeanOfUnknownSize(model.program, ops));
   const std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
   if (!postponed.empty()) {

@@ -10,7 +10,6 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from regatta import _arrays, _core, _files, _options
-from regatta._errors import Error
 from regatta._model import Model
 
 Data = Mapping[str, ArrayLike] | str | os.PathLike[str]
@@ -91,9 +90,8 @@ def train(
     try:
         return training.train(on_step=on_step)
     except BaseException as error:
-        unsaved = training.steps_done > 0 and options.get("checkpoint") is None
-        if isinstance(error, Error) and unsaved:
-            error.training = training
+        if training.steps_done > 0 and options.get("checkpoint") is None:
+            setattr(error, "training", training)  # noqa: B010
         else:
             # A notebook keeps the traceback, which would keep the checkpoints locked.
             training.close()

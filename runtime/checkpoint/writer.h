@@ -31,8 +31,7 @@ absl::Status CheckFinite(const Tensor& tensor, std::string_view what);
 
 // Fills the existing folder `checkpoint`. Every rank of `world` calls it with
 // the same arguments, but for `shard`, which gives its own of `tensors[index]`.
-// Each element is written once, and the ranks that hold it take turns. Fails
-// if one is not finite.
+// Each element is written once, and the ranks that hold it take turns.
 absl::Status WriteCheckpoint(
     const std::string& checkpoint, const RunRecord& run,
     absl::Span<const HeldTensor> tensors, const ProcessMesh& mesh,

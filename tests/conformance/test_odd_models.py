@@ -1,7 +1,10 @@
 """Kinds of model whose numbers are easy to get wrong, each under the split that shows it."""
 
+import paddle
+import paddle.nn.functional as F
 import pytest
 
+from tests.conformance import harness
 from tests.conformance.random_models import model, verdicts
 from tests.conformance.random_models.saved import Saved
 
@@ -60,3 +63,15 @@ def case(blocks, split, loss="regression", optimizer=SGD, rows=8, tokens=3):
 def test_it_trains_as_in_paddle(regatta, recipe, optimizer, split):
     saved = Saved(recipe, "json", regatta)
     assert verdicts.of_training(saved, optimizer, [split]) == (verdicts.RIGHT, "")
+
+
+def test_run_refuses_a_batch_mean_that_was_saved_with_the_wrong_sign(regatta, tmp_path):
+    class Divergence(paddle.nn.Layer):
+        def forward(self, x):
+            return F.kl_div(F.log_softmax(x), F.softmax(2 * x), "batchmean")
+
+    specs = [paddle.static.InputSpec([None, 4], name="x")]
+    paddle.jit.save(Divergence(), str(tmp_path / "model"), specs)
+    process = regatta.call("run", tmp_path / "model", "--mesh=1", "--shape=x=2x4")
+    assert process.returncode == harness.BAD_INPUT
+    assert "wrongly saves reduction='batchmean'" in process.stderr

@@ -3,11 +3,12 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from paddle.base.proto import framework_pb2
 
-from tests.conformance import harness
-from tests.conformance.zoo import cache
+from tests.conformance import comparison, harness
+from tests.conformance.zoo import cache, reference
 from tests.conformance.zoo.catalog import PUBLISHED_MODELS, RECIPES, SMALL_BATCH
 
 pytestmark = pytest.mark.skipif(
@@ -102,3 +103,19 @@ def test_program_is_written_back_whole(rewrite_program, tmp_path, file):
     # Named apart, so that pytest does not try to show how two huge messages differ.
     same = parse_in_name_order(rewritten) == parse_in_name_order(original)
     assert same
+
+
+@pytest.mark.parametrize("mesh", ["1", "2"])
+def test_a_declared_rank_is_only_a_hint(regatta, tmp_path, mesh):
+    """Its squeeze was saved for a 12x12 image, where two more sizes are 1."""
+    prefix = PUBLISHED_MODELS / "mtcnn_pnet/PNet"
+    inputs = {"x": np.random.default_rng(0).random((1, 3, 48, 61), "float32")}
+    np.savez(tmp_path / "in.npz", **inputs)
+    files = [f"--inputs={tmp_path}/in.npz", f"--outputs={tmp_path}/out.npz"]
+    regatta.report("run", prefix, f"--mesh={mesh}", *files)
+    predictor = reference.plain_predictor(
+        prefix.with_suffix(".pdmodel"), prefix.with_suffix(".pdiparams")
+    )
+    comparison.assert_same_outputs(
+        comparison.load(tmp_path / "out.npz"), reference.predict(predictor, inputs)
+    )

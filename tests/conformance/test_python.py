@@ -309,6 +309,19 @@ def test_an_interrupted_call_can_be_repeated(rg, model, tmp_path):
     del kept
 
 
+def test_an_interrupted_call_without_checkpoints_keeps_its_steps(rg, model):
+    def interrupt(step, _):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    data = {"ids": tokens(4, 6)}
+    options = {"mesh": 1, "loss": f"cross_entropy:{model.outputs[0].name},ids"}
+    with pytest.raises(KeyboardInterrupt) as stop:
+        rg.train(model, data, 3, interrupt, **options)
+    with stop.value.training as kept, rg.train(model, data, 2, **options) as whole:
+        np.testing.assert_equal(kept.state_dict(), whole.state_dict())
+
+
 @contextlib.contextmanager
 def interrupted(*delays):
     """Another thread presses Ctrl-C, which it can only while the GIL is free."""

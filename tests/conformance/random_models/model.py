@@ -76,6 +76,7 @@ class Net(nn.Layer):
         self.recipe = recipe
         self.traits = set()
         self.microbatches = 1
+        self.names = {}
         self.table = nn.Embedding(recipe.V, recipe.D)
 
     @not_to_static
@@ -114,7 +115,8 @@ class Net(nn.Layer):
         return self(*map(paddle.to_tensor, self.recipe.batch(step).values()))
 
     def tensors(self):
-        return {tensor.name: tensor for tensor in self.state_dict().values()}
+        """By the names that they were built with, which rebinding a buffer changes."""
+        return {self.names[key]: tensor for key, tensor in self.state_dict().items()}
 
 
 def build(recipe, jitter=0.0):
@@ -124,6 +126,9 @@ def build(recipe, jitter=0.0):
         net.call(0)
     rng, shake = np.random.default_rng(recipe.seed), np.random.default_rng(0)
     for key, tensor in net.state_dict().items():
+        if key.endswith(".value"):
+            tensor.name = key
+        net.names[key] = tensor.name
         shape = tensor.shape
         if 0 in shape:
             continue

@@ -14,7 +14,7 @@ class Trait(enum.Enum):
     STATEFUL = "writes a buffer, even in inference"
     MODAL = "is another function after eval()"
     WHOLE_BATCH = "has no reference for batch norm by microbatch"
-    MARKED = "stops a gradient in a way that a .pdmodel does not record"
+    MARKED = "stops a gradient in a way that a .pdmodel cannot hold"
     UNSAVED = "does what paddle.jit.save leaves out"
 
 
@@ -22,7 +22,6 @@ class Buffer(nn.Layer):
     def __init__(self, shape, dtype):
         super().__init__()
         self.register_buffer("value", paddle.ones(shape, dtype))
-        self.value.name = f"{self.full_name()}.value"
 
 
 class Scope:

@@ -17,7 +17,7 @@ class Traced(Subject):
         net = model.build(recipe)
         super().__init__(net, folder)
         self._module = module
-        self._names = {key: tensor.name for key, tensor in net.state_dict().items()}
+        self._names = net.names
         with self._errors():
             specs, example = self.input_specs(), recipe.batch(0)
             self._model = module.from_paddle(net, specs, example=example)

@@ -19,6 +19,7 @@ def detached_scale(m, h):
 
 
 def detached_weight(m, h):
+    m.has(Trait.MARKED)
     layer = m.linear()
     return paddle.tanh(paddle.matmul(layer(h), layer.weight.detach()))
 

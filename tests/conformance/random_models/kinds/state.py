@@ -62,7 +62,7 @@ def norm_used_twice(m, h):
 
 
 def norm_of_a_weight(m, h):
-    return h + m.layer(nn.BatchNorm1D, m.D, epsilon=0.01)(m.weight(m.T, m.D))
+    return h + m.layer(nn.BatchNorm1D, m.D, epsilon=1e-3)(m.weight(m.T, m.D))
 
 
 def statistic_read_back(m, h):
