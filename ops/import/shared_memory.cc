@@ -33,7 +33,10 @@ enum class Link : uint8_t {
   kWhole,    // It has all the elements, in their order.
   kReshape,  // That too, but it is a copy if they do not lie in that order.
   kPart,
+  kPerhaps,  // It is the same tensor only after one side of a branch.
 };
+
+using Numbers = std::vector<int64_t>;
 
 constexpr std::pair<std::string_view, Link> kViews[] = {
     {"share_data", Link::kWhole},
@@ -87,6 +90,56 @@ const std::string* Overwritten(const OpDesc& op) {
   return &operands[*position];
 }
 
+Numbers ListOf(const OpDesc& op, std::string_view name) {
+  return op.Attr<Numbers>(name).value_or(Numbers());
+}
+
+// Whether the view is one run of its operand's elements, as x[1, 2:4] is.
+bool IsOneRun(const OpDesc& view) {
+  if (PlainType(view) != "slice") return false;
+  const Numbers axes = ListOf(view, "axes");
+  const Numbers dropped = ListOf(view, "decrease_axis");
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    if (axes[i] != i || (i > 0 && !absl::c_linear_search(dropped, i - 1))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Whether a reshape joins no axes, so that it never needs a copy.
+bool OnlySplitsAxes(const VarDesc* operand, const VarDesc* result) {
+  if (operand == nullptr || result == nullptr) return false;
+  const auto strides = [](const Numbers& shape) {
+    std::set<double> found = {1};
+    double stride = 1;
+    for (size_t i = shape.size(); i-- > 0 && shape[i] > 0;) {
+      found.insert(stride *= static_cast<double>(shape[i]));
+    }
+    return found;
+  };
+  const Numbers& shape = operand->shape();
+  if (shape.empty() || std::any_of(shape.begin() + 1, shape.end(),
+                                   [](int64_t size) { return size <= 0; })) {
+    return false;
+  }
+  return std::ranges::includes(
+      strides(result->shape()),
+      strides(Numbers(shape.begin() + 1, shape.end())));
+}
+
+// The slice that gives one of an unbind's results.
+OpDesc ItemOf(const OpDesc& unbind, int64_t index) {
+  const Numbers axes = {unbind.Attr<int64_t>("axis").value_or(0)};
+  OpDesc slice("slice");
+  slice.SetInput("Input", {unbind.Input(OperandSlot(unbind))[0]});
+  slice.SetAttr("axes", axes);
+  slice.SetAttr("decrease_axis", axes);
+  slice.SetAttr("starts", Numbers{index});
+  slice.SetAttr("ends", Numbers{index + 1});
+  return slice;
+}
+
 // The vars that share memory form a tree, with views below their operands.
 struct Node {
   std::string var;
@@ -97,7 +150,7 @@ struct Node {
   int depth = 0;
   bool is_parameter = false;
   bool is_detached = false;
-  bool is_in_part = false;
+  bool is_strided = false;  // Its elements may not lie in their order.
 };
 
 class Memory {
@@ -121,6 +174,9 @@ class Memory {
     size_t op = 0;
   };
 
+  // The outer var, if any, that a result is after each side of a branch.
+  using Sources = std::pair<std::string, std::string>;
+
   void VisitBlock(int32_t index) {
     BlockDesc& block = *program_.mutable_block(index);
     for (size_t i = 0; i < block.ops().size(); ++i) {
@@ -135,40 +191,55 @@ class Memory {
     }
   }
 
-  // A branch's result is what both sides yield, if that is one var, and a
-  // loop's is its operand if the body only writes that in place.
   void VisitControl(const OpDesc& op) {
     const Position at = at_;
-    const std::vector<std::string>& operands = op.Input(kPirOperands);
     const std::vector<std::string>& results = op.Output(kPirResults);
-    std::vector<std::string> sources(results.size());
+    const std::vector<Sources> sources = SourcesOf(op);
     const std::vector<int32_t> blocks = op.SubBlocks();
     if (op.type() == "pd_op.while") {
-      const BlockDesc& body = program_.block(blocks[0]);
-      const std::vector<std::string> yields = Yields(body);
-      const size_t count = std::min(results.size(), body.arguments().size());
-      for (size_t i = 0; i < count; ++i) {
-        if (i + 1 < std::min(yields.size(), operands.size()) &&
-            yields[i + 1] == body.arguments()[i]) {
-          sources[i] = operands[i + 1];
-          Attach(Find(sources[i]), body.arguments()[i], Link::kSame);
-        }
-      }
-    } else if (op.type() == "pd_op.if" && blocks.size() == 2) {
-      const auto first = Yields(program_.block(blocks[0]));
-      const auto second = Yields(program_.block(blocks[1]));
+      const auto& arguments = program_.block(blocks[0]).arguments();
       for (size_t i = 0; i < results.size(); ++i) {
-        if (i < std::min(first.size(), second.size()) &&
-            first[i] == second[i]) {
-          sources[i] = first[i];
-        }
+        if (sources[i].first.empty()) continue;
+        Attach(Find(sources[i].first), arguments[i], Link::kSame);
       }
     }
     for (const int32_t block : blocks) VisitBlock(block);
     at_ = at;
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!sources[i].empty()) Rename(sources[i], results[i]);
+    for (size_t i = 0; i < results.size(); ++i) Join(sources[i], results[i]);
+  }
+
+  // A branch's result is what a side yields, and a loop's is its operand if the
+  // body only writes that in place.
+  std::vector<Sources> SourcesOf(const OpDesc& op) const {
+    std::vector<Sources> sources(op.Output(kPirResults).size());
+    const std::vector<int32_t> blocks = op.SubBlocks();
+    if (op.type() == "pd_op.while" && !blocks.empty()) {
+      const std::vector<std::string>& operands = op.Input(kPirOperands);
+      const BlockDesc& body = program_.block(blocks[0]);
+      const std::vector<std::string> yields = Yields(body);
+      const size_t count = std::min(sources.size(), body.arguments().size());
+      for (size_t i = 0; i < count; ++i) {
+        if (i + 1 < std::min(yields.size(), operands.size()) &&
+            yields[i + 1] == body.arguments()[i]) {
+          sources[i] = {operands[i + 1], operands[i + 1]};
+        }
+      }
+    } else if (op.type() == "pd_op.if" && blocks.size() == 2) {
+      const auto outer_yields = [&](const BlockDesc& block) {
+        std::vector<std::string> vars = Yields(block);
+        vars.resize(sources.size());
+        for (std::string& var : vars) {
+          if (block.FindVar(var) != nullptr) var.clear();
+        }
+        return vars;
+      };
+      const auto first = outer_yields(program_.block(blocks[0]));
+      const auto second = outer_yields(program_.block(blocks[1]));
+      for (size_t i = 0; i < sources.size(); ++i) {
+        sources[i] = {first[i], second[i]};
+      }
     }
+    return sources;
   }
 
   // What a block yields, by the names from before its own writes in place.
@@ -180,14 +251,45 @@ class Memory {
       const auto found = first_names.find(var);
       return found == first_names.end() ? var : found->second;
     };
+    const auto note = [&](const std::string& before, const std::string& after) {
+      std::string first = first_name(before);
+      first_names[after] = std::move(first);
+    };
     for (const OpDesc& op : block.ops()) {
-      if (const std::string* var = Overwritten(op)) {
-        std::string first = first_name(*var);
-        first_names[op.Output(kPirResults)[0]] = std::move(first);
+      const std::vector<std::string>& results = op.Output(kPirResults);
+      if (const std::string* var = Overwritten(op)) note(*var, results[0]);
+      if (op.SubBlocks().empty()) continue;
+      const std::vector<Sources> sources = SourcesOf(op);
+      for (size_t i = 0; i < results.size(); ++i) {
+        const auto& [first, second] = sources[i];
+        if (!first.empty() && first == second) note(first, results[i]);
       }
     }
     for (std::string& var : vars) var = first_name(var);
     return vars;
+  }
+
+  void Join(const Sources& sources, const std::string& result) {
+    if (sources.first == sources.second) {
+      if (!sources.first.empty()) Rename(sources.first, result);
+      return;
+    }
+    for (const std::string& var : {sources.first, sources.second}) {
+      if (var.empty()) continue;
+      Node& source = Find(var);
+      if (!IsLiveBelow(source) && !IsLiveAbove(source)) continue;
+      Node& node = Attach(source, result, Link::kPerhaps);
+      node.is_detached = node.is_strided = false;
+      return;
+    }
+  }
+
+  // Each side of a .pdmodel's branch assigns what it yields to an outer var,
+  // and select_input picks one of those.
+  void NoteYield(const std::string& operand, const std::string& result) {
+    const Node* node = &Find(operand);
+    while (node->parent && node->link == Link::kSame) node = node->parent;
+    yields_[result] = IsLocal(node->var) ? "" : node->var;
   }
 
   void VisitOp(OpDesc& op) {
@@ -195,9 +297,25 @@ class Memory {
     if (!statistics.empty()) return VisitStatistics(op, statistics);
     const std::vector<std::string>& operands = op.Input(OperandSlot(op));
     const std::vector<std::string>& results = op.Output(ResultSlot(op));
+    if (op.type() == "pd_op.full_int_array" && !results.empty()) {
+      constants_[results[0]] = ListOf(op, "value");
+    }
     if (!operands.empty() && !results.empty()) {
       const std::string& operand = operands[0];
       const std::string& result = results[0];
+      if (op.type() == "assign" && !IsLocal(result)) NoteYield(operand, result);
+      if (op.type() == "select_input" && operands.size() == 2 &&
+          !nodes_.contains(result) && !parameters_.contains(result)) {
+        Sources sources;
+        sources.first = yields_[operand];
+        sources.second = yields_[operands[1]];
+        return Join(sources, result);
+      }
+      if (op.type() == "pd_op.unbind") unbinds_[result] = &op;
+      if (op.type() == "unbind") return VisitItems(op, results);
+      if (op.type() == "builtin.split" && unbinds_.contains(operand)) {
+        return VisitItems(*unbinds_[operand], results);
+      }
       if (op.type() == "share_data") parameters_.erase(result);
       if (const auto link = ViewKind(op);
           link && !parameters_.contains(result)) {
@@ -237,10 +355,23 @@ class Memory {
     Forget(result);
     if (operand == result) return;
     Node& source = Find(operand);
-    if (link == Link::kReshape && source.is_in_part) return;
+    if (link == Link::kReshape && source.is_strided &&
+        !OnlySplitsAxes(Block().FindVarRecursive(operand),
+                        Block().FindVarRecursive(result))) {
+      return;
+    }
     Node& node = Attach(source, result, link);
     node.view = &op;
     node.is_detached |= PlainType(op) == "share_data";
+    node.is_strided |= link == Link::kPart && !IsOneRun(op);
+  }
+
+  void VisitItems(const OpDesc& unbind, const std::vector<std::string>& items) {
+    for (int64_t i = 0; i < std::ssize(items); ++i) {
+      if (items[i] == kEmptyVarName) continue;
+      const OpDesc& slice = items_.emplace_back(ItemOf(unbind, i));
+      VisitView(slice, Link::kPart, slice.Input("Input")[0], items[i]);
+    }
   }
 
   // A .pdmodel has one op for `x[i] = y` and for paddle.static.setitem, after
@@ -310,20 +441,30 @@ class Memory {
     }
     if (node.parent == from || !IsLiveAbove(node)) return;
     Node& parent = *node.parent;
-    if (node.link == Link::kPart) {
+    if (node.link != Link::kPart) {
+      Update(parent, node.var, node.link);
+    } else if (const std::optional<std::string> whole = PutBack(node)) {
+      Update(parent, *whole, node.link);
+    } else {
       Emit(RefusalOp(
           parent.var,
           absl::StrCat("'", parent.var, "' is written in place through '",
                        node.var, "', a ", PlainType(*node.view),
                        " of it, which is not supported; write `x[i] = y`")));
-    } else {
-      Update(parent, node.var, node.link);
     }
     Spread(parent, &node);
   }
 
   // A write gives its gradient only to the tensor that it was made through.
   void Update(const Node& node, const std::string& contents, Link link) {
+    if (link == Link::kPerhaps) {
+      return Emit(RefusalOp(
+          node.var,
+          absl::StrCat("'", contents, "' is written in place, and is '",
+                       node.var,
+                       "' after only one side of an `if`, which is not "
+                       "supported; clone() it on that side")));
+    }
     const bool is_same = link == Link::kSame && !node.is_parameter;
     Emit(UpdateOp(node.var, contents,
                   is_same            ? GradientTo::kNewValue
@@ -342,6 +483,50 @@ class Memory {
     for (const auto& [name, value] : part.view->attrs()) {
       op.SetAttr(name, value);
     }
+    Emit(std::move(op));
+    return var;
+  }
+
+  // A slice's starts or ends, if the file fixes them.
+  std::optional<Numbers> Bounds(const OpDesc& slice, std::string_view name,
+                                size_t position) const {
+    const std::vector<std::string> operands = slice.InputArgumentNames();
+    if (operands.size() == 1) return ListOf(slice, name);
+    if (position >= operands.size()) return std::nullopt;
+    const auto found = constants_.find(operands[position]);
+    if (found == constants_.end()) return std::nullopt;
+    return found->second;
+  }
+
+  // A new var with the parent's elements, and the part's own in their places.
+  std::optional<std::string> PutBack(const Node& part) {
+    const OpDesc& view = *part.view;
+    OpDesc op;
+    if (PlainType(view).starts_with("transpose")) {
+      const Numbers perm = ListOf(view, view.HasAttr("perm") ? "perm" : "axis");
+      const int64_t rank = std::ssize(perm);
+      Numbers inverse(rank);
+      for (int64_t i = 0; i < rank; ++i) {
+        if (perm[i] < -rank || perm[i] >= rank) return std::nullopt;
+        inverse[(perm[i] + rank) % rank] = i;
+      }
+      op.set_type("transpose2");
+      op.SetInput("X", {part.var});
+      op.SetAttr("axis", inverse);
+    } else {
+      const std::optional<Numbers> starts = Bounds(view, "starts", 1);
+      const std::optional<Numbers> ends = Bounds(view, "ends", 2);
+      if (PlainType(view) != "slice" || !starts || !ends) return std::nullopt;
+      op.set_type("set_value");
+      op.SetInput("Input", {part.parent->var});
+      op.SetInput("ValueTensor", {part.var});
+      op.SetAttr("axes", ListOf(view, "axes"));
+      op.SetAttr("decrease_axes", ListOf(view, "decrease_axis"));
+      op.SetAttr("starts", *starts);
+      op.SetAttr("ends", *ends);
+    }
+    std::string var = absl::StrCat(part.parent->var, "@", emitted_);
+    op.SetOutput("Out", {var});
     Emit(std::move(op));
     return var;
   }
@@ -400,7 +585,7 @@ class Memory {
     node.link = link;
     node.depth = parent.depth + 1;
     node.is_detached = parent.is_detached;
-    node.is_in_part = parent.is_in_part || link == Link::kPart;
+    node.is_strided = parent.is_strided;
     parent.children.push_back(&node);
     return node;
   }
@@ -423,6 +608,10 @@ class Memory {
   Position at_;
   std::deque<Node> storage_;
   absl::flat_hash_map<std::string, Node*> nodes_;
+  absl::flat_hash_map<std::string, Numbers> constants_;
+  absl::flat_hash_map<std::string, const OpDesc*> unbinds_;  // By their lists.
+  std::deque<OpDesc> items_;
+  absl::flat_hash_map<std::string, std::string> yields_;
   Insertions insertions_;
   int64_t emitted_ = 0;
   absl::flat_hash_set<std::string> refused_;

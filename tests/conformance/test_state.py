@@ -18,12 +18,13 @@ def both(*names):
 
 STATE = [
     *both("moving_average", "counter", "two_writes", "write_in_loop"),
-    *both("write_through_reshape"),
+    *both("write_through_reshape", "write_through_slice", "writes_in_nested_ifs"),
     "write_in_if.json",
     "writes_in_and_after_if.json",
 ]
 ALIASES = [
     *both("write_after_detach", "write_through_detach", "views_before_write"),
+    *both("reshaped_slices", "unbound", "write_through_parts"),
     *both("detach_in_loop", "detach_before_loop"),
     "rows_written_in_loop.json",
 ]
@@ -163,7 +164,8 @@ def test_ordinary_dropout_needs_no_flag(regatta, saved, name):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        *((name, "a slice of it") for name in both("write_through_slice")),
+        *((name, "a strided_slice of it") for name in both("write_through_strides")),
+        *((name, "one side of an `if`") for name in both("write_after_one_side")),
         *((name, "--frozen=linear_1.w_0") for name in both("clipped_weight")),
         ("stop_after_use.json", "after an op had read it"),
         ("write_under_no_grad.json", "in place under no_grad"),

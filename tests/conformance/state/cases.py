@@ -126,6 +126,15 @@ def writes_in_and_after_if(net: Any, x: Tensor) -> Tensor:
     return net.a(x) * centre
 
 
+def writes_in_nested_ifs(net: Any, x: Tensor) -> Tensor:
+    centre = net.centre
+    if x.mean() > -10:  # noqa: SIM102
+        if x[0, 0] > -0.6:
+            centre[0] = centre[1] * 0.5
+    centre[1] = centre[1] + 1
+    return net.a(x) * centre
+
+
 def one_row(net: Any, x: Tensor) -> Tensor:
     return net.b(net.norm(net.a(x)))
 
@@ -148,6 +157,7 @@ def clipped_weight(net: Any, x: Tensor) -> Tensor:
 
 _add(moving_average, counter, overwritten, two_writes, write_in_loop)
 _add(write_through_reshape, write_through_slice, clipped_weight)
+_add(writes_in_nested_ifs)
 _add(spectral, infinite_buffer, only="json")
 _add(write_in_if, writes_in_and_after_if, observed, only="json")
 _add(quantized, only="pdmodel")
@@ -262,6 +272,48 @@ def views_before_write(net: Any, x: Tensor) -> Tensor:
     return h + row + flat.mean() + turned.mean(1)
 
 
+def reshaped_slices(net: Any, x: Tensor) -> Tensor:
+    """Only a reshape that joins scattered elements makes a copy."""
+    h = net.a(x) * 1
+    rows, split = h[1:3].reshape([-1]), h[:, 1].reshape([2, 2])
+    joined = h[:, :2].reshape([-1])
+    h[1] = 0.5
+    return h + rows[:4] + split.mean() + joined[:4]
+
+
+def unbound(net: Any, x: Tensor) -> Tensor:
+    h = net.a(x) * 1
+    first, second, _, _ = paddle.unbind(h, -1)
+    h[1] = 0.5
+    first[0] = 0.25
+    return h + first * 2 + second
+
+
+def write_through_parts(net: Any, x: Tensor) -> Tensor:
+    h = net.a(x) * 1
+    left, middle = h[:, :2], h[:, 1:3]
+    left[:, 1] = net.b(x)[:, 0]
+    turned = h.reshape([-1, 2, 2]).transpose([1, 2, 0])
+    turned[1, 0] = 0.5
+    return paddle.concat([left, middle], 1) + h + turned.mean([0, 1])
+
+
+def write_through_strides(net: Any, x: Tensor) -> Tensor:
+    h = net.a(x) * 1
+    even = h[:, ::2]
+    even[0] = 0.5
+    return h + even.mean()
+
+
+def write_after_one_side(net: Any, x: Tensor) -> Tensor:
+    h = net.a(x) * 1
+    g = h
+    if x.mean() > 0:
+        g = h * 2
+    g[:, 0] = 0.5
+    return h + g
+
+
 def rows_written_in_loop(net: Any, x: Tensor) -> Tensor:
     h = net.a(x)
     rows = paddle.zeros_like(h)
@@ -287,6 +339,8 @@ def detach_before_loop(net: Any, x: Tensor) -> Tensor:
 
 
 _add(write_after_detach, write_through_detach, views_before_write)
+_add(reshaped_slices, unbound, write_through_parts)
+_add(write_through_strides, write_after_one_side)
 _add(detach_in_loop, detach_before_loop)
 _add(rows_written_in_loop, only="json")
 
