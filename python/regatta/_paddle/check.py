@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import paddle
 from numpy.typing import NDArray
 
 from regatta import _arrays, _core, _files
@@ -110,7 +111,7 @@ def _differences(experiment: Experiment, calls: Calls) -> list[_Difference]:
                 if error > tolerance * (norm + least):
                     what = _explain(point, got, theirs[point], error, norm)
                     suspects.append((_Difference(call, point, what), error))
-    if suspects:
+    if suspects and _repeats(experiment, calls, expected, tolerance):
         for jitter in (_JITTER, -_JITTER):
             shaken = experiment.dynamic(calls, jitter)
             suspects = [
@@ -119,6 +120,30 @@ def _differences(experiment: Experiment, calls: Calls) -> list[_Difference]:
                 if not _could_be_rounding(found, error, shaken, expected)
             ]
     return [found for found, _ in suspects]
+
+
+def _repeats(
+    experiment: Experiment, calls: Calls, expected: list[Results], tolerance: float
+) -> bool:
+    """Else the dynamic graph moves by itself, which must not pass for rounding."""
+
+    def agree(left: list[Results], right: list[Results]) -> bool:
+        distances = (
+            _distance(one.get(point, _MISSING), array)
+            for one, other in zip(left, right, strict=True)
+            for point, array in other.items()
+            if point.kind == "output"
+        )
+        return all(error <= tolerance * norm for error, norm in distances)
+
+    state = paddle.get_rng_state()
+    again = experiment.dynamic(calls)
+    if agree(again, expected):
+        return True
+    paddle.set_rng_state(state)
+    if agree(experiment.dynamic(calls), again):
+        raise Refused("it has a random op for which no fixed numbers can stand")
+    return False
 
 
 def _could_be_rounding(

@@ -61,6 +61,7 @@ def save(
 class _Conversion:
     def __init__(self, layer: Any, input_spec: Any) -> None:
         self._layer, self._weights = layer, Weights(layer)
+        self._refuse_eval_that_writes()
         self._tracer = Tracer(layer, Signature(layer, input_spec), self._weights)
         with _evaluating(layer):
             self._inference = self._training = self._tracer.trace()
@@ -70,6 +71,19 @@ class _Conversion:
                 self._training = self._tracer.trace()
             except TraceError as error:  # It may need inputs that inference does not.
                 self._cannot_train = f"in training mode, {error}"
+
+    def _refuse_eval_that_writes(self) -> None:
+        """Such as one that merges adapters into their weights."""
+        if getattr(self._layer.eval, "__func__", None) is paddle.nn.Layer.eval:
+            return
+        tensors = [x for x in self._weights.tensors.values() if x._is_initialized()]
+        with snapshot.contents(tensors) as written, _evaluating(self._layer):
+            pass
+        for tensor in written:
+            raise InputError(
+                f"the Layer's eval() rewrites '{self._weights.name(tensor)}', so its "
+                "modes cannot share their weights; call layer.eval() first"
+            )
 
     def save(
         self, folder: pathlib.Path, checks: bool, example: Mapping[str, Any] | None
@@ -101,37 +115,40 @@ class _Conversion:
         if not has_numbers:
             saved.unchecked.append("everything: the weights have no values")
             return saved
-        reason = "check=False"
-        if checks:
-            try:
-                self._check(saved, example)
-                return saved
-            except check.Refused as refusal:
-                reason = str(refusal)
-        if tracer.shortcuts:
+        # The modes in which something was compared.
+        compared: set[str] = set()
+        try:
+            if not checks:
+                raise check.Refused("check=False")
+            compared = self._check(saved, example)
+        except check.Refused as refusal:
+            saved.unchecked.append(f"everything: {refusal}")
+        if tracer.shortcuts and not compared:
             raise InputError(
                 f"a branch on whether all of '{min(tracer.shortcuts)}' is true cannot "
-                f"be traced, and only the check can do without it ({reason})"
+                "be traced, and only the check can do without it "
+                f"({saved.unchecked[0].partition(': ')[2]})"
             )
-        saved.unchecked.append(f"everything: {reason}")
-        if tracer.custom_gradients and not saved.cannot_train:
+        if tracer.custom_gradients and not (saved.cannot_train or "training" in compared):
             saved.cannot_train = f"{min(tracer.custom_gradients)} cannot be traced"
         return saved
 
-    def _check(self, saved: Saved, example: Mapping[str, Any] | None) -> None:
+    def _check(self, saved: Saved, example: Mapping[str, Any] | None) -> set[str]:
+        compared = set()
         with _evaluating(self._layer):
             running = self._experiment(self._inference, trains=False)
             calls = self._inputs(running, example)
             try:
                 check.check(running, calls)
+                compared.add("inference")
             except check.Refused as refusal:
                 saved.unchecked.append(f"inference: {refusal}")
         if saved.cannot_train:
-            return
+            return compared
         training = self._experiment(self._training, trains=True)
         try:
             check.check(training, calls)
-            return
+            return compared | {"training"}
         except check.Refused as refusal:
             whole = f"training: {refusal}"
         # A loss may need only some of the outputs.
@@ -141,10 +158,12 @@ class _Conversion:
                 check.check(
                     dataclasses.replace(training, outputs=frozenset([name])), calls
                 )
+                compared.add("training")
             except check.Refused as refusal:
                 saved.unchecked.append(f"training on '{name}': {refusal}")
         if len(names) == 1:
             saved.unchecked.append(whole)
+        return compared
 
     def _experiment(self, program: Program, trains: bool) -> Experiment:
         return Experiment(self._tracer, trains, frozenset(program.written))

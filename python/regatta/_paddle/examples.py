@@ -35,10 +35,24 @@ def given(inputs: Sequence[Input], example: Mapping[str, Any]) -> Calls:
         if array.dtype.kind == "f" and not _is_float(wanted):
             raise InputError(f"the example's '{wanted.name}' must be {wanted.dtype}")
     first = {wanted.name: _as_input(arrays[wanted.name], wanted) for wanted in inputs}
-    rows = {array.shape[:1] for array in first.values()}
-    if len(rows) > 1 or () in rows:
-        return first, dict(first)
-    return first, {name: array[::-1].copy() for name, array in first.items()}
+    return first, _unlike(first)
+
+
+def _unlike(arrays: _arrays.Arrays) -> _arrays.Arrays:
+    """Inputs that are as valid, but show whatever a first call has kept of `arrays`."""
+    rows = {array.shape[:1] for array in arrays.values()}
+    if len(rows) == 1 and () not in rows:
+        # A mere reversal would have the same statistics.
+        [(count,)] = rows
+        order = np.maximum(np.arange(count)[::-1], min(1, count - 1))
+        arrays = {name: array[order] for name, array in arrays.items()}
+    # Whole numbers may be masks or labels.
+    return {
+        name: np.asarray(array * array.dtype.type(0.875))
+        if array.dtype.kind == "f" and (np.floor(array) != array).any()
+        else array
+        for name, array in arrays.items()
+    }
 
 
 def made_up(layer: Any, inputs: Sequence[Input]) -> Iterator[Calls]:
@@ -66,7 +80,8 @@ def made_up(layer: Any, inputs: Sequence[Input]) -> Iterator[Calls]:
                 }
                 for pads in (True, False)
             )
-            yield first, second
+            tensors = {x.name: first[x.name] for x in inputs if x.example is not None}
+            yield first, second | _unlike(tensors)
 
 
 def _is_float(wanted: Input) -> bool:

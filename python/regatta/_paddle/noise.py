@@ -1,7 +1,9 @@
 """Fixed numbers in place of random ones, so that Paddle and Regatta can be compared."""
 
+import random
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import _C_ops
 
@@ -46,6 +48,23 @@ def _bernoulli(x: Any, *_: Any, **__: Any) -> Any:
 
 def _fixed_rrelu(x: Any, low: float, high: float, is_test: bool) -> Any:
     return _rrelu(x, low, high if is_test else low, True)
+
+
+def fix_host_draws(patches: Patches, fraction: float) -> None:
+    """Python's and NumPy's uniform numbers then lie this far along their range."""
+
+    def uniform(low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        number = low + (high - low) * fraction
+        return number if size is None else np.full(size, number)
+
+    functions: dict[Function, Function] = {
+        random.random: uniform,
+        random.uniform: lambda a, b: uniform(a, b),
+        np.random.rand: lambda *size: uniform(size=size or None),
+        np.random.random: lambda size=None: uniform(size=size),
+        np.random.uniform: uniform,
+    }
+    patches.replace(functions)
 
 
 def install(patches: Patches) -> None:

@@ -63,6 +63,42 @@ def _loss(outputs: Mapping[str, Any]) -> Any:
     return sum(terms, paddle.zeros([], "float32"))
 
 
+def _after_hooks(weight: Any, gradient: Any) -> Any:
+    """`paddle.grad` leaves out the hooks of the tensors that it is asked about."""
+    hooked = []
+
+    def intercept(last: Any) -> None:
+        hooked.append(last)
+        raise RuntimeError  # Before it is added to `weight.grad`.
+
+    if gradient.is_selected_rows():
+        gradient = paddle.to_tensor(to_array(gradient)).astype(weight.dtype)
+    hook = weight.register_hook(intercept)
+    try:
+        weight.backward(gradient)
+    except (OSError, RuntimeError):
+        if not hooked:
+            raise
+    finally:
+        hook.remove()
+    return hooked[0]
+
+
+def _gradients(loss: Any, sources: list[Any]) -> list[NDArray[Any] | None]:
+    """Scaling by a power of two changes nothing, unless a hook clips large numbers."""
+    for scale in (2.0**20, 1.0):
+        gradients = paddle.grad(
+            [loss * scale], sources, retain_graph=True, allow_unused=True
+        )
+        arrays = [
+            None if y is None else to_array(_after_hooks(x, y)) / scale
+            for x, y in zip(sources, gradients, strict=True)
+        ]
+        if all(x is None or np.isfinite(x).all() for x in arrays):
+            break
+    return arrays
+
+
 def _watch(
     patches: Patches,
     layer: Any,
@@ -188,9 +224,9 @@ class Experiment:
             add_weights(part)
         sources = {p: x for p, x in reversed(sources.items()) if not x.stop_gradient}
         loss = _loss(outputs)
-        gradients = [None] * len(sources)
+        gradients: list[NDArray[Any] | None] = [None] * len(sources)
         if sources and not loss.stop_gradient:
-            gradients = paddle.grad([loss], list(sources.values()), allow_unused=True)
+            gradients = _gradients(loss, list(sources.values()))
         for name, held, key in homes:
             if (buffer := held.get(key)) is None:
                 continue
@@ -202,7 +238,7 @@ class Experiment:
                 results[Point("buffer", owner(name), name)] = to_array(buffer)
         for point, gradient in zip(sources, gradients, strict=True):
             # No gradient is a lone zero.
-            results[point] = np.zeros([]) if gradient is None else to_array(gradient)
+            results[point] = np.zeros([]) if gradient is None else gradient
         return results
 
     def traced(self, expected: Results) -> tuple[Program, set[Point]]:

@@ -13,10 +13,13 @@ Function = Callable[..., Any]
 _LIBRARIES = {"numpy", "paddle", "regatta", *sys.stdlib_module_names}
 
 
+def is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
 def is_users(frame: types.FrameType) -> bool:
     """Paddle's own code knows symbolic values, and must see them as they are."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package not in _LIBRARIES
+    return not is_library(frame.f_globals.get("__name__"))
 
 
 class Patches(contextlib.ExitStack):

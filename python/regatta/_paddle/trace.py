@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import dataclasses
+import functools
 import pathlib
 import traceback
 import types
@@ -17,7 +19,7 @@ from paddle.pir import Value
 
 from regatta import _files
 from regatta._errors import Error, InputError
-from regatta._paddle import equivalents, halves, snapshot, symbolic, writes
+from regatta._paddle import caches, equivalents, halves, noise, snapshot, symbolic, writes
 from regatta._paddle.patches import Patches, is_users
 from regatta._paddle.program import Program
 from regatta._paddle.signature import Signature
@@ -78,6 +80,70 @@ class _Symbols:
                 op.result(0).replace_all_uses_with(stored[name])
 
 
+@dataclasses.dataclass
+class _Scene:
+    """A program that is being traced."""
+
+    main: Any
+    symbols: _Symbols
+    homes: list[Home]
+    inputs: dict[str, Any]
+    patches: Patches
+    before: snapshot.Attributes
+
+    def kept(self) -> dict[str, list[Any]]:
+        """The values that the Layer now holds, other than weights and buffers."""
+        known = {id(held.get(key)) for _, held, key in self.homes}
+        known |= {id(value) for value, _ in self.symbols.by_name.values()}
+        kept: dict[str, list[Any]] = {}
+        for path, item in self.before.new_items():
+            for value in caches.values_in(item):
+                if id(value) not in known and value.is_dense_tensor_type():
+                    known.add(id(value))
+                    kept.setdefault(path, []).append(value)
+        return kept
+
+
+@dataclasses.dataclass
+class _Effects:
+    """What a call did to the Layer's Python state."""
+
+    numbers: list[tuple[str, dict[Any, Any], Any, float]]
+    generators: list[str]
+    # Whether it kept a tensor that a later step would compute differently.
+    keeps_tensors: bool
+
+
+class _Counter(int):
+    """A counter at the start (0) or the end (-1) of whatever period it is tested for."""
+
+    phase: int
+
+    @classmethod
+    def at(cls, count: int, phase: int) -> "_Counter":
+        counter = cls(count)
+        counter.phase = phase
+        return counter
+
+    def __add__(self, step: Any) -> Any:
+        total = int(self) + step
+        return self.at(total, self.phase) if type(total) is int else total
+
+    def __sub__(self, step: Any) -> Any:
+        return self + -step
+
+    def __mod__(self, period: Any) -> Any:
+        return self.phase % period
+
+
+def _varying(*causes: str) -> InputError:
+    return InputError(
+        f"the Layer computes something else in later calls, since "
+        f"{' and '.join(causes)}; keep such state in a buffer, and "
+        "draw with Paddle's functions"
+    )
+
+
 class Tracer:
     def __init__(self, layer: Any, signature: Signature, weights: Weights) -> None:
         self.layer, self.signature, self.weights = layer, signature, weights
@@ -88,29 +154,74 @@ class Tracer:
         self._sized: set[types.CodeType] = set()
         self._tested_masks: set[str] = set()
         self._translator = Translator()
+        self._caches = caches.Outside(layer)
 
     def trace(self) -> Program:
         """Refuses a Layer whose next call would give another program."""
         drawn = snapshot.host_random_state()
         with snapshot.Attributes(self.layer):
-            program, changed = self._retry(self._call, self.weights.in_state_dict)
-            causes = [f"it changes the Python number '{path}'" for path, *_ in changed]
+            program, effects = self._retry(self._call, self.weights.in_state_dict)
+            for path in effects.generators:
+                raise _varying(f"it draws from the generator '{path}'")
             if snapshot.host_random_state() != drawn:
-                causes.append("it draws from Python's or NumPy's random numbers")
-            # A counter may matter at once, or only after many steps.
-            for calls in (1, 10**6) if causes else ():
-                for _, held, key, growth in changed:
-                    held[key] += growth * calls
-                if (
-                    self._retry(self._call, self.weights.in_state_dict)[0].text()
-                    != program.text()
-                ):
-                    raise InputError(
-                        f"the Layer computes something else in later calls, since "
-                        f"{' and '.join(causes)}; keep such state in a buffer, and "
-                        "draw with Paddle's functions"
-                    )
+                self._try_other_draws(program)
+            if effects.keeps_tensors:
+                self._try_kept_tensors()
+            if effects.numbers:
+                self._try_other_counts(program, effects)
         return program
+
+    def _differs(self, program: Program, body: Body) -> bool:
+        return self.trace_body(body, set()).text() != program.text()
+
+    def _try_other_draws(self, program: Program) -> None:
+        """A rare branch shows at one end of the range. Other draws may hide one."""
+
+        def body(fraction: float, inputs: dict[str, Any], patches: Patches) -> Any:
+            noise.fix_host_draws(patches, fraction)
+            return self._call(inputs, patches)
+
+        drawn = snapshot.host_random_state()
+        for fraction in (1e-9, 1 - 1e-9):
+            differs = self._differs(program, functools.partial(body, fraction))
+            if differs or snapshot.host_random_state() != drawn:
+                raise _varying("it draws from Python's or NumPy's random numbers")
+
+    def _try_other_counts(self, program: Program, effects: _Effects) -> None:
+        """A counter may matter at once, after many steps, or now and then."""
+        starts = [held[key] for _, held, key, _ in effects.numbers]
+        for calls, phase in ((1, None), (10**6, 0), (10**6, -1)):
+            for start, (_, held, key, growth) in zip(
+                starts, effects.numbers, strict=True
+            ):
+                held[key] = start + growth * calls
+                if phase is not None and type(held[key]) is int:
+                    held[key] = _Counter.at(held[key], phase)
+            if self._differs(program, self._call):
+                paths = (path for path, *_ in effects.numbers)
+                raise _varying(*(f"it changes the Python number '{p}'" for p in paths))
+
+    def _try_kept_tensors(self) -> None:
+        """Calls the Layer twice in one program, to see what the second call reads."""
+        read: set[str] = set()
+        # The check finds a second call that is too unlike the first to be traced.
+        with contextlib.suppress(Exception), self._scene() as scene:
+            self._call(scene.inputs, scene.patches)
+            kept = {p: x for p, x in scene.kept().items() if self._varies(x)}
+            read = caches.read_by(
+                lambda: caches.values_in(self._call(scene.inputs, scene.patches)), kept
+            )
+        for path in sorted(read):
+            raise TraceError(
+                f"the Layer keeps the tensor '{path}' for later calls; register a "
+                "buffer for it, or call the Layer once first if it is set only once"
+            )
+
+    def _varies(self, values: list[Any]) -> bool:
+        trains = any(part.training for part in self.layer.sublayers(include_self=True))
+        tensors = self.weights.tensors.items() if trains else ()
+        trained = {name for name, x in tensors if self.weights.is_trained(x)}
+        return caches.varies(values, trained)
 
     def trace_body(self, body: Body, visible: Set[str]) -> Program:
         """Writes to `visible` tensors count, like those to the Layer's `state_dict`."""
@@ -119,7 +230,7 @@ class Tracer:
     def _call(self, inputs: dict[str, Any], _: Patches) -> dict[str, Any]:
         return self.signature.call(self.layer, inputs)
 
-    def _retry(self, body: Body, visible: Set[str]) -> tuple[Program, list[Any]]:
+    def _retry(self, body: Body, visible: Set[str]) -> tuple[Program, _Effects]:
         while True:
             try:
                 return self._attempt(body, visible)
@@ -138,9 +249,14 @@ class Tracer:
                 self.shortcuts |= self._tested_masks
                 self._translator = Translator()
 
-    def _attempt(self, body: Body, visible: Set[str]) -> tuple[Program, list[Any]]:
+    @contextlib.contextmanager
+    def _scene(self) -> Iterator[_Scene]:
         main, symbols = paddle.static.Program(), _Symbols(self.weights)
-        with snapshot.Attributes(self.layer) as before, Patches() as patches:
+        with (
+            self._caches.without_new_values(),
+            snapshot.Attributes(self.layer) as before,
+            Patches() as patches,
+        ):
             self._enter(patches, main, symbols)
             homes = self.weights.homes(self.layer)
             for _, held, key in homes:
@@ -149,12 +265,21 @@ class Tracer:
                 given.name: paddle.static.data(given.name, given.shape, given.dtype)
                 for given in self.signature.inputs
             }
-            outputs = body(inputs, patches)
+            yield _Scene(main, symbols, homes, inputs, patches, before)
+
+    def _attempt(self, body: Body, visible: Set[str]) -> tuple[Program, _Effects]:
+        with self._scene() as scene:
+            main, symbols = scene.main, scene.symbols
+            outputs = body(scene.inputs, scene.patches)
             if not outputs:
                 raise InputError("the Layer returns no tensor")
             symbols.adopt_loaded_weights(main)
-            lost = _finish(outputs, symbols, homes)
-            changed = before.changed_numbers()
+            effects = _Effects(
+                scene.before.changed_numbers(),
+                scene.before.used_generators(),
+                self._varies([x for values in scene.kept().values() for x in values]),
+            )
+            lost = _finish(outputs, symbols, scene.homes)
         scratch = _files.Scratch()
         path = scratch / "program.json"
         paddle.base.core.serialize_pir_program(main, str(path), True, False, True)
@@ -167,7 +292,7 @@ class Tracer:
             raise InputError(
                 f"the update of buffer '{name}' cannot be kept: {lost[name]}"
             )
-        return program, changed
+        return program, effects
 
     def _enter(self, patches: Patches, main: Any, symbol: _Symbols) -> None:
         patches.enter_context(_static_mode(main, symbol))
