@@ -129,7 +129,9 @@ class _Conversion:
                 "be traced, and only the check can do without it "
                 f"({saved.unchecked[0].partition(': ')[2]})"
             )
-        if tracer.custom_gradients and not (saved.cannot_train or "training" in compared):
+        if tracer.custom_gradients and not (
+            saved.cannot_train or "training" in compared
+        ):
             saved.cannot_train = f"{min(tracer.custom_gradients)} cannot be traced"
         return saved
 

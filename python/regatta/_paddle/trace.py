@@ -19,7 +19,15 @@ from paddle.pir import Value
 
 from regatta import _files
 from regatta._errors import Error, InputError
-from regatta._paddle import caches, equivalents, halves, noise, snapshot, symbolic, writes
+from regatta._paddle import (
+    caches,
+    equivalents,
+    halves,
+    noise,
+    snapshot,
+    symbolic,
+    writes,
+)
 from regatta._paddle.patches import Patches, is_users
 from regatta._paddle.program import Program
 from regatta._paddle.signature import Signature
@@ -115,7 +123,7 @@ class _Effects:
 
 
 class _Counter(int):
-    """A counter at the start (0) or the end (-1) of whatever period it is tested for."""
+    """A counter at the start (0) or the end (-1) of any period it is tested for."""
 
     phase: int
 
