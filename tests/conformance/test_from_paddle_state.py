@@ -168,6 +168,8 @@ class Recorder(nn.Layer):
 class Harmless(Case):
     """It keeps logs, counts and constants, none of which changes its numbers."""
 
+    shared = None
+
     def build(self):
         self.unregistered = [Recorder()]
         self.recent, self.counts = collections.deque(), np.zeros(1)
@@ -181,6 +183,9 @@ class Harmless(Case):
         self.total = self.total + h.mean().detach()
         if self.table is None:
             self.table = paddle.full([4], 0.5)
+        if Harmless.shared is None:
+            Harmless.shared = paddle.full([4], 2.0)
+        h = h * Harmless.shared
         if 4 not in TABLES:
             TABLES[4] = paddle.full([4], 0.25)
         if random.uniform(0, 1) < 0.0:
@@ -188,10 +193,11 @@ class Harmless(Case):
         return self.unregistered[0](h) * table(4) * self.table + TABLES[4]
 
 
-def test_harmless_state_trains_and_is_left_as_it_was(rg):
+def test_harmless_state_trains_and_is_left_as_it_was(rg, capfd):
     layer = Harmless()
     model = rg.from_paddle(layer, [X])
     assert model.unchecked == []
+    assert "exception" not in capfd.readouterr().err
     assert (len(layer.recent), layer.counts[0], layer.calls) == (0, 0, 0)
     assert not hasattr(layer.unregistered[0], "last")
     with rg.train(model, DATA, STEPS, mesh=1, clip_norm=0.5, **MSE) as training:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from paddle import _C_ops
@@ -71,7 +71,7 @@ class Outside:
             for item in gc.get_objects()
             if type(item) is _Memoized and not is_library(item.__module__)
         ]
-        kinds = {
+        self._kinds = kinds = {
             kind
             for part in layer.sublayers(include_self=True)
             for kind in type(part).__mro__
@@ -90,6 +90,7 @@ class Outside:
     def without_new_values(self) -> Iterator[None]:
         misses = [function.cache_info().misses for function in self._functions]
         copies = [dict(held) for held in self._dicts]
+        attributes = {kind: dict(vars(kind)) for kind in self._kinds}
         try:
             yield
         finally:
@@ -97,9 +98,18 @@ class Outside:
                 if function.cache_info().misses != count:
                     function.cache_clear()
             for held, copy in zip(self._dicts, copies, strict=True):
-                for key, item in list(held.items()):
-                    if item is not copy.get(key) and values_in(item):
-                        if key in copy:
-                            held[key] = copy[key]
-                        else:
-                            del held[key]
+                for key in _keys_of_new_values(held, copy):
+                    if key in copy:
+                        held[key] = copy[key]
+                    else:
+                        del held[key]
+            for kind, copy in attributes.items():
+                for key in _keys_of_new_values(vars(kind), copy):
+                    if key in copy:
+                        setattr(kind, key, copy[key])
+                    else:
+                        delattr(kind, key)
+
+
+def _keys_of_new_values(now: Mapping[Any, Any], old: Mapping[Any, Any]) -> list[Any]:
+    return [key for key, x in now.items() if x is not old.get(key) and values_in(x)]

@@ -67,20 +67,20 @@ def _after_hooks(weight: Any, gradient: Any) -> Any:
     """`paddle.grad` leaves out the hooks of the tensors that it is asked about."""
     hooked = []
 
-    def intercept(last: Any) -> None:
+    def intercept(last: Any) -> Any:
         hooked.append(last)
-        raise RuntimeError  # Before it is added to `weight.grad`.
+        return paddle.zeros_like(last)  # This is added to `weight.grad`.
 
     if gradient.is_selected_rows():
         gradient = paddle.to_tensor(to_array(gradient)).astype(weight.dtype)
+    had_gradient = weight.grad is not None
     hook = weight.register_hook(intercept)
     try:
         weight.backward(gradient)
-    except (OSError, RuntimeError):
-        if not hooked:
-            raise
     finally:
         hook.remove()
+        if not had_gradient:
+            weight.clear_gradient(False)  # Paddle ignores `set_to_zero` by keyword.
     return hooked[0]
 
 
