@@ -93,11 +93,11 @@ def _send_runs(pipe, *arguments):
     pipe.send(None)
 
 
-def _isolated_runs(*arguments):
+def _isolated_runs(seed, arguments, folder):
     """Paddle corrupts its heap on some models, so each gets a process of its own."""
     reader, writer = multiprocessing.Pipe(duplex=False)
     child = multiprocessing.get_context("fork").Process(
-        target=_send_runs, args=(writer, *arguments)
+        target=_send_runs, args=(writer, seed, arguments, folder)
     )
     child.start()
     writer.close()
@@ -109,7 +109,9 @@ def _isolated_runs(*arguments):
         yield {"verdict": verdicts.FAILED, "detail": "Regatta or Paddle hangs"}
     except EOFError:
         child.join()
-        verdict = _NO_MODEL if child.exitcode < 0 else verdicts.FAILED
+        # With from_paddle, a crash may be Regatta's.
+        is_paddles = child.exitcode < 0 and not arguments.module
+        verdict = _NO_MODEL if is_paddles else verdicts.FAILED
         yield {"verdict": verdict, "detail": f"Python ended with {child.exitcode}"}
     finally:
         child.kill()

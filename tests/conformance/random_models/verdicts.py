@@ -14,7 +14,7 @@ REFUSED = "refused"  # For a reason that is Regatta's.
 BAD_REQUEST = "bad request"  # The flags ask for what cannot be.
 NO_REFERENCE = "no reference"  # Paddle's own numbers settle nothing.
 
-_BAD_REQUESTS = re.compile("matches no|there is no such pipeline")
+_BAD_REQUESTS = re.compile("matches no|there is no such pipeline|but the model only")
 
 
 def of_error(error):

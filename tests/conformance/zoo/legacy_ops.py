@@ -145,8 +145,7 @@ def install() -> None:
         if re.match(r"paddle($|\.tensor|\.nn)", name)
     ]
     for name, stand_in in _STAND_INS.items():
-        original = getattr(paddle, name, None) or getattr(paddle.nn.functional, name)
         for module in {*users, paddle.tensor}:
-            if getattr(module, name, None) is original:
+            if callable(original := getattr(module, name, None)):
                 setattr(module, name, _dispatch(original, stand_in))
-        setattr(Variable, name, _dispatch(original, stand_in))
+        setattr(Variable, name, _dispatch(stand_in, stand_in))

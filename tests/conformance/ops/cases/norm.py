@@ -137,8 +137,10 @@ def add_losses(case: Program) -> None:
         normalize=True,
     )
     case(F.log_loss, chance[:, :1], label[:, :1])
-    for reduction in ("mean", "batchmean", "sum", "none"):
+    for reduction in ("mean", "sum", "none"):
         case(F.kl_div, x, chance, reduction)
+    # With an open batch size, Paddle saves this with the wrong sign.
+    case(F.kl_div, x.reshape([6, 5]), chance.reshape([6, 5]), "batchmean")
     case(F.kl_div, x, y, log_target=True)
 
 

@@ -83,7 +83,8 @@ def counted_loop(m, h):
 
 
 def branch_in_loop(m, h):
-    layer, x, i = m.linear(), h, paddle.zeros([], "int64")
+    # From `h` itself, a .pdmodel would change `h` too.
+    layer, x, i = m.linear(), h * 0.5, paddle.zeros([], "int64")
     while i < 2:
         if (m.x[:, :, 0] + i.astype("float32") * m.y[:, :, 0]).mean() > 0:
             x = paddle.tanh(layer(x))
