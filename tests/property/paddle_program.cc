@@ -3,6 +3,7 @@
 #include "auto_parallel/propagate/pins.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
+#include "ops/import/step_input.h"
 #include "runtime/session/rank_runner.h"
 
 namespace regatta {
@@ -44,12 +45,16 @@ absl::StatusOr<CompiledModel> PaddleProgram::Plan(
 
 absl::StatusOr<std::vector<Tensor>> PaddleProgram::Run(
     const CompiledModel& compiled, bool fuse) const {
+  std::vector<Tensor> inputs = inputs_;
+  if (ops::TakesStep(compiled.function)) {
+    inputs.push_back(Tensor::FromDoubles({DataType::kInt64, {}}, {0.0}));
+  }
   std::vector<Tensor> outputs;
   const auto run_rank = [&](Communicator& world) -> absl::Status {
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner, RankRunner::Create(compiled.function, compiled.plan,
                                               nullptr, world, {.fuse = fuse}));
-    REGATTA_ASSIGN_OR_RETURN(const auto results, runner.Run(inputs_));
+    REGATTA_ASSIGN_OR_RETURN(const auto results, runner.Run(inputs));
     if (world.rank() != 0) return absl::OkStatus();
     for (const Tensor& result : results) outputs.push_back(result.Clone());
     return absl::OkStatus();
