@@ -190,10 +190,11 @@ TEST(BadInputTest, ExitsWithTwoAndNamesTheCause) {
   const std::string copy = Variant("copy", program, weights);
   const std::string open = Variant(
       "open", absl::StrReplaceAll(program, {{"[8,16]", "[-1,16]"}}), weights);
-  const auto inputs = [](const char* name, const TensorType& type) {
+  const auto inputs = [](const char* name, const TensorType& type,
+                         double value = 1) {
     const std::string path =
         Scratch(absl::StrCat(name, type.ToString(), ".npz"));
-    EXPECT_OK(WriteNpz(path, {NamedTensor{name, Tensor::Full(type, 1)}}));
+    EXPECT_OK(WriteNpz(path, {NamedTensor{name, Tensor::Full(type, value)}}));
     return absl::StrCat("--inputs=", path);
   };
   const auto run = [](const std::string& model, const Command& flags = {}) {
@@ -236,7 +237,8 @@ TEST(BadInputTest, ExitsWithTwoAndNamesTheCause) {
       {run(kModel, {inputs("idz", {DataType::kInt64, {8, 16}})}),
        "input 'ids' (int64[8x16]) is missing"},
       {run(kModel, {inputs("ids", {DataType::kInt64, {8, 15}})}), "8x15"},
-      {run(kModel, {inputs("ids", {DataType::kFloat64, {8, 16}})}), "float64"},
+      {run(kModel, {inputs("ids", {DataType::kFloat64, {8, 16}}, 1.5)}),
+       "float64"},
       {run(kModel, {"--shape=idz=8x16"}), "no input 'idz'"},
       {run(kModel, {"--shard=ids=[x"}), "pin on 'ids'"},
       {run(kModel, {"--shard=ids=[y,_]"}), "no axis 'y'"},
