@@ -238,7 +238,7 @@ TEST(BadInputTest, ExitsWithTwoAndNamesTheCause) {
        "input 'ids' (int64[8x16]) is missing"},
       {run(kModel, {inputs("ids", {DataType::kInt64, {8, 15}})}), "8x15"},
       {run(kModel, {inputs("ids", {DataType::kFloat64, {8, 16}}, 1.5)}),
-       "float64"},
+       "1.5, which does not fit"},
       {run(kModel, {"--shape=idz=8x16"}), "no input 'idz'"},
       {run(kModel, {"--shard=ids=[x"}), "pin on 'ids'"},
       {run(kModel, {"--shard=ids=[y,_]"}), "no axis 'y'"},

@@ -51,7 +51,7 @@ TEST_F(LimitsTest, AHugeTensorInATinyFile) {
   const std::string npy = Npy("<f4", "True", "(100000000000, 2)", "tiny");
   Refuses(
       Running(model) + Command{"--inputs", PutZip("in.npz", {{"x.npy", npy}})},
-      "in.npz: array 'x': it is truncated");
+      "in.npz: input 'x': it is truncated");
   Put("data/x.npy", npy);
   Refuses({"train", model, "--mesh=1", "--steps=1", "--data", Path("data")},
           "x.npy: it is truncated");
@@ -180,8 +180,9 @@ TEST_F(LimitsTest, AZipBomb) {
   const std::string model = PutModel("model");
   const auto bomb = [&](int mebibytes) {
     const std::string shape = absl::StrCat("(", mebibytes << 18, ", 2)");
-    const std::string zeros(size_t{1} * mebibytes << 20, '\0');
-    return PutZip("bomb.npz", {{"x.npy", Npy("<u2", "False", shape, zeros)}},
+    // Zeros would be a mask, which the model takes.
+    const std::string pixels(size_t{1} * mebibytes << 20, '\2');
+    return PutZip("bomb.npz", {{"x.npy", Npy("<u2", "False", shape, pixels)}},
                   true);
   };
   const std::string large = bomb(129);
@@ -189,7 +190,8 @@ TEST_F(LimitsTest, AZipBomb) {
   Refuses({"train", model, "--mesh=1", "--steps=1", "--data", large},
           "would unpack to more");
   // Of what is allowed, this takes the most memory.
-  Refuses(Running(model) + Command{"--inputs", bomb(127)}, "the model takes");
+  Refuses(Running(model) + Command{"--inputs", bomb(127)},
+          "its dtype is uint16, but it must be float32");
 }
 
 TEST_F(LimitsTest, ANameStaysInTheModelsFolder) {
