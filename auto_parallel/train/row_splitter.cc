@@ -289,7 +289,7 @@ class RowSplitter {
                                           : LeaveForLater(op));
         if (!combines_) continue;
       }
-      const absl::Status status =
+      absl::Status status =
           NormalizesOtherRows(index) ? AddWholeOp(op) : AddOp(index);
       // The prologue can compute all that does not depend on the weights.
       if (status.ok() || is_data_[op.outputs[0]]) continue;

@@ -78,7 +78,7 @@ ArrayRows Transformed(
 
 ArrayRows WhileUnchanged(ArrayRows array,
                          const std::shared_ptr<const MappedFile>& file) {
-  const auto checked = [&file](auto read) {
+  const auto checked = [&file](const auto& read) {
     return [file, read](auto... arguments) -> absl::StatusOr<Tensor> {
       absl::StatusOr<Tensor> tensor = read(arguments...);
       REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());

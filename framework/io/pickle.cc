@@ -188,7 +188,7 @@ class Unpickler {
   }
 
   absl::StatusOr<PickledFlags> Result() {
-    const absl::Status other_data =
+    absl::Status other_data =
         absl::InvalidArgumentError("it is not a dict of dicts");
     const Dict* outer = stack_.size() == 1 ? AsDict(stack_[0]) : nullptr;
     if (outer == nullptr) return other_data;

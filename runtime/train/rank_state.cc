@@ -39,7 +39,9 @@ class ShardSource {
 
   absl::StatusOr<Tensor> Read(const StateTensor& tensor,
                               const Selection& selection) {
-    if (checkpoint_ != nullptr && tensor.changes && !MeansZero(tensor)) {
+    // Some plans fold an empty weight away, so a checkpoint may lack it.
+    if (checkpoint_ != nullptr && tensor.changes && !MeansZero(tensor) &&
+        tensor.type.num_elements() > 0) {
       return checkpoint_->Read(tensor.parameter, tensor.slot, tensor.type,
                                selection);
     }

@@ -1,4 +1,4 @@
-"""Models that mix the batch's rows, or write state, train in microbatches as in Paddle."""
+"""Models that mix rows, or write state, train in microbatches as in Paddle."""
 
 import pytest
 

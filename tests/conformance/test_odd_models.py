@@ -1,4 +1,4 @@
-"""Kinds of model whose numbers are easy to get wrong, each under the split that shows it."""
+"""Models that are easy to get wrong, each under the split that shows it."""
 
 import paddle
 import paddle.nn.functional as F
@@ -63,6 +63,13 @@ def case(blocks, split, loss="regression", optimizer=SGD, rows=8, tokens=3):
 def test_it_trains_as_in_paddle(regatta, recipe, optimizer, split):
     saved = Saved(recipe, "json", regatta)
     assert verdicts.of_training(saved, optimizer, [split]) == (verdicts.RIGHT, "")
+
+
+def test_an_empty_weight_resumes_under_another_plan(regatta):
+    recipe = case("empty_prompt", ALONE).values[0]
+    saved = Saved(recipe, "json", regatta)
+    for splits in ([ALONE, MICROBATCHES], [MICROBATCHES, ALONE]):
+        assert verdicts.of_training(saved, ADAMW, splits) == (verdicts.RIGHT, "")
 
 
 def test_run_refuses_a_batch_mean_that_was_saved_with_the_wrong_sign(regatta, tmp_path):

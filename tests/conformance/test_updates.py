@@ -115,7 +115,7 @@ class LossOnlyInABranch(Net):
         errors = (self.d(self.c(self.b(self.a(x)))) - y) ** 2
         share = (paddle.where(errors >= 0, x[:, :1], 0.0) > 0).astype("float32").mean()
         loss = errors.mean()
-        if share > 0.5:
+        if share > 0.5:  # noqa: SIM108
             loss = loss / share
         else:
             loss = loss.detach()

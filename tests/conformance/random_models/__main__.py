@@ -33,14 +33,14 @@ _SECONDS_FOR_A_RUN = 200
 _LOST = {
     "layer": set(),
     "json": {Trait.UNSAVED},
-    "pdmodel": {Trait.UNSAVED, Trait.MARKED},
+    "pdmodel": {Trait.UNSAVED, Trait.NOT_IN_PDMODEL},
 }
 
 
 def _form(arguments):
     if arguments.module:
         return "layer"
-    return "pdmodel" if os.environ.get("FLAGS_enable_pir_api") == "0" else "json"
+    return "json" if paddle.framework.use_pir_api() else "pdmodel"
 
 
 def _draw_recipe(seed, draws, arguments):

@@ -1,7 +1,13 @@
-"""Branches and loops that are saved as such."""
+"""Branches and loops that are saved as such.
+
+A .pdmodel gives a loop's variable and its first value one name, so most loops start
+from a copy.
+"""
 
 import paddle
 import paddle.nn.functional as F
+
+from tests.conformance.random_models.scope import Trait
 
 
 def _condition(m, h, layer):
@@ -75,6 +81,7 @@ def guarded_logarithm(m, h):
 
 
 def counted_loop(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     layer, x, i = m.linear(), h, paddle.zeros([], "int64")
     while i < 3:
         x = paddle.tanh(layer(x + i.astype("float32"))) + h
@@ -83,7 +90,6 @@ def counted_loop(m, h):
 
 
 def branch_in_loop(m, h):
-    # From `h` itself, a .pdmodel would change `h` too.
     layer, x, i = m.linear(), h * 0.5, paddle.zeros([], "int64")
     while i < 2:
         if (m.x[:, :, 0] + i.astype("float32") * m.y[:, :, 0]).mean() > 0:
@@ -101,7 +107,7 @@ def loop_writing_tokens(m, h):
 
 
 def loop_by_batch_size(m, h):
-    layer, x, i = m.linear(), h, paddle.zeros([], "int64")
+    layer, x, i = m.linear(), h * 1, paddle.zeros([], "int64")
     while i * 4 < paddle.shape(h)[0]:
         x = paddle.tanh(layer(x))
         i = i + 1
@@ -123,7 +129,7 @@ def list_from_loop(m, h):
 
 
 def sum_from_loop(m, h):
-    layer, x, total = m.linear(), h, paddle.zeros([m.D])
+    layer, x, total = m.linear(), h * 1, paddle.zeros([m.D])
     for _ in range(paddle.shape(h)[0] * 0 + 2):
         x = paddle.tanh(layer(x))
         total = total + x.mean([0, 1])

@@ -19,7 +19,7 @@ def detached_scale(m, h):
 
 
 def detached_weight(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     layer = m.linear()
     return paddle.tanh(paddle.matmul(layer(h), layer.weight.detach()))
 
@@ -33,7 +33,7 @@ def detach_in_loop(m, h):
 
 
 def write_after_detach(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     x = m.linear()(h) * 1.5
     alias = x.detach()
     x[:, 0] = 0.5
@@ -41,7 +41,7 @@ def write_after_detach(m, h):
 
 
 def teacher(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     student = m.linear()
     source = m.choose(student, m.linear())
     with paddle.no_grad():
@@ -51,14 +51,14 @@ def teacher(m, h):
 
 
 def stopped_by_flag(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     x = paddle.tanh(m.linear()(h))
     x.stop_gradient = True
     return m.linear()(h) * x + h
 
 
 def stopped_after_branch(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     x = m.linear()(h)
     gate = x * 0.5
     if m.x.mean() > 0:
@@ -68,7 +68,7 @@ def stopped_after_branch(m, h):
 
 
 def stopped_in_branch(m, h):
-    m.has(Trait.MARKED)
+    m.has(Trait.NOT_IN_PDMODEL)
     x = m.linear()(h)
     if m.x.mean() > 0:
         with paddle.no_grad():
