@@ -113,8 +113,8 @@ bool OnlySplitsAxes(const VarDesc* operand, const VarDesc* result) {
   const auto strides = [](const Numbers& shape) {
     std::set<double> found = {1};
     double stride = 1;
-    for (size_t i = shape.size(); i-- > 0 && shape[i] > 0;) {
-      found.insert(stride *= static_cast<double>(shape[i]));
+    for (size_t i = shape.size(); i > 0 && shape[i - 1] > 0; --i) {
+      found.insert(stride *= static_cast<double>(shape[i - 1]));
     }
     return found;
   };
@@ -565,7 +565,9 @@ class Memory {
   }
 
   static const Node& Root(const Node& node) {
-    return node.parent == nullptr ? node : Root(*node.parent);
+    const Node* root = &node;
+    while (root->parent != nullptr) root = root->parent;
+    return *root;
   }
 
   Node& Find(const std::string& var) {
@@ -591,7 +593,7 @@ class Memory {
   }
 
   // The name now stands for other memory.
-  void Forget(std::string var) {
+  void Forget(const std::string& var) {
     const auto entry = nodes_.extract(var);
     if (entry.empty()) return;
     Node& node = *entry.mapped();

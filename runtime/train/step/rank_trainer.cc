@@ -433,7 +433,7 @@ absl::StatusOr<std::vector<double>> RankTrainer::State::SumTotals() {
   std::vector<double> sums(num_totals());
   // A GPU reports a bad index only now. Leaving the other ranks in the
   // collective would cost them their communicators.
-  const absl::Status own = ReadTotals(absl::MakeSpan(sums));
+  absl::Status own = ReadTotals(absl::MakeSpan(sums));
   if (!own.ok() && !absl::IsInvalidArgument(own)) return own;
   double& failures = sums[totals.size() + kFailures];
   failures = own.ok() ? 0 : 1;
