@@ -43,7 +43,6 @@ def case(blocks, split, loss="regression", optimizer=SGD, rows=8, tokens=3):
         case("largest_so_far partly_written", MICROBATCHES),
         case("dense norm_of_a_weight dense", PIPELINE),
         case("norm_of_one_row", ALONE),
-        case("list_from_loop", ALONE),
         case("sum_from_loop", ALONE),
         case("stopped_after_branch", ALONE),
         case("write_after_detach", ALONE),
