@@ -27,11 +27,13 @@ namespace {
 class ShardSource {
  public:
   // `checkpoint` is null for a new run.
-  ShardSource(const LoadedModel& model, const ir::Function& function,
+  ShardSource(const LoadedModel& model, const ops::LossGraph& graph,
               CheckpointReader* checkpoint)
       : model_(model),
-        load_(model.ParametersOf(function)),
+        graph_(graph),
+        load_(model.ParametersOf(graph.function)),
         checkpoint_(checkpoint) {
+    const ir::Function& function = graph.function;
     for (int i = 0; i < std::ssize(function.parameters); ++i) {
       parameters_[function.parameters[i].name] = i;
     }
@@ -39,9 +41,7 @@ class ShardSource {
 
   absl::StatusOr<Tensor> Read(const StateTensor& tensor,
                               const Selection& selection) {
-    // Some plans fold an empty weight away, so a checkpoint may lack it.
-    if (checkpoint_ != nullptr && tensor.changes && !MeansZero(tensor) &&
-        tensor.type.num_elements() > 0) {
+    if (checkpoint_ != nullptr && tensor.changes && !WasLeftOut(tensor)) {
       return checkpoint_->Read(tensor.parameter, tensor.slot, tensor.type,
                                selection);
     }
@@ -58,8 +58,13 @@ class ShardSource {
   }
 
  private:
-  bool MeansZero(const StateTensor& tensor) const {
-    return tensor.slot == kSkippedStepsSlot &&
+  // A checkpoint lacks what its run never changed: a count of skipped steps, a
+  // buffer, or an empty weight that its plan folded away.
+  bool WasLeftOut(const StateTensor& tensor) const {
+    const bool is_optional = tensor.slot == kSkippedStepsSlot ||
+                             !graph_.trainable.contains(tensor.parameter) ||
+                             tensor.type.num_elements() == 0;
+    return is_optional &&
            std::ranges::none_of(checkpoint_->manifest().tensors,
                                 [&](const StoredTensor& stored) {
                                   return stored.slot == tensor.slot &&
@@ -68,6 +73,7 @@ class ShardSource {
   }
 
   const LoadedModel& model_;
+  const ops::LossGraph& graph_;
   ParameterLoader load_;
   CheckpointReader* checkpoint_;
   absl::flat_hash_map<std::string_view, int> parameters_;
@@ -158,8 +164,7 @@ absl::Status RankState::Fill(const LoadedModel& model,
   if (!checkpoint.empty()) {
     REGATTA_ASSIGN_OR_RETURN(reader, CheckpointReader::Open(checkpoint));
   }
-  ShardSource source(model, plan_.batches.graph.function,
-                     reader ? &*reader : nullptr);
+  ShardSource source(model, plan_.batches.graph, reader ? &*reader : nullptr);
   REGATTA_ASSIGN_OR_RETURN(const int64_t position,
                            plan_.mesh.FindPosition(world_.rank()));
   const Ints device = plan_.mesh.CoordinatesAt(position);

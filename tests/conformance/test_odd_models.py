@@ -1,5 +1,6 @@
 """Models that are easy to get wrong, each under the split that shows it."""
 
+import numpy as np
 import paddle
 import paddle.nn.functional as F
 import pytest
@@ -69,6 +70,30 @@ def test_an_empty_weight_resumes_under_another_plan(regatta):
     saved = Saved(recipe, "json", regatta)
     for splits in ([ALONE, MICROBATCHES], [MICROBATCHES, ALONE]):
         assert verdicts.of_training(saved, ADAMW, splits) == (verdicts.RIGHT, "")
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc ^ 0xFFFFFFFF
+
+
+def test_a_checkpoint_without_a_buffer_resumes_with_the_models(regatta, tmp_path):
+    """The first release kept no buffer but batch norm's."""
+    saved = Saved(case("moving_centre", ALONE).values[0], "json", regatta)
+    split = ALONE | {"checkpoint": tmp_path / "run"}
+    before = saved.train(SGD, [split]).tensors
+    [manifest] = tmp_path.glob("run/step-*/manifest")
+    message = manifest.read_bytes().partition(b"\n")[2].replace(b".value", b".other")
+    manifest.write_bytes(b"regatta checkpoint 1 %08x\n" % crc32c(message) + message)
+    [buffer] = [name for name in before if name.endswith(".value")]
+    assert (before[buffer] != saved.initial[buffer]).all()
+    np.testing.assert_equal(
+        saved.train(SGD, [split]).tensors, before | {buffer: saved.initial[buffer]}
+    )
 
 
 def test_run_refuses_a_batch_mean_that_was_saved_with_the_wrong_sign(regatta, tmp_path):
