@@ -24,20 +24,18 @@ def of_error(error):
     return BAD_REQUEST if _BAD_REQUESTS.search(message) else REFUSED, message
 
 
-def _of_difference(subject, ratio, where, sensitivity):
+def _of_difference(subject, ratio, where, sensitivity, in_halves):
     """`sensitivity` gives Paddle's own error after a rounding of the weights."""
     if ratio <= 1:
         return RIGHT, ""
     detail = f"{where} ({ratio:.3g} times the tolerance)"
     if Trait.RANDOM in subject.traits:
         return WRONG, detail
-    if sensitivity() > ratio / 4:
+    # One rounding may happen to change nothing.
+    jitter = 4e-3 if in_halves else 1e-6
+    if any(sensitivity(jitter * scale) > ratio / 4 for scale in (1, 0.5, 2)):
         return NO_REFERENCE, f"ill-conditioned: {detail}"
     return WRONG, detail
-
-
-def _jitter(in_halves):
-    return 4e-3 if in_halves else 1e-6
 
 
 def of_training(subject, options, splits):
@@ -57,11 +55,10 @@ def of_training(subject, options, splits):
     def error_of(trained):
         return reference.training_error(trained, want, subject.initial, in_halves)
 
-    def sensitivity():
-        jitter = _jitter(in_halves)
+    def sensitivity(jitter):
         return error_of(reference.train(subject.recipe, options, count, jitter))[0]
 
-    return _of_difference(subject, *error_of(got), sensitivity)
+    return _of_difference(subject, *error_of(got), sensitivity, in_halves)
 
 
 def of_inference(subject, split):
@@ -74,9 +71,9 @@ def of_inference(subject, split):
     except RegattaError as error:
         return of_error(error)
 
-    def sensitivity():
-        shaken = reference.infer(subject.recipe, _jitter(in_halves))
+    def sensitivity(jitter):
+        shaken = reference.infer(subject.recipe, jitter)
         return reference.output_error(shaken, want, in_halves)[0]
 
     ratio, where = reference.output_error(got, want, in_halves)
-    return _of_difference(subject, ratio, where, sensitivity)
+    return _of_difference(subject, ratio, where, sensitivity, in_halves)
