@@ -18,7 +18,7 @@
 #include "nlohmann/json.hpp"
 #include "runtime/calibrate/calibrate.h"
 #include "runtime/device/open_device.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/worker_pool.h"
 
 namespace regatta::cli {
 namespace {

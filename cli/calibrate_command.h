@@ -2,7 +2,7 @@
 #define REGATTA_CLI_CALIBRATE_COMMAND_H_
 
 #include "cli/command.h"
-#include "runtime/launch/worker.h"
+#include "runtime/ranks/worker.h"
 
 namespace regatta::cli {
 

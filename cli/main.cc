@@ -21,10 +21,10 @@
 #include "cli/rule_command.h"
 #include "cli/run_command.h"
 #include "cli/train_command.h"
-#include "runtime/launch/worker.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
 #include "runtime/session/rank_server.h"
-#include "runtime/train/training_server.h"
+#include "runtime/session/training_server.h"
 
 namespace regatta::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/explain/page.h"
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 #include "cli/destination.h"
 #include "cli/flags.h"
 #include "cli/output.h"

@@ -84,7 +84,7 @@ absl::StatusOr<PlanFlags> ReadPlanFlags(const Model& model) {
     return flags;
   }
 
-  const StoredPlan& stored = *flags.source.stored;
+  const PlanFile& stored = *flags.source.stored;
   if (!flags.mesh.empty() && flags.mesh.shape() != stored.mesh.shape()) {
     return absl::InvalidArgumentError(
         absl::StrCat("--mesh is ", flags.mesh.ToString(), ", but ", FLAGS_plan,

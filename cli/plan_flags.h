@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/explain/plan_source.h"
 #include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/planner/plan_source.h"
 #include "auto_parallel/propagate/pins.h"
 #include "framework/base/data_type.h"
 #include "framework/io/model.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 #include "cli/output.h"
 #include "framework/io/model.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/command_line.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gflags/gflags.h"
 #include "gtest/gtest.h"
 

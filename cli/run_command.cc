@@ -65,7 +65,7 @@ absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
           FLAGS_inputs, " it is ", ShapeToString(bound)));
     }
   }
-  if (const std::optional<StoredPlan>& plan = request.options.source.stored) {
+  if (const std::optional<PlanFile>& plan = request.options.source.stored) {
     REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes of_plan,
                              WithBatch(model, plan->input_shapes, plan->batch));
     shapes.insert(of_plan.begin(), of_plan.end());
@@ -110,7 +110,7 @@ absl::Status Run(const std::string& path) {
     REGATTA_RETURN_IF_ERROR(WriteOutputs(FLAGS_outputs, result.outputs));
   }
   if (!FLAGS_save_plan.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(const StoredPlan stored, session.Store(compiled));
+    REGATTA_ASSIGN_OR_RETURN(const PlanFile stored, session.Store(compiled));
     REGATTA_ASSIGN_OR_RETURN(const std::string json, PlanToJson(stored));
     REGATTA_RETURN_IF_ERROR(WriteFile(FLAGS_save_plan, json));
   }
@@ -120,10 +120,10 @@ absl::Status Run(const std::string& path) {
                              session.Check(inputs, result, request.tolerance));
   }
 
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<CompiledModel> stages,
-                           session.StagesOf(std::move(compiled), result));
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<CompiledModel> segments,
+                           session.SegmentsOf(std::move(compiled), result));
   REGATTA_RETURN_IF_ERROR(
-      ReportRun(model, stages, result, check, elapsed.count()));
+      ReportRun(model, segments, result, check, elapsed.count()));
   if (FLAGS_profile) {
     REGATTA_RETURN_IF_ERROR(ReportProfile(result.ranks));
   }

@@ -69,14 +69,14 @@ std::vector<int64_t> OfEachRank(const RunResult& result,
   return values;
 }
 
-using Stages = absl::Span<const CompiledModel>;
+using Segments = absl::Span<const CompiledModel>;
 
-void ReportLayouts(Stages stages, const RankProgram& last, Json& json) {
+void ReportLayouts(Segments segments, const RankProgram& last, Json& json) {
   FoldedTable table;
-  const auto add = [&](const std::string& role, const CompiledModel& stage,
+  const auto add = [&](const std::string& role, const CompiledModel& segment,
                        const ir::Binding& binding, const Layout& layout) {
-    const TensorType& type = stage.function.TypeOf(binding.value);
-    const std::string text = LayoutToString(layout, stage.plan.mesh);
+    const TensorType& type = segment.function.TypeOf(binding.value);
+    const std::string text = LayoutToString(layout, segment.plan.mesh);
     if (role == "weight" && layout.is_replicated()) {
       table.Add({role, "", "replicated"}, binding.name);
     } else {
@@ -88,35 +88,35 @@ void ReportLayouts(Stages stages, const RankProgram& last, Json& json) {
                 {"bytes_per_rank", LargestShardBytes(layout, type.dtype)}};
   };
   json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
-  for (const ir::Binding& input : stages[0].function.inputs) {
+  for (const ir::Binding& input : segments[0].function.inputs) {
     if (input.name == ops::kStepInput) continue;
-    json["inputs"].push_back(
-        add("input", stages[0], input, stages[0].plan.LayoutOf(input.value)));
+    json["inputs"].push_back(add("input", segments[0], input,
+                                 segments[0].plan.LayoutOf(input.value)));
   }
   std::set<std::string> listed;
-  for (const CompiledModel& stage : stages) {
-    for (const ir::Binding& weight : stage.function.parameters) {
+  for (const CompiledModel& segment : segments) {
+    for (const ir::Binding& weight : segment.function.parameters) {
       if (!listed.insert(weight.name).second) continue;
       json["parameters"].push_back(
-          add("weight", stage, weight, stage.plan.LayoutOf(weight.value)));
+          add("weight", segment, weight, segment.plan.LayoutOf(weight.value)));
     }
   }
   for (size_t i = 0; i < last.output_layouts.size(); ++i) {
-    json["outputs"].push_back(add("output", stages.back(),
-                                  stages.back().function.outputs[i],
+    json["outputs"].push_back(add("output", segments.back(),
+                                  segments.back().function.outputs[i],
                                   last.output_layouts[i]));
   }
   Print(absl::StrCat("\nSplit\n", table.Format()));
 }
 
-void ReportShares(Stages stages, const RunResult& result, Json& json) {
+void ReportShares(Segments segments, const RunResult& result, Json& json) {
   int64_t all_bytes = 0;
   for (const Json& weight : json["parameters"]) {
     all_bytes += weight["bytes"].get<int64_t>();
   }
   int64_t all_flops = 0;
-  for (const CompiledModel& stage : stages) {
-    all_flops += CountFlops(stage.function);
+  for (const CompiledModel& segment : segments) {
+    all_flops += CountFlops(segment.function);
   }
   const std::vector<int64_t> flops = OfEachRank(result, &RankReport::flops);
   const int64_t most_bytes =
@@ -144,21 +144,21 @@ void ReportShares(Stages stages, const RunResult& result, Json& json) {
       std::ranges::max(OfEachRank(result, &RankReport::peak_rss_bytes));
 }
 
-void ReportControlFlow(Stages stages, Json& json) {
+void ReportControlFlow(Segments segments, Json& json) {
   int64_t count = 0;
-  for (const CompiledModel& stage : stages) {
-    count += std::ranges::count_if(stage.function.ops, ir::IsControlFlow);
+  for (const CompiledModel& segment : segments) {
+    count += std::ranges::count_if(segment.function.ops, ir::IsControlFlow);
   }
   json["loops_and_branches"] = count;
-  json["stages"] = stages.size();
+  json["stages"] = segments.size();
   if (count > 0) {
     Print(
         "  FLOPs and collectives count a loop's body or a branch once, however "
         "often it ran.\n");
   }
-  if (stages.size() > 1) {
+  if (segments.size() > 1) {
     Print(absl::StrCat("  Sizes depend on the data, so the step ran in ",
-                       stages.size(), " stages.\n"));
+                       segments.size(), " stages.\n"));
   }
 }
 
@@ -229,24 +229,24 @@ void ReportCheck(const CheckResult& check, Json& json) {
 }  // namespace
 
 absl::Status ReportRun(const Model& model,
-                       absl::Span<const CompiledModel> stages,
+                       absl::Span<const CompiledModel> segments,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds) {
-  const ProcessMesh& mesh = stages[0].plan.mesh;
+  const ProcessMesh& mesh = segments[0].plan.mesh;
   std::vector<RankProgram> programs;
-  for (const CompiledModel& stage : stages) {
+  for (const CompiledModel& segment : segments) {
     REGATTA_ASSIGN_OR_RETURN(programs.emplace_back(),
-                             Partition(stage.function, stage.plan, 0));
+                             Partition(segment.function, segment.plan, 0));
   }
   const int threads = result.ranks[0].threads;
   Json json{{"mesh", mesh.ToString()}, {"threads", threads}};
   Print(absl::StrCat(EscapeControls(model.program_path), " on mesh ",
                      mesh.ToString(), ": ", Count(mesh.size(), "rank"), " of ",
                      Count(threads, "thread"), "\n"));
-  ReportLayouts(stages, programs.back(), json);
-  ReportShares(stages, result, json);
-  ReportControlFlow(stages, json);
+  ReportLayouts(segments, programs.back(), json);
+  ReportShares(segments, result, json);
+  ReportControlFlow(segments, json);
   ReportCollectives(programs, mesh, json);
   ReportTimes(result.step_seconds, elapsed_seconds, json);
   if (check) ReportCheck(*check, json);

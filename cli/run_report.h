@@ -14,7 +14,7 @@ namespace regatta::cli {
 // Says how the model was split, what was communicated, how long a step took and
 // how the check went. `elapsed_seconds` runs from the start to the last step.
 absl::Status ReportRun(const Model& model,
-                       absl::Span<const CompiledModel> stages,
+                       absl::Span<const CompiledModel> segments,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds);

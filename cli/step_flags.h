@@ -12,7 +12,7 @@
 #include "cli/plan_flags.h"
 #include "framework/io/model.h"
 #include "ops/optimizer/optimizer.h"
-#include "runtime/train/step_plan.h"
+#include "runtime/session/plan_step.h"
 
 namespace regatta::cli {
 

@@ -20,7 +20,7 @@
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "gflags/gflags.h"
-#include "runtime/train/trainer.h"
+#include "runtime/session/trainer.h"
 
 DEFINE_string(data, "",
               "An .npz, or a folder of .npy files, named as the inputs");

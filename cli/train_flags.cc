@@ -94,7 +94,7 @@ ops::RateSchedule ScheduleFromFlags(bool is_cosine) {
 }
 
 // 0 if the plan does not say.
-int64_t BatchOf(const Model& model, const StoredPlan& plan) {
+int64_t BatchOf(const Model& model, const PlanFile& plan) {
   if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
   const auto input = plan.input_shapes.find(model.inputs[0].name);
   return input == plan.input_shapes.end() || input->second.empty()

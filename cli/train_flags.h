@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "gflags/gflags.h"
-#include "runtime/train/trainer.h"
+#include "runtime/session/trainer.h"
 
 DECLARE_int64(steps);
 

@@ -27,7 +27,7 @@ constexpr MemoryKind kMemoryKinds[] = {
     {"process", "peak_rss_bytes", &RankMemory::peak_rss_bytes},
 };
 
-std::string DescribeSplit(const TrainingPlan& plan) {
+std::string DescribeSplit(const StepPlan& plan) {
   std::string text = absl::StrCat("mesh ", plan.mesh.ToString());
   if (plan.stages() > 1) absl::StrAppend(&text, ", ", plan.stages(), " stages");
   if (plan.interleave > 1)
@@ -41,7 +41,7 @@ std::string DescribeSplit(const TrainingPlan& plan) {
 
 std::string DescribeWeights(const Trainer& trainer) {
   constexpr size_t kMostListed = 12;
-  const auto& trained = trainer.planned().plan.batches.graph.trainable;
+  const auto& trained = trainer.planned().plan.batches.module.trainable;
   int64_t elements = 0;
   for (const ModelTensor& parameter : trainer.model().parameters) {
     if (trained.contains(parameter.name))
@@ -141,7 +141,7 @@ void TrainReport::PrintProgress() {
 
 void TrainReport::Finish(const std::vector<RankMemory>& memory) {
   if (printed_ < steps_.size()) PrintProgress();
-  const TrainingPlan& plan = trainer_.planned().plan;
+  const StepPlan& plan = trainer_.planned().plan;
   Json json = {{"losses", Column(steps_, &StepReport::loss)},
                {"step_seconds", MedianSeconds(steps_)},
                {"first_step", first_step_},

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/train/trainer.h"
+#include "runtime/session/trainer.h"
 
 namespace regatta::cli {
 

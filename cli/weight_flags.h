@@ -2,7 +2,7 @@
 #define REGATTA_CLI_WEIGHT_FLAGS_H_
 
 #include "absl/status/statusor.h"
-#include "runtime/train/weight_rules.h"
+#include "runtime/session/weight_rules.h"
 
 namespace regatta::cli {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

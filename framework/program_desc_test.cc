@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "framework/base/testing.h"
 #include "framework/program_limits.h"
-#include "framework/test_attributes.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_attributes.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ir/graph_to_program.h"
 #include "ir/graph_traversal.h"

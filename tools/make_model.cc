@@ -12,7 +12,7 @@
 #include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
 #include "gflags/gflags.h"
-#include "tools/models/decoder.h"
+#include "ops/models/decoder.h"
 
 DEFINE_int64(layers, 0, "Transformer blocks");
 DEFINE_int64(hidden, 0, "The width of the residual stream");

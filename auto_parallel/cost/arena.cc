@@ -8,7 +8,7 @@
 
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/train/bucket.h"
+#include "auto_parallel/step/bucket.h"
 
 namespace regatta::cost {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

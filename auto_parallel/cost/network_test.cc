@@ -8,7 +8,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/planner.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

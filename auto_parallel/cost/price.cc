@@ -9,7 +9,7 @@
 #include "auto_parallel/cost/arena.h"
 #include "auto_parallel/cost/placed_terms.h"
 #include "auto_parallel/cost/sum_terms.h"
-#include "auto_parallel/train/pipeline_schedule.h"
+#include "auto_parallel/step/pipeline_schedule.h"
 
 namespace regatta {
 namespace cost {

@@ -24,7 +24,7 @@ struct MemoryBreakdown {
   }
 };
 
-// As in TrainingPlan. The default is inference, or training without a pipeline.
+// As in StepPlan. The default is inference, or training without a pipeline.
 struct Pipelining {
   int stages = 1;
   int interleave = 1;

@@ -14,7 +14,7 @@
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/cost/sum_terms.h"
 #include "auto_parallel/cost/timeline.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
 
@@ -134,15 +134,15 @@ absl::StatusOr<CostReport> ReportInference(const ir::Function& function,
   return Report(terms, plan, {}, -1);
 }
 
-absl::StatusOr<CostReport> ReportTraining(const TrainingPlan& plan,
+absl::StatusOr<CostReport> ReportTraining(const StepPlan& plan,
                                           const Cluster& cluster,
                                           const CostOptions& options) {
   REGATTA_RETURN_IF_ERROR(CheckFits(plan.mesh, cluster));
   const Microbatches& batches = plan.batches;
   REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
-                           ops::Differentiate(batches.graph));
+                           ops::Differentiate(batches.module));
   const CostTerms terms(
-      StepGraph::ForTraining(batches.graph, gradients, plan.recomputed,
+      StepGraph::ForTraining(batches.module, gradients, plan.recomputed,
                              batches.count, options),
       cluster, plan.mesh, plan.stage_axis, plan.zero);
   return Report(terms, plan.forward,

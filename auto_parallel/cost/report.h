@@ -11,8 +11,8 @@
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/reshard/step.h"
-#include "auto_parallel/train/pipeline_schedule.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/pipeline_schedule.h"
+#include "auto_parallel/step/step_plan.h"
 #include "ir/core/function.h"
 
 namespace regatta {
@@ -117,7 +117,7 @@ absl::StatusOr<CostReport> ReportInference(const ir::Function& function,
                                            const Plan& plan,
                                            const Cluster& cluster,
                                            const CostOptions& options = {});
-absl::StatusOr<CostReport> ReportTraining(const TrainingPlan& plan,
+absl::StatusOr<CostReport> ReportTraining(const StepPlan& plan,
                                           const Cluster& cluster,
                                           const CostOptions& options = {});
 

@@ -12,11 +12,11 @@
 #include "auto_parallel/cost/step_graph.h"
 #include "auto_parallel/cost/terms.h"
 #include "auto_parallel/partition/partition.h"
+#include "auto_parallel/partition/tasks/step_layout.h"
+#include "auto_parallel/partition/tasks/task_program.h"
 #include "auto_parallel/partition/workload.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "auto_parallel/train/step/step_layout.h"
-#include "auto_parallel/train/step/task_program.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/differentiate.h"
 #include "ops/passes/builder.h"
@@ -72,7 +72,7 @@ class Writer {
     graph_.function.activations.push_back({name, value});
     return value;
   }
-  ops::LossGraph Finish(ir::ValueId y, const Ints& axes = {0, 1}) {
+  ir::Module Finish(ir::ValueId y, const Ints& axes = {0, 1}) {
     graph_.function.outputs.push_back(
         {"loss", builder.Emit("reduce_sum", {y}, {{"axes", axes}})});
     EXPECT_TRUE(IsOk(builder.status()));
@@ -81,14 +81,14 @@ class Writer {
 
  private:
   DataType dtype_;
-  ops::LossGraph graph_;
+  ir::Module graph_;
 
  public:
   ops::Builder builder{graph_.function};
 };
 
 // Residual blocks, each x + relu(x up) down.
-ops::LossGraph Mlp(DataType dtype = DataType::kFloat32) {
+ir::Module Mlp(DataType dtype = DataType::kFloat32) {
   Writer w(dtype);
   const ir::ValueId input = w.Input({kRows, kWidth});
   ir::ValueId x = w.builder.Emit("mul", {input, w.Frozen("gain", {})});
@@ -103,7 +103,7 @@ ops::LossGraph Mlp(DataType dtype = DataType::kFloat32) {
 
 constexpr int64_t kTokens = 2048;
 
-ops::LossGraph Attention() {
+ir::Module Attention() {
   Writer w;
   const ir::ValueId x = w.Input({2, kTokens, kWidth});
   const ir::ValueId q = w.Linear("q", x);
@@ -125,9 +125,9 @@ TrainingStrategy On(std::string_view mesh, std::string_view pins = "",
   return strategy;
 }
 
-CostReport Train(const ops::LossGraph& graph, const TrainingStrategy& strategy,
+CostReport Train(const ir::Module& graph, const TrainingStrategy& strategy,
                  const CostOptions& options = {}) {
-  const absl::StatusOr<TrainingPlan> plan = PlanTraining(graph, strategy);
+  const absl::StatusOr<StepPlan> plan = PlanTraining(graph, strategy);
   EXPECT_TRUE(IsOk(plan.status()));
   return ReportTraining(plan.value(), Ideal(), options).value();
 }
@@ -344,12 +344,11 @@ std::vector<TrainingStrategy> ManyStrategies() {
 
 TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
   for (const TrainingStrategy& strategy : ManyStrategies()) {
-    ASSERT_OK_AND_ASSIGN(const TrainingPlan plan,
-                         PlanTraining(Mlp(), strategy));
-    const ir::Function& function = plan.batches.graph.function;
+    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanTraining(Mlp(), strategy));
+    const ir::Function& function = plan.batches.module.function;
     ASSERT_OK_AND_ASSIGN(const ops::GradientGraph gradients,
-                         ops::Differentiate(plan.batches.graph));
-    const CostTerms terms(StepGraph::ForTraining(plan.batches.graph, gradients,
+                         ops::Differentiate(plan.batches.module));
+    const CostTerms terms(StepGraph::ForTraining(plan.batches.module, gradients,
                                                  plan.recomputed, 1),
                           Ideal(), plan.mesh, -1, plan.zero);
     Cost sum;
@@ -385,8 +384,7 @@ TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
 
 TEST(OneModelTest, TrainingMovesWhatItsRanksProgramsMove) {
   for (const TrainingStrategy& strategy : ManyStrategies()) {
-    ASSERT_OK_AND_ASSIGN(const TrainingPlan plan,
-                         PlanTraining(Mlp(), strategy));
+    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanTraining(Mlp(), strategy));
     ASSERT_OK_AND_ASSIGN(const StepLayout layout, LayOutStep(plan));
     int64_t real = 0;
     for (const int task : {0, 1}) {

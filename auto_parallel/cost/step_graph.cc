@@ -15,9 +15,9 @@
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/cost/trace.h"
 #include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/train/combine.h"
-#include "auto_parallel/train/layers.h"
-#include "auto_parallel/train/rounds.h"
+#include "auto_parallel/step/combine.h"
+#include "auto_parallel/step/layers.h"
+#include "auto_parallel/step/rounds.h"
 
 namespace regatta {
 namespace cost {
@@ -309,7 +309,7 @@ StepGraph StepGraph::ForInference(const ir::Function& function,
       std::move(work), cost::TraceInference(function, is_fused), nullptr));
 }
 
-StepGraph StepGraph::ForTraining(const ops::LossGraph& graph,
+StepGraph StepGraph::ForTraining(const ir::Module& graph,
                                  const ops::GradientGraph& gradients,
                                  const std::vector<bool>& recomputed,
                                  int64_t microbatches,

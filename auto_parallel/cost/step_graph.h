@@ -9,8 +9,8 @@
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/cost.h"
 #include "ir/core/function.h"
+#include "ir/core/module.h"
 #include "ops/autodiff/differentiate.h"
-#include "ops/autodiff/loss_graph.h"
 #include "ops/defs/signature.h"
 
 namespace regatta {
@@ -30,8 +30,8 @@ class StepGraph {
                                 const CostOptions& options = {});
 
   // `graph` is one of the `microbatches`. `gradients` is Differentiate(graph),
-  // and is not kept. `recomputed` is as in TrainingPlan.
-  static StepGraph ForTraining(const ops::LossGraph& graph,
+  // and is not kept. `recomputed` is as in StepPlan.
+  static StepGraph ForTraining(const ir::Module& graph,
                                const ops::GradientGraph& gradients,
                                const std::vector<bool>& recomputed,
                                int64_t microbatches,

@@ -9,8 +9,8 @@
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/reshard/cost.h"
-#include "auto_parallel/train/bucket.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/bucket.h"
+#include "auto_parallel/step/step_plan.h"
 
 namespace regatta {
 namespace {

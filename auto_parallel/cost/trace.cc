@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "auto_parallel/cost/attention.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 
@@ -96,11 +96,10 @@ void FoldAtLoad(Trace& trace) {
 // the first op that needs it.
 class BackwardTracer {
  public:
-  BackwardTracer(const ops::LossGraph& graph,
-                 const ops::GradientGraph& gradients,
+  BackwardTracer(const ir::Module& module, const ops::GradientGraph& gradients,
                  const std::vector<bool>& recomputed, bool accumulates,
                  Trace& trace)
-      : forward_(graph.function),
+      : forward_(module.function),
         gradients_(gradients),
         recomputed_(recomputed),
         accumulates_(accumulates),
@@ -320,11 +319,11 @@ Trace TraceInference(const ir::Function& function, bool fused_attention) {
   return trace;
 }
 
-Trace TraceTraining(const ops::LossGraph& graph,
+Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
                     const CostOptions& options) {
-  const ir::Function& forward = graph.function;
+  const ir::Function& forward = module.function;
   Trace trace = TraceForward(gradients.function, gradients.num_forward_ops);
   std::vector<int64_t> scores(forward.ops.size(), -1);
   if (options.fused_attention.value_or(false)) {
@@ -337,7 +336,7 @@ Trace TraceTraining(const ops::LossGraph& graph,
       }
     }
   }
-  BackwardTracer tracer(graph, gradients, recomputed, accumulates, trace);
+  BackwardTracer tracer(module, gradients, recomputed, accumulates, trace);
   int replayed = static_cast<int>(forward.ops.size());
   for (size_t index = gradients.num_forward_ops;
        index < gradients.function.ops.size(); ++index) {

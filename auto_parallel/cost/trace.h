@@ -8,8 +8,8 @@
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/cost/op_kinds.h"
 #include "ir/core/function.h"
+#include "ir/core/module.h"
 #include "ops/autodiff/differentiate.h"
-#include "ops/autodiff/loss_graph.h"
 
 namespace regatta::cost {
 
@@ -55,7 +55,7 @@ struct Trace {
 
 Trace TraceInference(const ir::Function& function, bool fused_attention);
 
-Trace TraceTraining(const ops::LossGraph& graph,
+Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
                     const CostOptions& options);

@@ -74,14 +74,14 @@ absl::Status AddPin(TensorDistAttr attr, ir::ValueId value, bool is_computed,
 absl::StatusOr<Pinned> PinWishes(absl::Span<const NamedAttr> wishes,
                                  const ir::Function& function,
                                  const ProcessMesh& mesh,
-                                 absl::Span<const ir::Binding> other_stages) {
+                                 absl::Span<const ir::Binding> other_segments) {
   Pinned pinned;
   if (wishes.empty()) return pinned;
   absl::flat_hash_map<std::string_view, ir::ValueId> values;
   for (const ir::Binding* binding : BindingsOf(function)) {
     values.try_emplace(binding->name, binding->value);
   }
-  for (const ir::Binding& binding : other_stages) {
+  for (const ir::Binding& binding : other_segments) {
     values.try_emplace(binding.name, ir::kNoValue);
   }
   const std::vector<int> producers = function.Producers();
@@ -187,7 +187,7 @@ class TensorReporter {
 
 absl::Status ApplyScheduling(const Annotations& annotations,
                              ir::Function& function,
-                             absl::Span<const ir::Binding> other_stages) {
+                             absl::Span<const ir::Binding> other_segments) {
   if (annotations.ops.empty()) return absl::OkStatus();
   absl::flat_hash_map<std::string_view, std::shared_ptr<const ir::Origin>> made;
   for (ir::Op& op : function.ops) {
@@ -202,7 +202,7 @@ absl::Status ApplyScheduling(const Annotations& annotations,
   for (const ir::Binding& binding : function.activations) {
     made.try_emplace(binding.name);
   }
-  for (const ir::Binding& binding : other_stages)
+  for (const ir::Binding& binding : other_segments)
     made.try_emplace(binding.name);
   for (const auto& [name, attr] : annotations.ops) {
     if (made.contains(name)) continue;
@@ -215,11 +215,11 @@ absl::Status ApplyScheduling(const Annotations& annotations,
 absl::StatusOr<std::vector<PinnedValue>> ResolveAnnotations(
     const Annotations& annotations, std::vector<PinnedValue> pins,
     const ir::Function& function, const ProcessMesh& mesh,
-    absl::Span<const ir::Binding> other_stages) {
+    absl::Span<const ir::Binding> other_segments) {
   REGATTA_ASSIGN_OR_RETURN(const std::vector<NamedAttr> wishes,
                            TensorWishes(annotations, mesh));
   REGATTA_ASSIGN_OR_RETURN(Pinned pinned,
-                           PinWishes(wishes, function, mesh, other_stages));
+                           PinWishes(wishes, function, mesh, other_segments));
   for (const PinnedValue& pin : pins) pinned.erase(pin.value);
   for (auto& [value, layout] : pinned) {
     pins.push_back({value, std::move(layout)});

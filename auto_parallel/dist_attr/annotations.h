@@ -29,19 +29,19 @@ struct Annotations {
 };
 
 // Below, a name that is neither in `function` nor among the names of the
-// model's `other_stages` is an error.
+// model's `other_segments` is an error.
 
 // Gives the core ops that came from an annotated op its stream, priority and
 // is_recompute. Call it before passes remove ops.
 absl::Status ApplyScheduling(const Annotations& annotations,
                              ir::Function& function,
-                             absl::Span<const ir::Binding> other_stages = {});
+                             absl::Span<const ir::Binding> other_segments = {});
 
 // The annotations' pins, together with `pins`, which override them.
 absl::StatusOr<std::vector<PinnedValue>> ResolveAnnotations(
     const Annotations& annotations, std::vector<PinnedValue> pins,
     const ir::Function& function, const ProcessMesh& mesh,
-    absl::Span<const ir::Binding> other_stages = {});
+    absl::Span<const ir::Binding> other_segments = {});
 
 struct PlannedOp {
   std::string name;  // Of its first output.

@@ -5,7 +5,7 @@
 
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -7,8 +7,8 @@
 #include "auto_parallel/dist_attr/serialize.h"
 #include "auto_parallel/dist_attr/tensor_dist_attr.h"
 #include "auto_parallel/layout/layout_text.h"
-#include "framework/base/testing.h"
 #include "framework/program_desc.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -17,6 +17,7 @@
 #include "auto_parallel/plan_file/store.h"
 #include "framework/base/escape.h"
 #include "framework/base/format.h"
+#include "ops/import/step_input.h"
 
 namespace regatta {
 namespace {
@@ -61,7 +62,7 @@ std::string Quality(const PlannedModel& planned) {
         100 * planned.search->gap);
   }
   const auto* inference = std::get_if<InferencePlan>(&planned.choice);
-  if (inference != nullptr && inference->is_first_stage) {
+  if (inference != nullptr && inference->is_first_segment) {
     text += " It ends where the model's sizes start to depend on its data.";
   }
   return text;
@@ -75,7 +76,7 @@ std::string Memory(const PlannedModel& planned) {
 }
 
 std::string RoleOf(int axis, const PlannedModel& planned) {
-  const TrainingPlan* training = planned.training();
+  const StepPlan* training = planned.training();
   if (training != nullptr && training->stage_axis == axis) {
     return "holds the stages";
   }

@@ -9,7 +9,7 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/cost/report.h"
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 
 // What the text, the page and the summary all say of a plan. Names are as the
 // model has them, so whoever prints one escapes it.

@@ -7,6 +7,7 @@
 #include "auto_parallel/explain/outline.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "nlohmann/json.hpp"
+#include "ops/import/step_input.h"
 
 namespace regatta {
 namespace {

@@ -1,7 +1,7 @@
 #ifndef REGATTA_AUTO_PARALLEL_EXPLAIN_SUMMARY_H_
 #define REGATTA_AUTO_PARALLEL_EXPLAIN_SUMMARY_H_
 
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 #include "auto_parallel/search/alternatives.h"
 #include "nlohmann/json_fwd.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 
 namespace regatta {
 

@@ -51,7 +51,7 @@ std::string ListText(const PlannedModel& planned,
 absl::StatusOr<Alternatives> FindAlternatives(const PlannedModel& planned,
                                               std::string_view name) {
   const CostOptions& pricing = planned.stored.pricing;
-  if (const TrainingPlan* training = planned.training()) {
+  if (const StepPlan* training = planned.training()) {
     return TrainingAlternatives(*training, planned.cluster, pricing, name);
   }
   return InferenceAlternatives(planned.function(), planned.plan(),

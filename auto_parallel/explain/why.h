@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/explain/planner.h"
+#include "auto_parallel/planner/planner.h"
 #include "auto_parallel/search/alternatives.h"
 
 namespace regatta {

@@ -6,7 +6,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/layout/shard.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -103,7 +103,7 @@ void ToProto(const StoredTraining& training, File::Training& file) {
   Assign(training.recompute_never, file.mutable_recompute_never());
 }
 
-absl::Status ReadStep(const File& file, StoredPlan& plan) {
+absl::Status ReadStep(const File& file, PlanFile& plan) {
   for (const File::Input& input : file.inputs()) {
     REGATTA_ASSIGN_OR_RETURN(plan.input_shapes[input.name()],
                              ParseShape(input.shape()));
@@ -122,7 +122,7 @@ absl::Status ReadStep(const File& file, StoredPlan& plan) {
   return absl::OkStatus();
 }
 
-absl::Status ReadPricing(const File::Pricing& file, StoredPlan& plan) {
+absl::Status ReadPricing(const File::Pricing& file, PlanFile& plan) {
   if (file.optimizer_slots() < 0 ||
       file.optimizer_slots() > kMaxOptimizerSlots) {
     return absl::InvalidArgumentError(
@@ -137,7 +137,7 @@ absl::Status ReadPricing(const File::Pricing& file, StoredPlan& plan) {
   return absl::OkStatus();
 }
 
-void WritePricing(const StoredPlan& plan, File& file) {
+void WritePricing(const PlanFile& plan, File& file) {
   const CostOptions& options = plan.pricing;
   if (plan.cluster.empty() && options == CostOptions()) return;
   File::Pricing& pricing = *file.mutable_pricing();
@@ -152,8 +152,8 @@ void WritePricing(const StoredPlan& plan, File& file) {
   }
 }
 
-absl::StatusOr<StoredPlan> FromProto(const File& file) {
-  StoredPlan plan{.model_fingerprint = file.model_fingerprint()};
+absl::StatusOr<PlanFile> FromProto(const File& file) {
+  PlanFile plan{.model_fingerprint = file.model_fingerprint()};
   REGATTA_ASSIGN_OR_RETURN(plan.mesh, ProcessMesh::Parse(file.mesh()));
   REGATTA_RETURN_IF_ERROR(ReadStep(file, plan));
   REGATTA_RETURN_IF_ERROR(ReadPricing(file.pricing(), plan));
@@ -169,7 +169,7 @@ absl::StatusOr<StoredPlan> FromProto(const File& file) {
   return plan;
 }
 
-File ToProto(const StoredPlan& plan) {
+File ToProto(const PlanFile& plan) {
   File file;
   file.set_version(kVersion);
   if (!plan.model_fingerprint.empty()) {
@@ -230,7 +230,7 @@ absl::Status AppendList(std::string_view key, const Items& items,
 
 }  // namespace
 
-absl::StatusOr<StoredPlan> PlanFromJson(std::string_view text) {
+absl::StatusOr<PlanFile> PlanFromJson(std::string_view text) {
   // Counted before parsing, as three bytes of file can cost 300 of memory.
   if (std::ranges::count(text, ',') > kMaxPlanItems) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -241,15 +241,15 @@ absl::StatusOr<StoredPlan> PlanFromJson(std::string_view text) {
   return FromProto(file);
 }
 
-absl::StatusOr<StoredPlan> ReadPlan(const std::string& path) {
+absl::StatusOr<PlanFile> ReadPlan(const std::string& path) {
   REGATTA_ASSIGN_OR_RETURN(const std::string text,
                            ReadFile(path, kMaxPlanBytes));
-  absl::StatusOr<StoredPlan> plan = PlanFromJson(text);
+  absl::StatusOr<PlanFile> plan = PlanFromJson(text);
   REGATTA_RETURN_IF_ERROR(Annotate(plan.status(), path));
   return plan;
 }
 
-absl::StatusOr<std::string> PlanToJson(const StoredPlan& plan) {
+absl::StatusOr<std::string> PlanToJson(const PlanFile& plan) {
   const File file = ToProto(plan);
   File head = file;
   head.clear_inputs();
@@ -263,11 +263,11 @@ absl::StatusOr<std::string> PlanToJson(const StoredPlan& plan) {
   return text + "\n}\n";
 }
 
-std::string PlanToBytes(const StoredPlan& plan) {
+std::string PlanToBytes(const PlanFile& plan) {
   return ToProto(plan).SerializeAsString();
 }
 
-absl::StatusOr<StoredPlan> PlanFromBytes(std::string_view bytes) {
+absl::StatusOr<PlanFile> PlanFromBytes(std::string_view bytes) {
   File file;
   if (!file.ParseFromString(bytes)) {
     return absl::InternalError("the plan was damaged on its way");

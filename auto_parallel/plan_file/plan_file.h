@@ -12,7 +12,7 @@
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/propagate/pins.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/base/data_type.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/import/import.h"
@@ -35,7 +35,7 @@ struct StoredTraining {
 
 // A plan as it is stored: pins, which propagation completes, and the details
 // that differ from that. All but the mesh is optional. See restore.h.
-struct StoredPlan {
+struct PlanFile {
   std::string model_fingerprint;
   ProcessMesh mesh;
   ops::InputShapes input_shapes;
@@ -51,13 +51,13 @@ struct StoredPlan {
 };
 
 // Reads versions 1 and 2.
-absl::StatusOr<StoredPlan> PlanFromJson(std::string_view text);
-absl::StatusOr<StoredPlan> ReadPlan(const std::string& path);
-absl::StatusOr<std::string> PlanToJson(const StoredPlan& plan);
+absl::StatusOr<PlanFile> PlanFromJson(std::string_view text);
+absl::StatusOr<PlanFile> ReadPlan(const std::string& path);
+absl::StatusOr<std::string> PlanToJson(const PlanFile& plan);
 
 // For another process of this program. Unlike JSON, it holds any name.
-std::string PlanToBytes(const StoredPlan& plan);
-absl::StatusOr<StoredPlan> PlanFromBytes(std::string_view bytes);
+std::string PlanToBytes(const PlanFile& plan);
+absl::StatusOr<PlanFile> PlanFromBytes(std::string_view bytes);
 
 // "none", "selective" or "full".
 std::string_view RecomputeName(Recompute policy);

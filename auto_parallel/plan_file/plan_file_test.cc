@@ -15,12 +15,12 @@
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
+#include "ops/models/decoder.h"
 #include "ops/passes/simplify.h"
-#include "tools/models/decoder.h"
 
 namespace regatta {
 namespace {
@@ -111,7 +111,7 @@ void Scramble(const ir::Function& function, uint64_t seed, Plan& plan) {
 }
 
 void ExpectRoundTrip(const ir::Function& function, const Plan& plan) {
-  ASSERT_OK_AND_ASSIGN(const StoredPlan stored,
+  ASSERT_OK_AND_ASSIGN(const PlanFile stored,
                        StoreInference(function, plan, {}));
   ASSERT_OK_AND_ASSIGN(const std::string text, PlanToJson(stored));
   for (const auto& read :
@@ -163,7 +163,7 @@ TEST(PlanFileTest, LoopsComeBackExactly) {
   ExpectRoundTrip(function, plan);
   ExpectRoundTrip(function, Plan(function, mesh));
 
-  StoredPlan stored{.mesh = mesh};
+  PlanFile stored{.mesh = mesh};
   stored.details.ops = {{.names = {"while#1"},
                          .reads = {"[]", "[x,_]"},
                          .gives = {"[]", "[_,x]"}}};
@@ -175,7 +175,7 @@ class TinyGptTest : public testing::Test {
  protected:
   absl::StatusOr<Plan> Restore(const std::string& json,
                                const std::vector<Pin>& pins = {}) {
-    REGATTA_ASSIGN_OR_RETURN(const StoredPlan stored, PlanFromJson(json));
+    REGATTA_ASSIGN_OR_RETURN(const PlanFile stored, PlanFromJson(json));
     REGATTA_RETURN_IF_ERROR(CheckPlanIsFor(model_, stored));
     return RestoreInference(function_, stored, pins);
   }
@@ -198,7 +198,7 @@ TEST_F(TinyGptTest, Version1OpensWhole) {
   ASSERT_OK_AND_ASSIGN(
       const Plan plan,
       Restore("\xEF\xBB\xBF" + absl::StrReplaceAll(text, {{"\n", "\r\n"}})));
-  const StoredPlan stored = PlanFromJson(text).value();
+  const PlanFile stored = PlanFromJson(text).value();
   EXPECT_EQ(stored.input_shapes.at("ids"), (Shape{8, 16}));
   ASSERT_GT(stored.pins.size(), 80);
   const auto pinned = ResolvePins(stored.pins, function_, stored.mesh).value();
@@ -226,7 +226,7 @@ TEST_F(TinyGptTest, GlobsHaveLimitsAndNamesHaveNone) {
   EXPECT_TRUE(
       FailsWith(restore("ids" + std::string(65534, '*'), 1), "limit of 65536"));
 
-  const StoredPlan frozen{
+  const PlanFile frozen{
       .training = StoredTraining{
           .loss = {.frozen = std::vector<std::string>(1025, "ln_f.*")}}};
   EXPECT_TRUE(
@@ -235,7 +235,7 @@ TEST_F(TinyGptTest, GlobsHaveLimitsAndNamesHaveNone) {
 }
 
 TEST_F(TinyGptTest, PropagatedPlanIsShort) {
-  ASSERT_OK_AND_ASSIGN(const StoredPlan stored,
+  ASSERT_OK_AND_ASSIGN(const PlanFile stored,
                        StoreInference(function_, Megatron(), {}));
   EXPECT_TRUE(stored.details.ops.empty());
   EXPECT_TRUE(absl::StrContains(
@@ -290,30 +290,29 @@ TEST_F(TinyGptTest, NamesWhatIsWrong) {
 
 TEST(PlanFileTest, TrainingComesBackExactly) {
   const Model model = TinyDecoder(models::Family::kGpt);
-  ASSERT_OK_AND_ASSIGN(const StoredPlan written, PlanFromJson(R"({
+  ASSERT_OK_AND_ASSIGN(const PlanFile written, PlanFromJson(R"({
       "version": 2, "mesh": "x=4,y=3,pp=2", "batch": 8, "dtype": "bfloat16",
       "pricing": {"cluster": "a100:24", "fused_attention": false},
       "training": {"stage_axis": "pp", "interleave": 2, "microbatches": 4,
                    "zero": 2, "recompute": "Selective", "frozen": ["ln_f.*"]}})"));
   ASSERT_OK_AND_ASSIGN(
-      TrainingPlan plan,
+      StepPlan plan,
       RestoreTraining(ImportStoredLoss(model, written).value(), written));
-  const ir::Function& function = plan.batches.graph.function;
+  const ir::Function& function = plan.batches.module.function;
   EXPECT_EQ(function.TypeOf(function.inputs[0].value).shape, (Shape{2, 6}));
   EXPECT_EQ(plan.op_chunks.back(), 3);
-  EXPECT_FALSE(plan.batches.graph.trainable.contains("ln_f.w"));
+  EXPECT_FALSE(plan.batches.module.trainable.contains("ln_f.w"));
   Scramble(function, 1, plan.forward);
   plan.recomputed[5] = !plan.recomputed[5];
   *std::ranges::find(plan.op_chunks, 1) = 0;
 
   const std::string text =
       PlanToJson(StoreTraining(plan, written).value()).value();
-  ASSERT_OK_AND_ASSIGN(StoredPlan read, PlanFromJson(text));
+  ASSERT_OK_AND_ASSIGN(PlanFile read, PlanFromJson(text));
   EXPECT_EQ(read.pricing, written.pricing);
   EXPECT_EQ(read.training->recompute, Recompute::kSelective);
-  ASSERT_OK_AND_ASSIGN(const ops::LossGraph graph,
-                       ImportStoredLoss(model, read));
-  ASSERT_OK_AND_ASSIGN(const TrainingPlan again, RestoreTraining(graph, read));
+  ASSERT_OK_AND_ASSIGN(const ir::Module module, ImportStoredLoss(model, read));
+  ASSERT_OK_AND_ASSIGN(const StepPlan again, RestoreTraining(module, read));
   EXPECT_EQ(Spelled(function, again.forward), Spelled(function, plan.forward));
   EXPECT_EQ(again.op_chunks, plan.op_chunks);
   EXPECT_EQ(again.recomputed, plan.recomputed);
@@ -321,7 +320,7 @@ TEST(PlanFileTest, TrainingComesBackExactly) {
   EXPECT_EQ(PlanToJson(StoreTraining(again, read).value()).value(), text);
 
   read.training->chunk_ends.pop_back();
-  EXPECT_TRUE(FailsWith(RestoreTraining(graph, read), "must name 3 ops"));
+  EXPECT_TRUE(FailsWith(RestoreTraining(module, read), "must name 3 ops"));
 }
 
 }  // namespace

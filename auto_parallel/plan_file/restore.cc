@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "auto_parallel/train/layers.h"
-#include "auto_parallel/train/plan_training.h"
+#include "auto_parallel/step/layers.h"
+#include "auto_parallel/step/plan_training.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/passes/precision.h"
@@ -52,8 +52,8 @@ class OpIndex {
 };
 
 absl::Status SetChunksAndRecomputed(const StoredTraining& stored,
-                                    TrainingPlan& plan) {
-  const ir::Function& function = plan.batches.graph.function;
+                                    StepPlan& plan) {
+  const ir::Function& function = plan.batches.module.function;
   const OpIndex ops(function);
   REGATTA_ASSIGN_OR_RETURN(const auto also,
                            ops.Find("recompute_also", stored.recompute_also));
@@ -79,7 +79,7 @@ absl::Status SetChunksAndRecomputed(const StoredTraining& stored,
 
 }  // namespace
 
-absl::Status CheckPlanIsFor(const Model& model, const StoredPlan& stored) {
+absl::Status CheckPlanIsFor(const Model& model, const PlanFile& stored) {
   if (stored.model_fingerprint.empty() ||
       stored.model_fingerprint == model.fingerprint) {
     return absl::OkStatus();
@@ -110,8 +110,8 @@ absl::StatusOr<ops::InputShapes> WithBatch(const Model& model,
       " fixes its inputs' sizes; export it with that batch, or an open one"));
 }
 
-absl::StatusOr<ops::LossGraph> ImportStoredLoss(const Model& model,
-                                                const StoredPlan& stored) {
+absl::StatusOr<ir::Module> ImportStoredLoss(const Model& model,
+                                            const PlanFile& stored) {
   REGATTA_RETURN_IF_ERROR(CheckPlanIsFor(model, stored));
   REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
                            WithBatch(model, stored.input_shapes, stored.batch));
@@ -121,10 +121,10 @@ absl::StatusOr<ops::LossGraph> ImportStoredLoss(const Model& model,
                       stored.training.value_or(StoredTraining()).loss));
   if (stored.dtype != DataType::kFloat32) {
     REGATTA_RETURN_IF_ERROR(ops::LowerPrecision(
-        imported.graph.function,
+        imported.module.function,
         {.dtype = stored.dtype, .retype_parameters = true}));
   }
-  return std::move(imported.graph);
+  return std::move(imported.module);
 }
 
 std::vector<ir::Binding> NamesInAllStages(const Model& model) {
@@ -139,25 +139,25 @@ std::vector<ir::Binding> NamesInAllStages(const Model& model) {
 }
 
 absl::StatusOr<Plan> RestoreInference(
-    const ir::Function& function, const StoredPlan& stored,
-    absl::Span<const Pin> pins, absl::Span<const ir::Binding> other_stages) {
+    const ir::Function& function, const PlanFile& stored,
+    absl::Span<const Pin> pins, absl::Span<const ir::Binding> other_segments) {
   if (stored.training) {
     return absl::InvalidArgumentError("the plan is for training");
   }
   REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> all,
                            ResolvePins(Joined(stored.pins, pins), function,
-                                       stored.mesh, other_stages));
+                                       stored.mesh, other_segments));
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<PinnedValue> kept,
-      ResolvePins(pins, function, stored.mesh, other_stages));
+      ResolvePins(pins, function, stored.mesh, other_segments));
   Plan plan = Propagate(function, stored.mesh, all);
   REGATTA_RETURN_IF_ERROR(ApplyDetails(function, stored.details, kept, plan));
   return plan;
 }
 
-absl::StatusOr<TrainingPlan> RestoreTraining(ops::LossGraph graph,
-                                             const StoredPlan& stored,
-                                             absl::Span<const Pin> pins) {
+absl::StatusOr<StepPlan> RestoreTraining(ir::Module module,
+                                         const PlanFile& stored,
+                                         absl::Span<const Pin> pins) {
   if (!stored.training) {
     return absl::InvalidArgumentError(
         "the plan is for inference: it has no 'training'");
@@ -167,8 +167,8 @@ absl::StatusOr<TrainingPlan> RestoreTraining(ops::LossGraph graph,
   const auto complete =
       training.chunk_ends.empty() ? PlanTraining : PlanAllButChunks;
   REGATTA_ASSIGN_OR_RETURN(
-      TrainingPlan plan,
-      complete(std::move(graph),
+      StepPlan plan,
+      complete(std::move(module),
                {.mesh = stored.mesh,
                 .pins = Joined(stored.pins, pins),
                 .stage_axis = training.stage_axis,
@@ -177,7 +177,7 @@ absl::StatusOr<TrainingPlan> RestoreTraining(ops::LossGraph graph,
                 .allow_batch_statistics = training.allow_batch_statistics,
                 .zero = training.zero,
                 .recompute = training.recompute}));
-  const ir::Function& function = plan.batches.graph.function;
+  const ir::Function& function = plan.batches.module.function;
   REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> kept,
                            ResolvePins(pins, function, stored.mesh));
   REGATTA_RETURN_IF_ERROR(

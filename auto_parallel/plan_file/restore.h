@@ -10,10 +10,10 @@
 #include "auto_parallel/plan_file/plan_file.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/io/model.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 #include "ops/import/import.h"
 
 // From a stored plan to the plan itself. store.h goes the other way.
@@ -21,7 +21,7 @@
 namespace regatta {
 
 // Refuses a plan that has another model's fingerprint.
-absl::Status CheckPlanIsFor(const Model& model, const StoredPlan& stored);
+absl::Status CheckPlanIsFor(const Model& model, const PlanFile& stored);
 
 // `shapes`, where `batch`, unless it is 0, is the first size of each input that
 // leaves that open.
@@ -29,23 +29,23 @@ absl::StatusOr<ops::InputShapes> WithBatch(const Model& model,
                                            ops::InputShapes shapes,
                                            int64_t batch);
 
-// The graph of the training step that `stored` is for: its sizes, loss and
+// The module of the training step that `stored` is for: its sizes, loss and
 // dtype.
-absl::StatusOr<ops::LossGraph> ImportStoredLoss(const Model& model,
-                                                const StoredPlan& stored);
+absl::StatusOr<ir::Module> ImportStoredLoss(const Model& model,
+                                            const PlanFile& stored);
 
 // What a pin may name in some stage of the model.
 std::vector<ir::Binding> NamesInAllStages(const Model& model);
 
-// `pins` override the stored plan. See ResolvePins for `other_stages`.
+// `pins` override the stored plan. See ResolvePins for `other_segments`.
 absl::StatusOr<Plan> RestoreInference(
-    const ir::Function& function, const StoredPlan& stored,
+    const ir::Function& function, const PlanFile& stored,
     absl::Span<const Pin> pins = {},
-    absl::Span<const ir::Binding> other_stages = {});
+    absl::Span<const ir::Binding> other_segments = {});
 
-absl::StatusOr<TrainingPlan> RestoreTraining(ops::LossGraph graph,
-                                             const StoredPlan& stored,
-                                             absl::Span<const Pin> pins = {});
+absl::StatusOr<StepPlan> RestoreTraining(ir::Module module,
+                                         const PlanFile& stored,
+                                         absl::Span<const Pin> pins = {});
 
 }  // namespace regatta
 

@@ -18,8 +18,9 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
+#include "ops/import/step_input.h"
 
 namespace regatta {
 namespace {
@@ -27,13 +28,13 @@ namespace {
 using Names = std::vector<const std::string*>;
 
 Names AllNames(const ir::Function& function,
-               absl::Span<const ir::Binding> other_stages) {
+               absl::Span<const ir::Binding> other_segments) {
   Names names;
   for (const auto* bindings : {&function.inputs, &function.parameters,
                                &function.outputs, &function.activations}) {
     for (const ir::Binding& binding : *bindings) names.push_back(&binding.name);
   }
-  for (const ir::Binding& other : other_stages) names.push_back(&other.name);
+  for (const ir::Binding& other : other_segments) names.push_back(&other.name);
   return names;
 }
 
@@ -93,15 +94,15 @@ std::vector<Pin> Fold(const std::vector<Pin>& pins, const Names& names) {
 
 // Adds to the pins of `stored`, and sets its details.
 absl::Status StoreLayouts(const ir::Function& function, const Plan& plan,
-                          absl::Span<const ir::Binding> other_stages,
-                          StoredPlan& stored) {
+                          absl::Span<const ir::Binding> other_segments,
+                          PlanFile& stored) {
   const auto pin_of = [&](const ir::Binding& source) {
     return Pin{source.name,
                LayoutToString(plan.LayoutOf(source.value), plan.mesh)};
   };
   const std::vector<ir::Binding> sources = NamedSources(function);
   const std::vector<Pin> given = std::move(stored.pins);
-  const Names names = AllNames(function, other_stages);
+  const Names names = AllNames(function, other_segments);
   // A pin reaches only the first source of a name, and may be moved to an inner
   // factor. Sources for which that matters are stored as exact.
   std::vector<bool> is_exact(sources.size());
@@ -123,7 +124,7 @@ absl::Status StoreLayouts(const ir::Function& function, const Plan& plan,
     for (Pin& pin : Fold(pins, names)) stored.pins.push_back(std::move(pin));
     REGATTA_ASSIGN_OR_RETURN(
         const std::vector<PinnedValue> pinned,
-        ResolvePins(stored.pins, function, plan.mesh, other_stages));
+        ResolvePins(stored.pins, function, plan.mesh, other_segments));
     const Plan base = Propagate(function, plan.mesh, pinned);
     bool is_settled = true;
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -140,14 +141,14 @@ absl::Status StoreLayouts(const ir::Function& function, const Plan& plan,
 }
 
 // As the policy that needs the fewest exceptions.
-void StoreRecomputed(const TrainingPlan& plan,
+void StoreRecomputed(const StepPlan& plan,
                      const std::vector<std::string>& names,
                      StoredTraining& stored) {
   size_t fewest = SIZE_MAX;
   for (Recompute policy :
        {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
     const std::vector<bool> chosen =
-        ChooseRecomputed(plan.batches.graph.function, policy);
+        ChooseRecomputed(plan.batches.module.function, policy);
     std::vector<std::string> also, never;
     for (size_t op = 0; op < names.size(); ++op) {
       if (chosen[op] == plan.recomputed[op]) continue;
@@ -175,9 +176,9 @@ std::string NumbersAsGlob(std::string_view name) {
   return glob;
 }
 
-absl::StatusOr<StoredPlan> StoreInference(
-    const ir::Function& function, const Plan& plan, StoredPlan step,
-    absl::Span<const ir::Binding> other_stages) {
+absl::StatusOr<PlanFile> StoreInference(
+    const ir::Function& function, const Plan& plan, PlanFile step,
+    absl::Span<const ir::Binding> other_segments) {
   step.mesh = plan.mesh;
   step.training.reset();
   step.batch = 0;
@@ -186,14 +187,13 @@ absl::StatusOr<StoredPlan> StoreInference(
     if (input.name == ops::kStepInput) continue;
     step.input_shapes[input.name] = function.TypeOf(input.value).shape;
   }
-  if (other_stages.empty()) step.pins.clear();
-  REGATTA_RETURN_IF_ERROR(StoreLayouts(function, plan, other_stages, step));
+  if (other_segments.empty()) step.pins.clear();
+  REGATTA_RETURN_IF_ERROR(StoreLayouts(function, plan, other_segments, step));
   return step;
 }
 
-absl::StatusOr<StoredPlan> StoreTraining(const TrainingPlan& plan,
-                                         StoredPlan step) {
-  const ir::Function& function = plan.batches.graph.function;
+absl::StatusOr<PlanFile> StoreTraining(const StepPlan& plan, PlanFile step) {
+  const ir::Function& function = plan.batches.module.function;
   step.mesh = plan.mesh;
   step.batch = 0;
   step.input_shapes.clear();

@@ -77,13 +77,13 @@ absl::StatusOr<std::vector<Pin>> ParsePins(std::string_view text) {
 
 absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
     absl::Span<const Pin> pins, const ir::Function& function,
-    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_stages) {
+    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_segments) {
   const Bindings named = NamedValues(function);
   NameList patterns;
   NameList names;
   for (const Pin& pin : pins) patterns.push_back(&pin.pattern);
   for (const ir::Binding* binding : named) names.push_back(&binding->name);
-  for (const ir::Binding& binding : other_stages)
+  for (const ir::Binding& binding : other_segments)
     names.push_back(&binding.name);
 
   std::vector<bool> matches(pins.size());

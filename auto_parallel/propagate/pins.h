@@ -29,10 +29,10 @@ struct PinnedValue {
 
 // One entry for each value that a pin names, where later pins override earlier
 // ones. A pin that names nothing, here or among the names of the model's
-// `other_stages`, is an error.
+// `other_segments`, is an error.
 absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
     absl::Span<const Pin> pins, const ir::Function& function,
-    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_stages = {});
+    const ProcessMesh& mesh, absl::Span<const ir::Binding> other_segments = {});
 
 }  // namespace regatta
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/propagate/pins.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/passes/builder.h"
 

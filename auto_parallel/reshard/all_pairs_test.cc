@@ -7,10 +7,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/reshard/cost.h"
-#include "auto_parallel/reshard/exhaustive_search.h"
 #include "auto_parallel/reshard/planner.h"
-#include "auto_parallel/reshard/testing.h"
-#include "framework/base/testing.h"
+#include "auto_parallel/reshard/testing/exhaustive_search.h"
+#include "auto_parallel/reshard/testing/simulation.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

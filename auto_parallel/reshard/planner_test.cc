@@ -10,8 +10,8 @@
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/mesh_change.h"
 #include "auto_parallel/reshard/reshape.h"
-#include "auto_parallel/reshard/testing.h"
-#include "framework/base/testing.h"
+#include "auto_parallel/reshard/testing/simulation.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

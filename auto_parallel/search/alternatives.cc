@@ -214,12 +214,12 @@ absl::StatusOr<Alternatives> InferenceAlternatives(
   return search::Explain(terms, plan, {}, name, limit);
 }
 
-absl::StatusOr<Alternatives> TrainingAlternatives(const TrainingPlan& plan,
+absl::StatusOr<Alternatives> TrainingAlternatives(const StepPlan& plan,
                                                   const Cluster& cluster,
                                                   const CostOptions& options,
                                                   std::string_view name,
                                                   size_t limit) {
-  const ops::LossGraph& graph = plan.batches.graph;
+  const ir::Module& graph = plan.batches.module;
   REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
                            ops::Differentiate(graph));
   const CostTerms terms(

@@ -12,7 +12,7 @@
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/layout/layout.h"
 #include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "ir/core/function.h"
 
 namespace regatta {
@@ -41,7 +41,7 @@ struct Alternatives {
 absl::StatusOr<Alternatives> InferenceAlternatives(
     const ir::Function& function, const Plan& plan, const Cluster& cluster,
     const CostOptions& options, std::string_view name, size_t limit = 12);
-absl::StatusOr<Alternatives> TrainingAlternatives(const TrainingPlan& plan,
+absl::StatusOr<Alternatives> TrainingAlternatives(const StepPlan& plan,
                                                   const Cluster& cluster,
                                                   const CostOptions& options,
                                                   std::string_view name,

@@ -27,7 +27,7 @@ absl::StatusOr<InferenceResult> PlanInferenceBaseline(
 }
 
 absl::StatusOr<TrainingResult> PlanTrainingBaseline(
-    const ops::LossGraph& graph, const TrainingRequest& request,
+    const ir::Module& module, const TrainingRequest& request,
     Baseline baseline) {
   TrainingRequest recipe = request;
   recipe.pins.clear();
@@ -40,7 +40,7 @@ absl::StatusOr<TrainingResult> PlanTrainingBaseline(
     recipe.chunk_ends.clear();
     recipe.zero = baseline == Baseline::kFsdp ? 3 : 0;
   }
-  return search::ExploreTraining(graph, std::move(recipe), {baseline});
+  return search::ExploreTraining(module, std::move(recipe), {baseline});
 }
 
 }  // namespace regatta

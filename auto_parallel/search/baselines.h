@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta {
 
@@ -20,7 +20,7 @@ absl::StatusOr<InferenceResult> PlanInferenceBaseline(
     const ir::Function& function, const InferenceRequest& request,
     Baseline baseline);
 absl::StatusOr<TrainingResult> PlanTrainingBaseline(
-    const ops::LossGraph& graph, const TrainingRequest& request,
+    const ir::Module& module, const TrainingRequest& request,
     Baseline baseline);
 
 }  // namespace regatta

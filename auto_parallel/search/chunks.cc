@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "auto_parallel/train/pipeline_schedule.h"
+#include "auto_parallel/step/pipeline_schedule.h"
 #include "ops/defs/example.h"
 
 namespace regatta::search {

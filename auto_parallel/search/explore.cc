@@ -16,7 +16,7 @@
 #include "auto_parallel/search/starts.h"
 #include "auto_parallel/search/trial.h"
 #include "auto_parallel/search/workloads.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
 #include "ops/defs/flops.h"
@@ -243,11 +243,11 @@ absl::StatusOr<InferenceResult> ExploreInference(
   return InferenceResult{std::move(best.plan), explorer.Summarize(best)};
 }
 
-absl::StatusOr<TrainingResult> ExploreTraining(const ops::LossGraph& graph,
+absl::StatusOr<TrainingResult> ExploreTraining(const ir::Module& module,
                                                TrainingRequest request,
                                                const Aim& aim) {
   REGATTA_RETURN_IF_ERROR(CheckRequest(request));
-  Workloads workloads(graph, std::move(request));
+  Workloads workloads(module, std::move(request));
   Explorer explorer(workloads, aim);
   REGATTA_ASSIGN_OR_RETURN(PricedPlan best, explorer.Run());
   const Setting& setting = best.setting;

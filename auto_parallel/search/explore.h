@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta::search {
 
@@ -19,7 +19,7 @@ struct Aim {
 absl::StatusOr<InferenceResult> ExploreInference(
     const ir::Function& function, const InferenceRequest& request,
     const Aim& aim);
-absl::StatusOr<TrainingResult> ExploreTraining(const ops::LossGraph& graph,
+absl::StatusOr<TrainingResult> ExploreTraining(const ir::Module& module,
                                                TrainingRequest request,
                                                const Aim& aim);
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 
 namespace regatta::search {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "auto_parallel/cost/network.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 
 namespace regatta::search {
 namespace {

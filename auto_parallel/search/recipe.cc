@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/factors/infer.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "ops/defs/flops.h"
 
 namespace regatta::search {

@@ -13,7 +13,7 @@
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 
 // What the search is asked, and what it answers.
 
@@ -82,7 +82,7 @@ struct InferenceResult {
 };
 
 struct TrainingResult {
-  TrainingPlan plan;
+  StepPlan plan;
   Recompute recompute = Recompute::kNone;
   SearchSummary summary;
 };

@@ -9,9 +9,9 @@ absl::StatusOr<InferenceResult> SearchInference(
   return search::ExploreInference(function, request, {});
 }
 
-absl::StatusOr<TrainingResult> SearchTraining(const ops::LossGraph& graph,
+absl::StatusOr<TrainingResult> SearchTraining(const ir::Module& module,
                                               const TrainingRequest& request) {
-  return search::ExploreTraining(graph, request, {});
+  return search::ExploreTraining(module, request, {});
 }
 
 }  // namespace regatta

@@ -4,7 +4,7 @@
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"  // IWYU pragma: export
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 // Finds the fastest plan that fits in memory. The same request always gives the
 // same plan. docs/search.md has the method, and what the bound covers.
@@ -14,7 +14,7 @@ namespace regatta {
 // A plan that does not fit is not an error.
 absl::StatusOr<InferenceResult> SearchInference(
     const ir::Function& function, const InferenceRequest& request);
-absl::StatusOr<TrainingResult> SearchTraining(const ops::LossGraph& graph,
+absl::StatusOr<TrainingResult> SearchTraining(const ir::Module& module,
                                               const TrainingRequest& request);
 
 }  // namespace regatta

@@ -108,7 +108,7 @@ Shortfall DiagnoseInference(const ir::Function& function,
   });
 }
 
-Shortfall DiagnoseTraining(const ops::LossGraph& graph,
+Shortfall DiagnoseTraining(const ir::Module& module,
                            const TrainingRequest& request,
                            const SearchSummary& summary) {
   return Diagnose(request.options, summary, [&](const SearchOptions& options) {
@@ -119,7 +119,7 @@ Shortfall DiagnoseTraining(const ops::LossGraph& graph,
         .zero = request.zero,
         .recompute = request.recompute};
     if (request.stage_axis == "") free.stage_axis = "";
-    return PeakOf(search::ExploreTraining(graph, free, {.is_any_fit = true}));
+    return PeakOf(search::ExploreTraining(module, free, {.is_any_fit = true}));
   });
 }
 

@@ -8,7 +8,7 @@
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/search/request.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta {
 
@@ -31,7 +31,7 @@ struct Shortfall {
 Shortfall DiagnoseInference(const ir::Function& function,
                             const InferenceRequest& request,
                             const SearchSummary& summary);
-Shortfall DiagnoseTraining(const ops::LossGraph& graph,
+Shortfall DiagnoseTraining(const ir::Module& module,
                            const TrainingRequest& request,
                            const SearchSummary& summary);
 

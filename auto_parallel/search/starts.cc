@@ -9,7 +9,7 @@
 #include "auto_parallel/search/descent.h"
 #include "auto_parallel/search/exact.h"
 #include "auto_parallel/search/openings.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 
 namespace regatta::search {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 
 namespace regatta::search {
 

@@ -5,7 +5,7 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/cost/terms.h"
-#include "auto_parallel/train/layers.h"
+#include "auto_parallel/step/layers.h"
 
 namespace regatta::search {
 

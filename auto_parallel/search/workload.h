@@ -13,8 +13,8 @@
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/search/folding.h"
-#include "auto_parallel/train/microbatch.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/microbatch.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/base/shape.h"
 #include "ir/core/function.h"
 
@@ -82,7 +82,7 @@ struct Workload {
   Cost whole;
   std::vector<double> arena_bytes;
 
-  // As in TrainingPlan. Inference leaves these alone.
+  // As in StepPlan. Inference leaves these alone.
   const Microbatches* batches = nullptr;
   int64_t microbatches = 1;
   Recompute recompute = Recompute::kNone;

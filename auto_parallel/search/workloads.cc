@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "auto_parallel/train/layers.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/layers.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
 
@@ -19,12 +19,12 @@ constexpr double kMaxUnfoldedOps = 100;
 constexpr double kSplitWork = 5;
 constexpr double kWorkloadWork = 5.5;
 
-absl::StatusOr<std::vector<int>> NamedChunks(const ops::LossGraph& graph,
+absl::StatusOr<std::vector<int>> NamedChunks(const ir::Module& graph,
                                              const TrainingRequest& request,
                                              int64_t count) {
   if (request.chunk_ends.empty()) return std::vector<int>();
   REGATTA_ASSIGN_OR_RETURN(
-      TrainingPlan plan,
+      StepPlan plan,
       PlanTraining(graph,
                    {.mesh = request.options.mesh.value_or(ProcessMesh()),
                     .stage_axis = request.stage_axis.value_or(""),
@@ -47,7 +47,7 @@ Workloads::Workloads(const ir::Function& function,
   outlines_.emplace_back(function, request.pins, request.input_layouts);
 }
 
-Workloads::Workloads(const ops::LossGraph& graph, TrainingRequest request)
+Workloads::Workloads(const ir::Module& graph, TrainingRequest request)
     : function_(graph.function), graph_(&graph), request_(std::move(request)) {}
 
 std::vector<int64_t> Workloads::Counts() const {
@@ -79,14 +79,14 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
       Microbatches split,
       SplitBatch(*graph_, count, request_.allow_batch_statistics));
   const Microbatches& batches = batches_.emplace_back(std::move(split));
-  const ir::Function& function = batches.graph.function;
+  const ir::Function& function = batches.module.function;
   REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> pins,
                            ResolvePins(request_.pins, function,
                                        options.mesh.value_or(ProcessMesh())));
   REGATTA_ASSIGN_OR_RETURN(const std::vector<int> op_chunks,
                            NamedChunks(*graph_, request_, count));
   REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
-                           ops::Differentiate(batches.graph));
+                           ops::Differentiate(batches.module));
   const Outline& outline =
       outlines_.emplace_back(function, std::move(pins), std::vector<Layout>());
 
@@ -100,7 +100,7 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
     budget.Spend(kWorkloadWork * ops);
     Workload& workload = workloads_.emplace_back(
         outline,
-        StepGraph::ForTraining(batches.graph, gradients, recomputed, count,
+        StepGraph::ForTraining(batches.module, gradients, recomputed, count,
                                options.cost),
         options.cluster, Folds());
     workload.batches = &batches;

@@ -10,18 +10,18 @@
 #include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/request.h"
 #include "auto_parallel/search/workload.h"
-#include "auto_parallel/train/microbatch.h"
+#include "auto_parallel/step/microbatch.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta::search {
 
-// Makes and owns the workloads that a request allows. The function or the graph
-// outlives it.
+// Makes and owns the workloads that a request allows. The function or the
+// module outlives it.
 class Workloads {
  public:
   Workloads(const ir::Function& function, const InferenceRequest& request);
-  Workloads(const ops::LossGraph& graph, TrainingRequest request);
+  Workloads(const ir::Module& module, TrainingRequest request);
 
   // For inference, a request that fixes all but the mesh and the layouts.
   const TrainingRequest& request() const { return request_; }
@@ -38,7 +38,7 @@ class Workloads {
   bool Folds() const;
 
   const ir::Function& function_;
-  const ops::LossGraph* graph_ = nullptr;
+  const ir::Module* module_ = nullptr;
   TrainingRequest request_;
   std::deque<Microbatches> batches_;
   std::deque<Outline> outlines_;

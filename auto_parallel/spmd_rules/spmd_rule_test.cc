@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "auto_parallel/spmd_rules/common_rules.h"
 #include "auto_parallel/spmd_rules/rule_query.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"

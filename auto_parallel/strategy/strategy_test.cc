@@ -8,11 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/layout/shard.h"
-#include "auto_parallel/reshard/testing.h"
+#include "auto_parallel/reshard/testing/simulation.h"
 #include "auto_parallel/strategy/mirror.h"
 #include "auto_parallel/strategy/op_strategy.h"
 #include "auto_parallel/strategy/reshape_strategy.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -17,8 +17,8 @@
 #include "framework/base/data_type.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
-#include "runtime/launch/worker.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
 
 namespace regatta {
 namespace {

@@ -22,8 +22,8 @@
 #include "framework/io/file.h"
 #include "gflags/gflags.h"
 #include "nlohmann/json.hpp"
-#include "runtime/launch/worker.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
 
 DEFINE_string(cluster, "", "The file that `regatta calibrate` wrote");
 DEFINE_int32(rounds, 7, "How often each plan is timed");

@@ -5,10 +5,10 @@
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/plan_file/plan_file.h"
 #include "auto_parallel/plan_file/restore.h"
-#include "framework/base/testing.h"
 #include "framework/io/model.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "tools/models/decoder.h"
+#include "ops/models/decoder.h"
 
 namespace regatta {
 namespace {
@@ -29,11 +29,11 @@ TEST_P(PublishedTest, IsPredictedWithinEightPercent) {
   ASSERT_OK(models::WriteDecoder(decoder, prefix).status());
   ASSERT_OK_AND_ASSIGN(const Model model, LoadModel(prefix));
   ASSERT_OK_AND_ASSIGN(
-      const StoredPlan stored,
+      const PlanFile stored,
       ReadPlan(absl::StrCat("benchmarks/cost_model/published/", run.model, "-",
                             run.recompute, ".json")));
   ASSERT_OK_AND_ASSIGN(const auto graph, ImportStoredLoss(model, stored));
-  ASSERT_OK_AND_ASSIGN(const TrainingPlan plan, RestoreTraining(graph, stored));
+  ASSERT_OK_AND_ASSIGN(const StepPlan plan, RestoreTraining(graph, stored));
   ASSERT_OK_AND_ASSIGN(const Cluster cluster, FindCluster(stored.cluster));
   ASSERT_OK_AND_ASSIGN(const CostReport report,
                        ReportTraining(plan, cluster, stored.pricing));

@@ -14,9 +14,9 @@
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/search/search.h"
 #include "framework/base/status_macros.h"
-#include "runtime/device/cpu_device.h"
-#include "runtime/executor/executable.h"
-#include "runtime/train/step/rank_trainer.h"
+#include "runtime/cpu/cpu_device.h"
+#include "runtime/cpu/executable.h"
+#include "runtime/step/rank_trainer.h"
 
 namespace regatta::benchmarks {
 namespace {
@@ -82,7 +82,7 @@ struct Training {
   int64_t steps = 0;
 };
 
-absl::StatusOr<LoadedTrial> LoadTraining(const TrainingPlan& plan,
+absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
                                          Communicator& world, int threads) {
   const auto run = std::make_shared<Training>(NewCpuDevice(world, threads));
   REGATTA_ASSIGN_OR_RETURN(run->trainer,
@@ -120,7 +120,7 @@ absl::StatusOr<Trial> PlanTrial(const Workload& workload,
                                 const Recipe& recipe) {
   const TrainingStrategy& strategy = recipe.strategy;
   if (workload.is_training) {
-    REGATTA_ASSIGN_OR_RETURN(TrainingPlan plan,
+    REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
                              PlanTraining(workload.graph, strategy));
     return Trial{&workload, recipe.name, std::move(plan)};
   }
@@ -149,7 +149,7 @@ std::string Describe(const Trial& trial) {
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
     return absl::StrCat("layouts ", plan->Fingerprint());
   }
-  const auto& plan = std::get<TrainingPlan>(trial.plan);
+  const auto& plan = std::get<StepPlan>(trial.plan);
   return absl::StrCat(plan.chunks(), " chunks, ", plan.batches.count,
                       " microbatches, ZeRO ", plan.zero, ", ",
                       std::ranges::count(plan.recomputed, true),
@@ -160,7 +160,7 @@ absl::StatusOr<CostReport> Predict(const Trial& trial, const Cluster& cluster) {
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
     return ReportInference(trial.workload->graph.function, *plan, cluster);
   }
-  return ReportTraining(std::get<TrainingPlan>(trial.plan), cluster);
+  return ReportTraining(std::get<StepPlan>(trial.plan), cluster);
 }
 
 absl::StatusOr<LoadedTrial> Load(const Trial& trial, Communicator& world,
@@ -168,7 +168,7 @@ absl::StatusOr<LoadedTrial> Load(const Trial& trial, Communicator& world,
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
     return LoadInference(trial.workload->graph.function, *plan, world, threads);
   }
-  return LoadTraining(std::get<TrainingPlan>(trial.plan), world, threads);
+  return LoadTraining(std::get<StepPlan>(trial.plan), world, threads);
 }
 
 }  // namespace regatta::benchmarks

@@ -12,7 +12,7 @@
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "benchmarks/cost_model/workloads.h"
 #include "ops/collective/communicator.h"
 
@@ -22,7 +22,7 @@ namespace regatta::benchmarks {
 struct Trial {
   const Workload* workload = nullptr;
   std::string name;
-  std::variant<Plan, TrainingPlan> plan;
+  std::variant<Plan, StepPlan> plan;
 };
 
 absl::StatusOr<Trial> PlanTrial(const Workload& workload, const Recipe& recipe);

@@ -10,8 +10,8 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/model.h"
 #include "ops/autodiff/import_loss.h"
+#include "ops/models/decoder.h"
 #include "ops/passes/builder.h"
-#include "tools/models/decoder.h"
 
 namespace regatta::benchmarks {
 namespace {
@@ -20,7 +20,7 @@ using models::Family;
 
 struct Source {
   std::string name;
-  ops::LossGraph graph;
+  ir::Module module;
   std::string tensor_pins;      // Megatron's recipe, or what is nearest to it.
   std::string_view token_pins;  // They split each row of the batch.
 };
@@ -40,21 +40,21 @@ absl::StatusOr<Source> Decoder(std::string name, const models::Decoder& sizes,
           ? "*.mlp.gate.w=[x,_,_];*.mlp.up.w=[x,_,_];*.mlp.proj.w=[x,_,_]"
           : "*.q.w=[_,x];*.k.w=[_,x];*.v.w=[_,x];*.gate.w=[_,x];*.up.w=[_,x];"
             "*.proj.w=[x,_]";
-  return Source{std::move(name), std::move(loss.graph), tensor_pins,
+  return Source{std::move(name), std::move(loss.module), tensor_pins,
                 "ids=[_,x];labels=[_,x]"};
 }
 
 // Three residual stages, each half as high and twice as deep as the last.
 absl::StatusOr<Source> ConvNet(int64_t batch) {
   Source source{"convnet", {}, "a*=[x,_,_,_];b*=[_,x,_,_]", "image=[_,_,x,_]"};
-  ir::Function& function = source.graph.function;
+  ir::Function& function = source.module.function;
   ops::Builder builder(function);
   const auto conv = [&](const std::string& name, ir::ValueId x, int64_t filters,
                         int64_t stride) {
     const ir::ValueId weight = function.AddValue(
         {DataType::kFloat32, {filters, builder.Dim(x, 1), 3, 3}});
     function.parameters.push_back({name, weight});
-    source.graph.trainable.insert(name);
+    source.module.trainable.insert(name);
     return builder.Emit("conv", {x, weight},
                         {{"strides", Ints{stride, stride}},
                          {"dilations", Ints{1, 1}},
@@ -123,7 +123,7 @@ absl::StatusOr<std::vector<Workload>> MakeWorkloads(int ranks,
       REGATTA_ASSIGN_OR_RETURN(std::vector<Recipe> recipes,
                                RecipesFor(source, is_training, ranks));
       workloads.push_back(
-          {source.name, is_training, source.graph, std::move(recipes)});
+          {source.name, is_training, source.module, std::move(recipes)});
     }
   }
   return workloads;

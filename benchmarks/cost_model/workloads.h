@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/train/training_plan.h"
-#include "ops/autodiff/loss_graph.h"
+#include "auto_parallel/step/step_plan.h"
+#include "ir/core/module.h"
 
 namespace regatta::benchmarks {
 
@@ -19,7 +19,7 @@ struct Recipe {
 struct Workload {
   std::string model;
   bool is_training = false;
-  ops::LossGraph graph;
+  ir::Module module;
   std::vector<Recipe> recipes;
 };
 

@@ -10,11 +10,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/partition/partition.h"
+#include "auto_parallel/partition/tasks/step_layout.h"
+#include "auto_parallel/partition/tasks/task_program.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "auto_parallel/train/step/step_layout.h"
-#include "auto_parallel/train/step/task_program.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 #include "benchmark/benchmark.h"
 #include "ops/passes/builder.h"
 
@@ -122,12 +122,12 @@ BENCHMARK(PropagateAndPartition)
 
 // From the loss to the first rank's programs, with 4 microbatches on 2 stages.
 void PlanAndPartitionTraining(benchmark::State& state) {
-  ops::LossGraph graph{Transformer(state.range(0), false).function};
-  ir::Function& function = graph.function;
+  ir::Module module{Transformer(state.range(0), false).function};
+  ir::Function& function = module.function;
   function.outputs[0].value = ops::Builder(function).Emit(
       "reduce_sum", {function.outputs[0].value}, {{"axes", Ints{0, 1, 2}}});
   for (const ir::Binding& weight : function.parameters) {
-    graph.trainable.insert(weight.name);
+    module.trainable.insert(weight.name);
   }
   const TrainingStrategy strategy{
       .mesh = ProcessMesh::Parse("2x4x2").value(),
@@ -137,7 +137,7 @@ void PlanAndPartitionTraining(benchmark::State& state) {
       .microbatches = 4,
       .zero = 1};
   while (state.KeepRunning()) {
-    const TrainingPlan plan = PlanTraining(graph, strategy).value();
+    const StepPlan plan = PlanTraining(module, strategy).value();
     const StepLayout layout = LayOutStep(plan).value();
     for (int chunk = 0; chunk < plan.chunks(); chunk += plan.stages()) {
       for (const bool backward : {false, true}) {

@@ -8,7 +8,7 @@
 #include "auto_parallel/search/search.h"
 #include "benchmarks/planning/models.h"
 #include "framework/base/status_macros.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {
@@ -20,12 +20,12 @@ class BaselinesTest
 // The models are shortened, and so is memory. The benchmark has them whole.
 TEST_P(BaselinesTest, NoneBeatsTheSearch) {
   const auto [model, cluster] = GetParam();
-  ASSERT_OK_AND_ASSIGN(const ops::LossGraph graph,
+  ASSERT_OK_AND_ASSIGN(const ir::Module module,
                        PlanningModel(model, testing::TempDir(), 2));
   const TrainingRequest request{
       {.cluster = *FindCluster(cluster), .memory_limit = int64_t{8} << 30}};
   ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(graph, request));
+                       SearchTraining(module, request));
   ASSERT_TRUE(found.summary.fits);
   const double seconds = found.summary.price.step_seconds;
   EXPECT_LE(found.summary.lower_bound_seconds, seconds);
@@ -33,7 +33,7 @@ TEST_P(BaselinesTest, NoneBeatsTheSearch) {
   for (const Baseline baseline :
        {Baseline::kDataParallel, Baseline::kFsdp, Baseline::kMegatron}) {
     ASSERT_OK_AND_ASSIGN(const TrainingResult recipe,
-                         PlanTrainingBaseline(graph, request, baseline));
+                         PlanTrainingBaseline(module, request, baseline));
     if (!recipe.summary.fits) continue;
     ++fitting;
     EXPECT_LE(seconds, recipe.summary.price.step_seconds * (1 + 1e-9))
@@ -51,11 +51,11 @@ INSTANTIATE_TEST_SUITE_P(Models, BaselinesTest,
 absl::StatusOr<TrainingResult> PlanWhole(
     const char* model, const char* cluster,
     std::optional<Baseline> baseline = {}) {
-  REGATTA_ASSIGN_OR_RETURN(const ops::LossGraph graph,
+  REGATTA_ASSIGN_OR_RETURN(const ir::Module module,
                            PlanningModel(model, testing::TempDir()));
   const TrainingRequest request{{.cluster = *FindCluster(cluster)}};
-  return baseline ? PlanTrainingBaseline(graph, request, *baseline)
-                  : SearchTraining(graph, request);
+  return baseline ? PlanTrainingBaseline(module, request, *baseline)
+                  : SearchTraining(module, request);
 }
 
 // Few settings fit, and their bounds are too close to say which.

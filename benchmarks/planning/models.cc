@@ -6,9 +6,9 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/model.h"
 #include "ops/autodiff/import_loss.h"
+#include "ops/models/decoder.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/precision.h"
-#include "tools/models/decoder.h"
 
 namespace regatta {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 // With frozen batch norm, on 2,048 images of 224 x 224, under a squared error.
 class ResNet {
  public:
-  absl::StatusOr<ops::LossGraph> Make(int64_t layers) && {
+  absl::StatusOr<ir::Module> Make(int64_t layers) && {
     constexpr int64_t kImages = 2048;
     ir::ValueId x =
         Relu(ConvNorm(Input("images", {kImages, 3, 224, 224}), 64, 7, 2));
@@ -40,13 +40,13 @@ class ResNet {
     x = builder_.Emit("reduce_sum", {builder_.Emit("mul", {x, x})},
                       {{"axes", Ints{0, 1}}});
     REGATTA_RETURN_IF_ERROR(builder_.status());
-    graph_.function.outputs = {{"loss", x}};
-    return graph_;
+    module_.function.outputs = {{"loss", x}};
+    return module_;
   }
 
  private:
   ir::ValueId Input(std::string name, Shape shape) {
-    ir::Function& function = graph_.function;
+    ir::Function& function = module_.function;
     return function.inputs
         .emplace_back(std::move(name),
                       function.AddValue({DataType::kFloat32, std::move(shape)}))
@@ -54,9 +54,9 @@ class ResNet {
   }
 
   ir::ValueId Weight(Shape shape, bool is_trained = true) {
-    ir::Function& function = graph_.function;
+    ir::Function& function = module_.function;
     const std::string name = absl::StrCat("w", function.parameters.size());
-    if (is_trained) graph_.trainable.insert(name);
+    if (is_trained) module_.trainable.insert(name);
     return function.parameters
         .emplace_back(name,
                       function.AddValue({DataType::kFloat32, std::move(shape)}))
@@ -89,13 +89,13 @@ class ResNet {
     return Relu(builder_.Emit("add", {x, y}));
   }
 
-  ops::LossGraph graph_;
-  ops::Builder builder_{graph_.function};
+  ir::Module module_;
+  ops::Builder builder_{module_.function};
 };
 
-absl::StatusOr<ops::LossGraph> ImportDecoder(std::string_view name,
-                                             const std::string& folder,
-                                             int64_t layers) {
+absl::StatusOr<ir::Module> ImportDecoder(std::string_view name,
+                                         const std::string& folder,
+                                         int64_t layers) {
   REGATTA_ASSIGN_OR_RETURN(models::Decoder decoder, models::FindDecoder(name));
   if (layers > 0) decoder.layers = layers;
   const std::string prefix = absl::StrCat(folder, "/", name);
@@ -103,21 +103,21 @@ absl::StatusOr<ops::LossGraph> ImportDecoder(std::string_view name,
   REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(prefix + ".json"));
   REGATTA_ASSIGN_OR_RETURN(ops::ImportedLoss imported,
                            ops::ImportLoss(model, {}, {}));
-  return std::move(imported.graph);
+  return std::move(imported.module);
 }
 
 }  // namespace
 
-absl::StatusOr<ops::LossGraph> PlanningModel(std::string_view name,
-                                             const std::string& folder,
-                                             int64_t layers) {
-  REGATTA_ASSIGN_OR_RETURN(ops::LossGraph graph,
+absl::StatusOr<ir::Module> PlanningModel(std::string_view name,
+                                         const std::string& folder,
+                                         int64_t layers) {
+  REGATTA_ASSIGN_OR_RETURN(ir::Module module,
                            name == "resnet50"
                                ? ResNet().Make(layers)
                                : ImportDecoder(name, folder, layers));
   REGATTA_RETURN_IF_ERROR(
-      ops::LowerPrecision(graph.function, {.retype_parameters = true}));
-  return graph;
+      ops::LowerPrecision(module.function, {.retype_parameters = true}));
+  return module;
 }
 
 }  // namespace regatta

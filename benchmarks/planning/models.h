@@ -6,15 +6,15 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta {
 
-// The training graph, in bfloat16, of "resnet50" or of a model that make_model
+// The training module, in bfloat16, of "resnet50" or of a model that make_model
 // knows. `layers`, unless it is 0, shortens it. `folder` takes its program.
-absl::StatusOr<ops::LossGraph> PlanningModel(std::string_view name,
-                                             const std::string& folder,
-                                             int64_t layers = 0);
+absl::StatusOr<ir::Module> PlanningModel(std::string_view name,
+                                         const std::string& folder,
+                                         int64_t layers = 0);
 
 }  // namespace regatta
 

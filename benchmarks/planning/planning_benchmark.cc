@@ -33,19 +33,19 @@ double CpuSeconds() {
 }
 
 std::string Describe(const TrainingResult& result) {
-  const TrainingPlan& plan = result.plan;
+  const StepPlan& plan = result.plan;
   return absl::StrCat(plan.mesh.ToString(), "; ", plan.batches.count, " x ",
                       plan.interleave, "; ZeRO ", plan.zero, "; ",
                       RecomputeName(result.recompute));
 }
 
-absl::Status PrintRow(const ops::LossGraph& graph, std::string_view model,
+absl::Status PrintRow(const ir::Module& module, std::string_view model,
                       std::string_view cluster) {
   TrainingRequest request{.options = {.effort = FLAGS_effort}};
   REGATTA_ASSIGN_OR_RETURN(request.options.cluster, FindCluster(cluster));
   const double start = CpuSeconds();
   REGATTA_ASSIGN_OR_RETURN(const TrainingResult found,
-                           SearchTraining(graph, request));
+                           SearchTraining(module, request));
   const double seconds = found.summary.price.step_seconds;
   absl::PrintF("| %s | %s | %s | %s | %.2f%% | %.2f s |", model, cluster,
                Describe(found),
@@ -55,7 +55,7 @@ absl::Status PrintRow(const ops::LossGraph& graph, std::string_view model,
        {Baseline::kDataParallel, Baseline::kFsdp, Baseline::kMegatron}) {
     if (!FLAGS_baselines) break;
     REGATTA_ASSIGN_OR_RETURN(const TrainingResult recipe,
-                             PlanTrainingBaseline(graph, request, baseline));
+                             PlanTrainingBaseline(module, request, baseline));
     absl::PrintF(" %s |",
                  recipe.summary.fits
                      ? absl::StrFormat(
@@ -74,10 +74,10 @@ absl::Status Run(const std::string& folder) {
       "| Data parallel | FSDP | Megatron |\n"
       "| --- | --- | --- | --- | --- | --- | --- | --- | --- |\n");
   for (const std::string_view model : absl::StrSplit(FLAGS_models, ',')) {
-    REGATTA_ASSIGN_OR_RETURN(const ops::LossGraph graph,
+    REGATTA_ASSIGN_OR_RETURN(const ir::Module module,
                              PlanningModel(model, folder));
     for (const std::string_view cluster : absl::StrSplit(FLAGS_clusters, ',')) {
-      REGATTA_RETURN_IF_ERROR(PrintRow(graph, model, cluster));
+      REGATTA_RETURN_IF_ERROR(PrintRow(module, model, cluster));
     }
   }
   return absl::OkStatus();

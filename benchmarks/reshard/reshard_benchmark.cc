@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "auto_parallel/reshard/planner.h"
-#include "auto_parallel/reshard/testing.h"
+#include "auto_parallel/reshard/testing/simulation.h"
 #include "benchmark/benchmark.h"
 
 namespace regatta {

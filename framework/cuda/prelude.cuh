@@ -3,7 +3,7 @@
 
 // What written and generated CUDA kernels share. It includes nothing, so NVRTC
 // reads it in a moment. Tests compile it for the host, after
-// ops/cuda/emulator/intrinsics.h.
+// ops/cuda/testing/intrinsics.h.
 
 #ifdef __CUDACC__
 #define REGATTA_DEVICE __device__ __forceinline__

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

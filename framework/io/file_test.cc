@@ -14,9 +14,9 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
 #include "framework/io/file_parts.h"
-#include "framework/io/test_files.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

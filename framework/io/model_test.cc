@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
-#include "framework/io/test_files.h"
 #include "framework/program_proto.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -5,11 +5,11 @@
 #include <utility>
 #include <vector>
 
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
 #include "framework/io/npy.h"
 #include "framework/io/npz.h"
-#include "framework/io/test_files.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

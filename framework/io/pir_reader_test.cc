@@ -7,11 +7,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
-#include "framework/io/test_files.h"
 #include "framework/pir_names.h"
 #include "framework/program_limits.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

@@ -2,7 +2,7 @@
 #include <set>
 #include <string>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ir/passes/fingerprint.h"
 #include "ir/passes/pass_manager.h"

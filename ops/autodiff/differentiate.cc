@@ -13,36 +13,36 @@ namespace regatta::ops {
 namespace {
 
 // Drops the backward ops that the gradients of `sources` do not need.
-void RemoveDeadBackwardOps(GradientGraph& graph,
+void RemoveDeadBackwardOps(GradientGraph& module,
                            const std::vector<ir::ValueId>& sources) {
-  std::vector<ir::Op>& ops = graph.function.ops;
-  std::vector<bool> live(graph.function.values.size());
+  std::vector<ir::Op>& ops = module.function.ops;
+  std::vector<bool> live(module.function.values.size());
   for (const ir::ValueId source : sources) {
-    live[graph.gradients[source]] = true;
-    const Reach reach = graph.reached[source];
+    live[module.gradients[source]] = true;
+    const Reach reach = module.reached[source];
     if (IsConditional(reach)) live[reach] = true;
   }
   const auto is_live = [&](const ir::Op& op) {
     return std::ranges::any_of(op.outputs, [&](auto id) { return live[id]; });
   };
-  for (size_t index = ops.size(); index-- > graph.num_forward_ops;) {
+  for (size_t index = ops.size(); index-- > module.num_forward_ops;) {
     if (!is_live(ops[index])) continue;
     for (const ir::ValueId id : ops[index].inputs) live[id] = true;
     for (const ir::ValueId id : ops[index].outputs) live[id] = true;
   }
-  size_t kept = graph.num_forward_ops;
+  size_t kept = module.num_forward_ops;
   for (size_t index = kept; index < ops.size(); ++index) {
     if (!is_live(ops[index])) continue;
     if (kept != index) ops[kept] = std::move(ops[index]);
-    graph.forward_ops[kept++] = graph.forward_ops[index];
+    module.forward_ops[kept++] = module.forward_ops[index];
   }
   ops.resize(kept);
-  graph.forward_ops.resize(kept);
-  for (ir::ValueId& gradient : graph.gradients) {
+  module.forward_ops.resize(kept);
+  for (ir::ValueId& gradient : module.gradients) {
     if (gradient != ir::kNoValue && !live[gradient]) gradient = ir::kNoValue;
   }
   for (size_t id = 0; id < live.size(); ++id) {
-    if (!live[id]) graph.primals[id] = ir::kNoValue;
+    if (!live[id]) module.primals[id] = ir::kNoValue;
   }
 }
 
@@ -71,9 +71,9 @@ absl::StatusOr<GradientGraph> AppendBackward(
 
 }  // namespace
 
-absl::StatusOr<GradientGraph> Differentiate(const LossGraph& graph,
+absl::StatusOr<GradientGraph> Differentiate(const ir::Module& module,
                                             double loss_scale) {
-  const ir::Function& forward = graph.function;
+  const ir::Function& forward = module.function;
   const ir::ValueId loss =
       forward.outputs.empty() ? ir::kNoValue : forward.outputs[0].value;
   if (loss == ir::kNoValue || !IsFloat(forward.TypeOf(loss).dtype) ||
@@ -82,7 +82,7 @@ absl::StatusOr<GradientGraph> Differentiate(const LossGraph& graph,
   }
   std::vector<ir::ValueId> sources;
   for (const auto& [name, value] : forward.parameters) {
-    if (graph.trainable.contains(name)) sources.push_back(value);
+    if (module.trainable.contains(name)) sources.push_back(value);
   }
   REGATTA_ASSIGN_OR_RETURN(GradientGraph first,
                            AppendBackward(forward, sources, loss_scale, {}));

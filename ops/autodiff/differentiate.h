@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "ir/core/function.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 #include "ops/autodiff/reach.h"
 
 namespace regatta::ops {
@@ -40,7 +40,7 @@ struct GradientGraph {
 // time linear in the function. Parameters may share a name: each then has a
 // gradient of its own. An op on the way that has no gradient is refused by
 // name.
-absl::StatusOr<GradientGraph> Differentiate(const LossGraph& graph,
+absl::StatusOr<GradientGraph> Differentiate(const ir::Module& module,
                                             double loss_scale = 1);
 
 }  // namespace regatta::ops

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"
@@ -26,11 +26,11 @@ constexpr DataType kDouble = DataType::kFloat64;
 struct Case {
   ValueId Parameter(const Tensor& value, bool trainable = true) {
     const std::string name = "p" + std::to_string(weights.size());
-    graph.function.parameters.push_back(
-        {name, graph.function.AddValue(value.type())});
-    if (trainable) graph.trainable.insert(name);
+    module.function.parameters.push_back(
+        {name, module.function.AddValue(value.type())});
+    if (trainable) module.trainable.insert(name);
     weights.push_back(value);
-    return graph.function.parameters.back().value;
+    return module.function.parameters.back().value;
   }
 
   ValueId Random(const Shape& shape) {
@@ -55,19 +55,19 @@ struct Case {
   // The loss weighs each element of `x` differently.
   void Finish(ValueId x) {
     const ValueId weighs = builder.Constant(source.Data(builder.TypeOf(x)));
-    graph.function.outputs = {{"loss", Sum(builder.Emit("mul", {x, weighs}))}};
+    module.function.outputs = {{"loss", Sum(builder.Emit("mul", {x, weighs}))}};
   }
 
   double Loss() const {
-    return Evaluate(graph.function, {}, weights).value()[0].ToDoubles()[0];
+    return Evaluate(module.function, {}, weights).value()[0].ToDoubles()[0];
   }
 
   std::vector<std::vector<double>> Gradients() const {
-    const GradientGraph backward = Differentiate(graph).value();
+    const GradientGraph backward = Differentiate(module).value();
     EXPECT_OK(Verify(backward.function));
     const auto values = EvaluateAllValues(backward.function, {}, weights);
     std::vector<std::vector<double>> found;
-    for (const ir::Binding& parameter : graph.function.parameters) {
+    for (const ir::Binding& parameter : module.function.parameters) {
       const ValueId id = backward.gradients[parameter.value];
       found.push_back(id == ir::kNoValue ? std::vector<double>()
                                          : values.value()[id].ToDoubles());
@@ -78,7 +78,7 @@ struct Case {
   // Along a random direction for each parameter.
   void ExpectFiniteDifferences() {
     ASSERT_OK(builder.status());
-    ASSERT_OK(Differentiate(graph).status());
+    ASSERT_OK(Differentiate(module).status());
     constexpr double kStep = 1e-7;
     const auto gradients = Gradients();
     for (size_t index = 0; index < weights.size(); ++index) {
@@ -104,7 +104,7 @@ struct Case {
   }
 
   std::multiset<std::string> BackwardOps() const {
-    const GradientGraph backward = Differentiate(graph).value();
+    const GradientGraph backward = Differentiate(module).value();
     std::multiset<std::string> types;
     for (size_t i = backward.num_forward_ops; i < backward.function.ops.size();
          ++i) {
@@ -113,8 +113,8 @@ struct Case {
     return types;
   }
 
-  LossGraph graph;
-  Builder builder{graph.function};
+  ir::Module module;
+  Builder builder{module.function};
   std::vector<Tensor> weights;
   ExampleSource source{1};
 };
@@ -126,7 +126,7 @@ Tensor Doubles(const std::vector<double>& values) {
 // Why an op from floats to floats has no gradient, or null.
 const char* ReasonForNone(const std::string& type) {
   if (type.ends_with("_grad")) return "there are no second derivatives";
-  if (type == kStopGradientOp) return "that is its purpose";
+  if (type == ir::kStopGradientOp) return "that is its purpose";
   if (type.ends_with("_nms") || type == "viterbi") return "it only decodes";
   return nullptr;
 }
@@ -145,7 +145,8 @@ bool BuildExample(const OpDef& def, int seed, DataType dtype, Case& use) {
         is_float ? use.builder.Emit("cast", {id}, {{"dtype", dtype}}) : id);
   }
   const ValueId result = use.builder.Emit(def.type, operands, example.attrs);
-  if (use.graph.trainable.empty() || !IsFloat(use.builder.DataTypeOf(result))) {
+  if (use.module.trainable.empty() ||
+      !IsFloat(use.builder.DataTypeOf(result))) {
     return false;
   }
   use.Finish(use.builder.Emit("cast", {result}, {{"dtype", kDouble}}));
@@ -178,7 +179,7 @@ TEST(DifferentiateTest, EveryRuleWorksInSixteenBits) {
       Case wide;
       if (!BuildExample(*def, seed, half, narrow)) continue;
       BuildExample(*def, seed, kDouble, wide);
-      ASSERT_OK(Differentiate(narrow.graph).status());
+      ASSERT_OK(Differentiate(narrow.module).status());
       for (Tensor& weight : wide.weights) {
         if (!IsFloat(weight.dtype())) continue;
         for (const DataType dtype : {half, kDouble}) {
@@ -237,7 +238,7 @@ TEST(DifferentiateTest, AGatedSwishKeepsOnlyItsOperands) {
   const ValueId swish = b.Emit("mul", {gate, sigmoid});
   use.Finish(b.Emit("mul", {swish, up}));
   use.ExpectFiniteDifferences();
-  const ir::Function function = Differentiate(use.graph).value().function;
+  const ir::Function function = Differentiate(use.module).value().function;
   EXPECT_EQ(function.UseCounts()[sigmoid], 1);
   EXPECT_EQ(function.UseCounts()[swish], 1);
   EXPECT_EQ(use.BackwardOps().count("sigmoid"), 1U);
@@ -268,8 +269,9 @@ TEST(DifferentiateTest, StopsAtStopGradientAndAtFrozenWeights) {
   const ValueId x = use.Parameter(Doubles({3}));
   const ValueId frozen = use.Parameter(Doubles({5}), false);
   const ValueId cut_off = use.Parameter(Doubles({7}));
-  const ValueId fixed = b.Emit(kStopGradientOp, {b.Emit("mul", {x, cut_off})});
-  use.graph.function.outputs = {
+  const ValueId fixed =
+      b.Emit(ir::kStopGradientOp, {b.Emit("mul", {x, cut_off})});
+  use.module.function.outputs = {
       {"loss", use.Sum(b.Emit("mul", {b.Emit("mul", {x, frozen}), fixed}))}};
   EXPECT_EQ(use.Gradients(),
             (std::vector<std::vector<double>>{{105}, {}, {0}}));
@@ -279,7 +281,7 @@ TEST(DifferentiateTest, AProductWithZeros) {
   Case use;
   const ValueId x =
       use.Parameter(Tensor::FromDoubles({kDouble, {2, 3}}, {0, 2, 3, 0, 0, 3}));
-  use.graph.function.outputs = {
+  use.module.function.outputs = {
       {"loss",
        use.Sum(use.builder.Emit("reduce_prod", {x}, {{"axes", Ints{1}}}))}};
   EXPECT_EQ(use.Gradients()[0], (std::vector<double>{6, 0, 0, 0, 0, 0}));
@@ -302,11 +304,11 @@ TEST(DifferentiateTest, ABranchNotTakenAddsNothing) {
     const ValueId positive =
         use.builder.Emit("less", {use.builder.Scalar(kDouble, 0), x});
     const ValueId y =
-        use.graph.function.AddOp({.type = "if",
-                                  .inputs = {positive, x},
-                                  .regions = {Branch("sqrt"), Branch("neg")}},
-                                 {TensorType{kDouble, {1}}})[0];
-    use.graph.function.outputs = {{"loss", use.Sum(y)}};
+        use.module.function.AddOp({.type = "if",
+                                   .inputs = {positive, x},
+                                   .regions = {Branch("sqrt"), Branch("neg")}},
+                                  {TensorType{kDouble, {1}}})[0];
+    use.module.function.outputs = {{"loss", use.Sum(y)}};
     EXPECT_EQ(use.Gradients()[0], std::vector<double>{slope});
   }
 }
@@ -314,14 +316,14 @@ TEST(DifferentiateTest, ABranchNotTakenAddsNothing) {
 TEST(DifferentiateTest, RefusesALoopByName) {
   Case use;
   const ValueId x = use.Parameter(Doubles({1}));
-  const ValueId y = use.graph.function.AddOp(
+  const ValueId y = use.module.function.AddOp(
       {.type = "while",
        .inputs = {use.builder.Scalar(DataType::kBool, 0), x},
        .origin = std::make_shared<ir::Origin>(ir::Origin{"while", "tmp_7"}),
        .regions = {Branch("neg")}},
       {TensorType{DataType::kBool, {}}, TensorType{kDouble, {1}}})[1];
-  use.graph.function.outputs = {{"loss", use.Sum(y)}};
-  EXPECT_TRUE(FailsWith(Differentiate(use.graph).status(), "while 'tmp_7'"));
+  use.module.function.outputs = {{"loss", use.Sum(y)}};
+  EXPECT_TRUE(FailsWith(Differentiate(use.module).status(), "while 'tmp_7'"));
 }
 
 TEST(DifferentiateTest, SaysWhereEachBackwardOpComesFrom) {
@@ -329,14 +331,16 @@ TEST(DifferentiateTest, SaysWhereEachBackwardOpComesFrom) {
   const ValueId x = use.Random({3});
   const ValueId y = use.builder.Emit("tanh", {x});
   use.Finish(use.builder.Emit("mul", {y, x}));
-  ASSERT_OK_AND_ASSIGN(const GradientGraph graph, Differentiate(use.graph, 2));
-  ASSERT_EQ(graph.forward_ops.size(), graph.function.ops.size());
-  EXPECT_TRUE(std::is_sorted(graph.forward_ops.rbegin(),
-                             graph.forward_ops.rend() - graph.num_forward_ops));
-  EXPECT_EQ(graph.forward_ops.back(), 0);
-  EXPECT_EQ(graph.function.ops.back().type, "add");
-  EXPECT_EQ(graph.primals[graph.gradients[x]], x);
-  EXPECT_EQ(graph.primals[graph.gradients[y]], y);
+  ASSERT_OK_AND_ASSIGN(const GradientGraph module,
+                       Differentiate(use.module, 2));
+  ASSERT_EQ(module.forward_ops.size(), module.function.ops.size());
+  EXPECT_TRUE(
+      std::is_sorted(module.forward_ops.rbegin(),
+                     module.forward_ops.rend() - module.num_forward_ops));
+  EXPECT_EQ(module.forward_ops.back(), 0);
+  EXPECT_EQ(module.function.ops.back().type, "add");
+  EXPECT_EQ(module.primals[module.gradients[x]], x);
+  EXPECT_EQ(module.primals[module.gradients[y]], y);
 }
 
 }  // namespace

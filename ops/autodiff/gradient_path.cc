@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "framework/base/data_type.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 
 namespace regatta::ops {
 namespace {
@@ -24,7 +24,7 @@ std::vector<bool> VariesWith(const ir::Function& function,
   };
   mark(sources);
   for (const ir::Op& op : function.ops) {
-    if (op.type != kStopGradientOp && AnyIn(op.inputs, varies)) {
+    if (op.type != ir::kStopGradientOp && AnyIn(op.inputs, varies)) {
       mark(op.outputs);
     }
   }

@@ -21,6 +21,7 @@
 #include "ops/autodiff/criterion.h"
 #include "ops/autodiff/gradient_path.h"
 #include "ops/autodiff/match_weights.h"
+#include "ops/import/step_input.h"
 #include "ops/import/training.h"
 #include "ops/passes/simplify.h"
 
@@ -225,7 +226,7 @@ void DropIdleStops(ir::Function& function,
                    const std::vector<ir::ValueId>& sources) {
   const std::vector<bool> varies = VariesWith(function, sources);
   for (ir::Op& op : function.ops) {
-    if (op.type != kStopGradientOp || varies[op.inputs[0]]) continue;
+    if (op.type != ir::kStopGradientOp || varies[op.inputs[0]]) continue;
     // Simplify drops a reshape that changes nothing.
     op.type = "reshape";
     op.attrs = {{"shape", function.TypeOf(op.inputs[0]).shape}};
@@ -246,8 +247,8 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
   REGATTA_ASSIGN_OR_RETURN(TrainingFunction imported,
                            ImportForTraining(model, shapes, training, import));
 
-  ImportedLoss loss{.graph = {.function = std::move(imported.function)}};
-  ir::Function& function = loss.graph.function;
+  ImportedLoss loss{.module = {.function = std::move(imported.function)}};
+  ir::Function& function = loss.module.function;
   RemoveDeadCode(function);
   Reasons& reasons = choice.reasons;
   for (auto& [name, reason] : imported.statistics) reasons[name] = reason;
@@ -261,7 +262,7 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
   std::erase_if(sources, [&](ir::ValueId id) { return !on_path[id]; });
   for (const auto& [name, value] : function.parameters) {
     if (on_path[value]) {
-      loss.graph.trainable.insert(name);
+      loss.module.trainable.insert(name);
     } else {
       const auto entry = reasons.try_emplace(name, "no gradient reaches it");
       loss.frozen.push_back(absl::StrCat(name, ": ", entry.first->second));

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "framework/base/shape.h"
 #include "framework/io/model.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 #include "ops/import/import.h"
 
 namespace regatta::ops {
@@ -50,7 +50,7 @@ struct LossOptions {
 };
 
 struct ImportedLoss {
-  LossGraph graph;  // Simplified.
+  ir::Module module;  // Simplified.
 
   // "NAME: why", for each parameter that the loss reads and is not optimised.
   std::vector<std::string> frozen;

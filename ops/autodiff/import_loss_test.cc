@@ -5,11 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
 #include "framework/block_desc.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/differentiate.h"
-#include "ops/import/test_model.h"
+#include "ops/import/step_input.h"
+#include "ops/import/testing/test_model.h"
 #include "ops/passes/evaluate.h"
 
 namespace regatta::ops {
@@ -54,9 +55,9 @@ class LossTest : public testing::Test {
   // With all weights 1, and x too unless `inputs` has it.
   std::vector<double> GradientOfW(const LossOptions& options,
                                   std::vector<Tensor> inputs) {
-    const GradientGraph graph =
-        Differentiate(Import(options).value().graph).value();
-    const ir::Function& function = graph.function;
+    const GradientGraph module =
+        Differentiate(Import(options).value().module).value();
+    const ir::Function& function = module.function;
     std::vector<Tensor> weights;
     for (const ir::Binding& weight : function.parameters) {
       weights.push_back(Tensor::Full(function.TypeOf(weight.value), 1));
@@ -65,7 +66,7 @@ class LossTest : public testing::Test {
       inputs.insert(inputs.begin(), weights[0]);
     }
     const auto values = EvaluateAllValues(function, inputs, weights).value();
-    return values[graph.gradients[function.parameters[0].value]].ToDoubles();
+    return values[module.gradients[function.parameters[0].value]].ToDoubles();
   }
 
   std::vector<double> MaskAt(int64_t seed, int64_t step) {
@@ -87,7 +88,7 @@ class LossTest : public testing::Test {
 
 TEST_F(LossTest, DropoutOverridesIsTestAndFollowsSeedAndStep) {
   Dropout("upscale_in_train");
-  EXPECT_EQ(Import()->graph.function.inputs.back().name, kStepInput);
+  EXPECT_EQ(Import()->module.function.inputs.back().name, kStepInput);
   const std::vector<double> mask = MaskAt(0, 0);
   EXPECT_NEAR(std::ranges::count(mask, 4), 1000, 100);
   EXPECT_EQ(std::ranges::count(mask, 4) + std::ranges::count(mask, 0), 4000);
@@ -127,7 +128,7 @@ TEST_F(LossTest, CrossEntropyIsTheMeanOverLabelsThatCount) {
             std::vector<double>(6, 0));
   const auto type_for = [&](const Shape& shape) {
     const ir::Function function =
-        Import(options, {{"labels", shape}}).value().graph.function;
+        Import(options, {{"labels", shape}}).value().module.function;
     return function.TypeOf(function.inputs[1].value).dtype;
   };
   EXPECT_EQ(type_for({3, 1}), DataType::kInt64);
@@ -143,17 +144,17 @@ TEST_F(LossTest, CrossEntropyKeepsOneCopyOfTheLogits) {
   model_.Op("matmul_v2", {{"X", {"x"}}, {"Y", {"head"}}},
             {{"Out", {"logits"}}});
   Output("logits", {3, 50});
-  const GradientGraph graph =
-      Differentiate(Import({.loss = "cross_entropy:logits,y"}).value().graph)
+  const GradientGraph module =
+      Differentiate(Import({.loss = "cross_entropy:logits,y"}).value().module)
           .value();
-  const std::vector<int> producers = graph.function.Producers();
+  const std::vector<int> producers = module.function.Producers();
   std::vector<std::string> saved;
-  for (size_t i = graph.num_forward_ops; i < graph.function.ops.size(); ++i) {
-    for (const ir::ValueId id : graph.function.ops[i].inputs) {
-      if (static_cast<size_t>(id) < graph.num_forward_values &&
+  for (size_t i = module.num_forward_ops; i < module.function.ops.size(); ++i) {
+    for (const ir::ValueId id : module.function.ops[i].inputs) {
+      if (static_cast<size_t>(id) < module.num_forward_values &&
           producers[id] >= 0 &&
-          graph.function.TypeOf(id).num_elements() == 150) {
-        saved.push_back(graph.function.ops[producers[id]].type);
+          module.function.TypeOf(id).num_elements() == 150) {
+        saved.push_back(module.function.ops[producers[id]].type);
       }
     }
   }
@@ -175,14 +176,14 @@ TEST_F(LossTest, NeverOptimisesRunningStatistics) {
     ASSERT_OK_AND_ASSIGN(
         const ImportedLoss loss,
         Import({.trainable = {"*"}, .frozen = {"s?ale"}, .batch_norm = mode}));
-    EXPECT_EQ(loss.graph.trainable, decltype(loss.graph.trainable){"w"});
+    EXPECT_EQ(loss.module.trainable, decltype(loss.module.trainable){"w"});
     ASSERT_EQ(loss.frozen.size(), 3U);
     EXPECT_EQ(loss.frozen[0], "scale: matches --frozen");
     EXPECT_TRUE(loss.frozen[1].starts_with("mean: a running statistic"));
-    EXPECT_EQ(loss.graph.function.outputs.size(),
+    EXPECT_EQ(loss.module.function.outputs.size(),
               mode == BatchNormMode::kTrain ? 3U : 1U);
-    EXPECT_EQ(loss.graph.function.inputs.size(), 1U);
-    EXPECT_EQ(CountOps(loss.graph.function, "stop_gradient"), 0);
+    EXPECT_EQ(loss.module.function.inputs.size(), 1U);
+    EXPECT_EQ(CountOps(loss.module.function, "stop_gradient"), 0);
   }
 }
 
@@ -198,7 +199,7 @@ TEST_F(LossTest, UpdatesAStatisticThroughAReshapeButNotACopy) {
             {{"Y", {"y"}}}, {{"momentum", 0.5F}});
   SumAsLoss("y");
   ASSERT_OK_AND_ASSIGN(const ImportedLoss loss, Import());
-  const ir::Function& function = loss.graph.function;
+  const ir::Function& function = loss.module.function;
   ASSERT_EQ(function.outputs.size(), 2U);
   EXPECT_EQ(function.outputs[1].name, "mean");
   std::vector<Tensor> weights;

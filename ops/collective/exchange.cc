@@ -18,19 +18,19 @@ namespace {
 // Each peer has a count for each direction, of collectives and of sends.
 constexpr size_t kSequencesPerPeer = 4;
 
-int Lag(Exchange::Stage stage) {
-  return stage == Exchange::Stage::kSecond ? 1 : 0;
+int Lag(Exchange::Round round) {
+  return round == Exchange::Round::kSecond ? 1 : 0;
 }
 
 }  // namespace
 
 void Exchange::Send(int peer, const std::byte* data, int64_t bytes,
-                    Stage stage) {
-  Add({{peer, true, const_cast<std::byte*>(data), bytes}, stage});
+                    Round round) {
+  Add({{peer, true, const_cast<std::byte*>(data), bytes}, round});
 }
 
-void Exchange::Receive(int peer, std::byte* data, int64_t bytes, Stage stage) {
-  Add({{peer, false, data, bytes}, stage});
+void Exchange::Receive(int peer, std::byte* data, int64_t bytes, Round round) {
+  Add({{peer, false, data, bytes}, round});
 }
 
 void Exchange::Reduce(const std::vector<int>& ranks, const std::byte* own,
@@ -50,7 +50,7 @@ void Exchange::Reduce(const std::vector<int>& ranks, const std::byte* own,
     if (peer == exchanger_.transport_.rank()) {
       own_index_ = static_cast<int>(operands_.size()) - 1;
     } else {
-      Add({{peer, false, slot, bytes}, Stage::kFirst, /*into_scratch=*/true});
+      Add({{peer, false, slot, bytes}, Round::kFirst, /*into_scratch=*/true});
       slot += slot_bytes;
     }
   }
@@ -62,7 +62,7 @@ void Exchange::Add(Transfer transfer) {
   whole.sequence = exchanger_.NextSequence(whole, point_to_point_);
   whole.signature = MixSignature(signature_, whole.bytes);
   const int64_t chunks = (whole.bytes + chunk_bytes_ - 1) / chunk_bytes_;
-  steps_ = std::max(steps_, chunks + Lag(transfer.stage));
+  steps_ = std::max(steps_, chunks + Lag(transfer.round));
   transfers_.push_back(transfer);
 }
 
@@ -76,7 +76,7 @@ void Exchange::Continue() {
 
 void Exchange::PostStep() {
   for (const Transfer& transfer : transfers_) {
-    const int64_t offset = (posted_steps_ - Lag(transfer.stage)) * chunk_bytes_;
+    const int64_t offset = (posted_steps_ - Lag(transfer.round)) * chunk_bytes_;
     if (offset < 0 || offset >= transfer.whole.bytes) continue;
     Message chunk = transfer.whole;
     chunk.bytes = std::min(chunk_bytes_, chunk.bytes - offset);

@@ -20,20 +20,20 @@ class Exchanger;
 // transfer, which bounds the size of messages and of scratch memory.
 class Exchange final : public Pending::Operation {
  public:
-  enum class Stage : uint8_t {
+  enum class Round : uint8_t {
     kFirst,
-    kSecond,  // A step behind, to pass on what the first stage produced.
+    kSecond,  // A step behind, to pass on what the first round produced.
   };
 
   explicit Exchange(Exchanger& exchanger) : exchanger_(exchanger) {}
 
   // Peers are world ranks. Empty transfers are left out.
   void Send(int peer, const std::byte* data, int64_t bytes,
-            Stage stage = Stage::kFirst);
+            Round round = Round::kFirst);
   void Receive(int peer, std::byte* data, int64_t bytes,
-               Stage stage = Stage::kFirst);
+               Round round = Round::kFirst);
 
-  // In the first stage, reduces `bytes` from each of `ranks`, in that order,
+  // In the first round, reduces `bytes` from each of `ranks`, in that order,
   // into `out`. This rank is among them, and gives `own`.
   void Reduce(const std::vector<int>& ranks, const std::byte* own,
               std::byte* out, int64_t bytes, DataType dtype,
@@ -47,7 +47,7 @@ class Exchange final : public Pending::Operation {
 
   struct Transfer {
     Message whole;
-    Stage stage = Stage::kFirst;
+    Round round = Round::kFirst;
     bool into_scratch = false;
   };
 

@@ -10,10 +10,10 @@
 #include "absl/status/status.h"
 #include "framework/base/data_type.h"
 #include "framework/base/status_macros.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/collective/checks.h"
 #include "ops/collective/communicator.h"
+#include "ops/collective/testing/checks.h"
 
 namespace regatta {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/collective/stall.h"
 
 #include "absl/status/status.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

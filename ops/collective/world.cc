@@ -24,7 +24,7 @@ namespace regatta {
 namespace {
 
 using Sizes = absl::Span<const int64_t>;
-using Stage = Exchange::Stage;
+using Round = Exchange::Round;
 
 constexpr int64_t kDefaultChunkBytes = int64_t{4} << 20;
 constexpr int64_t kWidestElement = 8;
@@ -123,7 +123,7 @@ class World::Members final : public Communicator {
     }
     std::byte* reduced = Bytes(out) + starts_[rank_];
     AddReduceScatter(exchange, Bytes(in), reduced, dtype, reduction);
-    AddAllGather(exchange, reduced, Bytes(out), Stage::kSecond);
+    AddAllGather(exchange, reduced, Bytes(out), Round::kSecond);
     return Start(exchange);
   }
 
@@ -146,7 +146,7 @@ class World::Members final : public Communicator {
     if (!IsOneForEachRank(bytes)) return Misuse("a wrong list of sizes");
     SetBlocks(bytes, 1);
     Exchange& exchange = New(Kind::kAllGather, bytes);
-    AddAllGather(exchange, Bytes(in), Bytes(out), Stage::kFirst);
+    AddAllGather(exchange, Bytes(in), Bytes(out), Round::kFirst);
     Pending pending = Start(exchange);
     Copy(Bytes(in), Bytes(out) + starts_[rank_], bytes[rank_]);
     return pending;
@@ -224,7 +224,7 @@ class World::Members final : public Communicator {
     return sizes.size() == ranks_.size() && std::ranges::min(sizes) >= 0;
   }
 
-  // Whether sending `bytes` to everyone costs less than a second stage.
+  // Whether sending `bytes` to everyone costs less than a second round.
   bool IsSmall(int64_t bytes) const {
     return bytes <= world_.chunk_bytes_ / 64 / size();
   }
@@ -277,11 +277,11 @@ class World::Members final : public Communicator {
   }
 
   void AddAllGather(Exchange& exchange, const std::byte* own, std::byte* out,
-                    Stage stage) {
+                    Round round) {
     for (const int peer : peers_) {
       exchange.Receive(ranks_[peer], out + starts_[peer], BlockBytes(peer),
-                       stage);
-      exchange.Send(ranks_[peer], own, BlockBytes(rank_), stage);
+                       round);
+      exchange.Send(ranks_[peer], own, BlockBytes(rank_), round);
     }
   }
 
@@ -300,8 +300,8 @@ class World::Members final : public Communicator {
         exchange.Receive(ranks_[peer], own, BlockBytes(rank_));
       } else {
         exchange.Receive(ranks_[peer], theirs, BlockBytes(peer),
-                         Stage::kSecond);
-        exchange.Send(ranks_[peer], own, BlockBytes(rank_), Stage::kSecond);
+                         Round::kSecond);
+        exchange.Send(ranks_[peer], own, BlockBytes(rank_), Round::kSecond);
       }
     }
   }

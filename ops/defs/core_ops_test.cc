@@ -7,9 +7,9 @@
 #include <numbers>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/defs/testing.h"
+#include "ops/defs/testing/examples.h"
 
 namespace regatta::ops {
 namespace {

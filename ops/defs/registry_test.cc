@@ -4,9 +4,9 @@
 #include <cmath>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/defs/testing.h"
+#include "ops/defs/testing/examples.h"
 
 namespace regatta::ops {
 namespace {

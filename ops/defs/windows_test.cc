@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "framework/base/selection.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/defs/testing.h"
+#include "ops/defs/testing/examples.h"
 
 namespace regatta::ops {
 namespace {

@@ -21,7 +21,7 @@ absl::StatusOr<std::vector<ir::Node*>> BeginImport(
     const Model& model, const InputShapes& shapes,
     absl::Span<const std::string> wanted, lowering::Walker& walker);
 
-// For an op that was postponed, where there can be no later stage.
+// For an op that was postponed, where there can be no later segment.
 absl::Status WaitsForDataError(const ir::Node& op);
 
 }  // namespace regatta::ops

@@ -1,6 +1,6 @@
 // A branch or a loop becomes an op with regions if its blocks have static
 // shapes. Otherwise the blocks are inlined as the predicate directs, which ends
-// a stage wherever the predicate depends on the data.
+// a segment wherever the predicate depends on the data.
 
 #include <algorithm>
 #include <array>
@@ -152,7 +152,7 @@ bool EmitIf(PaddleOp& op, Value predicate, Control& control) {
                                Captured(regions[i], control.state));
     if (const absl::Status& error = regions[i].builder().status();
         !error.ok()) {
-      // Training has no later stage in which to try the branch alone.
+      // Training has no later segment in which to try the branch alone.
       if (op.builder().is_training()) op.builder().Fail(error);
       return false;
     }
@@ -314,7 +314,7 @@ bool EmitWhile(PaddleOp& op, Control& control) {
   return attempt == Attempt::kEmitted;
 }
 
-// So that a later stage takes an unrolled loop up where this one left it.
+// So that a later segment takes an unrolled loop up where this one left it.
 void KeepProgress(Walker& walker, int64_t iteration, const State& state) {
   ValueBuilder& builder = walker.builder();
   walker.Keep("iteration",

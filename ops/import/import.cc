@@ -205,22 +205,22 @@ absl::Status RefuseState(const Model& model, const ProgramDesc& program,
   return absl::OkStatus();
 }
 
-// `walker` emits into `stage`, and has the values that `ops` start from.
-absl::Status LowerStage(const Model& model,
-                        const std::shared_ptr<const ir::Graph>& graph,
-                        absl::Span<ir::Node* const> ops,
-                        lowering::Walker& walker, Stage& stage) {
+// `walker` emits into `segment`, and has the values that `ops` start from.
+absl::Status LowerSegment(const Model& model,
+                          const std::shared_ptr<const ir::Graph>& graph,
+                          absl::Span<ir::Node* const> ops,
+                          lowering::Walker& walker, Segment& segment) {
   const std::vector<std::string> wanted = OutputVars(model);
-  std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
+  std::vector<ir::Node*> postponed = walker.LowerSegment(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
   if (postponed.empty()) {
     REGATTA_RETURN_IF_ERROR(BindOutputs(model, walker));
   } else {
-    stage.rest = std::make_shared<Remainder>(graph, std::move(postponed),
-                                             wanted, walker);
-    stage.num_answers = stage.rest->answer_types().size();
+    segment.rest = std::make_shared<Remainder>(graph, std::move(postponed),
+                                               wanted, walker);
+    segment.num_answers = segment.rest->answer_types().size();
   }
-  return RefuseState(model, graph->program(), stage.function);
+  return RefuseState(model, graph->program(), segment.function);
 }
 
 }  // namespace
@@ -261,10 +261,10 @@ absl::Status WaitsForDataError(const ir::Node& op) {
 
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
-  REGATTA_ASSIGN_OR_RETURN(Stage stage, ImportFirstStage(model, shapes));
-  FixStep(stage.function);
-  if (stage.rest == nullptr) return std::move(stage.function);
-  return WaitsForDataError(*stage.rest->ops()[0]);
+  REGATTA_ASSIGN_OR_RETURN(Segment segment, ImportFirstSegment(model, shapes));
+  FixStep(segment.function);
+  if (segment.rest == nullptr) return std::move(segment.function);
+  return WaitsForDataError(*segment.rest->ops()[0]);
 }
 
 std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,
@@ -276,32 +276,33 @@ std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,
       std::move(program), ir::GraphOptions{options.convert_all_blocks});
 }
 
-absl::StatusOr<Stage> ImportFirstStage(const Model& model,
-                                       const InputShapes& shapes,
-                                       const ImportOptions& options) {
+absl::StatusOr<Segment> ImportFirstSegment(const Model& model,
+                                           const InputShapes& shapes,
+                                           const ImportOptions& options) {
   const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
-  Stage stage;
-  lowering::Walker walker(*graph, stage.function);
+  Segment segment;
+  lowering::Walker walker(*graph, segment.function);
   OfferStepInput(walker);
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<ir::Node*> ops,
       BeginImport(model, shapes, OutputVars(model), walker));
-  REGATTA_RETURN_IF_ERROR(LowerStage(model, graph, ops, walker, stage));
-  return stage;
+  REGATTA_RETURN_IF_ERROR(LowerSegment(model, graph, ops, walker, segment));
+  return segment;
 }
 
-absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
-                                      absl::Span<const Tensor> answers) {
+absl::StatusOr<Segment> ImportNextSegment(const Model& model,
+                                          const Remainder& rest,
+                                          absl::Span<const Tensor> answers) {
   if (!std::ranges::equal(answers, rest.answer_types(), {}, &Tensor::type)) {
     return absl::InternalError("these are not the answers of the last stage");
   }
-  Stage stage;
-  lowering::Walker walker(*rest.program(), stage.function);
+  Segment segment;
+  lowering::Walker walker(*rest.program(), segment.function);
   rest.Resume(answers, walker);
   OfferStepInput(walker);
   REGATTA_RETURN_IF_ERROR(
-      LowerStage(model, rest.program(), rest.ops(), walker, stage));
-  return stage;
+      LowerSegment(model, rest.program(), rest.ops(), walker, segment));
+  return segment;
 }
 
 std::map<std::string, int64_t> UnsupportedOps(const Model& model) {

@@ -33,18 +33,18 @@ absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes);
 
 // Shapes are static, so a model with sizes that depend on its data is imported
-// in stages, which Import refuses. Each does all that it can without those
+// in segments, which Import refuses. Each does all that it can without those
 // sizes, and computes them for the next.
 class Remainder;
-struct Stage {
-  // The first stage's inputs are the model's, and so are the last's outputs.
+struct Segment {
+  // The first segment's inputs are the model's, and so are the last's outputs.
   // The others have no names.
   ir::Function function;
 
-  // The first so many outputs are constants to the next stage, and the others
+  // The first so many outputs are constants to the next segment, and the others
   // are its inputs.
   size_t num_answers = 0;
-  std::shared_ptr<const Remainder> rest;  // Null for the last stage.
+  std::shared_ptr<const Remainder> rest;  // Null for the last segment.
 };
 
 struct ImportOptions {
@@ -59,11 +59,12 @@ struct ImportOptions {
 std::shared_ptr<const ir::Graph> GraphToImport(
     const Model& model, const ImportOptions& options = {});
 
-absl::StatusOr<Stage> ImportFirstStage(const Model& model,
-                                       const InputShapes& shapes,
-                                       const ImportOptions& options = {});
-absl::StatusOr<Stage> ImportNextStage(const Model& model, const Remainder& rest,
-                                      absl::Span<const Tensor> answers);
+absl::StatusOr<Segment> ImportFirstSegment(const Model& model,
+                                           const InputShapes& shapes,
+                                           const ImportOptions& options = {});
+absl::StatusOr<Segment> ImportNextSegment(const Model& model,
+                                          const Remainder& rest,
+                                          absl::Span<const Tensor> answers);
 
 // How often each op type that Import would refuse occurs among the ops that
 // the outputs need, or among all ops if there are no outputs.

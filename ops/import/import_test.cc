@@ -10,14 +10,14 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/model.h"
 #include "framework/io/npz.h"
-#include "framework/io/test_files.h"
 #include "framework/op_registry.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 #include "ops/defs/registry.h"
-#include "ops/import/test_model.h"
+#include "ops/import/testing/test_model.h"
 #include "ops/passes/evaluate.h"
 #include "ops/passes/simplify.h"
 

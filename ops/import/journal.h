@@ -14,8 +14,8 @@
 namespace regatta::ops::lowering {
 
 // An op that needs a number which depends on the data asks for it, and is
-// lowered again in the next stage, where the number is a constant. The journal
-// keeps what it had got so far, so that no stage repeats that work.
+// lowered again in the next segment, where the number is a constant. The
+// journal keeps what it had got so far, so that no segment repeats that work.
 class Journal {
  public:
   // Which run of which op: the ops and loop iterations that lead to it.

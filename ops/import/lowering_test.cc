@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/import/test_model.h"
+#include "ops/import/testing/test_model.h"
 
 namespace regatta::ops {
 namespace {

@@ -29,7 +29,7 @@ class Walker;
 //
 // An argument may be an attribute in one file and a tensor in another, so each
 // reader takes both. One that needs the number now fails if it depends on the
-// data, and the op is lowered again in a later stage, when it is known.
+// data, and the op is lowered again in a later segment, when it is known.
 // Fallbacks stand in for attributes that older programs lack.
 //
 // Reading an argument accounts for it. Any that is left over makes the import

@@ -3,7 +3,7 @@
 
 // Some of what the dynamic graph does is only implied by a saved program.
 // Before it is lowered, a copy of the program gets ops that spell that out, so
-// that pruning, branches, loops and stages need to know nothing of it.
+// that pruning, branches, loops and segments need to know nothing of it.
 
 #include <cstddef>
 #include <cstdint>

@@ -15,7 +15,7 @@
 
 namespace regatta::ops {
 
-// The ops of a program that wait for a later stage, and the values they read.
+// The ops of a program that wait for a later segment, and the values they read.
 class Remainder {
  public:
   // Ends the walker's function with the answers to its questions, followed by

@@ -8,8 +8,8 @@
 namespace regatta::ops {
 
 // The input, an int64 scalar, by which random ops differ from step to step, in
-// training and in each stage of inference. Only a function that has random ops
-// takes it, as its last. `Import` gives them step 0 instead.
+// training and in each segment of inference. Only a function that has random
+// ops takes it, as its last. `Import` gives them step 0 instead.
 inline constexpr std::string_view kStepInput = "regatta.step";
 
 inline bool TakesStep(const ir::Function& function) {

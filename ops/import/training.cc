@@ -80,7 +80,7 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   wanted.insert(wanted.end(), written.begin(), written.end());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
                            BeginImport(model, own_shapes, wanted, walker));
-  const std::vector<ir::Node*> postponed = walker.LowerStage(ops, wanted);
+  const std::vector<ir::Node*> postponed = walker.LowerSegment(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
   if (!postponed.empty()) {
     return Annotate(WaitsForDataError(*postponed[0]),

@@ -62,7 +62,7 @@ bool IsMisdeclared(std::string_view op_type) {
 
 constexpr int64_t kMaxLoweredOps = 2 * kMaxOps;
 
-// The ops that wait for a later stage.
+// The ops that wait for a later segment.
 class Postponed {
  public:
   // Whether `op` must come after one of them.
@@ -149,7 +149,7 @@ void Walker::Begin(absl::Span<ir::Node* const> ops,
   }
 }
 
-std::vector<ir::Node*> Walker::LowerStage(
+std::vector<ir::Node*> Walker::LowerSegment(
     absl::Span<ir::Node* const> ops, absl::Span<const std::string> wanted) {
   Begin(ops, wanted);
   Postponed postponed;

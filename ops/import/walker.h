@@ -67,9 +67,9 @@ class Walker {
   const std::shared_ptr<const ir::Origin>& origin() const { return origin_; }
 
   // Lowers these ops of block 0, and returns those that must wait for a later
-  // stage.
-  std::vector<ir::Node*> LowerStage(absl::Span<ir::Node* const> ops,
-                                    absl::Span<const std::string> wanted);
+  // segment.
+  std::vector<ir::Node*> LowerSegment(absl::Span<ir::Node* const> ops,
+                                      absl::Span<const std::string> wanted);
 
   // Lowers the ops of a sub-block that the `wanted` vars need. Bind the vars
   // that it reads from outside first.
@@ -91,12 +91,12 @@ class Walker {
   const VarDesc* Declaration(std::string_view var) const;
   bool IsArray(std::string_view var) const;
 
-  // See Journal. A region cannot wait for a stage, so there Demand fails unless
-  // the value is known, and nothing is kept.
+  // See Journal. A region cannot wait for a segment, so there Demand fails
+  // unless the value is known, and nothing is kept.
   Tensor Demand(Value value, std::string_view label);
   const Values* Recall(std::string_view label) const;
   void Keep(std::string_view label, Values values);
-  // What `emit` gave for this op in an earlier stage, or else gives now.
+  // What `emit` gave for this op in an earlier segment, or else gives now.
   Values Once(std::string_view label, absl::FunctionRef<Values()> emit);
 
  private:

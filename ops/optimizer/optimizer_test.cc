@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/optimizer/schedule.h"
 #include "ops/passes/builder.h"

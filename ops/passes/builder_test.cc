@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/passes/verify.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "framework/base/data_type.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
-#include "framework/io/test_files.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 #include "paddle2cinn/cpu/disk_cache.h"
 #include "paddle2cinn/cpu/tiling.h"

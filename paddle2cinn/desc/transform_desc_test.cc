@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
-#include "framework/test_attributes.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_attributes.h"
 #include "gtest/gtest.h"
 
 namespace regatta {

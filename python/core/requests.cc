@@ -15,7 +15,7 @@
 #include "gflags/gflags.h"
 #include "nlohmann/json.hpp"
 #include "runtime/checkpoint/export.h"
-#include "runtime/launch/spawned_pool.h"
+#include "runtime/ranks/spawned_pool.h"
 #include "runtime/session/inputs.h"
 
 namespace regatta::python {

@@ -15,7 +15,7 @@
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
 #include "runtime/session/session.h"
-#include "runtime/train/trainer.h"
+#include "runtime/session/trainer.h"
 
 namespace regatta::python {
 

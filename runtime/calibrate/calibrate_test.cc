@@ -4,13 +4,13 @@
 
 #include "auto_parallel/cost/cluster_file.h"
 #include "framework/base/status_macros.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/in_process.h"
 #include "runtime/calibrate/fit.h"
 #include "runtime/calibrate/probes.h"
-#include "runtime/device/cpu_device.h"
+#include "runtime/cpu/cpu_device.h"
 
 namespace regatta::calibrate {
 namespace {

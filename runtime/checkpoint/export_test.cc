@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
-#include "framework/io/test_files.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
 #include "ops/import/import.h"
 
@@ -74,7 +74,7 @@ TEST(ExportTest, KeepsWhatLoopsNeedAndOrdersTheOutputs) {
       ASSERT_EQ(pruned.outputs.size(), outputs.size());
       EXPECT_EQ(pruned.outputs[0].name, second);
       EXPECT_EQ(pruned.parameters.size(), target.program.parameters.size());
-      EXPECT_OK(ops::ImportFirstStage(
+      EXPECT_OK(ops::ImportFirstSegment(
                     pruned, {{model.inputs[0].name, {1, 3, 488, 488}}})
                     .status());
     }

@@ -7,8 +7,8 @@
 #include "framework/base/status_macros.h"
 #include "runtime/cuda/loaded_step.h"
 #include "runtime/cuda/rank_gpu.h"
-#include "runtime/executor/allocate.h"
-#include "runtime/executor/lower_step.h"
+#include "runtime/lower/allocate.h"
+#include "runtime/lower/lower_step.h"
 
 namespace regatta::cuda {
 namespace {

@@ -9,7 +9,7 @@
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/parallel.h"
 #include "runtime/cuda/lower.h"
-#include "runtime/executor/widen.h"
+#include "runtime/lower/widen.h"
 
 namespace regatta::cuda {
 namespace {

@@ -11,11 +11,11 @@
 #include "absl/types/span.h"
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/partition/rank_program.h"
+#include "runtime/cpu/executable.h"
+#include "runtime/cpu/load_weights.h"
 #include "runtime/cuda/program.h"
 #include "runtime/cuda/rank_gpu.h"
 #include "runtime/device/device.h"
-#include "runtime/executor/executable.h"
-#include "runtime/executor/load_weights.h"
 
 namespace regatta::cuda {
 

@@ -1,9 +1,9 @@
 #include "runtime/cuda/lower.h"
 
 #include "framework/base/status_macros.h"
+#include "runtime/cpu/control_flow.h"
 #include "runtime/cuda/rewrite.h"
-#include "runtime/executor/control_flow.h"
-#include "runtime/executor/lower_step.h"
+#include "runtime/lower/lower_step.h"
 
 namespace regatta::cuda {
 

@@ -5,7 +5,7 @@
 #include "absl/types/span.h"
 #include "auto_parallel/reshard/step.h"
 #include "ir/core/function.h"
-#include "runtime/executor/executable.h"
+#include "runtime/cpu/executable.h"
 
 namespace regatta::cuda {
 

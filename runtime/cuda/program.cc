@@ -9,8 +9,8 @@
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
 #include "runtime/cuda/kernels/plan_kernel.h"
-#include "runtime/executor/buffers.h"
-#include "runtime/executor/order.h"
+#include "runtime/lower/buffers.h"
+#include "runtime/lower/order.h"
 
 namespace regatta::cuda {
 namespace {
@@ -75,7 +75,7 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(
       std::ranges::none_of(step.ops, ir::IsControlFlow);
 
   REGATTA_ASSIGN_OR_RETURN(program->plan_,
-                           PlanStep(step, needs, wanted.caller));
+                           PlanStreams(step, needs, wanted.caller));
   for (const Task& task : program->plan_.tasks) {
     gpu.StreamAt(task.stream);
     program->events_.push_back(

@@ -17,10 +17,10 @@
 #include "auto_parallel/reshard/step.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
+#include "runtime/cpu/transfers.h"
 #include "runtime/cuda/rank_gpu.h"
-#include "runtime/cuda/step_plan.h"
-#include "runtime/executor/profile.h"
-#include "runtime/executor/transfers.h"
+#include "runtime/cuda/stream_plan.h"
+#include "runtime/lower/profile.h"
 
 namespace regatta::cuda {
 
@@ -37,8 +37,9 @@ struct Addresses {
   std::byte* arena = nullptr;
 };
 
-// A lowered function's kernels, which it enqueues as its StepPlan says. It owns
-// only its constants, so one can run in the scratch of another's control flow.
+// A lowered function's kernels, which it enqueues as its StreamPlan says. It
+// owns only its constants, so one can run in the scratch of another's control
+// flow.
 class Program {
  public:
   // Ranks create the programs that communicate in the same order.
@@ -48,7 +49,7 @@ class Program {
   ~Program();
 
   const ir::Function& function() const { return function_; }
-  const StepPlan& plan() const { return plan_; }
+  const StreamPlan& plan() const { return plan_; }
   int64_t arena_bytes() const { return plan_.arena_bytes; }
 
   // Whether a run enqueues work and never waits for it.
@@ -93,7 +94,7 @@ class Program {
   const ProgramOptions options_;
   Transfers transfers_;
   std::vector<Work> work_;  // For each op.
-  StepPlan plan_;
+  StreamPlan plan_;
   Memory constants_;
   std::vector<OwnedEvent> events_;  // For each task that signals.
   std::vector<TaskProfile> profile_;

@@ -18,12 +18,12 @@
 #include "ops/cpu/view.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
-#include "runtime/executor/rewrite/attention.h"
-#include "runtime/executor/rewrite/batch_norm.h"
-#include "runtime/executor/rewrite/channels_last.h"
-#include "runtime/executor/rewrite/editor.h"
-#include "runtime/executor/rewrite/epilogue.h"
-#include "runtime/executor/rewrite/trace.h"
+#include "ops/rewrite/attention.h"
+#include "ops/rewrite/batch_norm.h"
+#include "ops/rewrite/channels_last.h"
+#include "ops/rewrite/editor.h"
+#include "ops/rewrite/epilogue.h"
+#include "ops/rewrite/trace.h"
 
 namespace regatta::cuda {
 namespace {

@@ -11,9 +11,9 @@
 #include "auto_parallel/layout/process_mesh.h"
 #include "auto_parallel/partition/rank_program.h"
 #include "framework/base/tensor.h"
+#include "runtime/cpu/executable.h"
 #include "runtime/device/device.h"
-#include "runtime/executor/executable.h"
-#include "runtime/executor/profile.h"
+#include "runtime/lower/profile.h"
 
 namespace regatta {
 

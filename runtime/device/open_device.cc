@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/device/cpu_device.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/device/gpu.h"
 
 namespace regatta {

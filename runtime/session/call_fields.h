@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/dist_attr/annotations.h"
-#include "runtime/executor/profile.h"
+#include "runtime/lower/profile.h"
 #include "runtime/session/call.pb.h"
 
 // The parts of a call that sessions and trainers share.

@@ -15,7 +15,7 @@ namespace regatta {
 namespace {
 
 // Every rank needs the answers whole. Another output may have a pin that could
-// not apply to the value itself, because an earlier stage made it.
+// not apply to the value itself, because an earlier segment made it.
 void SetOutputLayouts(absl::Span<const PinnedValue> pins,
                       CompiledModel& compiled) {
   Plan& plan = compiled.plan;
@@ -34,20 +34,21 @@ void SetOutputLayouts(absl::Span<const PinnedValue> pins,
   }
 }
 
-// `previous` is null for the first stage.
-absl::StatusOr<CompiledModel> CompileStage(
-    const Model& model, ops::Stage stage, const Handover* previous,
+// `previous` is null for the first segment.
+absl::StatusOr<CompiledModel> CompileSegment(
+    const Model& model, ops::Segment segment, const Handover* previous,
     const ProcessMesh& mesh, absl::Span<const Pin> pins,
     const Annotations& annotations, DataType precision,
-    const ir::PassObserver& observer, const StagePlanner& planner) {
-  ir::Function& function = stage.function;
-  const bool is_staged = previous != nullptr || stage.rest != nullptr;
+    const ir::PassObserver& observer, const SegmentPlanner& planner) {
+  ir::Function& function = segment.function;
+  const bool is_staged = previous != nullptr || segment.rest != nullptr;
   const bool has_wishes =
       !pins.empty() || !annotations.tensors.empty() || !annotations.ops.empty();
-  const std::vector<ir::Binding> other_stages =
-      is_staged && (has_wishes || planner) ? NamesInAllStages(model)
+  const std::vector<ir::Binding> other_segments =
+      is_staged && (has_wishes || planner) ? NamesInAllSegments(model)
                                            : std::vector<ir::Binding>();
-  REGATTA_RETURN_IF_ERROR(ApplyScheduling(annotations, function, other_stages));
+  REGATTA_RETURN_IF_ERROR(
+      ApplyScheduling(annotations, function, other_segments));
   if (observer) observer("import", function);
   REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
   if (precision != DataType::kFloat32) {
@@ -55,21 +56,24 @@ absl::StatusOr<CompiledModel> CompileStage(
     if (observer) observer("precision", function);
   }
   REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> pinned,
-                           ResolvePins(pins, function, mesh, other_stages));
+                           ResolvePins(pins, function, mesh, other_segments));
   REGATTA_ASSIGN_OR_RETURN(
       pinned, ResolveAnnotations(annotations, std::move(pinned), function, mesh,
-                                 other_stages));
+                                 other_segments));
   const absl::Span<const Layout> input_layouts =
       previous != nullptr ? absl::MakeConstSpan(previous->layouts)
                           : absl::Span<const Layout>();
   REGATTA_ASSIGN_OR_RETURN(
-      Plan plan, planner ? planner({function, pinned, other_stages})
+      Plan plan, planner ? planner({function, pinned, other_segments})
                          : Propagate(function, mesh, pinned, input_layouts));
-  CompiledModel compiled{
-      std::move(function),
-      std::move(plan),
-      {std::move(stage.rest), stage.num_answers, {}, annotations, precision},
-      std::move(pinned)};
+  CompiledModel compiled{std::move(function),
+                         std::move(plan),
+                         {std::move(segment.rest),
+                          segment.num_answers,
+                          {},
+                          annotations,
+                          precision},
+                         std::move(pinned)};
   if (is_staged) SetOutputLayouts(compiled.pinned, compiled);
   return compiled;
 }
@@ -80,11 +84,11 @@ absl::StatusOr<CompiledModel> Compile(
     const Model& model, const ops::InputShapes& shapes, const ProcessMesh& mesh,
     absl::Span<const Pin> pins, const ir::PassObserver& observer,
     const ops::ImportOptions& options, const Annotations& annotations,
-    DataType precision, const StagePlanner& planner) {
-  REGATTA_ASSIGN_OR_RETURN(ops::Stage stage,
-                           ops::ImportFirstStage(model, shapes, options));
-  return CompileStage(model, std::move(stage), nullptr, mesh, pins, annotations,
-                      precision, observer, planner);
+    DataType precision, const SegmentPlanner& planner) {
+  REGATTA_ASSIGN_OR_RETURN(ops::Segment segment,
+                           ops::ImportFirstSegment(model, shapes, options));
+  return CompileSegment(model, std::move(segment), nullptr, mesh, pins,
+                        annotations, precision, observer, planner);
 }
 
 absl::StatusOr<CompiledModel> CompileNext(const Model& model,
@@ -93,10 +97,11 @@ absl::StatusOr<CompiledModel> CompileNext(const Model& model,
                                           const ProcessMesh& mesh,
                                           absl::Span<const Pin> pins) {
   REGATTA_ASSIGN_OR_RETURN(
-      ops::Stage stage, ops::ImportNextStage(model, *previous.rest, answers));
-  return CompileStage(model, std::move(stage), &previous, mesh, pins,
-                      previous.annotations, previous.precision, nullptr,
-                      nullptr);
+      ops::Segment segment,
+      ops::ImportNextSegment(model, *previous.rest, answers));
+  return CompileSegment(model, std::move(segment), &previous, mesh, pins,
+                        previous.annotations, previous.precision, nullptr,
+                        nullptr);
 }
 
 }  // namespace regatta

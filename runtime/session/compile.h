@@ -19,16 +19,16 @@
 
 namespace regatta {
 
-// What a stage leaves for the next. See ops::Stage.
+// What a segment leaves for the next. See ops::Segment.
 struct Handover {
-  std::shared_ptr<const ops::Remainder> rest;  // Null after the last stage.
+  std::shared_ptr<const ops::Remainder> rest;  // Null after the last segment.
   size_t num_answers = 0;                      // These are replicated.
   std::vector<Layout> layouts;                 // Of the other outputs.
   Annotations annotations;
   DataType precision = DataType::kFloat32;
 };
 
-// A model for given input sizes, or a stage of one, and how it is split.
+// A model for given input sizes, or a segment of one, and how it is split.
 struct CompiledModel {
   ir::Function function;
   Plan plan;
@@ -36,15 +36,16 @@ struct CompiledModel {
   std::vector<PinnedValue> pinned;  // By pins or by annotations.
 };
 
-// The first stage of a model, ready to be split.
-struct StageToPlan {
+// The first segment of a model, ready to be split.
+struct SegmentToPlan {
   const ir::Function& function;
   absl::Span<const PinnedValue> pinned;
 
-  // See ResolvePins. It is empty unless more stages follow.
-  absl::Span<const ir::Binding> other_stages;
+  // See ResolvePins. It is empty unless more segments follow.
+  absl::Span<const ir::Binding> other_segments;
 };
-using StagePlanner = std::function<absl::StatusOr<Plan>(const StageToPlan&)>;
+using SegmentPlanner =
+    std::function<absl::StatusOr<Plan>(const SegmentToPlan&)>;
 
 // Imports, simplifies and plans. Needs neither weights nor devices, and gives
 // the same result in every process. `observer` sees each pass. A `precision`
@@ -55,7 +56,7 @@ absl::StatusOr<CompiledModel> Compile(
     absl::Span<const Pin> pins, const ir::PassObserver& observer = nullptr,
     const ops::ImportOptions& options = {}, const Annotations& annotations = {},
     DataType precision = DataType::kFloat32,
-    const StagePlanner& planner = nullptr);
+    const SegmentPlanner& planner = nullptr);
 
 absl::StatusOr<CompiledModel> CompileNext(const Model& model,
                                           const Handover& previous,

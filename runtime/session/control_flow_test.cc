@@ -13,14 +13,14 @@
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/partition/workload.h"
 #include "framework/base/status_macros.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/cuda/fake/machine.h"
+#include "runtime/cuda/testing/machine.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/rank_runner.h"
-#include "runtime/session/stages.h"
+#include "runtime/session/segments.h"
 
 namespace regatta {
 namespace {
@@ -31,7 +31,7 @@ using Attributes = std::vector<OpDesc::NamedAttribute>;
 
 struct Outcome {
   Tensor output;
-  int stages = 0;
+  int segments = 0;
 };
 
 // Writes a .pdmodel's program. Its inputs are "x", a matrix of the rows 1 2,
@@ -118,26 +118,26 @@ class ControlFlowTest : public testing::Test {
   absl::StatusOr<Outcome> RunRank(int64_t n, const ProcessMesh& mesh,
                                   const ExecutableOptions& options,
                                   Communicator& world, Gpu* gpu) const {
-    REGATTA_ASSIGN_OR_RETURN(CompiledModel stage,
+    REGATTA_ASSIGN_OR_RETURN(CompiledModel segment,
                              Compile(model_, {}, mesh, pins_));
     std::vector<Tensor> values = {
         x_, Tensor::FromInts({DataType::kInt64, {1}}, {n})};
-    for (int stages = 1;; ++stages) {
+    for (int segments = 1;; ++segments) {
       REGATTA_ASSIGN_OR_RETURN(
           RankRunner runner, RankRunner::Create(
-                                 stage.function, stage.plan,
+                                 segment.function, segment.plan,
                                  [&](int) { return w_; }, world, options, gpu));
-      if (stages == 1) values = runner.ShardInputs(values);
+      if (segments == 1) values = runner.ShardInputs(values);
       // The second step meets what the first left in the arena.
       REGATTA_RETURN_IF_ERROR(runner.executable().Run(values).status());
       REGATTA_ASSIGN_OR_RETURN(values, runner.executable().Run(values));
-      if (stage.next.rest == nullptr) {
+      if (segment.next.rest == nullptr) {
         REGATTA_ASSIGN_OR_RETURN(values, runner.GatherOutputs(values));
-        return Outcome{values[0].Clone(), stages};
+        return Outcome{values[0].Clone(), segments};
       }
-      const std::vector<Tensor> answers = TakeAnswers(stage.next, values);
+      const std::vector<Tensor> answers = TakeAnswers(segment.next, values);
       REGATTA_ASSIGN_OR_RETURN(
-          stage, CompileNext(model_, stage.next, answers, mesh, pins_));
+          segment, CompileNext(model_, segment.next, answers, mesh, pins_));
     }
   }
 
@@ -164,8 +164,8 @@ class ControlFlowTest : public testing::Test {
   }
 
   // On four ranks, one has no rows.
-  void Expect(int64_t n, const Shape& shape, const Doubles& values, int stages,
-              DataType dtype = DataType::kFloat32) const {
+  void Expect(int64_t n, const Shape& shape, const Doubles& values,
+              int segments, DataType dtype = DataType::kFloat32) const {
     for (const auto& [mesh, fuse, on_gpu] : {std::tuple("1", false, false),
                                              {"2", true, false},
                                              {"2x2", false, false},
@@ -176,7 +176,7 @@ class ControlFlowTest : public testing::Test {
       EXPECT_EQ(outcome.output.type().ToString(),
                 (TensorType{dtype, shape}.ToString()));
       EXPECT_EQ(outcome.output.ToDoubles(), values);
-      EXPECT_EQ(outcome.stages, stages);
+      EXPECT_EQ(outcome.segments, segments);
     }
   }
 
@@ -266,7 +266,7 @@ TEST_F(ControlFlowTest, DoesNotHoistWhatCouldFail) {
   Expect(2, {1}, {3}, 1, DataType::kInt64);
 }
 
-TEST_F(ControlFlowTest, BranchesOfOneTypeNeedOneStage) {
+TEST_F(ControlFlowTest, BranchesOfOneTypeNeedOneSegment) {
   IfElse([&] { Binary("a", "matmul_v2", "x", "w"); },
          [&] { Unary("b", "scale", "x", {{"scale", 2.0}}); });
   Expect(1, {3, 2}, {2, 1, 4, 3, 6, 5}, 1);
@@ -336,18 +336,18 @@ TEST_F(ControlFlowTest, SharesTheWorkOnSelectedRows) {
                        Compile(model_, {}, mesh, {}));
   std::string history;
   AppendToHistory({Tensor::FromInts({DataType::kInt64, {}}, {2})}, history);
-  ASSERT_OK_AND_ASSIGN(const auto stages,
+  ASSERT_OK_AND_ASSIGN(const auto segments,
                        CompileHistory(model_, first, {}, history));
   ASSERT_OK_AND_ASSIGN(const RankProgram program,
-                       Partition(stages[1].function, stages[1].plan, 0));
-  EXPECT_EQ(CountFlops(stages[1].function), 16);
+                       Partition(segments[1].function, segments[1].plan, 0));
+  EXPECT_EQ(CountFlops(segments[1].function), 16);
   EXPECT_EQ(CountFlops(program.function), 8);
 }
 
 TEST_F(ControlFlowTest, RefusesSubBlocksThatAreNotConverted) {
   For("out", "n", [] {});
   EXPECT_TRUE(FailsWith(
-      ops::ImportFirstStage(model_, {}, {.convert_all_blocks = false}),
+      ops::ImportFirstSegment(model_, {}, {.convert_all_blocks = false}),
       "--convert-all-blocks"));
 }
 

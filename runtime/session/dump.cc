@@ -13,24 +13,24 @@
 
 namespace regatta {
 
-StageDump::StageDump(std::string folder, std::string prefix)
+PassDump::PassDump(std::string folder, std::string prefix)
     : folder_(std::move(folder)), prefix_(std::move(prefix)) {}
 
-ir::PassObserver StageDump::Observer() {
+ir::PassObserver PassDump::Observer() {
   if (folder_.empty()) return nullptr;
-  return [this](std::string_view stage, const ir::Function& function) {
-    if (status_.ok()) status_ = Write(stage, function);
+  return [this](std::string_view pass, const ir::Function& function) {
+    if (status_.ok()) status_ = Write(pass, function);
   };
 }
 
-void StageDump::Add(std::string_view name, std::string_view text) {
+void PassDump::Add(std::string_view name, std::string_view text) {
   if (folder_.empty() || !status_.ok()) return;
   status_ =
       WriteFile(absl::StrCat(folder_, "/", prefix_, "-", name, ".txt"), text);
 }
 
-absl::Status StageDump::Write(std::string_view stage,
-                              const ir::Function& function) {
+absl::Status PassDump::Write(std::string_view pass,
+                             const ir::Function& function) {
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
   if (error) {
@@ -38,8 +38,8 @@ absl::Status StageDump::Write(std::string_view stage,
         absl::StrCat("cannot make folder ", folder_, ": ", error.message()));
   }
   const std::string stem =
-      absl::StrFormat("%s/%s-%02d-%s", folder_, prefix_, stages_++,
-                      absl::StrReplaceAll(stage, {{" ", "_"}}));
+      absl::StrFormat("%s/%s-%02d-%s", folder_, prefix_, passes_++,
+                      absl::StrReplaceAll(pass, {{" ", "_"}}));
   REGATTA_RETURN_IF_ERROR(WriteFile(stem + ".txt", ir::ToText(function)));
   return WriteFile(stem + ".dot", ir::ToDot(function));
 }

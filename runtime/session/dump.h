@@ -10,27 +10,27 @@
 
 namespace regatta {
 
-// Writes a function after each stage to numbered files in a folder, as text and
+// Writes a function after each pass to numbered files in a folder, as text and
 // for Graphviz. With no folder it does nothing.
-class StageDump {
+class PassDump {
  public:
-  StageDump(std::string folder, std::string prefix);
+  PassDump(std::string folder, std::string prefix);
 
   // Null if there is no folder. This must outlive it.
   ir::PassObserver Observer();
 
-  // Writes PREFIX-NAME.txt, after at least one stage.
+  // Writes PREFIX-NAME.txt, after at least one pass.
   void Add(std::string_view name, std::string_view text);
 
   // The first failure to write.
   const absl::Status& status() const { return status_; }
 
  private:
-  absl::Status Write(std::string_view stage, const ir::Function& function);
+  absl::Status Write(std::string_view pass, const ir::Function& function);
 
   std::string folder_;
   std::string prefix_;
-  int stages_ = 0;
+  int passes_ = 0;
   absl::Status status_;
 };
 

@@ -9,8 +9,8 @@
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "ops/collective/communicator.h"
+#include "runtime/cpu/executable.h"
 #include "runtime/device/gpu.h"
-#include "runtime/executor/executable.h"
 
 namespace regatta {
 

@@ -14,7 +14,7 @@
 #include "framework/io/fit_array.h"
 #include "ops/defs/example.h"
 #include "ops/import/step_input.h"
-#include "runtime/executor/allocate.h"
+#include "runtime/lower/allocate.h"
 
 namespace regatta {
 namespace {

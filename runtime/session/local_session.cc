@@ -6,8 +6,8 @@
 #include "framework/base/status_macros.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/rank_server.h"
+#include "runtime/session/segments.h"
 #include "runtime/session/session.h"
-#include "runtime/session/stages.h"
 
 namespace regatta {
 namespace {
@@ -37,7 +37,7 @@ Session::Session(LoadedModel model, SessionOptions options)
     : Session(std::move(model), std::move(options),
               {StartPool, RunUnsplitHere}) {}
 
-absl::StatusOr<std::vector<CompiledModel>> Session::StagesOf(
+absl::StatusOr<std::vector<CompiledModel>> Session::SegmentsOf(
     CompiledModel first, const RunResult& result) const {
   return CompileHistory(model(), std::move(first), pins_, result.history);
 }

@@ -26,13 +26,13 @@
 #include "runtime/session/rank_runner.h"
 #include "runtime/session/runner_cache.h"
 #include "runtime/session/same_model.h"
+#include "runtime/session/segments.h"
 #include "runtime/session/shared_plan.h"
-#include "runtime/session/stages.h"
 
 namespace regatta {
 namespace {
 
-// Adds one stage's share.
+// Adds one segment's share.
 void Describe(RankRunner& runner, call::RankReport& report) {
   report.set_flops(report.flops() + runner.flops());
   report.set_parameter_bytes(report.parameter_bytes() +
@@ -114,17 +114,17 @@ class RankServer {
     return Compile(
         loaded_.model(), shapes, plan_.first.mesh, pins_, nullptr,
         import_options_, annotations_, static_cast<DataType>(job_.precision()),
-        [this](const StageToPlan& stage) { return plan_.For(stage); });
+        [this](const SegmentToPlan& segment) { return plan_.For(segment); });
   }
 
-  // `previous` is null for the first stage.
-  absl::StatusOr<std::shared_ptr<ReadyStage>> StageFor(
+  // `previous` is null for the first segment.
+  absl::StatusOr<std::shared_ptr<ReadySegment>> SegmentFor(
       const WorkerContext& context, const RunnerCache::Key& key,
       const Handover* previous = nullptr,
       absl::Span<const Tensor> answers = {}) {
-    // Making a stage is collective, and a call that failed may have left it on
-    // only some ranks.
-    std::shared_ptr<ReadyStage> kept = runners_.Find(key);
+    // Making a segment is collective, and a call that failed may have left it
+    // on only some ranks.
+    std::shared_ptr<ReadySegment> kept = runners_.Find(key);
     bool all_have_it = kept != nullptr;
     REGATTA_RETURN_IF_ERROR(context.communicator
                                 .AllReduce(&all_have_it, &all_have_it, 1,
@@ -144,10 +144,11 @@ class RankServer {
           absl::StrCat(ir::Fingerprint(compiled.function), "-",
                        compiled.plan.Fingerprint())));
     }
-    StageDump dump(
+    SegmentDump dump(
         job_.dump_dir(),
-        absl::StrCat("rank", context.communicator.rank(),
-                     key.stage == 0 ? "" : absl::StrCat("-stage", key.stage)));
+        absl::StrCat(
+            "rank", context.communicator.rank(),
+            key.segment == 0 ? "" : absl::StrCat("-stage", key.segment)));
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner,
         RankRunner::Create(compiled.function, compiled.plan,
@@ -166,27 +167,28 @@ class RankServer {
 
   struct Step {
     RunnerCache::Key key;
-    std::vector<std::shared_ptr<ReadyStage>> stages;
+    std::vector<std::shared_ptr<ReadySegment>> segments;
     std::vector<Tensor> values;
     int64_t number = 0;
     double copy_seconds = 0;
   };
 
-  // Takes a step that has its first stage and inputs on to its outputs.
-  absl::Status RunStages(const WorkerContext& context, Step& step) {
+  // Takes a step that has its first segment and inputs on to its outputs.
+  absl::Status RunSegments(const WorkerContext& context, Step& step) {
     while (true) {
-      ReadyStage& stage = *step.stages.back();
-      if (stage.takes_step) step.values.push_back(StepTensor(step.number));
+      ReadySegment& segment = *step.segments.back();
+      if (segment.takes_step) step.values.push_back(StepTensor(step.number));
       REGATTA_ASSIGN_OR_RETURN(step.values,
-                               stage.runner.executable().Run(step.values));
-      step.copy_seconds += stage.runner.executable().copy_seconds();
-      if (stage.next.rest == nullptr) return absl::OkStatus();
-      const std::vector<Tensor> answers = TakeAnswers(stage.next, step.values);
-      ++step.key.stage;
+                               segment.runner.executable().Run(step.values));
+      step.copy_seconds += segment.runner.executable().copy_seconds();
+      if (segment.next.rest == nullptr) return absl::OkStatus();
+      const std::vector<Tensor> answers =
+          TakeAnswers(segment.next, step.values);
+      ++step.key.segment;
       AppendToHistory(answers, step.key.history);
       REGATTA_ASSIGN_OR_RETURN(
-          step.stages.emplace_back(),
-          StageFor(context, step.key, &stage.next, answers));
+          step.segments.emplace_back(),
+          SegmentFor(context, step.key, &segment.next, answers));
     }
   }
 
@@ -195,7 +197,7 @@ class RankServer {
                                   absl::Span<const Tensor> inputs) {
     Communicator& world = context.communicator;
     const RunnerCache::Key key{ShapesOf(loaded_.model(), inputs)};
-    REGATTA_ASSIGN_OR_RETURN(const auto first, StageFor(context, key));
+    REGATTA_ASSIGN_OR_RETURN(const auto first, SegmentFor(context, key));
     const std::vector<Tensor> shards = first->runner.ShardInputs(inputs);
     call::RankReport report;
     Step step;
@@ -206,16 +208,16 @@ class RankServer {
               static_cast<int64_t>(request.first_step() + count)};
       REGATTA_RETURN_IF_ERROR(world.Barrier().Wait());
       const auto start = std::chrono::steady_clock::now();
-      REGATTA_RETURN_IF_ERROR(RunStages(context, step));
+      REGATTA_RETURN_IF_ERROR(RunSegments(context, step));
       const std::chrono::duration<double> taken =
           std::chrono::steady_clock::now() - start;
-      // Between stages, the copies are part of the work.
+      // Between segments, the copies are part of the work.
       report.add_step_seconds(
-          taken.count() - (step.stages.size() == 1 ? step.copy_seconds : 0));
+          taken.count() - (step.segments.size() == 1 ? step.copy_seconds : 0));
     }
     report.set_threads(context.threads);
     report.set_peak_rss_bytes(PeakRssBytes());
-    for (const auto& stage : step.stages) Describe(stage->runner, report);
+    for (const auto& segment : step.segments) Describe(segment->runner, report);
 
     call::Envelope envelope;
     envelope.mutable_response()->set_history(step.key.history);
@@ -224,7 +226,7 @@ class RankServer {
     if (!request.return_outputs()) return EncodeMessage(envelope, {});
     REGATTA_ASSIGN_OR_RETURN(
         const std::vector<Tensor> outputs,
-        step.stages.back()->runner.GatherOutputs(step.values));
+        step.segments.back()->runner.GatherOutputs(step.values));
     return world.rank() == 0 ? EncodeMessage(envelope, outputs) : std::string();
   }
 
@@ -234,12 +236,12 @@ class RankServer {
     REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled,
                              CompileFirst(ShapesOf(loaded_.model(), inputs)));
     std::string first;
-    const auto compare = [&](const CompiledModel& stage,
+    const auto compare = [&](const CompiledModel& segment,
                              absl::Span<const Tensor> whole) -> absl::Status {
       REGATTA_ASSIGN_OR_RETURN(
           const std::string found,
-          FindFirstDifference(stage.function, stage.plan,
-                              loaded_.ParametersOf(stage.function), whole,
+          FindFirstDifference(segment.function, segment.plan,
+                              loaded_.ParametersOf(segment.function), whole,
                               request.tolerance(), context.communicator,
                               context.threads, gpu_.get()));
       if (first.empty()) first = found;
@@ -249,7 +251,7 @@ class RankServer {
     std::vector<Tensor> with_step(inputs.begin(), inputs.end());
     if (ops::TakesStep(compiled.function))
       with_step.push_back(StepTensor(step));
-    // A later stage starts from the right values, which every rank computes.
+    // A later segment starts from the right values, which every rank computes.
     REGATTA_RETURN_IF_ERROR(compiled.next.rest == nullptr
                                 ? compare(compiled, with_step)
                                 : RunUnsplit(loaded_, std::move(compiled),

@@ -1,7 +1,7 @@
 #ifndef REGATTA_RUNTIME_SESSION_RANK_SERVER_H_
 #define REGATTA_RUNTIME_SESSION_RANK_SERVER_H_
 
-#include "runtime/launch/worker.h"
+#include "runtime/ranks/worker.h"
 
 namespace regatta {
 

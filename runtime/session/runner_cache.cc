@@ -4,7 +4,7 @@
 
 namespace regatta {
 
-std::shared_ptr<ReadyStage> RunnerCache::Find(const Key& key) {
+std::shared_ptr<ReadySegment> RunnerCache::Find(const Key& key) {
   const auto found = std::ranges::find_if(
       latest_first_, [&](const auto& entry) { return entry.first == key; });
   if (found == latest_first_.end()) return nullptr;
@@ -29,10 +29,10 @@ std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
   return workspace_;
 }
 
-std::shared_ptr<ReadyStage> RunnerCache::Add(Key key, ReadyStage stage) {
+std::shared_ptr<ReadySegment> RunnerCache::Add(Key key, ReadySegment segment) {
   if (Find(key) != nullptr) latest_first_.pop_front();
-  latest_first_.emplace_front(std::move(key),
-                              std::make_shared<ReadyStage>(std::move(stage)));
+  latest_first_.emplace_front(
+      std::move(key), std::make_shared<ReadySegment>(std::move(segment)));
   if (latest_first_.size() > kCapacity) latest_first_.pop_back();
   return latest_first_.front().second;
 }

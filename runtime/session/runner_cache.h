@@ -10,13 +10,13 @@
 
 #include "auto_parallel/layout/layout.h"
 #include "ops/import/import.h"
-#include "runtime/executor/executable.h"
+#include "runtime/cpu/executable.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/rank_runner.h"
 
 namespace regatta {
 
-struct ReadyStage {
+struct ReadySegment {
   RankRunner runner;
   Handover next;
   bool takes_step = false;  // See ops::TakesStep.
@@ -30,24 +30,24 @@ class RunnerCache {
 
   struct Key {
     ops::InputShapes shapes;
-    size_t stage = 0;
-    std::string history;  // Up to that stage. See stages.h.
+    size_t segment = 0;
+    std::string history;  // Up to that segment. See segments.h.
 
     bool operator==(const Key&) const = default;
   };
 
   // Null if there is none.
-  std::shared_ptr<ReadyStage> Find(const Key& key);
+  std::shared_ptr<ReadySegment> Find(const Key& key);
 
   // The workspace for a new runner of `compiled`. It is a new one if `compiled`
   // splits a weight in another way than the runners so far.
   std::shared_ptr<Workspace> WorkspaceFor(const CompiledModel& compiled);
 
   // Replaces any that has this key.
-  std::shared_ptr<ReadyStage> Add(Key key, ReadyStage stage);
+  std::shared_ptr<ReadySegment> Add(Key key, ReadySegment segment);
 
  private:
-  std::list<std::pair<Key, std::shared_ptr<ReadyStage>>> latest_first_;
+  std::list<std::pair<Key, std::shared_ptr<ReadySegment>>> latest_first_;
   std::shared_ptr<Workspace> workspace_ = NewWorkspace();
   std::map<std::string, Layout> weight_layouts_;
 };

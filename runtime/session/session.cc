@@ -11,7 +11,7 @@
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
 #include "framework/base/status_macros.h"
-#include "runtime/launch/job_cluster.h"
+#include "runtime/ranks/job_cluster.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/call_fields.h"
 #include "runtime/session/compare.h"
@@ -84,37 +84,37 @@ Session::Session(LoadedModel model, SessionOptions options, SessionHost host)
     : loaded_(std::move(model)),
       options_(std::move(options)),
       host_(std::move(host)) {
-  if (const std::optional<StoredPlan>& stored = options_.source.stored) {
+  if (const std::optional<PlanFile>& stored = options_.source.stored) {
     options_.mesh = stored->mesh;
     pins_ = stored->pins;
   }
   pins_.insert(pins_.end(), options_.pins.begin(), options_.pins.end());
 }
 
-absl::StatusOr<Plan> Session::PlanStage(const StageToPlan& stage) {
-  if (plan_) return plan_->For(stage);
+absl::StatusOr<Plan> Session::PlanSegment(const SegmentToPlan& segment) {
+  if (plan_) return plan_->For(segment);
   const DeviceSpec::Kind kind = options_.device == DeviceKind::kCuda
                                     ? DeviceSpec::Kind::kGpu
                                     : DeviceSpec::Kind::kCpu;
   REGATTA_ASSIGN_OR_RETURN(SearchOptions search,
                            SearchOptionsFor(options_.source, options_.mesh,
-                                            !stage.pinned.empty(), kind));
+                                            !segment.pinned.empty(), kind));
   if (options_.source.cluster.empty()) {
     search.cluster = GuessJobCluster(options_.mesh.size(), kind);
   }
   REGATTA_ASSIGN_OR_RETURN(
-      Plan plan, ChoosePlan(stage, options_.source, search, options_.pins));
-  REGATTA_ASSIGN_OR_RETURN(plan_, SharedPlan::Of(stage, plan));
+      Plan plan, ChoosePlan(segment, options_.source, search, options_.pins));
+  REGATTA_ASSIGN_OR_RETURN(plan_, SharedPlan::Of(segment, plan));
   options_.mesh = plan.mesh;
   return plan;
 }
 
 absl::StatusOr<CompiledModel> Session::Compile(const ops::InputShapes& shapes) {
-  StageDump dump(options_.dump_dir, "model");
+  SegmentDump dump(options_.dump_dir, "model");
   absl::StatusOr<CompiledModel> compiled = regatta::Compile(
       model(), shapes, options_.mesh, pins_, dump.Observer(), options_.import,
       options_.annotations, options_.precision,
-      [this](const StageToPlan& stage) { return PlanStage(stage); });
+      [this](const SegmentToPlan& segment) { return PlanSegment(segment); });
   if (compiled.ok() && !options_.dump_dir.empty()) {
     dump.Add("dist-attrs",
              ToString(PlannedDistAttrs(compiled->function, compiled->plan,
@@ -124,17 +124,17 @@ absl::StatusOr<CompiledModel> Session::Compile(const ops::InputShapes& shapes) {
   return compiled;
 }
 
-absl::StatusOr<StoredPlan> Session::Store(const CompiledModel& compiled) const {
+absl::StatusOr<PlanFile> Session::Store(const CompiledModel& compiled) const {
   // What a run has no say in, such as the pricing, stays as it was given.
-  StoredPlan step = options_.source.stored.value_or(StoredPlan());
+  PlanFile step = options_.source.stored.value_or(PlanFile());
   step.model_fingerprint = model().fingerprint;
   step.dtype = options_.precision;
   if (!options_.source.cluster.empty()) step.cluster = options_.source.cluster;
   step.pins = pins_;
   REGATTA_ASSIGN_OR_RETURN(
-      StoredPlan stored,
+      PlanFile stored,
       StoreInference(compiled.function, compiled.plan, step,
-                     compiled.next.rest ? NamesInAllStages(model())
+                     compiled.next.rest ? NamesInAllSegments(model())
                                         : std::vector<ir::Binding>()));
   const auto shapes = WithBatch(model(), stored.input_shapes, step.batch);
   if (shapes.ok() && *shapes == stored.input_shapes) stored.batch = step.batch;

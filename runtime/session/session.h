@@ -16,8 +16,8 @@
 #include "framework/io/model.h"
 #include "ops/import/import.h"
 #include "runtime/device/open_device.h"
-#include "runtime/executor/profile.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/lower/profile.h"
+#include "runtime/ranks/worker_pool.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/loaded_model.h"
 #include "runtime/session/shared_plan.h"
@@ -63,7 +63,7 @@ struct RunResult {
   std::vector<NamedTensor> outputs;  // In the model's order, if asked for.
   std::vector<double> step_seconds;  // Each is the slowest rank's.
   std::vector<RankReport> ranks;
-  std::string history;  // Of the last step. See stages.h.
+  std::string history;  // Of the last step. See segments.h.
   int64_t step = 0;     // The last step's number.
 };
 
@@ -99,19 +99,19 @@ class Session {
 
   // What the ranks would make of these sizes. It starts none, so bad input is
   // found early and reported once. Where sizes depend on the data, this is the
-  // first stage. The first sizes, here or in Run, are the ones planned for.
+  // first segment. The first sizes, here or in Run, are the ones planned for.
   absl::StatusOr<CompiledModel> Compile(const ops::InputShapes& shapes);
 
   // The plan of what Compile returned, to be saved.
-  absl::StatusOr<StoredPlan> Store(const CompiledModel& compiled) const;
+  absl::StatusOr<PlanFile> Store(const CompiledModel& compiled) const;
 
   // Runs `steps` times on `inputs`, which are in the model's order. Each step
   // draws new random numbers.
   absl::StatusOr<RunResult> Run(absl::Span<const Tensor> inputs, int steps = 1,
                                 bool return_outputs = true);
 
-  // `first`, and the stages that followed it in a run.
-  absl::StatusOr<std::vector<CompiledModel>> StagesOf(
+  // `first`, and the segments that followed it in a run.
+  absl::StatusOr<std::vector<CompiledModel>> SegmentsOf(
       CompiledModel first, const RunResult& result) const;
 
   // Compares what Run returned with the model run unsplit and unfused on the
@@ -121,7 +121,7 @@ class Session {
                                     const RunResult& result, double tolerance);
 
  private:
-  absl::StatusOr<Plan> PlanStage(const StageToPlan& stage);
+  absl::StatusOr<Plan> PlanSegment(const SegmentToPlan& segment);
   absl::Status StartRanks(absl::Span<const Tensor> inputs);
   absl::StatusOr<CallMessage> Call(call::Request request,
                                    absl::Span<const Tensor> inputs);

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "auto_parallel/layout/layout_text.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "tools/models/decoder.h"
+#include "ops/models/decoder.h"
 
 namespace regatta {
 namespace {

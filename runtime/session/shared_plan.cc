@@ -16,7 +16,7 @@
 namespace regatta {
 namespace {
 
-bool HasSizesOf(const StoredPlan& stored, const ir::Function& function) {
+bool HasSizesOf(const PlanFile& stored, const ir::Function& function) {
   return std::ranges::all_of(function.inputs, [&](const ir::Binding& input) {
     const auto shape = stored.input_shapes.find(input.name);
     return shape == stored.input_shapes.end() ||
@@ -24,74 +24,76 @@ bool HasSizesOf(const StoredPlan& stored, const ir::Function& function) {
   });
 }
 
-absl::StatusOr<Plan> Search(const StageToPlan& stage, bool must_fit,
+absl::StatusOr<Plan> Search(const SegmentToPlan& segment, bool must_fit,
                             const SearchOptions& options) {
   const InferenceRequest request{
-      .options = options, .pins = {stage.pinned.begin(), stage.pinned.end()}};
+      .options = options,
+      .pins = {segment.pinned.begin(), segment.pinned.end()}};
   REGATTA_ASSIGN_OR_RETURN(InferenceResult result,
-                           SearchInference(stage.function, request));
+                           SearchInference(segment.function, request));
   if (must_fit && !result.summary.fits) {
     return absl::ResourceExhaustedError(
-        DiagnoseInference(stage.function, request, result.summary).ToString());
+        DiagnoseInference(segment.function, request, result.summary)
+            .ToString());
   }
   return std::move(result.plan);
 }
 
-absl::StatusOr<Plan> Complete(const StageToPlan& stage,
+absl::StatusOr<Plan> Complete(const SegmentToPlan& segment,
                               const PlanSource& source,
                               const SearchOptions& options,
                               absl::Span<const Pin> pins) {
   if (source.stored && source.stored->training) {
     return absl::InvalidArgumentError("the plan is for training");
   }
-  if (source.stored && HasSizesOf(*source.stored, stage.function)) {
-    return RestoreInference(stage.function, *source.stored, pins,
-                            stage.other_stages);
+  if (source.stored && HasSizesOf(*source.stored, segment.function)) {
+    return RestoreInference(segment.function, *source.stored, pins,
+                            segment.other_segments);
   }
   if (options.mesh) {
-    return Propagate(stage.function, *options.mesh, stage.pinned);
+    return Propagate(segment.function, *options.mesh, segment.pinned);
   }
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh,
                            ProcessMesh::Create({options.cluster.devices}));
-  return Propagate(stage.function, mesh, stage.pinned);
+  return Propagate(segment.function, mesh, segment.pinned);
 }
 
 }  // namespace
 
-absl::StatusOr<Plan> ChoosePlan(const StageToPlan& stage,
+absl::StatusOr<Plan> ChoosePlan(const SegmentToPlan& segment,
                                 const PlanSource& source,
                                 const SearchOptions& options,
                                 absl::Span<const Pin> pins) {
   const bool has_choice = !options.mesh || options.mesh->size() > 1;
-  if (source.Searches() && stage.other_stages.empty() &&
+  if (source.Searches() && segment.other_segments.empty() &&
       (has_choice || source.StatesLimit())) {
-    return Search(stage, source.StatesLimit(), options);
+    return Search(segment, source.StatesLimit(), options);
   }
-  REGATTA_ASSIGN_OR_RETURN(Plan plan, Complete(stage, source, options, pins));
+  REGATTA_ASSIGN_OR_RETURN(Plan plan, Complete(segment, source, options, pins));
   if (source.StatesLimit()) {
     REGATTA_ASSIGN_OR_RETURN(
         const CostReport report,
-        ReportInference(stage.function, plan, options.cluster, options.cost));
+        ReportInference(segment.function, plan, options.cluster, options.cost));
     REGATTA_RETURN_IF_ERROR(
         CheckFits(report.peak_bytes_per_device, MemoryLimitOf(options)));
   }
   return plan;
 }
 
-absl::StatusOr<SharedPlan> SharedPlan::Of(const StageToPlan& stage,
+absl::StatusOr<SharedPlan> SharedPlan::Of(const SegmentToPlan& segment,
                                           const Plan& plan) {
   SharedPlan shared;
   REGATTA_ASSIGN_OR_RETURN(shared.first,
-                           StoreInference(stage.function, plan, {}));
-  for (const auto& [name, value] : stage.function.parameters) {
+                           StoreInference(segment.function, plan, {}));
+  for (const auto& [name, value] : segment.function.parameters) {
     shared.weights.emplace(name,
                            LayoutToString(plan.LayoutOf(value), plan.mesh));
   }
   return shared;
 }
 
-absl::StatusOr<Plan> SharedPlan::For(const StageToPlan& stage) const {
-  const ir::Function& function = stage.function;
+absl::StatusOr<Plan> SharedPlan::For(const SegmentToPlan& segment) const {
+  const ir::Function& function = segment.function;
   if (HasSizesOf(first, function)) return RestoreInference(function, first);
   std::vector<PinnedValue> held;
   for (const auto& [name, value] : function.parameters) {
@@ -103,7 +105,7 @@ absl::StatusOr<Plan> SharedPlan::For(const StageToPlan& stage) const {
     held.push_back({value, std::move(layout)});
   }
   std::vector<PinnedValue> pins = held;
-  pins.insert(pins.end(), stage.pinned.begin(), stage.pinned.end());
+  pins.insert(pins.end(), segment.pinned.begin(), segment.pinned.end());
   Plan plan = Propagate(function, first.mesh, pins);
   // Propagation may have moved a pin to an inner factor.
   for (const PinnedValue& weight : held) {

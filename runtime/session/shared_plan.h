@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "auto_parallel/explain/plan_source.h"
 #include "auto_parallel/plan_file/plan_file.h"
+#include "auto_parallel/planner/plan_source.h"
 #include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
 #include "runtime/session/compile.h"
@@ -16,23 +16,23 @@
 
 namespace regatta {
 
-// `pins` override a stored plan. The search cannot price the stages that
+// `pins` override a stored plan. The search cannot price the segments that
 // follow, so a model that has some is planned by propagation.
-absl::StatusOr<Plan> ChoosePlan(const StageToPlan& stage,
+absl::StatusOr<Plan> ChoosePlan(const SegmentToPlan& segment,
                                 const PlanSource& source,
                                 const SearchOptions& options,
                                 absl::Span<const Pin> pins);
 
 struct SharedPlan {
-  StoredPlan first;
+  PlanFile first;
   std::map<std::string, std::string> weights;  // Their layouts, by name.
 
-  static absl::StatusOr<SharedPlan> Of(const StageToPlan& stage,
+  static absl::StatusOr<SharedPlan> Of(const SegmentToPlan& segment,
                                        const Plan& plan);
 
   // For the first sizes, exactly the plan. For others the weights stay where
   // they are, and the rest follows by propagation.
-  absl::StatusOr<Plan> For(const StageToPlan& stage) const;
+  absl::StatusOr<Plan> For(const SegmentToPlan& segment) const;
 };
 
 }  // namespace regatta

@@ -10,9 +10,9 @@
 #include "auto_parallel/reshard/geometry.h"
 #include "auto_parallel/reshard/mesh_change.h"
 #include "auto_parallel/reshard/planner.h"
-#include "auto_parallel/reshard/testing.h"
+#include "auto_parallel/reshard/testing/simulation.h"
 #include "framework/base/selection.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 

@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "framework/base/testing.h"
 #include "framework/io/npz.h"
+#include "framework/testing/status_checks.h"
 #include "tests/cli/fixture.h"
 
 namespace regatta {

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
 #include "framework/io/npy.h"
 #include "framework/io/npz.h"
+#include "framework/testing/status_checks.h"
 #include "nlohmann/json.hpp"
 #include "tests/cli/fixture.h"
 

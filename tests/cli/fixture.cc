@@ -4,10 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/save_weights.h"
-#include "framework/io/test_files.h"
 #include "framework/program_proto.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 
 namespace regatta {
 

@@ -8,8 +8,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/npz.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
 #include "runtime/session/compare.h"

@@ -18,7 +18,7 @@
 #include "runtime/cuda/kernels/plan_kernel.h"
 #include "runtime/cuda/lower.h"
 #include "runtime/session/inputs.h"
-#include "runtime/session/stages.h"
+#include "runtime/session/segments.h"
 
 namespace regatta::cuda {
 namespace {

@@ -1,5 +1,5 @@
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/cuda/fake/machine.h"
+#include "runtime/cuda/testing/machine.h"
 #include "tests/cuda/test_platform.h"
 
 namespace regatta::cuda {

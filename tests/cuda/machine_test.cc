@@ -1,6 +1,6 @@
 // Communicators, graphs, memory and failures, on machines that the host plays.
 
-#include "runtime/cuda/fake/machine.h"
+#include "runtime/cuda/testing/machine.h"
 
 #include <algorithm>
 #include <chrono>
@@ -14,15 +14,15 @@
 
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/collective/checks.h"
 #include "ops/collective/gpu/nccl_calls.h"
 #include "ops/collective/gpu/watchdog.h"
 #include "ops/collective/in_process.h"
+#include "ops/collective/testing/checks.h"
 #include "ops/passes/builder.h"
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/train/step/rank_trainer.h"
+#include "runtime/step/rank_trainer.h"
 
 namespace regatta::cuda {
 namespace {
@@ -313,8 +313,8 @@ TEST_F(StepTest, TooLittleMemorySaysWhatThePlanNeeds) {
 
 // The sum of x w, where x has rows of 512 and w is 1 MiB.
 absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
-  ops::LossGraph graph{.trainable = {"w"}};
-  ir::Function& function = graph.function;
+  ir::Module module{.trainable = {"w"}};
+  ir::Function& function = module.function;
   ops::Builder builder(function);
   const ir::ValueId x = function.AddValue({DataType::kFloat32, {rows, 512}});
   const ir::ValueId w = function.AddValue({DataType::kFloat32, {512, 512}});
@@ -324,8 +324,8 @@ absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
       {"loss", builder.Emit("reduce_sum", {builder.Emit("matmul", {x, w})},
                             {{"axes", Ints{0, 1}}})}};
   REGATTA_ASSIGN_OR_RETURN(
-      const TrainingPlan plan,
-      PlanTraining(graph, {.mesh = *ProcessMesh::Create({1})}));
+      const StepPlan plan,
+      PlanTraining(module, {.mesh = *ProcessMesh::Create({1})}));
   fake::Machine machine({.bytes = gpu_bytes});
   return OnGpus(machine, 1, [&](Gpu& gpu) {
     return RankTrainer::Create(

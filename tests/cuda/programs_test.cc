@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 #include "ops/defs/example.h"

@@ -9,12 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/propagate/propagate.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 #include "ops/passes/builder.h"
-#include "runtime/cuda/fake/machine.h"
 #include "runtime/cuda/loaded_step.h"
+#include "runtime/cuda/testing/machine.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/loaded_model.h"
 #include "tests/cuda/random_streams.h"
@@ -87,7 +87,7 @@ std::string FindRace(const std::vector<Task>& tasks) {
 
 struct Scheduled {
   ir::Function function;
-  StepPlan plan;
+  StreamPlan plan;
 
   // The first task of an op of that type.
   size_t Find(std::string_view type) const {

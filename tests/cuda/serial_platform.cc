@@ -1,7 +1,7 @@
 // CUDA does not promise that streams make progress independently, so ranks must
 // finish on GPUs that do everything in the order of the host's calls.
 
-#include "runtime/cuda/fake/machine.h"
+#include "runtime/cuda/testing/machine.h"
 #include "tests/cuda/test_platform.h"
 
 namespace regatta::cuda {

@@ -5,16 +5,16 @@
 #include <string>
 #include <utility>
 
-#include "framework/base/testing.h"
 #include "framework/io/model.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/defs/example.h"
+#include "ops/models/decoder.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/device/cpu_device.h"
-#include "runtime/train/step/testing.h"
+#include "runtime/step/testing/training_problem.h"
 #include "tests/cuda/test_platform.h"
-#include "tools/models/decoder.h"
 
 namespace regatta::cuda {
 namespace {
@@ -34,7 +34,7 @@ absl::StatusOr<TrainingProblem> SmallGpt() {
                            ops::ImportLoss(model, {}, {}));
   // A program's third step is the launch of a graph.
   TrainingProblem problem{
-      .graph = std::move(loss.graph), .learning_rate = 0.3, .steps = 3};
+      .module = std::move(loss.module), .learning_rate = 0.3, .steps = 3};
   ops::ExampleSource random(1);
   for (const ModelTensor& weight : model.parameters) {
     problem.weights[weight.name] = random.Data(weight.type, -0.5, 0.5);

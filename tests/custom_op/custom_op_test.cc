@@ -6,11 +6,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
 #include "framework/io/npz.h"
 #include "framework/program_desc.h"
 #include "framework/program_proto.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "tests/ranks/process.h"
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "framework/io/damage.h"
 #include "framework/program_desc.h"
 #include "framework/program_proto.h"
+#include "framework/testing/damage.h"
 
 namespace regatta::fuzz {
 namespace {

@@ -22,7 +22,7 @@ const absl::StatusOr<Model>& TheModel(const std::string& folder) {
 }
 
 absl::StatusOr<ir::Function> ImportFor(const Model& model,
-                                       const StoredPlan& plan) {
+                                       const PlanFile& plan) {
   REGATTA_RETURN_IF_ERROR(CheckPlanIsFor(model, plan));
   REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
                            WithBatch(model, plan.input_shapes, plan.batch));
@@ -30,7 +30,7 @@ absl::StatusOr<ir::Function> ImportFor(const Model& model,
 }
 
 // The choices of `pinned`, op by op.
-absl::StatusOr<StoredPlan> InDetail(const Model& model, StoredPlan pinned) {
+absl::StatusOr<PlanFile> InDetail(const Model& model, PlanFile pinned) {
   REGATTA_ASSIGN_OR_RETURN(const auto function, ImportFor(model, pinned));
   REGATTA_ASSIGN_OR_RETURN(const Plan plan, RestoreInference(function, pinned));
   pinned.pins.clear();
@@ -43,12 +43,12 @@ absl::StatusOr<StoredPlan> InDetail(const Model& model, StoredPlan pinned) {
 absl::StatusOr<Seeds> MakeSeeds(const std::string& folder) {
   const absl::StatusOr<Model>& model = TheModel(folder);
   REGATTA_RETURN_IF_ERROR(model.status());
-  StoredPlan pinned{.model_fingerprint = model->fingerprint,
-                    .input_shapes = {{"ids", {4, 4}}, {"labels", {4, 4}}},
-                    .pins = {{"ids", "[x,_]"}, {"h*.w", "[y,_]"}}};
+  PlanFile pinned{.model_fingerprint = model->fingerprint,
+                  .input_shapes = {{"ids", {4, 4}}, {"labels", {4, 4}}},
+                  .pins = {{"ids", "[x,_]"}, {"h*.w", "[y,_]"}}};
   REGATTA_ASSIGN_OR_RETURN(pinned.mesh, ProcessMesh::Parse("x=2,y=3"));
-  REGATTA_ASSIGN_OR_RETURN(const StoredPlan detailed, InDetail(*model, pinned));
-  const StoredPlan training{
+  REGATTA_ASSIGN_OR_RETURN(const PlanFile detailed, InDetail(*model, pinned));
+  const PlanFile training{
       .mesh = pinned.mesh,
       .batch = 4,
       .dtype = DataType::kBFloat16,
@@ -62,15 +62,15 @@ absl::StatusOr<Seeds> MakeSeeds(const std::string& folder) {
                                  .recompute_never = {"matmul_0.out"}},
       .pins = {{"h1.w", "[_,y]"}}};
   Seeds seeds;
-  for (const StoredPlan& plan : {pinned, detailed, training}) {
+  for (const PlanFile& plan : {pinned, detailed, training}) {
     REGATTA_ASSIGN_OR_RETURN(seeds.emplace_back(), PlanToJson(plan));
   }
   return seeds;
 }
 
-absl::Status CheckWritesBack(const StoredPlan& plan) {
+absl::Status CheckWritesBack(const PlanFile& plan) {
   REGATTA_ASSIGN_OR_RETURN(const std::string json, PlanToJson(plan));
-  REGATTA_ASSIGN_OR_RETURN(const StoredPlan again, PlanFromJson(json));
+  REGATTA_ASSIGN_OR_RETURN(const PlanFile again, PlanFromJson(json));
   return Expect(PlanToBytes(again) == PlanToBytes(plan),
                 "a plan reads back the same");
 }
@@ -78,7 +78,7 @@ absl::Status CheckWritesBack(const StoredPlan& plan) {
 absl::Status Run(std::string_view bytes, const std::string& folder) {
   const absl::StatusOr<Model>& model = TheModel(folder);
   REGATTA_RETURN_IF_ERROR(ExpectOk(model.status()));
-  REGATTA_ASSIGN_OR_RETURN(const StoredPlan plan, PlanFromJson(bytes));
+  REGATTA_ASSIGN_OR_RETURN(const PlanFile plan, PlanFromJson(bytes));
   REGATTA_RETURN_IF_ERROR(ExpectOk(CheckWritesBack(plan)));
   if (plan.training) {
     REGATTA_ASSIGN_OR_RETURN(auto graph, ImportStoredLoss(*model, plan));

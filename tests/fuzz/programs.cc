@@ -93,8 +93,8 @@ absl::Status Run(std::string_view bytes, const std::string& folder) {
     Shape& shape = shapes[input.name] = input.type.shape;
     std::ranges::replace(shape, kUnknownSize, 2);
   }
-  REGATTA_ASSIGN_OR_RETURN(const ops::Stage stage,
-                           ops::ImportFirstStage(model, shapes));
+  REGATTA_ASSIGN_OR_RETURN(const ops::Segment stage,
+                           ops::ImportFirstSegment(model, shapes));
   REGATTA_RETURN_IF_ERROR(ExpectOk(ops::Verify(stage.function)));
   return ExpectOk(CheckPrunes(model, bytes, folder));
 }

@@ -1,6 +1,6 @@
 #include "tests/fuzz/small_model.h"
 
-#include "tools/models/program_writer.h"
+#include "ops/models/program_writer.h"
 
 namespace regatta::fuzz {
 

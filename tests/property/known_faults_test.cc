@@ -13,7 +13,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/reshard/cost.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "runtime/session/compile.h"
 #include "tests/property/paddle_program.h"

@@ -4,11 +4,11 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/registry.h"
-#include "runtime/launch/worker.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
 #include "tests/property/op_trial.h"
 #include "tests/property/program_trial.h"
 #include "tests/property/trial.h"

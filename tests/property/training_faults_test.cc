@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "auto_parallel/plan_file/restore.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ir/core/control_flow.h"
 #include "ops/defs/example.h"
 #include "ops/passes/builder.h"
-#include "runtime/train/step/testing.h"
+#include "runtime/step/testing/training_problem.h"
 
 namespace regatta {
 namespace {
@@ -224,7 +224,7 @@ TEST_F(TrainingFaultTest, APipelineMayBeCutAfterAnyOp) {
   ASSERT_OK_AND_ASSIGN(Trained serial, Train(problem_, On("1")));
 
   ASSERT_OK_AND_ASSIGN(
-      TrainingPlan plan,
+      StepPlan plan,
       PlanTraining(
           problem_.graph,
           On("2x2", "", {.stage_axis = "x", .microbatches = 2, .zero = 1})));
@@ -248,10 +248,10 @@ TEST_F(TrainingFaultTest, AStoredPlanMayCutAModelThatHasOneLayer) {
       Op("mul", {Input("x", {1}, {3}), Weight("a", {1}, {1})});
   function().activations.push_back({"first", first});
   Loss(Sum(builder_, Op("mul", {first, Weight("b", {1}, {2})})));
-  const StoredPlan stored{
+  const PlanFile stored{
       .mesh = On("2").mesh,
       .training = StoredTraining{.stage_axis = "x", .chunk_ends = {"first"}}};
-  ASSERT_OK_AND_ASSIGN(const TrainingPlan plan,
+  ASSERT_OK_AND_ASSIGN(const StepPlan plan,
                        RestoreTraining(problem_.graph, stored));
   ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, plan));
   EXPECT_EQ(trained.weights["a"], Doubles{1 - 6});

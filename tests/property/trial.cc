@@ -11,8 +11,8 @@
 #include "ops/collective/in_process.h"
 #include "ops/defs/example.h"
 #include "ops/passes/evaluate.h"
+#include "runtime/cpu/executable.h"
 #include "runtime/device/gpu.h"
-#include "runtime/executor/executable.h"
 #include "runtime/session/compare.h"
 
 namespace regatta {

@@ -7,8 +7,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "tests/ranks/process.h"
 

@@ -9,10 +9,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "runtime/launch/topology.h"
-#include "runtime/launch/worker_pool.h"
+#include "runtime/ranks/topology.h"
+#include "runtime/ranks/worker_pool.h"
 #include "tests/ranks/process.h"
 
 namespace regatta {

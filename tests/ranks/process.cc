@@ -18,7 +18,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "framework/io/file.h"
-#include "runtime/launch/posix.h"
+#include "runtime/ranks/posix.h"
 #include "third_party/openmpi/installation.h"
 
 namespace regatta {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/launch/posix.h"
+#include "runtime/ranks/posix.h"
 
 namespace regatta {
 

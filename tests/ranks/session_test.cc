@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "runtime/launch/worker.h"
+#include "ops/models/decoder.h"
+#include "runtime/ranks/worker.h"
 #include "runtime/session/rank_server.h"
-#include "tools/models/decoder.h"
 
 namespace regatta {
 namespace {

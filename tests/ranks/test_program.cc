@@ -27,11 +27,11 @@
 #include "absl/strings/str_split.h"
 #include "framework/base/data_type.h"
 #include "framework/base/status_macros.h"
-#include "ops/collective/checks.h"
 #include "ops/collective/communicator.h"
-#include "runtime/launch/topology.h"
-#include "runtime/launch/worker.h"
-#include "runtime/launch/worker_pool.h"
+#include "ops/collective/testing/checks.h"
+#include "runtime/ranks/topology.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
 
 namespace regatta {
 namespace {

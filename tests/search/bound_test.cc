@@ -7,9 +7,9 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/layout/layout_text.h"
-#include "auto_parallel/reshard/testing.h"
+#include "auto_parallel/reshard/testing/simulation.h"
 #include "auto_parallel/search/search.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "tests/property/program_trial.h"
 #include "tests/search/random_case.h"
@@ -30,16 +30,16 @@ TEST(BoundTest, HoldsWithEveryValuePinned) {
     SCOPED_TRACE(seed);
     ops::ExampleSource random(seed);
     const ProcessMesh mesh = RandomMesh(random);
-    const ops::LossGraph graph =
+    const ir::Module module =
         RandomGraph(static_cast<int>(random.Int(1, 2)), true, random);
     TrainingRequest request{
         .options = {.cluster = RandomCluster(mesh.size(), random),
                     .mesh = mesh},
         .microbatches = random.Int(1, 2),
         .zero = random.Int(0, 3)};
-    const auto batches = SplitBatch(graph, *request.microbatches);
+    const auto batches = SplitBatch(module, *request.microbatches);
     if (!batches.ok()) continue;
-    const ir::Function& function = batches->graph.function;
+    const ir::Function& function = batches->module.function;
     for (const auto* names :
          {&function.inputs, &function.parameters, &function.activations}) {
       for (const ir::Binding& name : *names) {
@@ -55,7 +55,7 @@ TEST(BoundTest, HoldsWithEveryValuePinned) {
     }
     request.stage_axis = "";
     ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     EXPECT_LE(found.summary.lower_bound_seconds,
               found.summary.price.step_seconds);
     tight += found.summary.gap < 0.05 ? 1 : 0;
@@ -88,8 +88,7 @@ TEST(BoundTest, HoldsForRandomProgramsOnOtherMeshes) {
 // At the lower effort the blocks are folded, and at the higher one each is
 // planned for itself.
 TEST(BoundTest, HoldsWhenLayersDifferUnderAMemoryLimit) {
-  const ops::LossGraph graph =
-      ResidualBlocks(std::vector<int64_t>(8, 4), 4, 96);
+  const ir::Module module = ResidualBlocks(std::vector<int64_t>(8, 4), 4, 96);
   int fitting = 0;
   for (uint64_t seed = 0; seed < 10; ++seed) {
     SCOPED_TRACE(seed);
@@ -98,18 +97,18 @@ TEST(BoundTest, HoldsWhenLayersDifferUnderAMemoryLimit) {
         {.cluster = RandomCluster(random.Pick({4, 6, 8}), random),
          .effort = 0.3}};
     ASSERT_OK_AND_ASSIGN(const TrainingResult fastest,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     request.options.memory_limit = 1;
     ASSERT_OK_AND_ASSIGN(const TrainingResult leanest,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     request.options.memory_limit =
         std::midpoint(fastest.summary.price.peak_bytes_per_device,
                       leanest.summary.price.peak_bytes_per_device);
     ASSERT_OK_AND_ASSIGN(const TrainingResult folded,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     request.options.effort = 0.4;
     ASSERT_OK_AND_ASSIGN(const TrainingResult unfolded,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     if (!folded.summary.fits || !unfolded.summary.fits) continue;
     ++fitting;
     for (const TrainingResult* bounded : {&folded, &unfolded}) {

@@ -9,8 +9,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "auto_parallel/search/search.h"
-#include "auto_parallel/train/layers.h"
-#include "framework/base/testing.h"
+#include "auto_parallel/step/layers.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/differentiate.h"
 #include "tests/search/brute_force.h"
@@ -28,8 +28,8 @@ struct Step {
   Step(Microbatches split, Recompute recompute)
       : batches(std::move(split)),
         work(StepGraph::ForTraining(
-            batches.graph, *ops::Differentiate(batches.graph),
-            ChooseRecomputed(batches.graph.function, recompute),
+            batches.module, *ops::Differentiate(batches.module),
+            ChooseRecomputed(batches.module.function, recompute),
             batches.count)) {}
 
   Microbatches batches;
@@ -80,7 +80,7 @@ struct Case {
 
   ops::ExampleSource random;
   SearchOptions options;
-  ops::LossGraph graph;
+  ir::Module graph;
 };
 
 class ExactTest : public testing::TestWithParam<bool> {};
@@ -172,7 +172,7 @@ double BestOnFourDevices(const Step& step, const Cluster& cluster, int zero) {
   double best =
       BruteForce({step.work, cluster, *ProcessMesh::Parse("4"), -1, zero},
                  kNoLimit, {.microbatches = count});
-  const std::vector<size_t> ends = FindLayerEnds(step.batches.graph.function);
+  const std::vector<size_t> ends = FindLayerEnds(step.batches.module.function);
   for (size_t cut = 0; cut + 1 < ends.size(); ++cut) {
     const std::vector<int> chunks = ChunksFromEnds({ends[cut], ends.back()});
     for (const int axis : {0, 1}) {
@@ -190,7 +190,7 @@ TEST(FreeMeshTest, BoundHoldsOverStagesMicrobatchesAndZero) {
     SCOPED_TRACE(seed);
     ops::ExampleSource random(seed);
     const Cluster cluster = RandomCluster(4, random);
-    const ops::LossGraph graph = RandomGraph(2, true, random);
+    const ir::Module graph = RandomGraph(2, true, random);
     if (FindLayerEnds(graph.function).size() < 2 || !SplitBatch(graph, 2).ok())
       continue;
     ++cases;

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "auto_parallel/search/search.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "runtime/train/step/testing.h"
+#include "runtime/step/testing/training_problem.h"
 #include "tests/property/program_trial.h"
 #include "tests/search/random_case.h"
 
@@ -45,9 +45,9 @@ TEST(NumbersTest, RandomPrograms) {
   EXPECT_GT(split, 100);
 }
 
-TrainingProblem WithData(ops::LossGraph graph, ops::ExampleSource& random) {
-  TrainingProblem problem{.graph = std::move(graph), .learning_rate = 0.01};
-  const ir::Function& function = problem.graph.function;
+TrainingProblem WithData(ir::Module module, ops::ExampleSource& random) {
+  TrainingProblem problem{.module = std::move(module), .learning_rate = 0.01};
+  const ir::Function& function = problem.module.function;
   for (const ir::Binding& weight : function.parameters) {
     problem.weights[weight.name] =
         random.Data(function.TypeOf(weight.value), -0.125, 0.125);
@@ -69,11 +69,11 @@ TEST(NumbersTest, Training) {
         {.cluster = SlowCluster(random.Pick({2, 3, 4, 6}), random),
          .effort = 0.3}};
     ASSERT_OK_AND_ASSIGN(TrainingResult found,
-                         SearchTraining(problem.graph, request));
+                         SearchTraining(problem.module, request));
     if (random.Bool()) {
       request.options.memory_limit =
           found.summary.price.peak_bytes_per_device * 3 / 4;
-      ASSERT_OK_AND_ASSIGN(found, SearchTraining(problem.graph, request));
+      ASSERT_OK_AND_ASSIGN(found, SearchTraining(problem.module, request));
     }
     ASSERT_OK_AND_ASSIGN(const Trained expected, Train(problem, On("1")));
     ASSERT_OK_AND_ASSIGN(const Trained trained, Train(problem, found.plan));

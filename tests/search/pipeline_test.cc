@@ -10,8 +10,8 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/search/search.h"
-#include "auto_parallel/train/layers.h"
-#include "framework/base/testing.h"
+#include "auto_parallel/step/layers.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/differentiate.h"
 #include "tests/search/random_case.h"
@@ -43,14 +43,14 @@ struct Case {
   }
 
   ops::ExampleSource random;
-  ops::LossGraph graph;
+  ir::Module graph;
   TrainingRequest request;
 };
 
 // Appends the price of the plan's layouts under every cut.
-void PriceEveryCut(const TrainingPlan& plan, const Cluster& cluster,
+void PriceEveryCut(const StepPlan& plan, const Cluster& cluster,
                    std::vector<PlanPrice>& prices) {
-  const ops::LossGraph& graph = plan.batches.graph;
+  const ir::Module& graph = plan.batches.module;
   const ops::GradientGraph gradients = *ops::Differentiate(graph);
   const CostTerms terms(
       StepGraph::ForTraining(graph, gradients, plan.recomputed,

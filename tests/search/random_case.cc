@@ -15,17 +15,17 @@ class GraphMaker {
  public:
   explicit GraphMaker(Shape input) {
     values_.push_back(
-        graph_.function.AddValue({DataType::kFloat32, std::move(input)}));
-    graph_.function.inputs.push_back({"x", values_[0]});
+        module_.function.AddValue({DataType::kFloat32, std::move(input)}));
+    module_.function.inputs.push_back({"x", values_[0]});
   }
 
   ir::ValueId last() const { return values_.back(); }
   Shape shape() const { return builder_.ShapeOf(last()); }
 
   ir::ValueId Weight(Shape shape) {
-    ir::Function& function = graph_.function;
+    ir::Function& function = module_.function;
     const std::string name = absl::StrCat("w", function.parameters.size());
-    graph_.trainable.insert(name);
+    module_.trainable.insert(name);
     return function.parameters
         .emplace_back(name,
                       function.AddValue({DataType::kFloat32, std::move(shape)}))
@@ -35,7 +35,7 @@ class GraphMaker {
   void Emit(const char* type, const ir::ValueIds& inputs,
             ir::Attrs attrs = {}) {
     values_.push_back(builder_.Emit(type, inputs, std::move(attrs)));
-    graph_.function.activations.push_back(
+    module_.function.activations.push_back(
         {absl::StrCat("t", values_.size() - 1), last()});
   }
 
@@ -47,17 +47,17 @@ class GraphMaker {
     return last();
   }
 
-  ops::LossGraph Finish(bool has_loss) {
+  ir::Module Finish(bool has_loss) {
     Ints axes(shape().size());
     std::iota(axes.begin(), axes.end(), 0);
     if (has_loss) Emit("reduce_sum", {last()}, {{"axes", axes}});
-    graph_.function.outputs.push_back({"y", last()});
-    return graph_;
+    module_.function.outputs.push_back({"y", last()});
+    return module_;
   }
 
  private:
-  ops::LossGraph graph_;
-  ops::Builder builder_{graph_.function};
+  ir::Module module_;
+  ops::Builder builder_{module_.function};
   std::vector<ir::ValueId> values_;
 };
 
@@ -115,15 +115,14 @@ Cluster RandomCluster(int64_t devices, ops::ExampleSource& random) {
           .gamma = random.Pick({0.25, 1.0})};
 }
 
-ops::LossGraph RandomGraph(int steps, bool has_loss,
-                           ops::ExampleSource& random) {
+ir::Module RandomGraph(int steps, bool has_loss, ops::ExampleSource& random) {
   GraphMaker maker({random.Pick({2, 6, 48, 250}), RandomSize(random)});
   for (int step = 0; step < steps; ++step) Grow(maker, step == 0, random);
   return maker.Finish(has_loss);
 }
 
-ops::LossGraph ResidualBlocks(const std::vector<int64_t>& widenings,
-                              int64_t rows, int64_t width) {
+ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
+                          int64_t width) {
   GraphMaker maker({rows, 4, width});
   for (const int64_t times : widenings) {
     const ir::ValueId residual = maker.last();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "auto_parallel/cost/cluster.h"
-#include "ops/autodiff/loss_graph.h"
+#include "ir/core/module.h"
 #include "ops/defs/example.h"
 
 namespace regatta {
@@ -15,13 +15,12 @@ Cluster RandomCluster(int64_t devices, ops::ExampleSource& random);
 
 // So many ops that read weights and earlier values, in even and uneven sizes,
 // and with `has_loss` a sum of the last. None cuts a dimension into factors.
-ops::LossGraph RandomGraph(int steps, bool has_loss,
-                           ops::ExampleSource& random);
+ir::Module RandomGraph(int steps, bool has_loss, ops::ExampleSource& random);
 
 // Residual blocks of two products, on [rows, 4, width]. Each block has so many
 // times the width between its two.
-ops::LossGraph ResidualBlocks(const std::vector<int64_t>& widenings,
-                              int64_t rows, int64_t width);
+ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
+                          int64_t width);
 
 }  // namespace regatta
 

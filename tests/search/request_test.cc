@@ -13,7 +13,7 @@
 #include "auto_parallel/search/baselines.h"
 #include "auto_parallel/search/search.h"
 #include "auto_parallel/search/shortfall.h"
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/passes/builder.h"
 #include "tests/search/random_case.h"
@@ -32,7 +32,7 @@ std::string LayoutOf(const ir::Binding& name, const Plan& plan) {
 }
 
 TEST(RequestTest, KeepsWhatIsFixed) {
-  const ops::LossGraph graph =
+  const ir::Module module =
       ResidualBlocks(std::vector<int64_t>(8, 4), 64, 1024);
   const TrainingRequest request{.options = On("a100:8", "2x2x2"),
                                 .pins = {{"w3", "[_,z]"}, {"t6", "[y,_,z]"}},
@@ -42,14 +42,14 @@ TEST(RequestTest, KeepsWhatIsFixed) {
                                 .zero = 2,
                                 .recompute = Recompute::kFull};
   ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(graph, request));
-  const TrainingPlan& plan = found.plan;
+                       SearchTraining(module, request));
+  const StepPlan& plan = found.plan;
   EXPECT_EQ(plan.stage_axis, 0);
   EXPECT_EQ(plan.op_chunks.back(), 3);
   EXPECT_EQ(plan.batches.count, 4);
   EXPECT_EQ(plan.zero, 2);
   EXPECT_EQ(found.recompute, Recompute::kFull);
-  const ir::Function& function = plan.batches.graph.function;
+  const ir::Function& function = plan.batches.module.function;
   EXPECT_EQ(LayoutOf(function.parameters[3], plan.forward), "[_,z]");
   EXPECT_EQ(LayoutOf(*std::ranges::find(function.activations, "t6",
                                         &ir::Binding::name),
@@ -87,8 +87,7 @@ TEST(RequestTest, KeepsTheLayoutsOfAnEarlierStage) {
 }
 
 TEST(RequestTest, RefusesWhatCannotBe) {
-  const ops::LossGraph graph =
-      ResidualBlocks(std::vector<int64_t>(2, 4), 6, 64);
+  const ir::Module module = ResidualBlocks(std::vector<int64_t>(2, 4), 6, 64);
   const SearchOptions meshed = On("a100:8", "8");
   SearchOptions no_memory = meshed;
   no_memory.memory_limit = 0;
@@ -105,20 +104,20 @@ TEST(RequestTest, RefusesWhatCannotBe) {
       {{.options = meshed, .microbatches = 4}, "4"},
       {{.options = meshed, .zero = 4}, "ZeRO"}};
   for (const auto& [request, message] : cases) {
-    EXPECT_TRUE(FailsWith(SearchTraining(graph, request), message));
+    EXPECT_TRUE(FailsWith(SearchTraining(module, request), message));
   }
 }
 
 TEST(RequestTest, AnyDeviceCountAndTheSamePlanEachTime) {
-  const ops::LossGraph graph =
+  const ir::Module module =
       ResidualBlocks(std::vector<int64_t>(6, 4), 6720, 2048);
   for (const char* cluster : {"a100:1", "a100:6", "a100:7", "h100:280"}) {
     SCOPED_TRACE(cluster);
     const TrainingRequest request{On(cluster)};
     ASSERT_OK_AND_ASSIGN(const TrainingResult first,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     ASSERT_OK_AND_ASSIGN(const TrainingResult second,
-                         SearchTraining(graph, request));
+                         SearchTraining(module, request));
     EXPECT_EQ(first.plan.mesh.size(), request.options.cluster.devices);
     EXPECT_EQ(first.plan.forward.Fingerprint(),
               second.plan.forward.Fingerprint());
@@ -153,14 +152,13 @@ TEST(RequestTest, SplitsFusedColumnsByTheirInnerFactor) {
 
 TEST(ShortfallTest, SaysByHowMuchAndHowManyDevices) {
   // 8 blocks of two 1024 x 4096 weights, at 16 bytes each with Adam, are 1 GiB.
-  const ops::LossGraph graph =
-      ResidualBlocks(std::vector<int64_t>(8, 4), 8, 1024);
+  const ir::Module module = ResidualBlocks(std::vector<int64_t>(8, 4), 8, 1024);
   TrainingRequest request{On("a100:2")};
   request.options.memory_limit = 300 << 20;
   ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(graph, request));
+                       SearchTraining(module, request));
   ASSERT_FALSE(found.summary.fits);
-  const Shortfall shortfall = DiagnoseTraining(graph, request, found.summary);
+  const Shortfall shortfall = DiagnoseTraining(module, request, found.summary);
   EXPECT_NEAR(shortfall.excess_bytes, (512 - 300) << 20, 2 << 20);
   EXPECT_EQ(shortfall.memory.optimizer, 256 << 20);
   EXPECT_EQ(shortfall.fewest_devices, 4);
@@ -181,13 +179,13 @@ TEST(ShortfallTest, SaysWhenNoDevicesWould) {
 }
 
 TEST(AlternativesTest, NoneBeatsAnExactPlan) {
-  const ops::LossGraph graph =
+  const ir::Module module =
       ResidualBlocks(std::vector<int64_t>(2, 4), 512, 2048);
   TrainingRequest request{.options = On("a100:4", "4"), .stage_axis = ""};
   request.options.effort = 1;
   const Cluster& cluster = request.options.cluster;
   ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(graph, request));
+                       SearchTraining(module, request));
   ASSERT_TRUE(found.summary.is_exact);
   for (const char* name : {"x", "w1", "t2"}) {
     SCOPED_TRACE(name);

@@ -7,12 +7,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/testing.h"
 #include "framework/io/file.h"
 #include "framework/io/npz.h"
-#include "framework/io/test_files.h"
+#include "framework/testing/status_checks.h"
+#include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
-#include "runtime/train/trainer.h"
+#include "runtime/session/trainer.h"
 #include "tests/training/tiny_run.h"
 
 namespace regatta {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "auto_parallel/search/bound/floors.h"
-#include "auto_parallel/train/training_plan.h"
+#include "auto_parallel/step/step_plan.h"
 
 namespace regatta::search {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/cuda/gpu/cudnn_graph.h"
 

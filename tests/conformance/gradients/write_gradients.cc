@@ -48,9 +48,9 @@ absl::Status Run(const std::vector<std::string>& words) {
   if (words[4] == "frozen") options.batch_norm = BatchNormMode::kFrozen;
   REGATTA_ASSIGN_OR_RETURN(const ImportedLoss loss,
                            ImportLoss(model, shapes, options));
-  REGATTA_ASSIGN_OR_RETURN(const GradientGraph graph,
-                           Differentiate(loss.graph));
-  const ir::Function& function = graph.function;
+  REGATTA_ASSIGN_OR_RETURN(const GradientGraph module,
+                           Differentiate(loss.module));
+  const ir::Function& function = module.function;
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> values,
       EvaluateAllValues(function, Bound(function.inputs, tensors),
@@ -62,8 +62,8 @@ absl::Status Run(const std::vector<std::string>& words) {
         {results.empty() ? "loss" : "next:" + name, values[value]});
   }
   for (const auto& [name, value] : function.parameters) {
-    if (!loss.graph.trainable.contains(name)) continue;
-    results.push_back({"gradient:" + name, values[graph.gradients[value]]});
+    if (!loss.module.trainable.contains(name)) continue;
+    results.push_back({"gradient:" + name, values[module.gradients[value]]});
   }
   return WriteNpz(words[2], results);
 }

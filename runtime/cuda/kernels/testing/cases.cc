@@ -15,8 +15,8 @@
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "runtime/cpu/testing/random_program.h"
 #include "runtime/cuda/kernels/regions.h"
-#include "runtime/fusion/random_program.h"
 
 namespace regatta::cuda {
 namespace {

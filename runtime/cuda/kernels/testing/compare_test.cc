@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "runtime/cuda/kernels/plan_kernel.h"
 #include "runtime/cuda/kernels/testing/cases.h"

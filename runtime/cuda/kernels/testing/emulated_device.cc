@@ -5,7 +5,7 @@
 #include <cstring>
 #include <memory>
 
-#include "ops/cuda/emulator/emulator.h"
+#include "ops/cuda/testing/emulator.h"
 #include "runtime/cuda/kernels/testing/test_device.h"
 
 namespace regatta::cuda {

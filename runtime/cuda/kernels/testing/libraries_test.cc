@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/cuda/gpu/cublas.h"
 #include "ops/cuda/gpu/cudnn_graph.h"

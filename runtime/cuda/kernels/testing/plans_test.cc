@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "framework/base/testing.h"
+#include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/cpu/fused_ops.h"
 #include "ops/cpu/view.h"

@@ -1,0 +1,321 @@
+#include "auto_parallel/partition/tasks/step_layout.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/partition/tasks/mirror_plan.h"
+#include "auto_parallel/step/combine.h"
+#include "auto_parallel/step/own_values.h"
+#include "auto_parallel/step/rounds.h"
+#include "framework/base/status_macros.h"
+
+namespace regatta {
+namespace {
+
+using WeightIndex = absl::flat_hash_map<std::string_view, int>;
+
+// `weight`'s split, still partial where `gradient` is and can stay so.
+Layout KeepPartial(const Layout& weight, const Layout& gradient) {
+  Axes partial;
+  for (const AxisPart& part : gradient.partial()) {
+    if (!Overlap(part, weight.SplitAxes())) partial.push_back(part);
+  }
+  return Layout(weight.dims(), std::move(partial));
+}
+
+void AddReach(ops::Reach reach, Weight& weight, StepLayout& layout) {
+  weight.is_always_reached |= reach == ops::kAlwaysReached;
+  if (!ops::IsConditional(reach)) return;
+  const auto known = std::ranges::find(layout.conditions, reach);
+  weight.conditions.push_back(
+      static_cast<int>(known - layout.conditions.begin()));
+  if (known == layout.conditions.end()) layout.conditions.push_back(reach);
+}
+
+void AddStage(Weight& weight, int stage) {
+  const auto place = std::ranges::lower_bound(weight.stages, stage);
+  if (place == weight.stages.end() || *place != stage) {
+    weight.stages.insert(place, stage);
+  }
+}
+
+absl::Status AddStatistics(const StepPlan& plan, WeightIndex& index,
+                           StepLayout& layout) {
+  const ir::Function& source = plan.batches.module.function;
+  const ir::ValueIds running = RunningStatistics(plan.batches);
+  for (size_t i = 1; i < source.outputs.size(); ++i) {
+    const auto& [name, value] = source.outputs[i];
+    if (name.empty()) continue;
+    const TensorType& type = source.TypeOf(value);
+    // What is written and never read is no parameter of the function.
+    const auto [entry, is_unread] =
+        index.try_emplace(name, static_cast<int>(layout.weights.size()));
+    if (is_unread) {
+      const Layout whole = Layout::Replicated(type.shape);
+      layout.weights.push_back(
+          {.name = name, .type = type, .held = whole, .updated = whole});
+    }
+    Weight& weight = layout.weights[entry->second];
+    if (weight.type != type || plan.batches.module.trainable.contains(name)) {
+      return absl::InternalError(
+          absl::StrCat("the model writes ", type.ToString(), " to '", name,
+                       "', which is trained or has another type"));
+    }
+    weight.role = Weight::Role::kStatistic;
+    weight.writer = layout.step.output_chunks[i] % plan.stages();
+    AddStage(weight, weight.writer);
+    if (is_unread) continue;
+    const ir::ValueId parameter = source.parameters[entry->second].value;
+    weight.held = plan.forward.LayoutOf(parameter);
+    weight.is_running = std::ranges::count(running, parameter) > 0;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WeightIndex> AddWeights(const StepPlan& plan,
+                                       StepLayout& layout) {
+  const ir::Function& source = plan.batches.module.function;
+  WeightIndex index;
+  for (const ir::Binding& parameter : source.parameters) {
+    index[parameter.name] = static_cast<int>(layout.weights.size());
+    const Layout& read = plan.forward.LayoutOf(parameter.value);
+    const Layout split = ZeroLayout(read, plan.forward.mesh);
+    layout.weights.push_back({.name = parameter.name,
+                              .type = source.TypeOf(parameter.value),
+                              .held = plan.zero == 3 ? split : read,
+                              .updated = plan.zero >= 1 ? split : read});
+  }
+  REGATTA_RETURN_IF_ERROR(AddStatistics(plan, index, layout));
+
+  const UnrolledStep& step = layout.step;
+  const bool reduces_once = plan.zero < 2 && plan.batches.count > 1;
+  for (size_t i = 0; i < step.function.parameters.size(); ++i) {
+    const ir::Binding& parameter = step.function.parameters[i];
+    const int number = index.at(parameter.name);
+    Weight& weight = layout.weights[number];
+    layout.plan.value_layouts[parameter.value] =
+        layout.plan.layouts.Add(weight.held);
+    AddStage(weight, step.parameter_chunks[i] % plan.stages());
+    const ir::ValueId gradient = step.parameter_gradients[i];
+    if (gradient == ir::kNoValue) continue;
+    const Layout& given = layout.plan.LayoutOf(gradient);
+    weight.role = Weight::Role::kTrained;
+    AddReach(step.parameter_reaches[i], weight, layout);
+    weight.gradients.push_back(static_cast<int>(layout.gradients.size()));
+    layout.gradients.push_back({number, step.parameter_chunks[i], gradient,
+                                reduces_once && given.is_partial()
+                                    ? KeepPartial(weight.held, given)
+                                    : weight.updated});
+  }
+  return index;
+}
+
+// For each round, which ops it runs.
+std::vector<std::vector<bool>> AddRounds(int stages, StepLayout& layout) {
+  const ir::Function& function = layout.step.function;
+  ir::ValueIds results(layout.conditions.begin(), layout.conditions.end());
+  for (const ir::Binding& output : function.outputs) {
+    results.push_back(output.value);
+  }
+  for (const WeightGradient& gradient : layout.gradients) {
+    results.push_back(gradient.value);
+  }
+  std::vector<std::vector<bool>> rounds = CutIntoRounds(function, results);
+  layout.rounds = static_cast<int>(rounds.size());
+  for (int round = 0; round < layout.rounds; ++round) {
+    for (int op = 0; op < std::ssize(function.ops); ++op) {
+      if (!rounds[round][op] || function.ops[op].type != kCombineOp) continue;
+      layout.combinations.push_back(
+          {op, round, layout.step.ops[op].chunk % stages});
+      // Each device is given its shard of the whole result.
+      const ir::ValueId result = function.ops[op].outputs[0];
+      layout.plan.value_layouts[result] = layout.plan.layouts.Add(
+          layout.plan.LayoutOf(result).WithoutPartial());
+    }
+  }
+  return rounds;
+}
+
+// Appends the tasks of one round.
+class TaskCutter {
+ public:
+  TaskCutter(const WeightIndex& weights, int chunks, int round,
+             StepLayout& layout)
+      : layout_(layout),
+        step_(layout.step),
+        weights_(weights),
+        chunks_(chunks),
+        round_(round),
+        producers_(step_.function.Producers()),
+        sources_(step_.function.values.size()) {
+    for (int i = 0; i < std::ssize(step_.function.inputs); ++i) {
+      sources_[step_.function.inputs[i].value] = {Port::Kind::kInput, i};
+    }
+    for (const ir::Binding& parameter : step_.function.parameters) {
+      const int index = weights.at(parameter.name);
+      sources_[parameter.value] = {layout.weights[index].is_running
+                                       ? Port::Kind::kNext
+                                       : Port::Kind::kWeight,
+                                   index};
+    }
+    for (int i = 0; i < std::ssize(layout.combinations); ++i) {
+      const ir::Op& op = step_.function.ops[layout.combinations[i].op];
+      sources_[op.outputs[0]] = {Port::Kind::kCombined, i};
+      producers_[op.outputs[0]] = -1;
+    }
+  }
+
+  void Run(const std::vector<bool>& runs) {
+    layout_.tasks.resize(TaskIndex((round_ + 1) * chunks_, false));
+    for (int op = 0; op < std::ssize(step_.ops); ++op) {
+      const ir::Op& reader = step_.function.ops[op];
+      if (!runs[op] || reader.type == "constant") continue;
+      if (reader.type == kCombineOp) {
+        Write(TaskOf(op), reader.inputs[0],
+              {Port::Kind::kPart,
+               sources_[reader.outputs[0]].value_or(Port()).index});
+        continue;
+      }
+      for (const ir::ValueId input : reader.inputs) Read(TaskOf(op), input);
+      layout_.tasks[TaskOf(op)].ops.push_back(op);
+    }
+    if (round_ + 1 < layout_.rounds) return;
+    for (int i = 0; i < std::ssize(step_.function.outputs); ++i) {
+      const ir::Binding& output = step_.function.outputs[i];
+      Write(TaskOf(step_.output_chunks[i], false), output.value,
+            i == 0 || output.name.empty()
+                ? Port{Port::Kind::kResult, i}
+                : Port{Port::Kind::kNext, weights_.at(output.name)});
+    }
+    for (int i = 0; i < std::ssize(layout_.gradients); ++i) {
+      const WeightGradient& gradient = layout_.gradients[i];
+      Write(TaskOf(gradient.chunk, true), gradient.value,
+            {Port::Kind::kGradient, i});
+    }
+    for (int i = 0; i < std::ssize(layout_.conditions); ++i) {
+      const ir::ValueId value = layout_.conditions[i];
+      Write(TaskOf(producers_[value]), value, {Port::Kind::kCondition, i});
+    }
+  }
+
+ private:
+  int TaskOf(int chunk, bool backward) const {
+    return TaskIndex(round_ * chunks_ + chunk, backward || chunks_ == 1);
+  }
+  int TaskOf(int op) const {
+    return TaskOf(step_.ops[op].chunk, step_.ops[op].backward);
+  }
+
+  void Read(int task, ir::ValueId value) {
+    const int producer = producers_[value];
+    const bool is_constant =
+        producer >= 0 && step_.function.ops[producer].type == "constant";
+    if (producer >= 0 && !is_constant && TaskOf(producer) == task) return;
+    if (!read_.insert({task, value}).second) return;
+    Task& reader = layout_.tasks[task];
+    if (is_constant) {
+      reader.ops.push_back(producer);
+      return;
+    }
+    const Port port =
+        sources_[value].value_or(Port{Port::Kind::kValue, value, round_});
+    reader.inputs.push_back(port);
+    reader.input_values.push_back(value);
+    if (producer >= 0 && given_.insert(value).second) {
+      Write(TaskOf(producer), value, port);
+    }
+  }
+
+  void Write(int task, ir::ValueId value, Port port) {
+    Read(task, value);
+    layout_.tasks[task].outputs.push_back(port);
+    layout_.tasks[task].output_values.push_back(value);
+  }
+
+  StepLayout& layout_;
+  const UnrolledStep& step_;
+  const WeightIndex& weights_;
+  const int chunks_;
+  const int round_;
+  std::vector<int> producers_;
+  std::vector<std::optional<Port>> sources_;
+  absl::flat_hash_set<std::pair<int, ir::ValueId>> read_;
+  absl::flat_hash_set<ir::ValueId> given_;
+};
+
+// A running statistic changes in place, so only the task that writes it can
+// read the value that the function means.
+absl::Status CheckRunningStatistics(const StepLayout& layout) {
+  for (const Task& task : layout.tasks) {
+    for (size_t i = 0; i < task.inputs.size(); ++i) {
+      const Port& port = task.inputs[i];
+      const auto is_same = [&](const Port& other) {
+        return other.kind == port.kind && other.index == port.index;
+      };
+      if (port.kind != Port::Kind::kNext ||
+          std::ranges::any_of(task.outputs, is_same)) {
+        continue;
+      }
+      std::string reader = "the model";
+      for (const int index : task.ops) {
+        const ir::Op& op = layout.step.function.ops[index];
+        if (std::ranges::count(op.inputs, task.input_values[i]) > 0) {
+          reader = DescribeOp(op);
+        }
+      }
+      return absl::InvalidArgumentError(absl::StrCat(
+          "microbatches would change the loss at ", reader,
+          ": it reads the running statistic '", layout.weights[port.index].name,
+          "' at another time than each microbatch updates it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A task would otherwise use whatever lies in the weight's place.
+absl::Status CheckWeightsAreAtHand(const StepLayout& layout, int stages) {
+  for (int index = 0; index < std::ssize(layout.tasks); ++index) {
+    const Task& task = layout.tasks[index];
+    for (const auto* ports : {&task.inputs, &task.outputs}) {
+      for (const Port& port : *ports) {
+        if (port.kind != Port::Kind::kWeight &&
+            port.kind != Port::Kind::kNext) {
+          continue;
+        }
+        const Weight& weight = layout.weights[port.index];
+        if (!std::ranges::binary_search(weight.stages, index / 2 % stages)) {
+          return absl::InternalError(absl::StrCat("a stage uses '", weight.name,
+                                                  "', which it does not hold"));
+        }
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<StepLayout> LayOutStep(const StepPlan& plan) {
+  REGATTA_ASSIGN_OR_RETURN(UnrolledStep step, UnrollStep(plan));
+  Plan mirrored = MirrorPlan(plan, step);
+  StepLayout layout{std::move(step), std::move(mirrored)};
+  REGATTA_ASSIGN_OR_RETURN(const WeightIndex weights, AddWeights(plan, layout));
+  const std::vector<std::vector<bool>> rounds =
+      AddRounds(plan.stages(), layout);
+  for (int round = 0; round < layout.rounds; ++round) {
+    TaskCutter(weights, plan.chunks(), round, layout).Run(rounds[round]);
+  }
+  REGATTA_RETURN_IF_ERROR(CheckRunningStatistics(layout));
+  REGATTA_RETURN_IF_ERROR(CheckWeightsAreAtHand(layout, plan.stages()));
+  return layout;
+}
+
+}  // namespace regatta

@@ -1,0 +1,23 @@
+#ifndef REGATTA_AUTO_PARALLEL_STEP_HOIST_H_
+#define REGATTA_AUTO_PARALLEL_STEP_HOIST_H_
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "ir/core/function.h"
+
+namespace regatta {
+
+// For each value, whether it is known before any weight is read. What batch
+// norm computes never counts: each microbatch may have its own.
+std::vector<bool> FindDataValues(const ir::Function& function);
+
+bool IsOfBatchNorm(const ir::Op& op);
+
+// Moves out of each `if` what all microbatches may have to agree on: counts
+// over the data, and, if the predicate depends on the weights, plain sums.
+absl::Status HoistFromBranches(ir::Function& function);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_STEP_HOIST_H_

@@ -1,0 +1,160 @@
+#include "auto_parallel/step/layers.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ir/core/module.h"
+
+namespace regatta {
+namespace {
+
+bool IsProduct(const ir::Op& op) {
+  return op.type == "matmul" || op.type == "conv" ||
+         op.type == "conv_transpose";
+}
+
+bool ReadsOnlyActivations(const ir::Op& op,
+                          const std::vector<bool>& is_activation) {
+  return std::ranges::all_of(
+      op.inputs, [&](ir::ValueId input) { return is_activation[input]; });
+}
+
+// For each value, the index of the last op that reads it, or -1.
+std::vector<int> LastReaders(const ir::Function& function) {
+  std::vector<int> last(function.values.size(), -1);
+  for (int i = 0; i < std::ssize(function.ops); ++i) {
+    for (const ir::ValueId input : function.ops[i].inputs) last[input] = i;
+  }
+  return last;
+}
+
+// Attention's scores and probabilities: what comes from a product of two
+// activations and goes into the next, with no weight's product between.
+void MarkBetweenProducts(const ir::Function& function,
+                         std::vector<bool>& recomputed) {
+  const std::vector<bool> is_activation = FindActivations(function);
+  std::vector<bool> follows(function.values.size());
+  for (const ir::Op& op : function.ops) {
+    const bool passes =
+        IsProduct(op) ? ReadsOnlyActivations(op, is_activation)
+                      : std::ranges::any_of(op.inputs, [&](ir::ValueId input) {
+                          return follows[input];
+                        });
+    for (const ir::ValueId output : op.outputs) follows[output] = passes;
+  }
+  std::vector<bool> precedes(function.values.size());
+  for (size_t i = function.ops.size(); i-- > 0;) {
+    const ir::Op& op = function.ops[i];
+    const bool between = std::ranges::any_of(op.outputs, [&](ir::ValueId id) {
+      return follows[id] && precedes[id];
+    });
+    if (between) recomputed[i] = true;
+    if (IsProduct(op) ? ReadsOnlyActivations(op, is_activation) : between) {
+      for (const ir::ValueId input : op.inputs) precedes[input] = true;
+    }
+  }
+}
+
+// The last layer's backward pass follows at once, so it gains nothing.
+void MarkInsideLayers(const ir::Function& function,
+                      std::vector<bool>& recomputed) {
+  const std::vector<int> last_readers = LastReaders(function);
+  const std::vector<size_t> ends = FindLayerEnds(function);
+  size_t index = 0;
+  for (size_t layer = 0; layer + 1 < ends.size(); ++layer) {
+    for (; index < ends[layer]; ++index) {
+      const bool leaves_layer =
+          std::ranges::any_of(function.ops[index].outputs, [&](ir::ValueId id) {
+            return last_readers[id] >= static_cast<int>(ends[layer]);
+          });
+      if (!leaves_layer) recomputed[index] = true;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<bool> FindActivations(const ir::Function& function) {
+  constexpr uint8_t kInput = 1;
+  constexpr uint8_t kParameter = 2;
+  std::vector<uint8_t> sources(function.values.size());
+  for (const ir::Binding& input : function.inputs) {
+    sources[input.value] = kInput;
+  }
+  for (const ir::Binding& parameter : function.parameters) {
+    sources[parameter.value] = kParameter;
+  }
+  std::vector<bool> is_activation(function.values.size());
+  for (const ir::Op& op : function.ops) {
+    uint8_t joined = 0;
+    for (const ir::ValueId input : op.inputs) joined |= sources[input];
+    for (const ir::ValueId output : op.outputs) {
+      sources[output] = joined;
+      is_activation[output] = joined == (kInput | kParameter);
+    }
+  }
+  return is_activation;
+}
+
+std::vector<size_t> FindLayerEnds(const ir::Function& function) {
+  const std::vector<bool> is_activation = FindActivations(function);
+  const std::vector<int> last_readers = LastReaders(function);
+  // A scalar that runs alongside, such as an auxiliary loss, hides no boundary.
+  std::vector<int> change(function.ops.size());
+  for (size_t i = 0; i < function.ops.size(); ++i) {
+    for (const ir::ValueId output : function.ops[i].outputs) {
+      if (is_activation[output] && last_readers[output] >= 0 &&
+          function.TypeOf(output).num_elements() > 1) {
+        ++change[i];
+        --change[last_readers[output]];
+      }
+    }
+  }
+  std::vector<size_t> ends;
+  int live = 0;
+  bool has_product = false;
+  for (size_t i = 0; i + 1 < function.ops.size(); ++i) {
+    const ir::Op& op = function.ops[i];
+    live += change[i];
+    has_product |= IsProduct(op) && is_activation[op.outputs[0]];
+    if (live == 1 && has_product) {
+      ends.push_back(i + 1);
+      has_product = false;
+    }
+  }
+  // What follows the last product, such as a loss, stays with it.
+  if (!has_product && !ends.empty()) ends.pop_back();
+  ends.push_back(function.ops.size());
+  return ends;
+}
+
+std::vector<bool> ChooseRecomputed(const ir::Function& function,
+                                   Recompute policy) {
+  std::vector<bool> recomputed;
+  recomputed.reserve(function.ops.size());
+  for (const ir::Op& op : function.ops) {
+    recomputed.push_back(op.origin != nullptr && op.origin->is_recompute);
+  }
+  if (policy == Recompute::kSelective)
+    MarkBetweenProducts(function, recomputed);
+  if (policy == Recompute::kFull) MarkInsideLayers(function, recomputed);
+  return recomputed;
+}
+
+std::vector<int> ChunksFromEnds(absl::Span<const size_t> ends) {
+  std::vector<int> chunks;
+  for (int chunk = 0; chunk < std::ssize(ends); ++chunk) {
+    chunks.resize(ends[chunk], chunk);
+  }
+  return chunks;
+}
+
+bool IsAlwaysRecomputed(const ir::Op& op) {
+  return op.type == "reshape" || op.type == "transpose" || op.type == "slice" ||
+         op.type == "broadcast" || op.type == ir::kStopGradientOp ||
+         (op.type == "cast" && op.attrs.Type("dtype") == DataType::kFloat32);
+}
+
+}  // namespace regatta

@@ -1,0 +1,158 @@
+#include "auto_parallel/step/plan_training.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/step/layers.h"
+#include "auto_parallel/step/step_plan.h"
+#include "framework/base/status_macros.h"
+#include "ops/defs/flops.h"
+
+namespace regatta {
+namespace {
+
+// The layer after each chunk's last, when chunks take layers up to `limit` and
+// leave one for each chunk to come. There may be too many.
+std::vector<size_t> Fill(const std::vector<double>& layers, size_t chunks,
+                         double limit) {
+  std::vector<size_t> ends;
+  double load = layers[0];
+  for (size_t i = 1; i < layers.size(); ++i) {
+    if (load + layers[i] > limit || ends.size() + layers.size() - i < chunks) {
+      ends.push_back(i);
+      load = 0;
+    }
+    load += layers[i];
+  }
+  ends.push_back(layers.size());
+  return ends;
+}
+
+absl::StatusOr<std::vector<size_t>> BalancedEnds(const ir::Function& function,
+                                                 size_t chunks) {
+  const std::vector<size_t> layer_ends = FindLayerEnds(function);
+  if (layer_ends.size() < chunks) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the pipeline has ", chunks, " chunks, but the model only ",
+        layer_ends.size(), " layers"));
+  }
+  std::vector<double> layers(layer_ends.size());
+  double high = 1;
+  for (size_t layer = 0, op = 0; layer < layers.size(); ++layer) {
+    for (; op < layer_ends[layer]; ++op) {
+      layers[layer] +=
+          static_cast<double>(ops::FlopsOf(function, function.ops[op]));
+    }
+    high += layers[layer];
+  }
+  double low = *std::ranges::max_element(layers);
+  while (high - low > 1e-6 * high + 1) {
+    const double middle = (low + high) / 2;
+    (Fill(layers, chunks, middle).size() > chunks ? low : high) = middle;
+  }
+  std::vector<size_t> ends = Fill(layers, chunks, high);
+  for (size_t& end : ends) end = layer_ends[end - 1];
+  return ends;
+}
+
+absl::StatusOr<std::vector<size_t>> NamedEnds(
+    const ir::Function& function, const std::vector<std::string>& names,
+    size_t chunks) {
+  if (names.size() + 1 != chunks) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a pipeline of ", chunks, " chunks needs ", chunks - 1,
+                     " chunk ends, not ", names.size()));
+  }
+  const std::vector<int> producers = function.Producers();
+  std::vector<size_t> ends;
+  for (const std::string& name : names) {
+    const auto found =
+        std::ranges::find(function.activations, name, &ir::Binding::name);
+    if (found == function.activations.end() || producers[found->value] < 0) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("chunk end '", name, "' names no activation"));
+    }
+    const size_t end = producers[found->value] + 1;
+    if (!ends.empty() && end <= ends.back()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "chunk end '", name, "' does not come after the one before it"));
+    }
+    ends.push_back(end);
+  }
+  ends.push_back(function.ops.size());
+  return ends;
+}
+
+absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
+                            absl::Span<const PinnedValue> pins) {
+  for (const PinnedValue& pin : pins) {
+    for (const Axes& axes : {pin.layout.SplitAxes(), pin.layout.partial()}) {
+      if (std::ranges::count(axes, stage_axis, &AxisPart::axis) > 0) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("a pin uses axis ", mesh.dim_names()[stage_axis],
+                         ", which holds the pipeline's stages"));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
+                                          const TrainingStrategy& strategy) {
+  constexpr int kMaxInterleave = 1024;
+  if (strategy.zero < 0 || strategy.zero > 3) {
+    return absl::InvalidArgumentError("the ZeRO level must be from 0 to 3");
+  }
+  if (strategy.interleave < 1 || strategy.interleave > kMaxInterleave) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the interleaving must be from 1 to ", kMaxInterleave));
+  }
+  const ProcessMesh& mesh = strategy.mesh;
+  int stage_axis = -1;
+  if (!strategy.stage_axis.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(stage_axis, mesh.FindAxis(strategy.stage_axis));
+  }
+  REGATTA_ASSIGN_OR_RETURN(Microbatches batches,
+                           SplitBatch(std::move(module), strategy.microbatches,
+                                      strategy.allow_batch_statistics));
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<PinnedValue> pins,
+      ResolvePins(strategy.pins, batches.module.function, mesh));
+  REGATTA_RETURN_IF_ERROR(CheckPinsAvoid(stage_axis, mesh, pins));
+  Plan forward =
+      Propagate(batches.module.function, StageMesh(mesh, stage_axis), pins);
+
+  StepPlan plan{.batches = std::move(batches),
+                .mesh = mesh,
+                .stage_axis = stage_axis,
+                .forward = std::move(forward),
+                .interleave = strategy.interleave,
+                .zero = strategy.zero};
+  plan.recomputed =
+      ChooseRecomputed(plan.batches.module.function, strategy.recompute);
+  return plan;
+}
+
+absl::StatusOr<StepPlan> PlanTraining(ir::Module module,
+                                      const TrainingStrategy& strategy) {
+  REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
+                           PlanAllButChunks(std::move(module), strategy));
+  const ir::Function& function = plan.batches.module.function;
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<size_t> ends,
+      strategy.chunk_ends.empty()
+          ? BalancedEnds(function, plan.chunks())
+          : NamedEnds(function, strategy.chunk_ends, plan.chunks()));
+  plan.op_chunks = ChunksFromEnds(ends);
+  return plan;
+}
+
+}  // namespace regatta

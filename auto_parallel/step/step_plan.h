@@ -1,0 +1,87 @@
+#ifndef REGATTA_AUTO_PARALLEL_STEP_STEP_PLAN_H_
+#define REGATTA_AUTO_PARALLEL_STEP_STEP_PLAN_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "auto_parallel/layout/layout.h"
+#include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/propagate/pins.h"
+#include "auto_parallel/propagate/plan.h"
+#include "auto_parallel/step/microbatch.h"
+#include "ir/core/module.h"
+
+namespace regatta {
+
+enum class Recompute : uint8_t {
+  kNone,       // Only the ops that are annotated `is_recompute`.
+  kSelective,  // Also what lies between two products of activations.
+  kFull,       // Everything but the values at the layers' boundaries.
+};
+
+// How to train, as a user or a plan file says it.
+struct TrainingStrategy {
+  ProcessMesh mesh;
+  std::vector<Pin> pins;   // They may not use the stage axis.
+  std::string stage_axis;  // Empty without a pipeline.
+  int interleave = 1;      // Chunks for each stage.
+
+  // The activation that ends each chunk but the last. If there are none, the
+  // chunks get about equal FLOPs.
+  std::vector<std::string> chunk_ends;
+
+  int64_t microbatches = 1;
+  bool allow_batch_statistics = false;  // See SplitBatch.
+  int zero = 0;
+  Recompute recompute = Recompute::kNone;
+};
+
+// How a training step is split. The backward pass mirrors the forward one: an
+// op's gradient is split as the op is, and a value's gradient is held as the
+// value is. Values are saved as they are held, so a backward op repeats any
+// gather that its forward op needed.
+struct StepPlan {
+  Microbatches batches;
+
+  ProcessMesh mesh;
+  int stage_axis = -1;
+
+  // Of `batches.module.function`, on the mesh of stage 0, which has all of
+  // `mesh`'s axes and size 1 along the stage axis.
+  Plan forward;
+
+  // For each forward op. Chunks never decrease, and chunk c runs on stage
+  // c % stages(). An op that reads no activation which depends on a parameter
+  // is repeated in each chunk that needs it.
+  int interleave = 1;
+  std::vector<int> op_chunks;
+
+  // For each forward op, whether the backward pass runs it again in place of
+  // saving its results.
+  std::vector<bool> recomputed;
+
+  // 1 splits the optimizer's state, 2 the gradients too, and 3 the weights.
+  int zero = 0;
+
+  int stages() const {
+    return stage_axis < 0 ? 1 : static_cast<int>(mesh.shape()[stage_axis]);
+  }
+  int chunks() const { return stages() * interleave; }
+};
+
+// Completes a strategy by propagation.
+absl::StatusOr<StepPlan> PlanTraining(ir::Module module,
+                                      const TrainingStrategy& strategy);
+
+// `mesh` with size 1 along `stage_axis`, holding the processes of `stage`.
+ProcessMesh StageMesh(const ProcessMesh& mesh, int stage_axis, int stage = 0);
+
+// How ZeRO splits the state of a weight that ops read in `weight`: further,
+// over every part of `stage_mesh` along which it is replicated.
+Layout ZeroLayout(const Layout& weight, const ProcessMesh& stage_mesh);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_STEP_STEP_PLAN_H_

@@ -1,0 +1,101 @@
+#ifndef REGATTA_OPS_MODELS_PROGRAM_WRITER_H_
+#define REGATTA_OPS_MODELS_PROGRAM_WRITER_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "framework/base/shape.h"
+
+namespace regatta::models {
+
+// Writes the .json program that paddle.jit.save would. Each method adds the ops
+// that Paddle 3.3 records for the Python call of the same name. A size of -1 is
+// open.
+class ProgramWriter {
+ public:
+  using Value = int;
+
+  struct Weight {
+    std::string name;
+    Shape shape;
+    bool trainable = true;
+    Value value = 0;
+  };
+
+  Value Input(std::string_view name, const Shape& shape);  // Of int64.
+  Value Parameter(std::string name, const Shape& shape, bool trainable = true);
+  void Output(Value x);
+
+  Value Arange(int64_t start, int64_t end, DataType dtype);
+  Value CausalMask(int64_t length);
+
+  Value Add(Value x, Value y);
+  Value Multiply(Value x, Value y);
+  Value Equal(Value x, Value y);
+  Value CastToFloat(Value x);
+  Value Scale(Value x, float scale, float bias = 0);
+  Value Square(Value x);
+  Value Rsqrt(Value x);
+  Value Gelu(Value x);
+  Value Silu(Value x);
+  Value Dropout(Value x, float rate);
+
+  Value Matmul(Value x, Value y, bool transpose_x = false,
+               bool transpose_y = false);
+  Value Embedding(Value ids, Value table);
+  Value Cumsum(Value x, int axis);
+  Value Sum(Value x, int axis);
+
+  // These work along the last axis.
+  Value LayerNorm(Value x, Value scale, Value bias);
+  Value Softmax(Value x);
+  Value MeanKeepingAxis(Value x);
+  Value OneHot(Value x, int64_t count);
+  std::vector<Value> TopK(Value x, int64_t k);
+  std::vector<Value> Split(Value x, int parts);
+  Value Concat(Value x, Value y);
+  Value MeanCrossEntropy(Value logits, Value labels);
+
+  Value Reshape(Value x, const Shape& sizes);
+  Value Transpose(Value x, const std::vector<int>& order);
+  Value Unsqueeze(Value x, int axis);
+  Value Tile(Value x, const Shape& repeats);
+  Value FlattenPair(Value x, int first_axis);
+
+  const std::vector<Weight>& weights() const { return weights_; }
+  std::string ToJson() const;
+
+ private:
+  static constexpr Value kAbsent = -1;
+
+  struct Declared {
+    TensorType type;
+    int list_size = 0;  // Not 0 for a list of tensors of that type.
+    bool stop_gradient = false;
+  };
+  struct Op {
+    std::string type;
+    std::vector<Value> operands;
+    std::vector<Value> results;
+    std::vector<std::string> attributes;  // As JSON.
+  };
+
+  const TensorType& TypeOf(Value x) const { return values_[x].type; }
+  TensorType WithLastSize(Value x, int64_t size) const;
+  std::vector<Value> Emit(Op op, const std::vector<TensorType>& types);
+  Value Emit(std::string type, std::vector<Value> operands, TensorType result,
+             std::vector<std::string> attributes = {});
+  Value Scalar(double value, DataType dtype);
+  Value Integers(const Shape& values);
+  std::string ResultToJson(Value x, int id) const;
+
+  std::vector<Declared> values_;
+  std::vector<Weight> weights_;
+  std::vector<Op> ops_;
+};
+
+}  // namespace regatta::models
+
+#endif  // REGATTA_OPS_MODELS_PROGRAM_WRITER_H_

@@ -1,0 +1,111 @@
+#include "ops/rewrite/backward.h"
+
+#include <cstdint>
+
+#include "ops/cpu/backward_ops.h"
+
+namespace regatta::rewrite {
+namespace {
+
+using Id = ir::ValueId;
+
+Id Sum(Editor& editor, Id x, int64_t axis) {
+  return editor.Emit("reduce_sum", {x},
+                     {{"axes", Ints{axis}}, {"keep_dims", true}});
+}
+
+Id RowMean(Editor& editor, Id x) {
+  const Id count = editor.Scalar(static_cast<float>(editor.ShapeOf(x)[1]));
+  return editor.Emit("div", {Sum(editor, x, 1), count});
+}
+
+// `value` as a matrix with `width` columns.
+Id AsRows(Editor& editor, Id value, int64_t width) {
+  return editor.Reshape(value,
+                        {editor.TypeOf(value).num_elements() / width, width});
+}
+
+void DefineAs(Editor& editor, const ir::Op& op, Id value) {
+  editor.Define(op.outputs[0], "reshape", {value},
+                {{"shape", editor.ShapeOf(op.outputs[0])}});
+}
+
+void ExpandSoftmaxGrad(Editor& editor, const ir::Op& op) {
+  const Id y = op.inputs[0];
+  const Id g = op.inputs[1];
+  const Id total =
+      Sum(editor, editor.Emit("mul", {y, g}), op.attrs.Int("axis"));
+  editor.Define(op.outputs[0], "mul", {y, editor.Emit("sub", {g, total})}, {});
+}
+
+// Each use computes its terms again, which costs less than storing them.
+void ExpandLayerNormGrad(Editor& editor, const ir::Op& op) {
+  const Shape shape = editor.ShapeOf(op.inputs[0]);
+  const int64_t width = NumElements(
+      absl::MakeConstSpan(shape).subspan(op.attrs.Int("begin_axis")));
+  const Id x = AsRows(editor, op.inputs[0], width);
+  const Id g = AsRows(editor, op.inputs.back(), width);
+  const auto mul = [&](Id a, Id b) { return editor.Emit("mul", {a, b}); };
+  const auto sub = [&](Id a, Id b) { return editor.Emit("sub", {a, b}); };
+  const Id mean = RowMean(editor, x);
+  const Id centred = sub(x, mean);
+  const Id epsilon =
+      editor.Scalar(static_cast<float>(op.attrs.Float("epsilon")));
+  const Id inverse = editor.Emit(
+      "rsqrt",
+      {editor.Emit("add", {RowMean(editor, mul(centred, centred)), epsilon})});
+  const auto normal = [&] { return mul(sub(x, mean), inverse); };
+  if (op.type == "layer_norm_scale_grad") {
+    return DefineAs(editor, op, Sum(editor, mul(g, normal()), 0));
+  }
+  const auto scaled = [&] {
+    return mul(g, AsRows(editor, op.inputs[1], width));
+  };
+  const Id level = RowMean(editor, scaled());
+  const Id slope = RowMean(editor, mul(scaled(), normal()));
+  const Id levelled = sub(scaled(), level);
+  DefineAs(editor, op, mul(sub(levelled, mul(normal(), slope)), inverse));
+}
+
+void ExpandWeightGrad(Editor& editor, const ir::Op& op) {
+  const Shape shape = editor.ShapeOf(op.outputs[0]);
+  editor.Define(op.outputs[0], "matmul",
+                {AsRows(editor, op.inputs[0], shape[0]),
+                 AsRows(editor, op.inputs[1], shape[1])},
+                {{"transpose_a", true}});
+}
+
+}  // namespace
+
+void ExpandGradients(Editor& editor) {
+  for (const ir::Op& op : editor.ops()) {
+    const bool is_norm =
+        op.type == "layer_norm_grad" || op.type == "layer_norm_scale_grad";
+    const auto expand = is_norm                           ? ExpandLayerNormGrad
+                        : op.type == "softmax_grad"       ? ExpandSoftmaxGrad
+                        : op.type == "matmul_weight_grad" ? ExpandWeightGrad
+                                                          : nullptr;
+    if (expand == nullptr || !editor.IsCandidate(op)) continue;
+    editor.Replace(op);
+    expand(editor, op);
+  }
+}
+
+void FuseRowSums(Editor& editor) {
+  for (const ir::Op& op : editor.ops()) {
+    if (op.type != "gather_grad" || op.attrs.Int("axis") != 0 ||
+        !editor.IsCandidate(op)) {
+      continue;
+    }
+    const Id rows = op.outputs[0];
+    const ir::Op* sum = editor.SoleReaderOf(rows);
+    if (sum == nullptr || sum->type != "add") continue;
+    const Id base = sum->inputs[sum->inputs[0] == rows ? 1 : 0];
+    if (editor.TypeOf(base) != editor.TypeOf(rows)) continue;
+    editor.Replace(*sum, op);
+    editor.Define(sum->outputs[0], cpu::kAddRowsOp,
+                  {op.inputs[0], op.inputs[1], base}, op.attrs);
+  }
+}
+
+}  // namespace regatta::rewrite

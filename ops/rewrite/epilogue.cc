@@ -1,0 +1,268 @@
+#include "ops/rewrite/epilogue.h"
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "framework/base/shape.h"
+#include "ir/core/attrs.h"
+#include "ir/core/function.h"
+#include "ops/cpu/fused_ops.h"
+#include "ops/cpu/view.h"
+#include "ops/rewrite/activation.h"
+#include "ops/rewrite/editor.h"
+#include "ops/rewrite/trace.h"
+
+namespace regatta::rewrite {
+namespace {
+
+// An add, sub, mul or div by a weight with one number for each column.
+struct ColumnStep {
+  const ir::Op* op;
+  ir::ValueId weight;
+};
+
+// The ops after a product, in the order in which an epilogue applies them.
+struct Chain {
+  std::vector<ColumnStep> before;
+  ir::ValueId residual = ir::kNoValue;
+  cpu::Activation activation;
+  std::vector<ColumnStep> after;
+  const ir::Op* last = nullptr;
+};
+
+class ChainMatcher {
+ public:
+  ChainMatcher(Editor& editor, const ir::Op& product)
+      : editor_(editor),
+        chain_{.last = &product},
+        can_scale_(editor.IsWeight(product.inputs[1])) {}
+
+  // Absorbs the ops that it matches.
+  Chain Match() {
+    bool activated = TakeActivation();
+    while (!activated && (TakeReshape() || TakeResidualOrStep())) {
+      activated = TakeActivation();
+    }
+    while (activated && TakeStep(chain_.after, /*can_scale=*/true)) {
+    }
+    return chain_;
+  }
+
+ private:
+  ir::ValueId value() const { return chain_.last->outputs[0]; }
+
+  bool Take(const ir::Op& op) {
+    editor_.Absorb(op);
+    chain_.last = &op;
+    return true;
+  }
+
+  // The other operand of `reader`, if that is a binary op that broadcasts only
+  // the other one.
+  ir::ValueId OtherOperand(const ir::Op* reader) const {
+    if (reader == nullptr || reader->inputs.size() != 2 ||
+        reader->outputs.size() != 1 ||
+        editor_.TypeOf(reader->outputs[0]) != editor_.TypeOf(value())) {
+      return ir::kNoValue;
+    }
+    return reader->inputs[reader->inputs[0] == value() ? 1 : 0];
+  }
+
+  bool TakeReshape() {
+    const ir::Op* reader = editor_.SoleReaderOf(value());
+    if (reader == nullptr || reader->type != "reshape") return false;
+    const Shape shape = editor_.ShapeOf(reader->outputs[0]);
+    return !shape.empty() && shape.back() == editor_.ShapeOf(value()).back() &&
+           Take(*reader);
+  }
+
+  // Only a power of two has an exact reciprocal. With another, the mean that a
+  // filter of ones takes of ones would not be 1.
+  bool DividesExactly(const ir::Op& op) const {
+    const std::optional<Scaling> scaling = AsScaling(editor_, op);
+    int exponent = 0;
+    return scaling && std::abs(std::frexp(scaling->factor, &exponent)) == 0.5;
+  }
+
+  bool TakeStep(std::vector<ColumnStep>& steps, bool can_scale) {
+    const ir::Op* reader = editor_.SoleReaderOf(value());
+    const ir::ValueId other = OtherOperand(reader);
+    if (other == ir::kNoValue) return false;
+    // A bias may change in each step, as it does in training.
+    const bool is_bias = reader->type == "add" && &steps == &chain_.before &&
+                         editor_.TypeOf(other) != editor_.TypeOf(value());
+    if (!is_bias && !editor_.IsWeight(other)) return false;
+    const Shape shape = editor_.ShapeOf(other);
+    if (!shape.empty() && NumElements(shape) != shape.back()) return false;
+    const bool shifts = reader->type == "add" ||
+                        (reader->type == "sub" && reader->inputs[1] == other);
+    const bool scales = reader->type == "mul" || DividesExactly(*reader);
+    if (!shifts && !(scales && can_scale)) return false;
+    steps.push_back({reader, other});
+    return Take(*reader);
+  }
+
+  bool TakeResidualOrStep() {
+    const bool has_residual = chain_.residual != ir::kNoValue;
+    if (TakeStep(chain_.before, can_scale_ && !has_residual)) return true;
+    const ir::Op* reader = editor_.SoleReaderOf(value());
+    const ir::ValueId other = OtherOperand(reader);
+    if (has_residual || other == ir::kNoValue || reader->type != "add" ||
+        editor_.TypeOf(other) != editor_.TypeOf(value())) {
+      return false;
+    }
+    chain_.residual = other;
+    return Take(*reader);
+  }
+
+  bool TakeActivation() {
+    const auto match = MatchActivation(editor_, value());
+    if (!match) return false;
+    chain_.activation = match->activation;
+    for (const ir::Op* op : match->ops) Take(*op);
+    return true;
+  }
+
+  Editor& editor_;
+  Chain chain_;
+  bool can_scale_;
+};
+
+// x * scale + shift. Each is a vector, one number, or absent.
+struct Affine {
+  ir::ValueId scale = ir::kNoValue;
+  ir::ValueId shift = ir::kNoValue;
+};
+
+Affine Compose(Editor& editor, const std::vector<ColumnStep>& steps) {
+  Affine affine;
+  for (const auto& [op, weight] : steps) {
+    const ir::ValueId operand =
+        editor.Reshape(weight, {editor.TypeOf(weight).num_elements()});
+    const auto apply = [&](ir::ValueId& total, float identity) {
+      if (total == ir::kNoValue && (op->type == "add" || op->type == "mul")) {
+        total = operand;
+        return;
+      }
+      if (total == ir::kNoValue) {
+        total = editor.Scalar(identity, editor.TypeOf(operand).dtype);
+      }
+      total = editor.Emit(op->type, {total, operand});
+    };
+    const bool scales = op->type == "mul" || op->type == "div";
+    if (scales) apply(affine.scale, 1);
+    if (!scales || affine.shift != ir::kNoValue) apply(affine.shift, 0);
+  }
+  return affine;
+}
+
+ir::ValueId AsVector(Editor& editor, ir::ValueId value, int64_t columns) {
+  if (editor.ShapeOf(value) == Shape{columns}) return value;
+  return editor.Emit("broadcast", {value}, {{"shape", Shape{columns}}});
+}
+
+// `product`'s weights, with each column of its result scaled.
+ir::ValueId ScaleWeights(Editor& editor, const ir::Op& product,
+                         ir::ValueId scale, int64_t columns) {
+  const ir::ValueId weights = product.inputs[1];
+  const Shape shape = editor.ShapeOf(weights);
+  Shape grouped = shape;
+  Shape along = {columns};
+  if (product.type == cpu::kConvOp) {
+    along.resize(shape.size(), 1);
+  } else if (product.type == cpu::kConvTransposeOp) {
+    const int64_t groups = product.attrs.Int("groups");
+    grouped[0] /= groups;
+    grouped.insert(grouped.begin(), groups);
+    along = {groups, 1, shape[1]};
+    along.resize(grouped.size(), 1);
+  } else if (product.attrs.Bool("transpose_b")) {
+    along.push_back(1);
+  }
+  if (editor.TypeOf(scale).num_elements() > 1) {
+    scale = editor.Reshape(scale, along);
+  }
+  return editor.Reshape(
+      editor.Emit("mul", {editor.Reshape(weights, grouped), scale}), shape);
+}
+
+// Replaces a matmul's operands by what they are views of.
+ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
+                           ir::ValueIds& inputs) {
+  const Shape result = editor.ShapeOf(matmul.outputs[0]);
+  const auto as_left = [&](const cpu::View& view) {
+    return view.AsOperand(matmul.attrs.Bool("transpose_a"), result);
+  };
+  const Traced b = Trace(editor, inputs[1],
+                         [](const cpu::View& view) { return view.IsMatrix(); });
+  const cpu::View right =
+      b.view.AsOperand(matmul.attrs.Bool("transpose_b"), result);
+  // One product with packed weights is worth a copy of the left side.
+  const bool packs = editor.IsWeight(b.base) && right.SharedMatrix();
+  const Traced a = Trace(editor, inputs[0], [&](const cpu::View& view) {
+    return packs ? as_left(view).StackedRows().has_value() : view.IsMatrix();
+  });
+  inputs[0] = a.base;
+  inputs[1] = b.base;
+  ir::Attrs attrs;
+  as_left(a.view).Write("a", attrs);
+  right.Write("b", attrs);
+  return attrs;
+}
+
+void Fuse(Editor& editor, const ir::Op& product) {
+  const Chain chain = ChainMatcher(editor, product).Match();
+  editor.Replace(*chain.last, product);
+  const Shape shape = editor.ShapeOf(product.outputs[0]);
+  const int64_t columns = shape.back();
+  ir::ValueIds inputs = product.inputs;
+  const auto add_operand = [&](ir::ValueId value) {
+    inputs.push_back(value);
+    return static_cast<int>(inputs.size()) - 1;
+  };
+  const auto add_vector = [&](ir::ValueId value, float otherwise) {
+    if (value == ir::kNoValue) {
+      value = editor.Scalar(otherwise, editor.TypeOf(product.outputs[0]).dtype);
+    }
+    return add_operand(AsVector(editor, value, columns));
+  };
+
+  cpu::Epilogue epilogue{.activation = chain.activation};
+  const Affine before = Compose(editor, chain.before);
+  if (before.scale != ir::kNoValue) {
+    inputs[1] = ScaleWeights(editor, product, before.scale, columns);
+  }
+  if (before.shift != ir::kNoValue) epilogue.bias = add_vector(before.shift, 0);
+  if (chain.residual != ir::kNoValue) {
+    epilogue.residual = add_operand(chain.residual);
+  }
+  if (!chain.after.empty()) {
+    const Affine after = Compose(editor, chain.after);
+    epilogue.scale = add_vector(after.scale, 1);
+    epilogue.shift = add_vector(after.shift, 0);
+  }
+
+  const bool is_matmul = product.type == "matmul";
+  ir::Attrs attrs =
+      is_matmul ? ReadThroughViews(editor, product, inputs) : product.attrs;
+  epilogue.Write(attrs);
+  editor.DefineReshaped(chain.last->outputs[0], shape,
+                        is_matmul ? cpu::kMatmulOp : product.type, inputs,
+                        attrs);
+}
+
+}  // namespace
+
+void FuseEpilogues(Editor& editor) {
+  for (const ir::Op& op : editor.ops()) {
+    if ((op.type == "matmul" || op.type == cpu::kConvOp ||
+         op.type == cpu::kConvTransposeOp) &&
+        editor.IsCandidate(op)) {
+      Fuse(editor, op);
+    }
+  }
+}
+
+}  // namespace regatta::rewrite

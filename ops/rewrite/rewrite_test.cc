@@ -1,0 +1,672 @@
+#include "ops/rewrite/rewrite.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/fixed_array.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "framework/base/data_type.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "framework/testing/status_checks.h"
+#include "gtest/gtest.h"
+#include "ir/core/attrs.h"
+#include "ir/core/function.h"
+#include "ir/passes/print.h"
+#include "ops/cpu/kernels.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/request.h"
+#include "ops/cpu/testing/kernel_checks.h"
+#include "ops/defs/example.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/registry.h"
+#include "ops/passes/builder.h"
+#include "ops/passes/evaluate.h"
+#include "runtime/lower/split_weights.h"
+
+namespace regatta {
+namespace {
+
+using Id = ir::ValueId;
+constexpr DataType kFloat = DataType::kFloat32;
+
+// A function with data, to run before and after the rewrites.
+class Model {
+ public:
+  explicit Model(int seed) : source(seed), builder_(function_) {}
+
+  Id Input(const Tensor& data) { return Bind(data, function_.inputs, inputs_); }
+  Id Input(const Shape& shape) {
+    Tensor data = source.Data({kFloat, shape}, -2, 2);
+    if (special_values && source.Bool()) cpu::AddSpecialValues(source, data);
+    return Input(data);
+  }
+  Id Weight(const Tensor& data) {
+    return Bind(data, function_.parameters, weights_);
+  }
+  // Never zero, so that an infinity stays one in whatever order it is scaled.
+  Id Weight(const Shape& shape, double low = -1, double high = 1) {
+    Tensor data = source.Data({kFloat, shape}, low, high);
+    std::ranges::replace(
+        absl::MakeSpan(data.data<float>(), data.num_elements()), 0.0F, 0.3F);
+    return Weight(data);
+  }
+  Id Number(double value) { return builder_.Scalar(kFloat, value); }
+  Id Op(std::string_view type, const ir::ValueIds& inputs,
+        ir::Attrs attrs = {}) {
+    return builder_.Emit(type, inputs, std::move(attrs));
+  }
+  Id Clamp(Id x, double low, double high) {
+    return Op("min", {Op("max", {x, Number(low)}), Number(high)});
+  }
+  Id Scale(Id x, double factor) { return Op("mul", {x, Number(factor)}); }
+  Id Conv(Id x, int64_t filters, int64_t window, int64_t groups = 1,
+          int64_t stride = 1) {
+    const Ints pads(2, window / 2);
+    return Op("conv",
+              {x, Weight({filters, ShapeOf(x)[1] / groups, window, window})},
+              {{"strides", Ints(2, stride)},
+               {"dilations", Ints{1, 1}},
+               {"pads_before", pads},
+               {"pads_after", pads},
+               {"groups", groups}});
+  }
+  Id BatchNorm(Id x) {
+    const Shape channels = {ShapeOf(x)[1]};
+    return Op("batch_norm",
+              {x, Weight(channels), Weight(channels), Weight(channels),
+               Weight(channels, 1, 4)},
+              {{"epsilon", 1e-5}});
+  }
+  const Shape& ShapeOf(Id value) const { return builder_.ShapeOf(value); }
+  void Output(Id value) { function_.outputs.push_back({"", value}); }
+
+  // Expects the rewritten function to give what the original does. Returns the
+  // types of the ops that it runs in a step, reshapes apart.
+  std::string Check(cpu::Backend backend, double tolerance = 1e-5) {
+    EXPECT_OK(builder_.status());
+    ir::Function step = function_;
+    EXPECT_OK(RewriteForCpu(step, FindWeights(step, {}), backend));
+    const ir::Function load = SplitOffWeights(step, {});
+    SCOPED_TRACE(ir::ToText(step));
+    Compare(load, step, backend, tolerance);
+    std::vector<std::string> types;
+    for (const ir::Op& op : step.ops) {
+      if (op.type != "reshape" && op.type != "constant")
+        types.push_back(op.type);
+    }
+    return absl::StrJoin(types, " ");
+  }
+
+  ops::ExampleSource source;
+  bool special_values = false;
+  std::map<std::string, int> kernels;
+
+ private:
+  Id Bind(const Tensor& data, std::vector<ir::Binding>& bindings,
+          std::vector<Tensor>& tensors) {
+    tensors.push_back(data);
+    bindings.push_back({"", function_.AddValue(data.type())});
+    return bindings.back().value;
+  }
+
+  void Compare(const ir::Function& load, const ir::Function& step,
+               cpu::Backend backend, double tolerance) {
+    ASSERT_OK_AND_ASSIGN(const auto expected,
+                         ops::Evaluate(function_, inputs_, weights_));
+    ASSERT_OK_AND_ASSIGN(const auto weights, ops::Evaluate(load, {}, weights_));
+    std::vector<Tensor> values(step.values.size());
+    std::vector<bool> is_weight(step.values.size());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      values[step.inputs[i].value] = inputs_[i];
+    }
+    for (size_t i = 0; i < weights.size(); ++i) {
+      values[step.parameters[i].value] = weights[i];
+      is_weight[step.parameters[i].value] = true;
+    }
+    for (const ir::Op& op : step.ops) {
+      std::vector<Tensor> operands;
+      absl::FixedArray<bool> flags(op.inputs.size());
+      for (const Id input : op.inputs) {
+        flags[operands.size()] = is_weight[input];
+        operands.push_back(values[input]);
+      }
+      const std::vector<TensorType> inputs = step.TypesOf(op.inputs);
+      const std::vector<TensorType> outputs = step.TypesOf(op.outputs);
+      const cpu::KernelRequest request = {
+          op.type, {inputs, outputs, op.attrs}, flags, backend};
+      ASSERT_OK_AND_ASSIGN(const auto kernel, cpu::MakeKernel(request));
+      ++kernels[kernel->name()];
+      ASSERT_OK_AND_ASSIGN(const auto results,
+                           cpu::RunKernel(*kernel, request, operands));
+      values[op.outputs[0]] = results[0];
+    }
+    for (size_t i = 0; i < expected.size(); ++i) {
+      EXPECT_TRUE(
+          cpu::IsClose(values[step.outputs[i].value], expected[i], tolerance))
+          << absl::StrJoin(kernels, ", ", absl::PairFormatter(" x"));
+    }
+  }
+
+  ir::Function function_;
+  ops::Builder builder_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> weights_;
+};
+
+using Formula = Id (*)(Model&, Id);
+
+// Each as models and the importer write it.
+constexpr Formula kActivations[] = {
+    [](Model& m, Id x) { return m.Op("relu", {x}); },
+    [](Model& m, Id x) { return m.Op("sigmoid", {x}); },
+    [](Model& m, Id x) { return m.Op("gelu", {x}); },
+    [](Model& m, Id x) { return m.Op("gelu", {x}, {{"approximate", true}}); },
+    [](Model& m, Id x) { return m.Clamp(x, 0, 6); },
+    [](Model& m, Id x) { return m.Op("mul", {x, m.Op("sigmoid", {x})}); },
+    [](Model& m, Id x) {
+      return m.Clamp(m.Op("add", {m.Scale(x, 0.2), m.Number(0.5)}), 0, 1);
+    },
+    [](Model& m, Id x) {
+      const Id gate = m.Clamp(m.Op("add", {x, m.Number(3)}), 0, 6);
+      return m.Op("div", {m.Op("mul", {x, gate}), m.Number(6)});
+    },
+    [](Model& m, Id x) {
+      const Id half = m.Scale(x, 0.5);
+      const Id cube = m.Scale(m.Op("pow", {x, m.Number(3)}), 0.044715);
+      const Id gate =
+          m.Op("tanh", {m.Scale(m.Op("add", {x, cube}), 0.7978845608)});
+      return m.Op("mul", {half, m.Op("add", {m.Number(1), gate})});
+    },
+    [](Model& m, Id x) {
+      const Id gate = m.Op("erf", {m.Op("div", {x, m.Number(std::sqrt(2))})});
+      return m.Scale(m.Op("mul", {x, m.Op("add", {gate, m.Number(1)})}), 0.5);
+    },
+};
+
+// A few ops that could follow a product whose columns are along `axis`, some of
+// which must not be fused.
+Id RandomTail(Model& m, Id x, int axis) {
+  const Shape shape = m.ShapeOf(x);
+  Shape columns(shape.size() - axis, 1);
+  columns[0] = shape[axis];
+  for (int64_t left = m.source.Int(0, 4); left > 0; --left) {
+    const char* type = m.source.Pick({"add", "add", "mul", "sub", "div"});
+    const auto binary = [&](Id other) {
+      return m.source.OneIn(4) && type != std::string_view("div")
+                 ? m.Op(type, {other, x})
+                 : m.Op(type, {x, other});
+    };
+    switch (m.source.Int(0, 7)) {
+      case 0:
+      case 1:
+        x = binary(m.Weight(columns));
+        break;
+      case 2:
+        x = binary(m.source.Bool() ? m.Number(-1.5) : m.Weight(Shape{1}));
+        break;
+      case 3:
+        x = binary(m.Weight({shape[shape.size() - 2], 1}));
+        break;
+      case 4:
+        x = m.Op("add", {m.Input(shape), x});
+        break;
+      case 5:
+        m.Output(x);
+        break;
+      default:
+        x = kActivations[m.source.Int(0, std::ssize(kActivations) - 1)](m, x);
+    }
+  }
+  return x;
+}
+
+class RewriteTest : public testing::TestWithParam<cpu::Backend> {
+ protected:
+  void SetUp() override {
+    if (!cpu::HasAvx2()) GTEST_SKIP() << "the rewrites need AVX2";
+  }
+
+  // Returns how often each kernel ran.
+  static std::map<std::string, int> CheckRandom(
+      int count, const std::function<void(Model&)>& build,
+      double tolerance = 2e-5) {
+    std::map<std::string, int> kernels;
+    for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+      SCOPED_TRACE(absl::StrCat("seed ", seed));
+      const cpu::ThreadScope threads(seed % 12 == 0 ? 2 + seed / 12 % 2 : 1);
+      Model model(seed);
+      model.special_values = seed % 3 == 1;
+      build(model);
+      model.Check(GetParam(), tolerance);
+      for (const auto& [name, runs] : model.kernels) kernels[name] += runs;
+    }
+    return kernels;
+  }
+
+  const cpu::ThreadScope one_thread_{1};
+};
+
+TEST_P(RewriteTest, FusesEachActivationWithBiasAndResidual) {
+  for (const Formula activation : kActivations) {
+    Model m(0);
+    Tensor residual = m.source.Data({kFloat, {2, 3, 21}}, -30, 30);
+    residual.data<float>()[0] = std::numeric_limits<float>::quiet_NaN();
+    residual.data<float>()[1] = std::numeric_limits<float>::infinity();
+    residual.data<float>()[2] = -std::numeric_limits<float>::infinity();
+    Id y = m.Op("matmul", {m.Input({2, 3, 5}), m.Weight({5, 21})});
+    y = m.Op("add", {m.Op("add", {y, m.Weight({21})}), m.Input(residual)});
+    m.Output(activation(m, y));
+    EXPECT_EQ(m.Check(GetParam(), 1e-6), "cpu.matmul");
+  }
+}
+
+// Each kind of product takes its own path through oneDNN's post-ops.
+TEST_P(RewriteTest, ActivationsAreRightAtTheEndsOfTheRange) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  for (size_t index = 0; index < std::size(kActivations); ++index) {
+    // The formulas that are written out overflow sooner than their results.
+    const double large = index < 7 ? 0x1p127 : 0x1p101;
+    const Tensor extremes = Tensor::FromDoubles(
+        {kFloat, {9}},
+        {std::nan(""), kInfinity, -kInfinity, large, -large, 90, -90, 6, -6});
+    for (const int64_t groups : {0, 1, 2, 32}) {
+      SCOPED_TRACE(absl::StrCat("activation ", index, ", groups ", groups));
+      Model m(0);
+      const Id y = groups == 0
+                       ? m.Op("matmul", {m.Input({32, 5}), m.Weight({5, 9})})
+                       : m.Conv(m.Input({1, 32, 2, 9}), 32, 3, groups);
+      const Id residual =
+          m.Op("broadcast", {m.Input(extremes)}, {{"shape", m.ShapeOf(y)}});
+      m.Output(kActivations[index](m, m.Op("add", {y, residual})));
+      m.Check(GetParam());
+    }
+  }
+}
+
+TEST_P(RewriteTest, WinogradKeepsWhatIsNotFiniteInItsWindow) {
+  for (int seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Model m(seed);
+    const auto image = [&](int64_t channels, bool is_special) {
+      Tensor data = m.source.Data({kFloat, {2, channels, 9, 10}});
+      if (is_special) cpu::AddSpecialValues(m.source, data);
+      return data;
+    };
+    const Id x = m.Input(image(16, true));
+    m.Output(m.Op("relu", {m.Conv(x, 24, 3)}));
+    ir::Attrs attrs = {{"strides", Ints{1, 1}},
+                       {"dilations", Ints{1, 1}},
+                       {"pads_before", Ints{1, 1}},
+                       {"pads_after", Ints{1, 1}},
+                       {"groups", 1}};
+    const Id g = m.Input(image(24, seed % 2 == 0));
+    const Id filters = m.Input(m.source.Data({kFloat, {24, 16, 3, 3}}, 1, 2));
+    m.Output(m.Op("conv_transpose", {g, filters}, attrs));
+    attrs.Set("window", Ints{3, 3});
+    m.Output(m.Op("conv_weight_grad", {x, g}, attrs));
+    m.Check(GetParam());
+    EXPECT_EQ(m.kernels["avx2:winograd_weight_grad"], 1);
+    EXPECT_EQ(m.kernels["avx2:winograd"],
+              GetParam() == cpu::Backend::kAvx2 ? 2 : 0);
+  }
+}
+
+TEST_P(RewriteTest, AnOutlierDoesNotSpoilTheRestOfItsTile) {
+  Model m(0);
+  Tensor image = m.source.Data({kFloat, {1, 16, 13, 13}});
+  image.data<float>()[5 * 13 + 6] = -1e9;
+  m.Output(m.Op("sigmoid", {m.Conv(m.Input(image), 16, 3)}));
+  m.Check(GetParam());
+}
+
+TEST_P(RewriteTest, ASumOfOnesOverTheirCountIsOne) {
+  for (const int64_t count : {8, 41, 47, 55}) {
+    Model m(0);
+    const Id sum =
+        m.Op("matmul", {m.Input(Tensor::Full({kFloat, {2, count}}, 1)),
+                        m.Weight(Tensor::Full({kFloat, {count, 3}}, 1))});
+    m.Output(m.Op("div", {sum, m.Number(static_cast<double>(count))}));
+    EXPECT_EQ(m.Check(GetParam(), 0),
+              count == 8 ? "cpu.matmul" : "cpu.matmul div");
+  }
+}
+
+TEST_P(RewriteTest, KeepsAConvChainChannelsLast) {
+  Model m(0);
+  const Id stem =
+      m.Op("relu", {m.BatchNorm(m.Conv(m.Input({2, 3, 9, 8}), 8, 3))});
+  const Id pooled = m.Op("pool", {stem},
+                         {{"mode", "max"},
+                          {"window", Ints{3, 3}},
+                          {"strides", Ints{2, 2}},
+                          {"pads_before", Ints{1, 1}},
+                          {"pads_after", Ints{1, 1}}});
+  const Id branch = m.BatchNorm(m.Conv(pooled, 8, 3, /*groups=*/8));
+  const Id block = m.Op("relu", {m.Op("add", {branch, pooled})});
+  const Id both = m.Op("concat", {block, pooled}, {{"axis", 1}});
+  m.Output(m.Op("reduce_sum", {m.Conv(both, 5, 1)}, {{"axes", Ints{2, 3}}}));
+  EXPECT_EQ(m.Check(GetParam()),
+            "transpose cpu.conv cpu.pool cpu.conv concat cpu.conv reduce_sum");
+}
+
+TEST_P(RewriteTest, UpsamplesWithChannelsLast) {
+  for (const bool learned : {false, true}) {
+    Model m(0);
+    Id x = m.Conv(m.Input({2, 3, 4, 5}), 6, 1);
+    if (learned) {
+      x = m.Op("conv_transpose", {x, m.Weight({6, 7, 2, 3})},
+               {{"strides", Ints{2, 3}},
+                {"dilations", Ints{1, 1}},
+                {"pads_before", Ints{0, 0}},
+                {"pads_after", Ints{0, 0}},
+                {"groups", 1}});
+    } else {
+      x = m.Op("reshape", {x}, {{"shape", Ints{2, 6, 4, 1, 5}}});
+      x = m.Op("broadcast", {x}, {{"shape", Ints{2, 6, 4, 3, 5}}});
+      x = m.Op("reshape", {x}, {{"shape", Ints{2, 6, 12, 5}}});
+    }
+    m.Output(m.Conv(x, 1, 3));
+    EXPECT_EQ(m.Check(GetParam()),
+              learned ? "transpose cpu.conv cpu.matmul transpose cpu.conv"
+                      : "transpose cpu.conv broadcast cpu.conv");
+  }
+}
+
+TEST_P(RewriteTest, ComputesAProductOnceWhenAViewOfItIsRead) {
+  Model m(0);
+  Id x = m.Op("matmul", {m.Input({6, 4}), m.Weight({4, 5})});
+  x = m.Op("reshape", {m.Op("add", {x, m.Weight({5})})},
+           {{"shape", Ints{2, 3, 5}}});
+  m.Output(m.Op("matmul", {x, m.Weight({5, 2})}));
+  EXPECT_EQ(m.Check(GetParam()), "cpu.matmul cpu.matmul");
+}
+
+TEST_P(RewriteTest, ReluClearsANanAfterAGroupedTransposedConvolution) {
+  Model m(0);
+  const Id x = m.Input(Tensor::Full({kFloat, {2, 8, 5, 2}}, std::nan("")));
+  const Id y = m.Op("conv_transpose", {x, m.Weight({8, 2, 3, 2})},
+                    {{"strides", Ints{1, 3}},
+                     {"dilations", Ints{1, 1}},
+                     {"pads_before", Ints{1, 1}},
+                     {"pads_after", Ints{1, 2}},
+                     {"output_padding", Ints{1, 3}},
+                     {"groups", 4}});
+  m.Output(m.Op("relu", {y}));
+  EXPECT_EQ(m.Check(GetParam()), "transpose cpu.conv_transpose transpose");
+}
+
+TEST_P(RewriteTest, RandomMatmuls) {
+  CheckRandom(150, [](Model& m) {
+    const int64_t batch = m.source.Int(1, 3);
+    const int64_t rows = m.source.Pick<int64_t>({1, 2, 5, 7, 13, 20, 101});
+    const int64_t depth = rows < 9 && m.source.Bool() ? m.source.Int(700, 1600)
+                                                      : m.source.Int(1, 20);
+    const int64_t columns = m.source.Int(1, m.source.OneIn(3) ? 150 : 20);
+    const auto operand = [&](Shape shape, bool is_weight, bool transpose) {
+      if (transpose) std::swap(shape[shape.size() - 2], shape.back());
+      const int rank = static_cast<int>(shape.size());
+      Ints perm = m.source.Permutation(rank);
+      if (m.source.Bool()) std::ranges::sort(perm);
+      const int64_t step = m.source.Pick<int64_t>({1, 1, 1, 2});
+      const int64_t start = m.source.Int(0, 1);
+      Shape whole(rank);
+      for (int d = 0; d < rank; ++d) whole[perm[d]] = shape[d];
+      Ints starts(rank, 0);
+      Ints steps(rank, 1);
+      const Shape sizes = whole;
+      starts.back() = start;
+      steps.back() = step;
+      whole.back() = start + whole.back() * step;
+      const Id base = is_weight ? m.Weight(whole) : m.Input(whole);
+      const Id part =
+          m.Op("slice", {base},
+               {{"starts", starts}, {"sizes", sizes}, {"steps", steps}});
+      return m.Op("transpose", {part}, {{"perm", perm}});
+    };
+    const bool transpose_a = m.source.OneIn(4);
+    const bool transpose_b = m.source.Bool();
+    const Id a = operand({batch, rows, depth}, m.source.OneIn(8), transpose_a);
+    const Id b = operand(m.source.OneIn(4) ? Shape{batch, depth, columns}
+                                           : Shape{depth, columns},
+                         !m.source.OneIn(4), transpose_b);
+    Id y = m.Op("matmul", {a, b},
+                {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}});
+    if (m.source.OneIn(4)) {
+      y = m.Op("reshape", {y}, {{"shape", Ints{batch * rows, columns}}});
+    }
+    m.Output(RandomTail(m, y, static_cast<int>(m.ShapeOf(y).size()) - 1));
+  });
+}
+
+TEST_P(RewriteTest, RandomConvolutionsOfEveryKind) {
+  CheckRandom(250, [](Model& m) {
+    const char* type = m.source.Pick({"conv", "conv", "conv_transpose"});
+    ops::OpExample example = ops::FindOp(type)->example(m.source);
+    for (Tensor& operand : example.inputs) {
+      operand = m.source.Data({kFloat, operand.shape()});
+    }
+    const Id x = m.Input(example.inputs[0].shape());
+    const Shape& filters = example.inputs[1].shape();
+    const Id w =
+        m.source.OneIn(5) ? m.Input(example.inputs[1]) : m.Weight(filters);
+    Id y = m.Op(type, {x, w}, example.attrs);
+    if (m.source.Bool()) y = m.BatchNorm(y);
+    m.Output(RandomTail(m, y, 1));
+  });
+}
+
+TEST_P(RewriteTest, RandomOpsAfterAConvolution) {
+  CheckRandom(300, [](Model& m) {
+    const char* type =
+        m.source.Pick({"pool", "pool", "pool", "slice", "pad", "concat",
+                       "gather", "softmax", "reduce_sum", "reduce_max",
+                       "broadcast", "reshape", "max", "transpose"});
+    ops::OpExample example = ops::FindOp(type)->example(m.source);
+    while (example.inputs[0].rank() < 3 || example.inputs[0].rank() > 5 ||
+           example.inputs[0].dtype() != kFloat ||
+           example.inputs[0].num_elements() == 0) {
+      example = ops::FindOp(type)->example(m.source);
+    }
+    ir::ValueIds inputs;
+    for (const Tensor& operand : example.inputs) {
+      inputs.push_back(m.source.Bool() ? m.Input(operand) : m.Weight(operand));
+    }
+    const Shape& shape = example.inputs[0].shape();
+    const Ints ones(shape.size() - 2, 1);
+    const Ints zeros(shape.size() - 2, 0);
+    Shape filters(shape.size(), 1);
+    filters[0] = filters[1] = shape[1];
+    inputs[0] = m.Op("conv", {m.Input(shape), m.Weight(filters)},
+                     {{"strides", ones},
+                      {"dilations", ones},
+                      {"pads_before", zeros},
+                      {"pads_after", zeros},
+                      {"groups", 1}});
+    m.Output(m.Op(type, inputs, example.attrs));
+  });
+}
+
+TEST_P(RewriteTest, RandomWideConvolutions) {
+  std::map<std::string, int> kernels = CheckRandom(48, [](Model& m) {
+    const int64_t kind = m.source.Int(0, 2);
+    const bool dense_3x3 = kind == 0;
+    const bool depthwise = kind == 1;
+    const int64_t channels =
+        dense_3x3 ? 8 * m.source.Int(2, 3) : m.source.Int(5, 70);
+    const int64_t filters = dense_3x3   ? 8 * m.source.Int(2, 3)
+                            : depthwise ? channels
+                                        : m.source.Int(1, 20);
+    const Id x =
+        m.Input({m.source.Int(1, 2), channels,
+                 m.source.Int(9, depthwise ? 40 : 15), m.source.Int(11, 19)});
+    const Id y =
+        m.Conv(x, filters, dense_3x3 ? 3 : m.source.Pick({1, 3, 5}),
+               depthwise ? channels : 1, dense_3x3 ? 1 : m.source.Int(1, 2));
+    m.Output(RandomTail(m, m.Scale(y, 0.125), 1));
+  });
+  if (GetParam() == cpu::Backend::kAvx2) {
+    for (const char* name : {"avx2:winograd", "avx2:depthwise", "avx2:conv"}) {
+      EXPECT_GE(kernels[name], 5) << name;
+    }
+  }
+}
+
+TEST_P(RewriteTest, RandomBackwardOps) {
+  std::map<std::string, int> kernels = CheckRandom(400, [](Model& m) {
+    const char* type = m.source.Pick(
+        {"conv_weight_grad", "conv_weight_grad", "conv_transpose",
+         "max_pool_grad", "avg_pool_grad", "softmax_grad", "layer_norm_grad",
+         "layer_norm_scale_grad", "matmul_weight_grad", "gather_grad"});
+    const ops::OpExample example = ops::FindOp(type)->example(m.source);
+    ir::ValueIds inputs;
+    for (const Tensor& data : example.inputs) {
+      inputs.push_back(m.Input(IsFloat(data.dtype())
+                                   ? m.source.Data({kFloat, data.shape()})
+                                   : data));
+    }
+    const Id y = m.Op(type, inputs, example.attrs);
+    m.special_values = false;
+    m.Output(m.source.Bool() ? y : m.Op("add", {m.Input(m.ShapeOf(y)), y}));
+  });
+  for (const char* name :
+       {"avx2:conv_weight_grad", "avx2:pool_grad", "add_rows"}) {
+    EXPECT_GE(kernels[name], 5) << name;
+  }
+}
+
+TEST_P(RewriteTest, RandomWideGradientsOfConvolutions) {
+  std::map<std::string, int> kernels = CheckRandom(37, [](Model& m) {
+    m.special_values = false;
+    const int64_t kind = m.source.Int(0, 2);
+    const int64_t channels =
+        kind == 0 ? 8 * m.source.Int(2, 3) : m.source.Int(3, 30);
+    const int64_t filters = kind == 1 ? channels : 8 * m.source.Int(2, 3);
+    const int64_t groups = kind == 1 ? channels : 1;
+    const int64_t stride = kind == 0 ? 1 : m.source.Int(1, 2);
+    const int64_t batch = kind == 0 && m.source.OneIn(4) ? 23 : 3;
+    const Ints pads(2, m.source.Int(0, 1));
+    ir::Attrs attrs = {{"strides", Ints(2, stride)},
+                       {"dilations", Ints{1, 1}},
+                       {"pads_before", pads},
+                       {"pads_after", pads},
+                       {"groups", groups}};
+    const Id g =
+        m.Input({batch, filters, m.source.Int(9, 10), m.source.Int(13, 14)});
+    const Id x = m.Op("conv_transpose",
+                      {g, m.Input({filters, channels / groups, 3, 3})}, attrs);
+    attrs.Set("window", Ints{3, 3});
+    m.Output(x);
+    m.Output(m.Op("conv_weight_grad", {x, g}, attrs));
+    m.Output(m.Op("reduce_sum", {m.Op("abs", {x})}, {{"axes", Ints{2, 0, 3}}}));
+  });
+  for (const char* name :
+       {"avx2:winograd_weight_grad", "avx2:depthwise_weight_grad",
+        "avx2:conv_weight_grad"}) {
+    EXPECT_GE(kernels[name], 5) << name;
+  }
+  if (GetParam() != cpu::Backend::kAvx2) return;
+  EXPECT_GE(kernels["avx2:conv_transpose"], 2);
+}
+
+TEST_P(RewriteTest, ProductsOfInputsPackAPartAtATime) {
+  const cpu::ThreadScope threads(2);
+  for (const Shape& sizes : {Shape{7, 770, 1100}, {250, 790, 19}}) {
+    for (const bool turns : {false, true}) {
+      Model m(0);
+      const auto matrix = [&](int64_t rows, int64_t columns) {
+        return m.Input(turns ? Shape{columns, rows} : Shape{rows, columns});
+      };
+      Id y = m.Op("matmul",
+                  {matrix(sizes[0], sizes[1]), matrix(sizes[1], sizes[2])},
+                  {{"transpose_a", turns}, {"transpose_b", turns}});
+      y = m.Op("add",
+               {m.Op("add", {y, m.Input({sizes[2]})}), m.Input(m.ShapeOf(y))});
+      m.Output(m.Op("relu", {y}));
+      EXPECT_EQ(m.Check(GetParam()), "cpu.matmul");
+    }
+  }
+}
+
+Id RandomMask(Model& m, Id scores) {
+  Shape shape = m.ShapeOf(scores);
+  for (int64_t& size : shape) size = m.source.OneIn(3) ? 1 : size;
+  const Tensor flags = m.source.Data({DataType::kBool, shape}, 0, 1);
+  const Id keep = m.source.Bool() ? m.Input(flags) : m.Weight(flags);
+  const Id fill =
+      m.Number(m.source.Pick({-1e4, -std::numeric_limits<double>::infinity()}));
+  switch (m.source.Int(0, 2)) {
+    case 0:
+      return m.Op("select", {keep, scores, fill});
+    case 1:
+      return m.Op("select", {keep, fill, scores});
+    default:
+      return m.Op("add", {m.Input(shape), scores});
+  }
+}
+
+TEST_P(RewriteTest, RandomAttentionIsOneOp) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    const cpu::ThreadScope threads(seed % 10 == 0 ? 3 : 1);
+    Model m(seed);
+    m.special_values = seed % 3 == 1;
+    const int64_t batch = m.source.Int(1, 2);
+    const int64_t length = seed % 20 == 0 ? 250 : m.source.Int(1, 20);
+    const int64_t heads = m.source.Int(1, 3);
+    const int64_t width = m.source.Int(2, 9);
+    const Id fused = m.Input({batch, length, 3 * heads * width});
+    const auto part = [&](int64_t index, const Ints& perm) {
+      const Id columns = m.Op("slice", {fused},
+                              {{"starts", Ints{0, 0, index * heads * width}},
+                               {"sizes", Ints{batch, length, heads * width}},
+                               {"steps", Ints{1, 1, 1}}});
+      const Id split = m.Op("reshape", {columns},
+                            {{"shape", Ints{batch, length, heads, width}}});
+      return m.Op("transpose", {split}, {{"perm", perm}});
+    };
+    Id q = part(0, {0, 2, 1, 3});
+    if (m.source.Bool()) q = m.Scale(q, 0.5);
+    const bool transpose = m.source.Bool();
+    const Id k = part(1, transpose ? Ints{0, 2, 1, 3} : Ints{0, 2, 3, 1});
+    Id scores = m.Op("matmul", {q, k}, {{"transpose_b", transpose}});
+    if (m.source.Bool()) scores = m.Op("div", {scores, m.Number(3)});
+    for (int64_t i = m.source.Int(0, 2); i > 0; --i) {
+      scores = RandomMask(m, scores);
+    }
+    const Id weights = m.Op("softmax", {scores}, {{"axis", 3}});
+    const Id result = m.Op("matmul", {weights, part(2, {0, 2, 1, 3})});
+    m.Output(m.Op("transpose", {result}, {{"perm", Ints{0, 2, 1, 3}}}));
+    EXPECT_EQ(m.Check(GetParam()), "cpu.attention");
+  }
+}
+
+TEST_P(RewriteTest, LeavesAttentionWhoseWeightsAreAnOutput) {
+  Model m(0);
+  const Id x = m.Input({2, 5, 4});
+  const Id weights =
+      m.Op("softmax", {m.Op("matmul", {x, x}, {{"transpose_b", true}})},
+           {{"axis", 2}});
+  m.Output(weights);
+  m.Output(m.Op("matmul", {weights, x}));
+  EXPECT_EQ(m.Check(GetParam()), "cpu.matmul softmax cpu.matmul");
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, RewriteTest,
+                         testing::Values(cpu::Backend::kAvx2,
+                                         cpu::Backend::kOneDnn),
+                         [](const auto& info) {
+                           return info.param == cpu::Backend::kAvx2 ? "Avx2"
+                                                                    : "OneDnn";
+                         });
+
+}  // namespace
+}  // namespace regatta

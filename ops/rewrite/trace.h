@@ -1,0 +1,41 @@
+#ifndef REGATTA_OPS_REWRITE_TRACE_H_
+#define REGATTA_OPS_REWRITE_TRACE_H_
+
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "ir/core/function.h"
+#include "ops/cpu/view.h"
+#include "ops/rewrite/editor.h"
+
+namespace regatta::rewrite {
+
+// A value as `scale` times a view of an earlier one.
+struct Traced {
+  ir::ValueId base = ir::kNoValue;
+  cpu::View view;
+  double scale = 1;
+};
+
+enum class Scales : bool { kStop, kFollow };
+
+// Looks back from `value`, which is not empty, through reshapes, transposes,
+// slices and broadcasts. Gives the farthest view that `accept` takes, or else
+// `value` itself.
+Traced Trace(const Editor& editor, ir::ValueId value,
+             absl::FunctionRef<bool(const cpu::View&)> accept,
+             Scales scales = Scales::kStop);
+
+// If `op` only multiplies or divides one operand by a finite, non-zero number.
+struct Scaling {
+  ir::ValueId operand = ir::kNoValue;
+  double factor = 1;
+};
+std::optional<Scaling> AsScaling(const Editor& editor, const ir::Op& op);
+
+// Makes a reshape of each transpose that, with those before it, moves nothing.
+void CancelTransposes(Editor& editor);
+
+}  // namespace regatta::rewrite
+
+#endif  // REGATTA_OPS_REWRITE_TRACE_H_

@@ -1,0 +1,23 @@
+#ifndef REGATTA_RUNTIME_CPU_FUSION_KERNEL_H_
+#define REGATTA_RUNTIME_CPU_FUSION_KERNEL_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "ir/core/function.h"
+#include "ops/cpu/kernel.h"
+
+namespace regatta {
+
+// Fuses what it can of a rank's function, but not of the regions of its ops.
+void FuseRegions(ir::Function& function);
+
+// Whether `op` is one that FuseRegions made.
+bool IsFusion(const ir::Op& op);
+
+// Compiles such an op, through the process's kernel cache.
+absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeFusionKernel(const ir::Op& op);
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_CPU_FUSION_KERNEL_H_

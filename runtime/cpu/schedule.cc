@@ -1,0 +1,257 @@
+#include "runtime/cpu/schedule.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/container/fixed_array.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "framework/base/status_macros.h"
+#include "framework/base/tensor.h"
+#include "ir/core/function.h"
+#include "ops/cpu/kernel.h"
+#include "runtime/cpu/kernel_factory.h"
+#include "runtime/lower/arena_plan.h"
+#include "runtime/lower/buffers.h"
+#include "runtime/lower/order.h"
+#include "runtime/lower/profile.h"
+
+namespace regatta {
+namespace {
+
+int64_t NowInNanoseconds() {
+  return std::chrono::nanoseconds(
+             std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
+}  // namespace
+
+Schedule::Schedule(ir::Function function, ScheduleOptions options)
+    : function_(std::move(function)), options_(std::move(options)) {}
+
+absl::StatusOr<std::unique_ptr<Schedule>> Schedule::Create(
+    ir::Function function, KernelFactory make_kernel, ScheduleOptions options) {
+  std::unique_ptr<Schedule> schedule(
+      new Schedule(std::move(function), std::move(options)));
+  REGATTA_RETURN_IF_ERROR(schedule->MakeTasks(make_kernel));
+  REGATTA_RETURN_IF_ERROR(schedule->PlaceValues());
+  if (schedule->options_.profile) schedule->DescribeTasks();
+  return schedule;
+}
+
+Schedule::Source Schedule::SourceOf(ir::ValueId value,
+                                    const cpu::Kernel* reader, int operand) {
+  Source source = homes_[value];
+  source.value = value;
+  if (source.kind != Source::Kind::kWeight) return source;
+  WeightRequest request{.parameter = static_cast<int>(source.index)};
+  if (reader != nullptr) {
+    request.packing = reader->PackingOf(operand);
+    request.may_be_unaligned = reader->ReadsUnaligned(operand);
+  }
+  source.index = std::ssize(requests_);
+  requests_.push_back(std::move(request));
+  return source;
+}
+
+absl::Status Schedule::MakeTasks(KernelFactory make_kernel) {
+  homes_.resize(function_.values.size());
+  const auto list = [&](ir::ValueId value, Operands& operands) {
+    operands.sources.push_back(SourceOf(value, nullptr, 0));
+  };
+  const auto observe_first = [&](ir::ValueId value) {
+    if (options_.observer) list(value, observed_first_);
+  };
+  for (const ir::Binding& input : function_.inputs) list(input.value, inputs_);
+  for (int i = 0; i < std::ssize(function_.parameters); ++i) {
+    homes_[function_.parameters[i].value] = {Source::Kind::kWeight, i};
+    observe_first(function_.parameters[i].value);
+  }
+
+  int in_flight = 0;
+  for (int index = 0; index < std::ssize(function_.ops); ++index) {
+    const ir::Op& op = function_.ops[index];
+    if (op.type == "constant") {
+      homes_[op.outputs[0]] = {Source::Kind::kConstant, index};
+      observe_first(op.outputs[0]);
+      continue;
+    }
+    if (op.type == kWaitOp) --in_flight;
+    Task& task = tasks_.emplace_back(
+        Task{.op = index, .overlaps_collective = in_flight > 0});
+    if (op.type == kStartOp) ++in_flight;
+
+    if (op.type != "reshape" ||
+        homes_[op.inputs[0]].kind != Source::Kind::kArena) {
+      absl::FixedArray<bool> is_weight(op.inputs.size());
+      for (size_t i = 0; i < op.inputs.size(); ++i) {
+        is_weight[i] = homes_[op.inputs[i]].kind == Source::Kind::kWeight;
+      }
+      auto kernel = make_kernel(function_, op, is_weight);
+      if (!kernel.ok()) return Annotate(kernel.status(), ir::DescribeOp(op));
+      task.kernel = *std::move(kernel);
+    }
+    for (int i = 0; i < std::ssize(op.inputs); ++i) {
+      task.inputs.sources.push_back(
+          SourceOf(op.inputs[i], task.kernel.get(), i));
+    }
+    for (const ir::ValueId output : op.outputs) list(output, task.outputs);
+  }
+  for (const ir::Binding& output : function_.outputs) {
+    list(output.value, outputs_);
+  }
+  if (!options_.observer) {
+    std::erase_if(tasks_, [](const Task& task) { return !task.kernel; });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Schedule::PlaceValues() {
+  std::vector<const cpu::Kernel*> kernels(function_.ops.size());
+  for (const Task& task : tasks_) kernels[task.op] = task.kernel.get();
+  const BufferAssignment assigned =
+      AssignBuffers(function_, kernels, options_.caller_buffers);
+  caller_buffers_.resize(assigned.caller_count);
+  REGATTA_ASSIGN_OR_RETURN(const ArenaPlan plan, PlanArena(assigned.buffers));
+  arena_bytes_ = plan.bytes;
+  for (size_t value = 0; value < homes_.size(); ++value) {
+    const int buffer = assigned.of_value[value];
+    if (buffer >= assigned.caller_count) {
+      homes_[value].index = plan.offsets[buffer];
+    } else if (buffer >= 0) {
+      homes_[value] = {Source::Kind::kCaller, buffer};
+    }
+  }
+  for (Task& task : tasks_) {
+    const int buffer = assigned.of_scratch[task.op];
+    if (buffer >= 0) task.scratch_offset = plan.offsets[buffer];
+  }
+  return absl::OkStatus();
+}
+
+void Schedule::DescribeTasks() {
+  for (const Task& task : tasks_) {
+    const ir::Op& op = function_.ops[task.op];
+    TaskProfile& entry = profile_.emplace_back(
+        TaskProfile{.op_type = op.type,
+                    .kernel = task.kernel ? task.kernel->name() : "alias",
+                    .communicates = op.type == kStartOp || op.type == kWaitOp,
+                    .flops = task.kernel ? task.kernel->flops() : 0});
+    if (op.origin != nullptr) {
+      entry.op_type = op.origin->op_type;
+      entry.name = op.origin->name;
+      entry.stream = op.origin->execution_stream;
+    }
+  }
+}
+
+void Schedule::SetWeights(std::vector<Tensor> weights) {
+  weights_ = std::move(weights);
+  requests_ = {};
+  arena_.reset();
+}
+
+void Schedule::Resolve(Operands& operands) const {
+  operands.tensors.clear();
+  for (const Source& source : operands.sources) {
+    const Source& home = homes_[source.value];
+    switch (home.kind) {
+      case Source::Kind::kArena:
+        operands.tensors.emplace_back(function_.TypeOf(source.value),
+                                      *arena_ + home.index);
+        break;
+      case Source::Kind::kCaller:
+        operands.tensors.emplace_back(function_.TypeOf(source.value),
+                                      caller_buffers_[home.index]);
+        break;
+      case Source::Kind::kWeight:
+        operands.tensors.push_back(weights_[source.index]);
+        break;
+      case Source::Kind::kConstant:
+        operands.tensors.push_back(
+            function_.ops[source.index].attrs.Literal("value"));
+        break;
+    }
+  }
+}
+
+void Schedule::SetCallerBuffers(absl::Span<const std::byte* const> inputs,
+                                absl::Span<std::byte* const> outputs) {
+  auto next = caller_buffers_.begin();
+  const auto set = [&](std::byte* address) {
+    if (std::exchange(*next++, address) != address) arena_.reset();
+  };
+  for (const std::byte* input : inputs) set(const_cast<std::byte*>(input));
+  std::ranges::for_each(outputs, set);
+}
+
+void Schedule::CopyOutputsToCaller() {
+  auto place = caller_buffers_.begin() + std::ssize(function_.inputs);
+  for (const Tensor& output : outputs_.tensors) {
+    std::byte* to = *place++;
+    if (output.bytes() != to)
+      std::copy_n(output.bytes(), output.byte_size(), to);
+  }
+}
+
+void Schedule::Bind(std::byte* arena) {
+  if (std::exchange(arena_, arena) == arena) return;
+  Resolve(inputs_);
+  Resolve(outputs_);
+  Resolve(observed_first_);
+  for (Task& task : tasks_) {
+    Resolve(task.inputs);
+    Resolve(task.outputs);
+  }
+}
+
+std::vector<Tensor> Schedule::SharedOutputs(
+    const std::shared_ptr<const void>& owner) const {
+  std::vector<Tensor> outputs = outputs_.tensors;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs_.sources[i].kind == Source::Kind::kArena) {
+      outputs[i] = Tensor(outputs[i].type(), outputs[i].bytes(), owner);
+    }
+  }
+  return outputs;
+}
+
+void Schedule::Observe(const Operands& operands) const {
+  if (!options_.observer) return;
+  for (size_t i = 0; i < operands.sources.size(); ++i) {
+    options_.observer(operands.sources[i].value, operands.tensors[i]);
+  }
+}
+
+absl::Status Schedule::Run() {
+  Observe(inputs_);
+  Observe(observed_first_);
+  for (size_t i = 0; i < tasks_.size(); ++i) {
+    Task& task = tasks_[i];
+    const ir::Op& op = function_.ops[task.op];
+    if (options_.profile) profile_[i].start_ns = NowInNanoseconds();
+    if (task.kernel != nullptr) {
+      const absl::Status status = task.kernel->Run(
+          task.inputs.tensors, absl::MakeSpan(task.outputs.tensors),
+          *arena_ + task.scratch_offset);
+      if (!status.ok()) return Annotate(status, ir::DescribeOp(op));
+    }
+    if (options_.profile) {
+      profile_[i].duration_ns = NowInNanoseconds() - profile_[i].start_ns;
+    }
+    if (task.overlaps_collective && options_.advance) options_.advance();
+    if (options_.observer && op.type != kStartOp) Observe(task.outputs);
+  }
+  if (options_.caller_buffers) CopyOutputsToCaller();
+  return absl::OkStatus();
+}
+
+}  // namespace regatta

@@ -1,0 +1,166 @@
+#include "runtime/lower/widen.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "framework/base/half.h"
+#include "framework/base/tensor.h"
+
+namespace regatta {
+namespace {
+
+// Besides those below, these have fast kernels in float32 only. All others
+// take halves as they are.
+constexpr std::string_view kHeavy[] = {
+    "conv_transpose",       "pool",
+    "layer_norm",           "softmax_grad",
+    "layer_norm_grad",      "layer_norm_scale_grad",
+    "matmul_weight_grad",   "gather_grad",
+    "gather_elements_grad", "conv_weight_grad",
+    "max_pool_grad",        "avg_pool_grad"};
+
+// A rounding error in an operand of these is only as large in the result.
+constexpr std::string_view kSmooth[] = {
+    "add",     "sub",    "mul",     "div",     "neg",       "relu",
+    "gelu",    "tanh",   "sigmoid", "erf",     "pow",       "select",
+    "softmax", "matmul", "conv",    "reshape", "transpose", "batch_norm"};
+
+class Widener {
+ public:
+  Widener(ir::Function& function, bool skip_roundings)
+      : function_(function),
+        uses_(function.UseCounts()),
+        unrounded_(function.values.size(), ir::kNoValue),
+        fills_(function.values.size()),
+        same_(function.values.size()),
+        skip_roundings_(skip_roundings) {
+    std::iota(same_.begin(), same_.end(), 0);
+  }
+
+  void Widen() {
+    for (ir::Op& op : std::exchange(function_.ops, {})) {
+      for (ir::ValueId& input : op.inputs) input = same_[input];
+      if (op.type == "cast" && HasHalves(op.inputs[0]) &&
+          IsUnrounded(op, op.inputs[0]) &&
+          op.attrs.Type("dtype") == DataType::kFloat32) {
+        // As a weight's gradient is, before it is summed.
+        op.inputs = {same_[op.outputs[0]] = unrounded_[op.inputs[0]]};
+        op.type = "reshape";
+        op.attrs = {{"shape", function_.TypeOf(op.outputs[0]).shape}};
+        function_.ops.push_back(std::move(op));
+        continue;
+      }
+      NoteFill(op);
+      if (ShouldWiden(op)) {
+        EmitWidened(std::move(op));
+      } else {
+        function_.ops.push_back(std::move(op));
+      }
+    }
+  }
+
+ private:
+  bool HasHalves(ir::ValueId value) const {
+    return IsHalf(function_.TypeOf(value).dtype);
+  }
+
+  bool IsUnrounded(const ir::Op& reader, ir::ValueId value) const {
+    return skip_roundings_ && uses_[value] == 1 &&
+           unrounded_[value] != ir::kNoValue &&
+           (reader.type == "cast" ||
+            absl::c_linear_search(kSmooth, reader.type));
+  }
+
+  bool ShouldWiden(const ir::Op& op) const {
+    if (absl::c_none_of(op.inputs, [&](auto v) { return HasHalves(v); })) {
+      return false;
+    }
+    if (op.type == "reshape" || op.type == "transpose") {
+      return IsUnrounded(op, op.inputs[0]);
+    }
+    return absl::c_linear_search(kSmooth, op.type) ||
+           absl::c_linear_search(kHeavy, op.type);
+  }
+
+  // The rewrites know a number only as a float32 constant, or its broadcast.
+  void NoteFill(const ir::Op& op) {
+    if (op.type == "broadcast" && HasHalves(op.outputs[0]))
+      fills_[op.outputs[0]] = fills_[op.inputs[0]];
+    if (op.type != "constant" || !HasHalves(op.outputs[0])) return;
+    const Tensor& value = op.attrs.Literal("value");
+    if (value.num_elements() == 1) fills_[op.outputs[0]] = value.ToDoubles()[0];
+  }
+
+  // Each reader has a cast of its own, which then fuses into it.
+  ir::ValueId WideOperand(const ir::Op& reader, ir::ValueId value) {
+    if (IsUnrounded(reader, value)) return unrounded_[value];
+    const TensorType type{DataType::kFloat32, function_.TypeOf(value).shape};
+    const auto emit = [&](std::string name, ir::ValueIds inputs,
+                          ir::Attrs attrs, const TensorType& result) {
+      return function_.AddOp({std::move(name),
+                              std::move(inputs),
+                              {},
+                              std::move(attrs),
+                              reader.origin},
+                             {result})[0];
+    };
+    if (!fills_[value]) {
+      return emit("cast", {value}, {{"dtype", type.dtype}}, type);
+    }
+    const bool is_one = type.num_elements() == 1;
+    const Tensor number = Tensor::Full(
+        is_one ? type : TensorType{type.dtype, {}}, *fills_[value]);
+    const ir::ValueId constant =
+        emit("constant", {}, {{"value", number}}, number.type());
+    if (is_one) return constant;
+    return emit("broadcast", {constant}, {{"shape", type.shape}}, type);
+  }
+
+  void EmitWidened(ir::Op op) {
+    const ir::ValueIds narrow = op.inputs;
+    for (size_t i = 0; i < narrow.size(); ++i) {
+      if (!HasHalves(narrow[i])) continue;
+      op.inputs[i] = i > 0 && narrow[i] == narrow[i - 1]
+                         ? op.inputs[i - 1]
+                         : WideOperand(op, narrow[i]);
+    }
+    std::vector<ir::Op> casts;
+    for (ir::ValueId& output : op.outputs) {
+      if (!HasHalves(output)) continue;
+      const TensorType type = function_.TypeOf(output);
+      const ir::ValueId wide =
+          function_.AddValue({DataType::kFloat32, type.shape});
+      unrounded_[output] = wide;
+      casts.push_back({"cast",
+                       {wide},
+                       {std::exchange(output, wide)},
+                       {{"dtype", type.dtype}},
+                       op.origin});
+    }
+    function_.ops.push_back(std::move(op));
+    function_.ops.insert(function_.ops.end(), casts.begin(), casts.end());
+  }
+
+  ir::Function& function_;
+  std::vector<int> uses_;
+  std::vector<ir::ValueId> unrounded_;  // For each result of a widened op.
+  std::vector<std::optional<double>> fills_;
+  std::vector<ir::ValueId> same_;  // What to read in place of each value.
+  bool skip_roundings_;
+};
+
+}  // namespace
+
+void WidenHalves(ir::Function& function, bool skip_roundings) {
+  if (std::ranges::any_of(function.values, IsHalf, &TensorType::dtype)) {
+    Widener(function, skip_roundings).Widen();
+  }
+}
+
+}  // namespace regatta

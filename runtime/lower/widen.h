@@ -1,0 +1,16 @@
+#ifndef REGATTA_RUNTIME_LOWER_WIDEN_H_
+#define REGATTA_RUNTIME_LOWER_WIDEN_H_
+
+#include "ir/core/function.h"
+
+namespace regatta {
+
+// Makes the ops whose kernels or rewrites need float32 compute in it, between
+// casts, where they had float16 or bfloat16. Values keep their ids. With
+// `skip_roundings`, a result that only one op reads, and smoothly, reaches that
+// op unrounded, so that a product can still take in its bias and activation.
+void WidenHalves(ir::Function& function, bool skip_roundings);
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_LOWER_WIDEN_H_

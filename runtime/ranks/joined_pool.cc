@@ -1,0 +1,174 @@
+#include "runtime/ranks/joined_pool.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include <bitset>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "framework/base/escape.h"
+#include "framework/base/status_macros.h"
+#include "ops/collective/communicator.h"
+#include "ops/collective/hosts.h"
+#include "ops/collective/mpi_transport.h"
+#include "ops/collective/world.h"
+#include "runtime/ranks/placement.h"
+#include "runtime/ranks/topology.h"
+#include "runtime/ranks/worker.h"
+#include "runtime/ranks/worker_pool.h"
+
+namespace regatta {
+namespace {
+
+// In place of a request's length.
+constexpr int64_t kNoMoreCalls = -1;
+
+// A rank that exits without finalising makes the launcher end the others, so
+// they give the one that reports time to print.
+[[noreturn]] void EndJob(const absl::Status& status, bool reports) {
+  if (reports) {
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
+                 EscapeControls(status.message()).c_str());
+  } else {
+    sleep(3);
+  }
+  const bool bad_input = absl::IsInvalidArgument(status) ||
+                         absl::IsNotFound(status) ||
+                         absl::IsUnimplemented(status);
+  _exit(bad_input ? 2 : 1);
+}
+
+absl::StatusOr<Share> AgreeOnShare(Communicator& world, int threads) {
+  using Cpus = std::bitset<kMostCpus>;
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<int> hosts, GatherHosts(world));
+  const std::vector<int> allowed = AllowedCpus();
+  Cpus own;
+  for (const int cpu : allowed) own.set(cpu);
+  std::vector<Cpus> cpus(world.size());
+  const std::vector<int64_t> bytes(cpus.size(), sizeof(Cpus));
+  REGATTA_RETURN_IF_ERROR(world.AllGather(&own, cpus.data(), bytes).Wait());
+
+  std::vector<std::vector<int>> neighbours;
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (hosts[rank] != hosts[world.rank()]) continue;
+    std::vector<int>& shared = neighbours.emplace_back();
+    for (const int cpu : allowed) {
+      if (cpus[rank][cpu]) shared.push_back(cpu);
+    }
+  }
+  return FairShare(ReadTopology(allowed), neighbours, threads);
+}
+
+class JoinedPool final : public WorkerPool {
+ public:
+  explicit JoinedPool(WorkerPoolOptions options)
+      : options_(std::move(options)) {}
+
+  ~JoinedPool() override {
+    if (started_ && is_caller()) {
+      int64_t length = kNoMoreCalls;
+      world_.Finish(ShareLength(length)).IgnoreError();
+    }
+    transport_->Shutdown();
+  }
+
+  bool is_caller() const { return transport_->rank() == 0; }
+
+  absl::Status Join() {
+    transport_->set_timeout_seconds(options_.timeout_seconds);
+    absl::Status status = world_.Finish(Agree());
+    started_ = status.ok();
+    return status;
+  }
+
+  absl::StatusOr<std::string> Call(std::string_view request) override {
+    auto length = static_cast<int64_t>(request.size());
+    const absl::Status shared = ShareLength(length);
+    if (!shared.ok()) return world_.Finish(shared);
+    // A broadcast only reads its root's data.
+    return RunCall(const_cast<char*>(request.data()), length);
+  }
+
+  void Serve() {
+    while (true) {
+      int64_t length = 0;
+      // The caller may take as long as it likes between calls.
+      transport_->set_timeout_seconds(0);
+      const absl::Status shared = ShareLength(length);
+      transport_->set_timeout_seconds(options_.timeout_seconds);
+      if (shared.ok() && length != kNoMoreCalls) {
+        std::string request(length, '\0');
+        RunCall(request.data(), length).IgnoreError();
+      } else if (world_.Finish(shared).ok()) {
+        return;
+      }
+    }
+  }
+
+ private:
+  absl::Status Agree() {
+    for (const Fingerprint& fingerprint : options_.must_agree) {
+      REGATTA_RETURN_IF_ERROR(RequireSameOnAllRanks(
+          world_.communicator(), fingerprint.what, fingerprint.bytes));
+    }
+    REGATTA_ASSIGN_OR_RETURN(
+        share_, AgreeOnShare(world_.communicator(), options_.threads));
+    transport_->set_crowded(share_.crowded);
+    return absl::OkStatus();
+  }
+
+  absl::Status ShareLength(int64_t& length) {
+    return world_.communicator().Broadcast(&length, sizeof(length), 0).Wait();
+  }
+
+  absl::StatusOr<std::string> RunCall(char* request, int64_t length) {
+    Communicator& world = world_.communicator();
+    const absl::Status shared = world.Broadcast(request, length, 0).Wait();
+    absl::StatusOr<std::string> response =
+        shared.ok() ? options_.handler({world, share_.threads},
+                                       {request, request + length})
+                    : shared;
+    REGATTA_RETURN_IF_ERROR(world_.Finish(response.status()));
+    return response;
+  }
+
+  // The handler's state may hold operations, so it goes before the world.
+  const std::unique_ptr<MpiTransport> transport_ = MpiTransport::Start(EndJob);
+  World world_{*transport_};
+  const WorkerPoolOptions options_;
+  Share share_;
+  bool started_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WorkerPool>> StartJoinedPool(
+    const WorkerPoolOptions& options) {
+  static bool joined = false;
+  if (std::exchange(joined, true)) {
+    return absl::FailedPreconditionError(
+        "under mpirun or srun, a process can start only one pool of ranks");
+  }
+  auto pool = std::make_unique<JoinedPool>(options);
+  absl::Status status = pool->Join();
+  if (pool->is_caller()) {
+    if (!status.ok()) return status;
+    return pool;
+  }
+  // Rank 0 reports any error, and gives the job its exit status.
+  if (status.ok()) pool->Serve();
+  pool.reset();
+  std::exit(EXIT_SUCCESS);
+}
+
+}  // namespace regatta

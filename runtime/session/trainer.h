@@ -1,0 +1,156 @@
+#ifndef REGATTA_RUNTIME_SESSION_TRAINER_H_
+#define REGATTA_RUNTIME_SESSION_TRAINER_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "framework/base/tensor.h"
+#include "framework/io/dataset.h"
+#include "framework/io/model.h"
+#include "ops/optimizer/optimizer.h"
+#include "ops/optimizer/schedule.h"
+#include "runtime/checkpoint/export.h"
+#include "runtime/device/open_device.h"
+#include "runtime/lower/profile.h"
+#include "runtime/ranks/worker_pool.h"
+#include "runtime/session/loaded_model.h"
+#include "runtime/session/plan_step.h"
+#include "runtime/session/rank_memory.h"
+#include "runtime/session/weight_rules.h"
+
+namespace regatta {
+
+struct CheckpointOptions {
+  std::string folder;                 // Empty for no checkpoints.
+  int64_t every = 100;                // Steps. 0 saves only when Train returns.
+  int keep = 2;                       // 0 keeps all.
+  bool accepts_changed_data = false;  // On resuming.
+};
+
+struct TrainerOptions {
+  StepOptions step;  // Its loss's seed also shuffles.
+
+  // Rows in a step, over all ranks and microbatches. 0 means the size that the
+  // model was saved with, or else 32, or all the rows if they are fewer.
+  int64_t batch = 0;
+  bool shuffle = false;
+
+  ops::OptimizerOptions optimizer =
+      ops::DefaultOptimizer(ops::OptimizerKind::kAdamW);
+  WeightRules weights;
+  ops::RateSchedule schedule;
+  CheckpointOptions checkpoint;
+
+  // If set, the first steps are compared with an unsplit, unfused float32 run
+  // on the CPU. This is the error allowed, over a tensor's largest value.
+  std::optional<double> check_tolerance;
+
+  DeviceKind device = DeviceKind::kCpu;
+  bool fuse = true;
+  bool profile = false;  // For Trainer::Profile. Only the CPU can.
+
+  // See WorkerPoolOptions.
+  int threads = 0;
+  double timeout_seconds = 600;
+  std::string worker_program;
+};
+
+struct StepReport {
+  int64_t steps = 0;  // Done so far, this one and those of earlier runs too.
+  double loss = 0;    // Before the update.
+  double rate = 0;
+  double gradient_norm = 0;  // Before clipping. 0 unless clipping.
+  double seconds = 0;        // With reading the batch.
+};
+
+struct TrainingCheck {
+  int steps = 0;  // That have been compared.
+  bool passed = true;
+};
+
+// Called after each step. Returns whether to go on.
+using StepCallback = std::function<bool(const StepReport&)>;
+
+// A model in training, on ranks that stay up for as long as this does. The
+// program's `main` must serve them: see training_server.h.
+class Trainer {
+ public:
+  // Plans, starts the ranks and finds the checkpoint to resume from. Under
+  // mpirun or srun it returns only on rank 0.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      LoadedModel model, const Dataset& data, const TrainerOptions& options);
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      LoadedModel model, const Dataset& data, const TrainerOptions& options,
+      const PoolStarter& start_pool);
+  ~Trainer();
+
+  const Model& model() const;
+  const PlannedStep& planned() const;
+  int64_t batch() const;
+  int64_t rows() const;   // Of the data.
+  int64_t steps() const;  // Done so far.
+
+  const TrainingCheck& check() const;
+
+  // The path of the newest checkpoint, or nothing.
+  std::string NewestCheckpoint() const;
+
+  // Steps until `total_steps` are done or `callback` says to stop, and then
+  // saves a checkpoint. It fails with Aborted at a loss or gradient that is not
+  // finite, and with InvalidArgument at a bad index. All state is then as
+  // before that step, and is saved unless the weights have diverged. A check
+  // that fails gives DataLoss.
+  absl::Status Train(int64_t total_steps,
+                     const StepCallback& callback = nullptr);
+
+  // Runs the next step up to its update, and gives its loss. No state changes.
+  absl::StatusOr<double> Backward();
+
+  // A weight's whole gradient in the last Backward or step, before clipping and
+  // decay: float32, or float64 for such a weight. Nothing if it got none.
+  absl::StatusOr<std::optional<Tensor>> Gradient(const std::string& name);
+
+  // A copy of any of the model's parameters, as it is now.
+  absl::StatusOr<Tensor> Weight(const std::string& name);
+
+  // See export.h. Prepare before training, so as not to fail after it.
+  absl::StatusOr<Export> PrepareExport(
+      const std::string& prefix,
+      absl::Span<const std::string> outputs = {}) const;
+  absl::Status WriteExport(const Export& target);
+
+  // For each rank.
+  absl::StatusOr<std::vector<RankMemory>> Memory();
+
+  // Rank 0's tasks in the last step, if the options ask for them.
+  const std::vector<TaskProfile>& Profile() const;
+
+ private:
+  struct State;
+  explicit Trainer(std::unique_ptr<State> state);
+
+  absl::Status Resume();
+  absl::Status LoadRanks();
+  absl::StatusOr<StepReport> Step();
+  absl::Status Save();
+
+  // These give the error for a step that left the state as it was.
+  absl::Status StopAtBadValue(const absl::Status& error,
+                              absl::Span<const Tensor> inputs);
+  absl::Status StopAtNotFinite(absl::Span<const Tensor> inputs);
+  absl::Status SaveAndFail(const absl::Status& error);
+  absl::StatusOr<std::string> DescribeNotFinite();
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_SESSION_TRAINER_H_

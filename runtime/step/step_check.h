@@ -1,0 +1,51 @@
+#ifndef REGATTA_RUNTIME_STEP_STEP_CHECK_H_
+#define REGATTA_RUNTIME_STEP_STEP_CHECK_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "auto_parallel/step/step_plan.h"
+#include "framework/base/tensor.h"
+#include "ir/core/module.h"
+#include "ops/collective/communicator.h"
+#include "ops/optimizer/optimizer.h"
+#include "runtime/step/rank_trainer.h"
+
+namespace regatta {
+
+struct CheckedStep {
+  StepResult result;
+
+  // On rank 0, what differs first. Empty if nothing does.
+  std::string failure;
+};
+
+// Takes a step as RankTrainer::Step does, and compares it with the same step of
+// a reference on one device. The reference is given the trainer's gradients
+// before its update and the trainer's state after it, so no rounding grows.
+struct StepCheck {
+  // All ranks of `plan` call it.
+  absl::StatusOr<CheckedStep> Step(absl::Span<const Tensor> inputs,
+                                   int64_t step, double learning_rate) const;
+
+  RankTrainer& trainer;
+  const StepPlan& plan;
+  const ops::OptimizerOptions& optimizer;
+  Communicator& world;  // For the host's memory.
+
+  // On rank 0 only: a started trainer of a ReferencePlan, with the state that
+  // `trainer` should have.
+  RankTrainer* reference = nullptr;
+
+  double tolerance = 0;  // Over a tensor's largest value.
+};
+
+// `module` unsplit. It has `plan`'s microbatches only if they change the
+// result, as they do for batch norm.
+absl::StatusOr<StepPlan> ReferencePlan(ir::Module module, const StepPlan& plan);
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_STEP_STEP_CHECK_H_

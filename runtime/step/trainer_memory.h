@@ -1,0 +1,19 @@
+#ifndef REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
+#define REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
+
+#include <cstdint>
+
+namespace regatta {
+
+// What one rank allocates for training.
+struct TrainerMemory {
+  int64_t weight_bytes = 0;
+  int64_t gradient_bytes = 0;
+  int64_t optimizer_bytes = 0;
+  int64_t saved_bytes = 0;  // Activations and messages between tasks.
+  int64_t arena_bytes = 0;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
