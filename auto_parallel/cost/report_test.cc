@@ -118,21 +118,21 @@ ir::Module Attention() {
 
 constexpr std::string_view kTensorParallel = "up*=[_,tp];down*=[tp,_]";
 
-TrainingStrategy On(std::string_view mesh, std::string_view pins = "",
-                    TrainingStrategy strategy = {}) {
+StepStrategy On(std::string_view mesh, std::string_view pins = "",
+                StepStrategy strategy = {}) {
   strategy.mesh = *ProcessMesh::Parse(mesh);
   strategy.pins = *ParsePins(pins);
   return strategy;
 }
 
-CostReport Train(const ir::Module& graph, const TrainingStrategy& strategy,
+CostReport Train(const ir::Module& graph, const StepStrategy& strategy,
                  const CostOptions& options = {}) {
-  const absl::StatusOr<StepPlan> plan = PlanTraining(graph, strategy);
+  const absl::StatusOr<StepPlan> plan = PropagateStep(graph, strategy);
   EXPECT_TRUE(IsOk(plan.status()));
   return ReportTraining(plan.value(), Ideal(), options).value();
 }
 
-Plan PlanOf(const ir::Function& function, const TrainingStrategy& strategy) {
+Plan PlanOf(const ir::Function& function, const StepStrategy& strategy) {
   return Propagate(function, strategy.mesh,
                    *ResolvePins(strategy.pins, function, strategy.mesh));
 }
@@ -310,7 +310,7 @@ TEST(TrainingTest, InterleavingShortensTheBubble) {
 
 TEST(TrainingTest, RecomputationRepeatsOnlyWhatGradientsRead) {
   const CostReport saving = Train(Mlp(), On("1"));
-  const TrainingStrategy full = On("1", "", {.recompute = Recompute::kFull});
+  const StepStrategy full = On("1", "", {.recompute = Recompute::kFull});
   const CostReport repeating = Train(Mlp(), full);
   EXPECT_LT(saving.time.recompute, 1e-9);
   // The last block is not repeated.
@@ -332,7 +332,7 @@ TEST(TrainingTest, FusedAttentionNeverStoresItsScores) {
   EXPECT_ABOUT(fused.time.recompute, 2 * scores * kWidth / 1e9);
 }
 
-std::vector<TrainingStrategy> ManyStrategies() {
+std::vector<StepStrategy> ManyStrategies() {
   return {
       On("4"),
       On("4", "", {.zero = 3}),
@@ -343,8 +343,8 @@ std::vector<TrainingStrategy> ManyStrategies() {
 }
 
 TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
-  for (const TrainingStrategy& strategy : ManyStrategies()) {
-    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanTraining(Mlp(), strategy));
+  for (const StepStrategy& strategy : ManyStrategies()) {
+    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PropagateStep(Mlp(), strategy));
     const ir::Function& function = plan.batches.module.function;
     ASSERT_OK_AND_ASSIGN(const ops::GradientGraph gradients,
                          ops::Differentiate(plan.batches.module));
@@ -383,8 +383,8 @@ TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
 }
 
 TEST(OneModelTest, TrainingMovesWhatItsRanksProgramsMove) {
-  for (const TrainingStrategy& strategy : ManyStrategies()) {
-    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanTraining(Mlp(), strategy));
+  for (const StepStrategy& strategy : ManyStrategies()) {
+    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PropagateStep(Mlp(), strategy));
     ASSERT_OK_AND_ASSIGN(const StepLayout layout, LayOutStep(plan));
     int64_t real = 0;
     for (const int task : {0, 1}) {

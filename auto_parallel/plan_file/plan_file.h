@@ -19,7 +19,7 @@
 
 namespace regatta {
 
-// See TrainingStrategy. Ops go by their OpNames.
+// See StepStrategy. Ops go by their OpNames.
 struct StoredTraining {
   ops::LossOptions loss;  // Its seed is not stored.
   std::string stage_axis;

@@ -13,7 +13,7 @@
 #include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/step/layers.h"
-#include "auto_parallel/step/plan_training.h"
+#include "auto_parallel/step/propagate_step.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/passes/precision.h"
@@ -165,7 +165,7 @@ absl::StatusOr<StepPlan> RestoreTraining(ir::Module module,
   const StoredTraining& training = *stored.training;
   // Balancing can fail where the stored ends, which may be any ops, do not.
   const auto complete =
-      training.chunk_ends.empty() ? PlanTraining : PlanAllButChunks;
+      training.chunk_ends.empty() ? PropagateStep : PlanAllButChunks;
   REGATTA_ASSIGN_OR_RETURN(
       StepPlan plan,
       complete(std::move(module),

@@ -127,10 +127,10 @@ class Planner {
         WithBatch(model_, step_.input_shapes, step_.batch));
     REGATTA_ASSIGN_OR_RETURN(ops::Segment stage,
                              ops::ImportFirstSegment(model_, shapes));
-    REGATTA_RETURN_IF_ERROR(ops::Simplify(stage.function));
+    REGATTA_RETURN_IF_ERROR(ops::Simplify(stage.module.function));
     if (step_.dtype != DataType::kFloat32) {
       REGATTA_RETURN_IF_ERROR(
-          ops::LowerPrecision(stage.function, {.dtype = step_.dtype}));
+          ops::LowerPrecision(stage.module.function, {.dtype = step_.dtype}));
     }
     return stage;
   }
@@ -155,16 +155,17 @@ class Planner {
     const std::vector<ir::Binding> other_segments =
         stage.rest ? NamesInAllStages(model_) : std::vector<ir::Binding>();
     InferenceRequest request{.options = search_};
-    REGATTA_ASSIGN_OR_RETURN(
-        request.pins,
-        ResolvePins(options_.pins, stage.function, step_.mesh, other_segments));
+    REGATTA_ASSIGN_OR_RETURN(request.pins,
+                             ResolvePins(options_.pins, stage.module.function,
+                                         step_.mesh, other_segments));
     auto data_parallel =
         std::async(std::launch::async, PriceDataParallelInference,
-                   stage.function, OnOneAxis());
-    REGATTA_ASSIGN_OR_RETURN(Plan chosen,
-                             Choose(stage.function, request, other_segments));
-    PlannedModel planned{InferencePlan{
-        std::move(stage.function), std::move(chosen), stage.rest != nullptr}};
+                   stage.module.function, OnOneAxis());
+    REGATTA_ASSIGN_OR_RETURN(
+        Plan chosen, Choose(stage.module.function, request, other_segments));
+    PlannedModel planned{InferencePlan{std::move(stage.module.function),
+                                       std::move(chosen),
+                                       stage.rest != nullptr}};
     const ir::Function& function = planned.function();
     step_.pins.insert(step_.pins.end(), options_.pins.begin(),
                       options_.pins.end());

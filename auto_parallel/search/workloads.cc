@@ -25,13 +25,13 @@ absl::StatusOr<std::vector<int>> NamedChunks(const ir::Module& graph,
   if (request.chunk_ends.empty()) return std::vector<int>();
   REGATTA_ASSIGN_OR_RETURN(
       StepPlan plan,
-      PlanTraining(graph,
-                   {.mesh = request.options.mesh.value_or(ProcessMesh()),
-                    .stage_axis = request.stage_axis.value_or(""),
-                    .interleave = request.interleave.value_or(1),
-                    .chunk_ends = request.chunk_ends,
-                    .microbatches = count,
-                    .allow_batch_statistics = request.allow_batch_statistics}));
+      PropagateStep(
+          graph, {.mesh = request.options.mesh.value_or(ProcessMesh()),
+                  .stage_axis = request.stage_axis.value_or(""),
+                  .interleave = request.interleave.value_or(1),
+                  .chunk_ends = request.chunk_ends,
+                  .microbatches = count,
+                  .allow_batch_statistics = request.allow_batch_statistics}));
   return std::move(plan.op_chunks);
 }
 

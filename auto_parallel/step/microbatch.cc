@@ -23,19 +23,6 @@ namespace {
 
 using Kind = MicrobatchValue::Kind;
 
-Microbatches WholeBatch(ir::Module module) {
-  Microbatches batches{.module = std::move(module)};
-  ir::Function& prologue = batches.prologue;
-  for (const ir::Binding& input : batches.module.function.inputs) {
-    batches.inputs.push_back({static_cast<int>(prologue.inputs.size())});
-    prologue.inputs.push_back(
-        {input.name,
-         prologue.AddValue(batches.module.function.TypeOf(input.value))});
-  }
-  prologue.outputs = prologue.inputs;
-  return batches;
-}
-
 // Microbatches are planned as if they were the devices along one more axis.
 absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   int64_t rows = 0;
@@ -226,6 +213,19 @@ absl::StatusOr<Microbatches> Split(const ir::Module& module, const Plan& plan,
 }
 
 }  // namespace
+
+Microbatches WholeBatch(ir::Module module) {
+  Microbatches batches{.module = std::move(module)};
+  ir::Function& prologue = batches.prologue;
+  for (const ir::Binding& input : batches.module.function.inputs) {
+    batches.inputs.push_back({static_cast<int>(prologue.inputs.size())});
+    prologue.inputs.push_back(
+        {input.name,
+         prologue.AddValue(batches.module.function.TypeOf(input.value))});
+  }
+  prologue.outputs = prologue.inputs;
+  return batches;
+}
 
 absl::StatusOr<Microbatches> SplitBatch(ir::Module module, int64_t count,
                                         bool allow_batch_statistics) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "auto_parallel/layout/layout.h"
 #include "ir/core/function.h"
 #include "ir/core/module.h"
 
@@ -32,7 +33,8 @@ struct LossEpilogue {
   std::vector<Reduction> reductions;
 };
 
-// A batch's loss as the mean of `count` losses.
+// A batch as `count` microbatches, whose losses have its loss as their mean, or
+// whose results are joined.
 struct Microbatches {
   int64_t count = 1;
 
@@ -45,13 +47,20 @@ struct Microbatches {
   ir::Function prologue;
 
   std::optional<LossEpilogue> epilogue;
+
+  // For each result of inference with several microbatches: which part of the
+  // whole result each gives, as if they were the devices of a mesh of one axis.
+  std::vector<Layout> result_parts;
 };
 
-// Splits the batch in time. The mean of the losses is the whole batch's loss,
-// each gives the whole batch's next state, and dropout keeps its masks. Where
-// an op needs other microbatches' rows, there is a kCombineOp. Batch norm in
-// training mode is refused, unless `allow_batch_statistics` lets each
-// microbatch use its own.
+// One microbatch, with `module` as it is.
+Microbatches WholeBatch(ir::Module module);
+
+// Splits the batch in time. The loss or the results are the whole batch's, each
+// microbatch gives the whole batch's next state, and random ops keep their
+// numbers. Where an op needs other microbatches' rows, there is a kCombineOp.
+// Batch norm in training mode is refused, unless the module trains and
+// `allow_batch_statistics` lets each microbatch use its own.
 absl::StatusOr<Microbatches> SplitBatch(ir::Module module, int64_t count,
                                         bool allow_batch_statistics = false);
 

@@ -20,7 +20,8 @@ int64_t WarmUpTasks(int stages, int interleave, int stage) {
 }
 
 std::vector<PipelineTask> OrderOfStage(int stages, int interleave,
-                                       int64_t microbatches, int stage) {
+                                       int64_t microbatches, int stage,
+                                       bool has_backward) {
   // Microbatches go through a stage's chunks in groups, one for each stage.
   const auto nth = [&](int64_t index, bool backward) {
     const int turn = static_cast<int>(index / stages % interleave);
@@ -42,7 +43,7 @@ std::vector<PipelineTask> OrderOfStage(int stages, int interleave,
     tasks.push_back(nth(backward, true));
   }
   std::erase_if(tasks, [&](const PipelineTask& task) {
-    return task.microbatch >= microbatches;
+    return task.microbatch >= microbatches || (task.backward && !has_backward);
   });
   return tasks;
 }
@@ -85,7 +86,8 @@ class Chains {
 }  // namespace
 
 absl::StatusOr<std::vector<std::vector<PipelineTask>>> SchedulePipeline(
-    int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches) {
+    int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches,
+    bool has_backward) {
   const int interleave = static_cast<int>(chunks.size()) / stages;
   if (microbatches > kMaxTasks / 2 / std::ssize(chunks)) {
     return absl::InvalidArgumentError(
@@ -95,7 +97,8 @@ absl::StatusOr<std::vector<std::vector<PipelineTask>>> SchedulePipeline(
   std::vector<std::vector<PipelineTask>> tasks;
   std::vector<int> woken;
   for (int stage = 0; stage < stages; ++stage) {
-    tasks.push_back(OrderOfStage(stages, interleave, microbatches, stage));
+    tasks.push_back(
+        OrderOfStage(stages, interleave, microbatches, stage, has_backward));
     woken.push_back(stage);
   }
   Chains chains(stages, chunks, microbatches);

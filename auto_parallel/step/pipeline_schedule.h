@@ -29,8 +29,10 @@ struct ChunkTimes {
 // The 1F1B order of each stage's tasks, which does not depend on the times.
 // There is one entry of `chunks` for each chunk, a multiple of `stages`. With
 // interleaving, `microbatches` should be one too, or else there are gaps.
+// Without a backward pass, the forward tasks keep that order.
 absl::StatusOr<std::vector<std::vector<PipelineTask>>> SchedulePipeline(
-    int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches);
+    int stages, absl::Span<const ChunkTimes> chunks, int64_t microbatches,
+    bool has_backward = true);
 
 // How many tasks' saved values `stage` holds at most.
 int64_t MaxLiveTasks(int stages, int interleave, int64_t microbatches,

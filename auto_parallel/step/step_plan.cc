@@ -1,5 +1,6 @@
 #include "auto_parallel/step/step_plan.h"
 
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -7,6 +8,16 @@
 #include "auto_parallel/strategy/mirror.h"
 
 namespace regatta {
+
+StepPlan SingleStagePlan(ir::Module module, Plan plan) {
+  const size_t ops = module.function.ops.size();
+  ProcessMesh mesh = plan.mesh;
+  return {.batches = WholeBatch(std::move(module)),
+          .mesh = std::move(mesh),
+          .forward = std::move(plan),
+          .op_chunks = std::vector<int>(ops),
+          .recomputed = std::vector<bool>(ops)};
+}
 
 ProcessMesh StageMesh(const ProcessMesh& mesh, int stage_axis, int stage) {
   if (stage_axis < 0) return mesh;

@@ -21,8 +21,8 @@ enum class Recompute : uint8_t {
   kFull,       // Everything but the values at the layers' boundaries.
 };
 
-// How to train, as a user or a plan file says it.
-struct TrainingStrategy {
+// How to split a step, as a user or a plan file says it.
+struct StepStrategy {
   ProcessMesh mesh;
   std::vector<Pin> pins;   // They may not use the stage axis.
   std::string stage_axis;  // Empty without a pipeline.
@@ -33,15 +33,17 @@ struct TrainingStrategy {
   std::vector<std::string> chunk_ends;
 
   int64_t microbatches = 1;
+
+  // Only for training.
   bool allow_batch_statistics = false;  // See SplitBatch.
   int zero = 0;
   Recompute recompute = Recompute::kNone;
 };
 
-// How a training step is split. The backward pass mirrors the forward one: an
-// op's gradient is split as the op is, and a value's gradient is held as the
-// value is. Values are saved as they are held, so a backward op repeats any
-// gather that its forward op needed.
+// How a step of training or inference is split. A backward pass mirrors the
+// forward one: an op's gradient is split as the op is, and a value's gradient
+// is held as the value is. Values are saved as they are held, so a backward op
+// repeats any gather that its forward op needed.
 struct StepPlan {
   Microbatches batches;
 
@@ -49,7 +51,8 @@ struct StepPlan {
   int stage_axis = -1;
 
   // Of `batches.module.function`, on the mesh of stage 0, which has all of
-  // `mesh`'s axes and size 1 along the stage axis.
+  // `mesh`'s axes and size 1 along the stage axis. Its `output_layouts`, if it
+  // has any, count only for the results of inference.
   Plan forward;
 
   // For each forward op. Chunks never decrease, and chunk c runs on stage
@@ -69,11 +72,15 @@ struct StepPlan {
     return stage_axis < 0 ? 1 : static_cast<int>(mesh.shape()[stage_axis]);
   }
   int chunks() const { return stages() * interleave; }
+  const ir::Module& module() const { return batches.module; }
 };
 
 // Completes a strategy by propagation.
-absl::StatusOr<StepPlan> PlanTraining(ir::Module module,
-                                      const TrainingStrategy& strategy);
+absl::StatusOr<StepPlan> PropagateStep(ir::Module module,
+                                       const StepStrategy& strategy);
+
+// One stage and one microbatch, split as `plan`, which is of `module.function`.
+StepPlan SingleStagePlan(ir::Module module, Plan plan);
 
 // `mesh` with size 1 along `stage_axis`, holding the processes of `stage`.
 ProcessMesh StageMesh(const ProcessMesh& mesh, int stage_axis, int stage = 0);

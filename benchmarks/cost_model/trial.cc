@@ -118,10 +118,10 @@ absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
 
 absl::StatusOr<Trial> PlanTrial(const Workload& workload,
                                 const Recipe& recipe) {
-  const TrainingStrategy& strategy = recipe.strategy;
+  const StepStrategy& strategy = recipe.strategy;
   if (workload.is_training) {
     REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
-                             PlanTraining(workload.graph, strategy));
+                             PropagateStep(workload.graph, strategy));
     return Trial{&workload, recipe.name, std::move(plan)};
   }
   const ir::Function& function = workload.graph.function;

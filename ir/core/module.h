@@ -16,8 +16,11 @@ inline constexpr std::string_view kStopGradientOp = "stop_gradient";
 // The forward pass of a step, with the state that it updates. All shapes are
 // static.
 struct Module {
+  // Without a backward pass and an optimizer, the step is inference.
+  bool trains() const { return !trainable.empty(); }
+
   // Its first outputs are the results. Each other output is the next value of
-  // a parameter, and has that parameter's name.
+  // a parameter, and has that parameter's name. Those parameters are its state.
   Function function;
 
   // The parameters to optimise. If there are any, the one result is the loss.

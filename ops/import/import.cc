@@ -220,7 +220,9 @@ absl::Status LowerSegment(const Model& model,
                                                wanted, walker);
     segment.num_answers = segment.rest->answer_types().size();
   }
-  return RefuseState(model, graph->program(), segment.function);
+  segment.module.num_results =
+      static_cast<int>(segment.module.function.outputs.size());
+  return RefuseState(model, graph->program(), segment.module.function);
 }
 
 }  // namespace
@@ -262,8 +264,8 @@ absl::Status WaitsForDataError(const ir::Node& op) {
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
   REGATTA_ASSIGN_OR_RETURN(Segment segment, ImportFirstSegment(model, shapes));
-  FixStep(segment.function);
-  if (segment.rest == nullptr) return std::move(segment.function);
+  FixStep(segment.module.function);
+  if (segment.rest == nullptr) return std::move(segment.module.function);
   return WaitsForDataError(*segment.rest->ops()[0]);
 }
 
@@ -281,7 +283,7 @@ absl::StatusOr<Segment> ImportFirstSegment(const Model& model,
                                            const ImportOptions& options) {
   const std::shared_ptr<const ir::Graph> graph = GraphToImport(model, options);
   Segment segment;
-  lowering::Walker walker(*graph, segment.function);
+  lowering::Walker walker(*graph, segment.module.function);
   OfferStepInput(walker);
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<ir::Node*> ops,
@@ -297,7 +299,7 @@ absl::StatusOr<Segment> ImportNextSegment(const Model& model,
     return absl::InternalError("these are not the answers of the last stage");
   }
   Segment segment;
-  lowering::Walker walker(*rest.program(), segment.function);
+  lowering::Walker walker(*rest.program(), segment.module.function);
   rest.Resume(answers, walker);
   OfferStepInput(walker);
   REGATTA_RETURN_IF_ERROR(

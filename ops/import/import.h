@@ -15,6 +15,7 @@
 #include "framework/base/tensor.h"
 #include "framework/io/model.h"
 #include "ir/core/function.h"
+#include "ir/core/module.h"
 
 namespace regatta::ir {
 class Graph;
@@ -37,11 +38,12 @@ absl::StatusOr<ir::Function> Import(const Model& model,
 // sizes, and computes them for the next.
 class Remainder;
 struct Segment {
-  // The first segment's inputs are the model's, and so are the last's outputs.
-  // The others have no names.
-  ir::Function function;
+  // The first segment's inputs are the model's, and so are the last's results.
+  // The others have no names. Only the last changes the state: an earlier one
+  // gives the state that it reads as its own next value.
+  ir::Module module;
 
-  // The first so many outputs are constants to the next segment, and the others
+  // The first so many results are constants to the next segment, and the others
   // are its inputs.
   size_t num_answers = 0;
   std::shared_ptr<const Remainder> rest;  // Null for the last segment.

@@ -40,7 +40,7 @@ absl::StatusOr<CompiledModel> CompileSegment(
     const ProcessMesh& mesh, absl::Span<const Pin> pins,
     const Annotations& annotations, DataType precision,
     const ir::PassObserver& observer, const SegmentPlanner& planner) {
-  ir::Function& function = segment.function;
+  ir::Function& function = segment.module.function;
   const bool is_staged = previous != nullptr || segment.rest != nullptr;
   const bool has_wishes =
       !pins.empty() || !annotations.tensors.empty() || !annotations.ops.empty();

@@ -36,10 +36,10 @@ absl::Status RefuseFloat16(const ir::Module& module, DataType dtype) {
 
 // A microbatch's function has other values than the batch's, but the same
 // names, so the annotations on tensors become pins.
-absl::StatusOr<TrainingStrategy> WithAnnotations(const Model& model,
-                                                 const ir::Function& function,
-                                                 const StepOptions& options) {
-  TrainingStrategy strategy = options.strategy;
+absl::StatusOr<StepStrategy> WithAnnotations(const Model& model,
+                                             const ir::Function& function,
+                                             const StepOptions& options) {
+  StepStrategy strategy = options.strategy;
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<PinnedValue> pinned,
       ResolveAnnotations(options.annotations, {}, function, strategy.mesh,
@@ -61,7 +61,7 @@ absl::StatusOr<TrainingStrategy> WithAnnotations(const Model& model,
 
 int64_t ChooseMicrobatches(const ir::Module& module,
                            const ops::InputShapes& shapes,
-                           const TrainingStrategy& strategy) {
+                           const StepStrategy& strategy) {
   const absl::StatusOr<int> axis = strategy.mesh.FindAxis(strategy.stage_axis);
   if (!axis.ok() || shapes.empty() || shapes.begin()->second.empty()) return 1;
   const int64_t stages = strategy.mesh.shape()[*axis];
@@ -93,7 +93,7 @@ absl::StatusOr<StepPlan> Search(const ir::Module& module,
 absl::StatusOr<StepPlan> Complete(ir::Module module,
                                   const ops::InputShapes& shapes,
                                   const PlanSource& source,
-                                  TrainingStrategy strategy) {
+                                  StepStrategy strategy) {
   if (source.stored) {
     PlanFile stored = *source.stored;
     if (stored.training) source.kept.ApplyTo(*stored.training);
@@ -102,7 +102,7 @@ absl::StatusOr<StepPlan> Complete(ir::Module module,
   if (strategy.microbatches == 0) {
     strategy.microbatches = ChooseMicrobatches(module, shapes, strategy);
   }
-  return PlanTraining(std::move(module), strategy);
+  return PropagateStep(std::move(module), strategy);
 }
 
 }  // namespace
@@ -131,7 +131,7 @@ absl::StatusOr<PlannedStep> PlanStep(const Model& model,
   const PlanSource& source = options.source;
   REGATTA_ASSIGN_OR_RETURN(ops::ImportedLoss loss,
                            ImportStep(model, shapes, options));
-  TrainingStrategy strategy = options.strategy;
+  StepStrategy strategy = options.strategy;
   if (source.stored) {
     strategy.mesh = source.stored->mesh;
   } else {

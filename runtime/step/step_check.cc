@@ -408,13 +408,13 @@ absl::StatusOr<CheckedStep> StepCheck::Step(absl::Span<const Tensor> inputs,
 
 absl::StatusOr<StepPlan> ReferencePlan(ir::Module module,
                                        const StepPlan& plan) {
-  TrainingStrategy strategy;
+  StepStrategy strategy;
   REGATTA_ASSIGN_OR_RETURN(strategy.mesh, ProcessMesh::Create({1}));
   if (!SplitBatch(module, plan.batches.count).ok()) {
     strategy.microbatches = plan.batches.count;
     strategy.allow_batch_statistics = true;
   }
-  return PlanTraining(std::move(module), strategy);
+  return PropagateStep(std::move(module), strategy);
 }
 
 }  // namespace regatta

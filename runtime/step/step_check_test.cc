@@ -122,18 +122,18 @@ class StepCheckTest : public testing::Test {
     return function.parameters.back().value;
   }
 
-  static std::vector<TrainingStrategy> Splits() {
+  static std::vector<StepStrategy> Splits() {
     return {On("2", "", {.microbatches = 2}),
             On("2", "", {.microbatches = 2, .zero = 3}),
             On("2", "", {.stage_axis = "x", .microbatches = 2})};
   }
 
   void ExpectNamed(const Fault& fault, const std::string& text,
-                   const std::vector<TrainingStrategy>& splits = Splits()) {
+                   const std::vector<StepStrategy>& splits = Splits()) {
     problem_.wrap = [&](Device& device) {
       return std::make_unique<FaultyDevice>(device, fault);
     };
-    for (const TrainingStrategy& split : splits) {
+    for (const StepStrategy& split : splits) {
       ASSERT_OK_AND_ASSIGN(const Trained trained, Train(problem_, split));
       EXPECT_TRUE(absl::StartsWith(trained.check_failure, text))
           << "'" << trained.check_failure << "' with ZeRO " << split.zero
@@ -147,7 +147,7 @@ class StepCheckTest : public testing::Test {
 
 TEST_F(StepCheckTest, PassesWithoutAFaultAndChangesNothing) {
   problem_.optimizer.clip_norm = 0.1;
-  for (const TrainingStrategy& split : Splits()) {
+  for (const StepStrategy& split : Splits()) {
     TrainingProblem unchecked = problem_;
     unchecked.check_tolerance.reset();
     ASSERT_OK_AND_ASSIGN(const Trained checked, Train(problem_, split));

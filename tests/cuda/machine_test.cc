@@ -325,7 +325,7 @@ absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
                             {{"axes", Ints{0, 1}}})}};
   REGATTA_ASSIGN_OR_RETURN(
       const StepPlan plan,
-      PlanTraining(module, {.mesh = *ProcessMesh::Create({1})}));
+      PropagateStep(module, {.mesh = *ProcessMesh::Create({1})}));
   fake::Machine machine({.bytes = gpu_bytes});
   return OnGpus(machine, 1, [&](Gpu& gpu) {
     return RankTrainer::Create(

@@ -95,7 +95,7 @@ absl::Status Run(std::string_view bytes, const std::string& folder) {
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::Segment stage,
                            ops::ImportFirstSegment(model, shapes));
-  REGATTA_RETURN_IF_ERROR(ExpectOk(ops::Verify(stage.function)));
+  REGATTA_RETURN_IF_ERROR(ExpectOk(ops::Verify(stage.module.function)));
   return ExpectOk(CheckPrunes(model, bytes, folder));
 }
 

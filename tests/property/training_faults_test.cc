@@ -225,7 +225,7 @@ TEST_F(TrainingFaultTest, APipelineMayBeCutAfterAnyOp) {
 
   ASSERT_OK_AND_ASSIGN(
       StepPlan plan,
-      PlanTraining(
+      PropagateStep(
           problem_.graph,
           On("2x2", "", {.stage_axis = "x", .microbatches = 2, .zero = 1})));
   for (size_t cut = 1; cut < plan.op_chunks.size(); ++cut) {

@@ -104,17 +104,17 @@ absl::Status TrainRank(const TrainingProblem& problem, const StepPlan& plan,
 
 }  // namespace
 
-TrainingStrategy On(const std::string& mesh, const std::string& pins,
-                    TrainingStrategy strategy) {
+StepStrategy On(const std::string& mesh, const std::string& pins,
+                StepStrategy strategy) {
   strategy.mesh = ProcessMesh::Parse(mesh).value();
   strategy.pins = ParsePins(pins).value();
   return strategy;
 }
 
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
-                              const TrainingStrategy& strategy) {
+                              const StepStrategy& strategy) {
   REGATTA_ASSIGN_OR_RETURN(const StepPlan plan,
-                           PlanTraining(problem.graph, strategy));
+                           PropagateStep(problem.graph, strategy));
   return Train(problem, plan);
 }
 

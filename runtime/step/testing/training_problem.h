@@ -39,12 +39,12 @@ struct Trained {
 };
 
 // `strategy` on the mesh and with the pins that the texts give.
-TrainingStrategy On(const std::string& mesh, const std::string& pins = "",
-                    TrainingStrategy strategy = {});
+StepStrategy On(const std::string& mesh, const std::string& pins = "",
+                StepStrategy strategy = {});
 
 // Trains on one thread for each rank. Copies of a weight must agree exactly.
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
-                              const TrainingStrategy& strategy);
+                              const StepStrategy& strategy);
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
                               const StepPlan& plan);
 

@@ -1,4 +1,4 @@
-#include "auto_parallel/step/plan_training.h"
+#include "auto_parallel/step/propagate_step.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -106,7 +106,7 @@ absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
 }  // namespace
 
 absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
-                                          const TrainingStrategy& strategy) {
+                                          const StepStrategy& strategy) {
   constexpr int kMaxInterleave = 1024;
   if (strategy.zero < 0 || strategy.zero > 3) {
     return absl::InvalidArgumentError("the ZeRO level must be from 0 to 3");
@@ -141,8 +141,8 @@ absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
   return plan;
 }
 
-absl::StatusOr<StepPlan> PlanTraining(ir::Module module,
-                                      const TrainingStrategy& strategy) {
+absl::StatusOr<StepPlan> PropagateStep(ir::Module module,
+                                       const StepStrategy& strategy) {
   REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
                            PlanAllButChunks(std::move(module), strategy));
   const ir::Function& function = plan.batches.module.function;
