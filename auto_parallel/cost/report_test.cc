@@ -118,21 +118,21 @@ ir::Module Attention() {
 
 constexpr std::string_view kTensorParallel = "up*=[_,tp];down*=[tp,_]";
 
-StepStrategy On(std::string_view mesh, std::string_view pins = "",
-                StepStrategy strategy = {}) {
+StepRequest On(std::string_view mesh, std::string_view pins = "",
+               StepRequest strategy = {}) {
   strategy.mesh = *ProcessMesh::Parse(mesh);
   strategy.pins = *ParsePins(pins);
   return strategy;
 }
 
-CostReport Train(const ir::Module& graph, const StepStrategy& strategy,
+CostReport Train(const ir::Module& graph, const StepRequest& strategy,
                  const CostOptions& options = {}) {
   const absl::StatusOr<StepPlan> plan = PropagateStep(graph, strategy);
   EXPECT_TRUE(IsOk(plan.status()));
   return ReportTraining(plan.value(), Ideal(), options).value();
 }
 
-Plan PlanOf(const ir::Function& function, const StepStrategy& strategy) {
+Plan PlanOf(const ir::Function& function, const StepRequest& strategy) {
   return Propagate(function, strategy.mesh,
                    *ResolvePins(strategy.pins, function, strategy.mesh));
 }
@@ -310,7 +310,7 @@ TEST(TrainingTest, InterleavingShortensTheBubble) {
 
 TEST(TrainingTest, RecomputationRepeatsOnlyWhatGradientsRead) {
   const CostReport saving = Train(Mlp(), On("1"));
-  const StepStrategy full = On("1", "", {.recompute = Recompute::kFull});
+  const StepRequest full = On("1", "", {.recompute = Recompute::kFull});
   const CostReport repeating = Train(Mlp(), full);
   EXPECT_LT(saving.time.recompute, 1e-9);
   // The last block is not repeated.
@@ -332,7 +332,7 @@ TEST(TrainingTest, FusedAttentionNeverStoresItsScores) {
   EXPECT_ABOUT(fused.time.recompute, 2 * scores * kWidth / 1e9);
 }
 
-std::vector<StepStrategy> ManyStrategies() {
+std::vector<StepRequest> ManyStrategies() {
   return {
       On("4"),
       On("4", "", {.zero = 3}),
@@ -343,7 +343,7 @@ std::vector<StepStrategy> ManyStrategies() {
 }
 
 TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
-  for (const StepStrategy& strategy : ManyStrategies()) {
+  for (const StepRequest& strategy : ManyStrategies()) {
     ASSERT_OK_AND_ASSIGN(const StepPlan plan, PropagateStep(Mlp(), strategy));
     const ir::Function& function = plan.batches.module.function;
     ASSERT_OK_AND_ASSIGN(const ops::GradientGraph gradients,
@@ -383,7 +383,7 @@ TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
 }
 
 TEST(OneModelTest, TrainingMovesWhatItsRanksProgramsMove) {
-  for (const StepStrategy& strategy : ManyStrategies()) {
+  for (const StepRequest& strategy : ManyStrategies()) {
     ASSERT_OK_AND_ASSIGN(const StepPlan plan, PropagateStep(Mlp(), strategy));
     ASSERT_OK_AND_ASSIGN(const StepLayout layout, LayOutStep(plan));
     int64_t real = 0;

@@ -19,7 +19,7 @@
 
 namespace regatta {
 
-// See StepStrategy. Ops go by their OpNames.
+// See StepRequest. Ops go by their OpNames.
 struct StoredTraining {
   ops::LossOptions loss;  // Its seed is not stored.
   std::string stage_axis;

@@ -39,7 +39,7 @@ struct InferenceRequest {
   std::vector<Layout> input_layouts;
 };
 
-// See StepStrategy.
+// See StepRequest.
 struct TrainingRequest {
   SearchOptions options;
   std::vector<Pin> pins;  // They need a mesh.

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/step/layers.h"
@@ -36,6 +37,7 @@ std::vector<size_t> Fill(const std::vector<double>& layers, size_t chunks,
 
 absl::StatusOr<std::vector<size_t>> BalancedEnds(const ir::Function& function,
                                                  size_t chunks) {
+  if (chunks == 1) return std::vector<size_t>{function.ops.size()};
   const std::vector<size_t> layer_ends = FindLayerEnds(function);
   if (layer_ends.size() < chunks) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -62,7 +64,7 @@ absl::StatusOr<std::vector<size_t>> BalancedEnds(const ir::Function& function,
 }
 
 absl::StatusOr<std::vector<size_t>> NamedEnds(
-    const ir::Function& function, const std::vector<std::string>& names,
+    const ir::Function& function, absl::Span<const std::string> names,
     size_t chunks) {
   if (names.size() + 1 != chunks) {
     return absl::InvalidArgumentError(
@@ -103,56 +105,95 @@ absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
-                                          const StepStrategy& strategy) {
+// `split` gives the plan of a microbatch's function on the mesh of a stage.
+absl::StatusOr<StepPlan> Outline(
+    ir::Module module, const StepRequest& request,
+    absl::FunctionRef<absl::StatusOr<Plan>(const ir::Function&, int stage_axis)>
+        split) {
   constexpr int kMaxInterleave = 1024;
-  if (strategy.zero < 0 || strategy.zero > 3) {
+  const bool trains = module.trains();
+  const int zero = request.zero.value_or(0);
+  const int interleave = request.interleave.value_or(1);
+  if (zero < 0 || zero > 3) {
     return absl::InvalidArgumentError("the ZeRO level must be from 0 to 3");
   }
-  if (strategy.interleave < 1 || strategy.interleave > kMaxInterleave) {
+  if (interleave < 1 || interleave > kMaxInterleave) {
     return absl::InvalidArgumentError(
         absl::StrCat("the interleaving must be from 1 to ", kMaxInterleave));
   }
-  const ProcessMesh& mesh = strategy.mesh;
   int stage_axis = -1;
-  if (!strategy.stage_axis.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(stage_axis, mesh.FindAxis(strategy.stage_axis));
+  if (const std::string name = request.stage_axis.value_or(""); !name.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(stage_axis, request.mesh.FindAxis(name));
   }
-  REGATTA_ASSIGN_OR_RETURN(Microbatches batches,
-                           SplitBatch(std::move(module), strategy.microbatches,
-                                      strategy.allow_batch_statistics));
   REGATTA_ASSIGN_OR_RETURN(
-      const std::vector<PinnedValue> pins,
-      ResolvePins(strategy.pins, batches.module.function, mesh));
-  REGATTA_RETURN_IF_ERROR(CheckPinsAvoid(stage_axis, mesh, pins));
-  Plan forward =
-      Propagate(batches.module.function, StageMesh(mesh, stage_axis), pins);
+      Microbatches batches,
+      SplitBatch(std::move(module), request.microbatches.value_or(1),
+                 request.allow_batch_statistics));
+  const ir::Function& function = batches.module.function;
+  REGATTA_ASSIGN_OR_RETURN(Plan forward, split(function, stage_axis));
+  std::vector<bool> recomputed =
+      trains ? ChooseRecomputed(function,
+                                request.recompute.value_or(Recompute::kNone))
+             : std::vector<bool>(function.ops.size());
+  return StepPlan{.batches = std::move(batches),
+                  .mesh = request.mesh,
+                  .stage_axis = stage_axis,
+                  .forward = std::move(forward),
+                  .interleave = interleave,
+                  .recomputed = std::move(recomputed),
+                  .zero = trains ? zero : 0};
+}
 
-  StepPlan plan{.batches = std::move(batches),
-                .mesh = mesh,
-                .stage_axis = stage_axis,
-                .forward = std::move(forward),
-                .interleave = strategy.interleave,
-                .zero = strategy.zero};
-  plan.recomputed =
-      ChooseRecomputed(plan.batches.module.function, strategy.recompute);
-  return plan;
+}  // namespace
+
+absl::StatusOr<StepPlan> OutlineStep(ir::Module module,
+                                     const StepRequest& request) {
+  return Outline(std::move(module), request,
+                 [&](const ir::Function& function, int stage_axis) {
+                   return Plan(function, StageMesh(request.mesh, stage_axis));
+                 });
+}
+
+absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
+                                          const StepRequest& request) {
+  const ProcessMesh& mesh = request.mesh;
+  const auto propagate = [&](const ir::Function& function,
+                             int stage_axis) -> absl::StatusOr<Plan> {
+    REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> pins,
+                             ResolvePins(request.pins, function, mesh));
+    REGATTA_RETURN_IF_ERROR(CheckPinsAvoid(stage_axis, mesh, pins));
+    return Propagate(function, StageMesh(mesh, stage_axis), pins);
+  };
+  return Outline(std::move(module), request, propagate);
+}
+
+absl::Status CutIntoChunks(StepPlan& plan, absl::Span<const std::string> ends) {
+  const ir::Function& function = plan.module().function;
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<size_t> op_ends,
+                           ends.empty()
+                               ? BalancedEnds(function, plan.chunks())
+                               : NamedEnds(function, ends, plan.chunks()));
+  plan.op_chunks = ChunksFromEnds(op_ends);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<StepPlan> PropagateStep(ir::Module module,
-                                       const StepStrategy& strategy) {
+                                       const StepRequest& request) {
   REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
-                           PlanAllButChunks(std::move(module), strategy));
-  const ir::Function& function = plan.batches.module.function;
-  REGATTA_ASSIGN_OR_RETURN(
-      const std::vector<size_t> ends,
-      strategy.chunk_ends.empty()
-          ? BalancedEnds(function, plan.chunks())
-          : NamedEnds(function, strategy.chunk_ends, plan.chunks()));
-  plan.op_chunks = ChunksFromEnds(ends);
+                           PlanAllButChunks(std::move(module), request));
+  REGATTA_RETURN_IF_ERROR(CutIntoChunks(plan, request.chunk_ends));
   return plan;
+}
+
+absl::StatusOr<StepPlan> ReferencePlan(ir::Module module,
+                                       const StepPlan& plan) {
+  StepRequest request;
+  REGATTA_ASSIGN_OR_RETURN(request.mesh, ProcessMesh::Create({1}));
+  if (!SplitBatch(module, plan.batches.count).ok()) {
+    request.microbatches = plan.batches.count;
+    request.allow_batch_statistics = true;
+  }
+  return PropagateStep(std::move(module), request);
 }
 
 }  // namespace regatta

@@ -1,44 +1,17 @@
 #ifndef REGATTA_AUTO_PARALLEL_STEP_STEP_PLAN_H_
 #define REGATTA_AUTO_PARALLEL_STEP_STEP_PLAN_H_
 
-#include <cstdint>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/layout/layout.h"
 #include "auto_parallel/layout/process_mesh.h"
-#include "auto_parallel/propagate/pins.h"
 #include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/step/microbatch.h"
+#include "auto_parallel/step/step_request.h"
 #include "ir/core/module.h"
 
 namespace regatta {
-
-enum class Recompute : uint8_t {
-  kNone,       // Only the ops that are annotated `is_recompute`.
-  kSelective,  // Also what lies between two products of activations.
-  kFull,       // Everything but the values at the layers' boundaries.
-};
-
-// How to split a step, as a user or a plan file says it.
-struct StepStrategy {
-  ProcessMesh mesh;
-  std::vector<Pin> pins;   // They may not use the stage axis.
-  std::string stage_axis;  // Empty without a pipeline.
-  int interleave = 1;      // Chunks for each stage.
-
-  // The activation that ends each chunk but the last. If there are none, the
-  // chunks get about equal FLOPs.
-  std::vector<std::string> chunk_ends;
-
-  int64_t microbatches = 1;
-
-  // Only for training.
-  bool allow_batch_statistics = false;  // See SplitBatch.
-  int zero = 0;
-  Recompute recompute = Recompute::kNone;
-};
 
 // How a step of training or inference is split. A backward pass mirrors the
 // forward one: an op's gradient is split as the op is, and a value's gradient
@@ -75,9 +48,10 @@ struct StepPlan {
   const ir::Module& module() const { return batches.module; }
 };
 
-// Completes a strategy by propagation.
+// Completes a request by propagation. Chunks that it does not end get about
+// equal FLOPs.
 absl::StatusOr<StepPlan> PropagateStep(ir::Module module,
-                                       const StepStrategy& strategy);
+                                       const StepRequest& request);
 
 // One stage and one microbatch, split as `plan`, which is of `module.function`.
 StepPlan SingleStagePlan(ir::Module module, Plan plan);

@@ -118,7 +118,7 @@ absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
 
 absl::StatusOr<Trial> PlanTrial(const Workload& workload,
                                 const Recipe& recipe) {
-  const StepStrategy& strategy = recipe.strategy;
+  const StepRequest& strategy = recipe.strategy;
   if (workload.is_training) {
     REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
                              PropagateStep(workload.graph, strategy));

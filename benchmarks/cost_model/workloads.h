@@ -12,7 +12,7 @@ namespace regatta::benchmarks {
 
 struct Recipe {
   std::string name;
-  StepStrategy strategy;  // Inference takes only its mesh and pins.
+  StepRequest strategy;  // Inference takes only its mesh and pins.
 };
 
 // A model small enough to run many times, and the usual ways to split it.

@@ -129,12 +129,12 @@ void PlanAndPartitionTraining(benchmark::State& state) {
   for (const ir::Binding& weight : function.parameters) {
     module.trainable.insert(weight.name);
   }
-  const StepStrategy strategy{.mesh = ProcessMesh::Parse("2x4x2").value(),
-                              .pins = ParsePins(kPins).value(),
-                              .stage_axis = "z",
-                              .interleave = static_cast<int>(state.range(1)),
-                              .microbatches = 4,
-                              .zero = 1};
+  const StepRequest strategy{.mesh = ProcessMesh::Parse("2x4x2").value(),
+                             .pins = ParsePins(kPins).value(),
+                             .stage_axis = "z",
+                             .interleave = static_cast<int>(state.range(1)),
+                             .microbatches = 4,
+                             .zero = 1};
   while (state.KeepRunning()) {
     const StepPlan plan = PropagateStep(module, strategy).value();
     const StepLayout layout = LayOutStep(plan).value();

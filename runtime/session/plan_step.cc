@@ -36,10 +36,10 @@ absl::Status RefuseFloat16(const ir::Module& module, DataType dtype) {
 
 // A microbatch's function has other values than the batch's, but the same
 // names, so the annotations on tensors become pins.
-absl::StatusOr<StepStrategy> WithAnnotations(const Model& model,
-                                             const ir::Function& function,
-                                             const StepOptions& options) {
-  StepStrategy strategy = options.strategy;
+absl::StatusOr<StepRequest> WithAnnotations(const Model& model,
+                                            const ir::Function& function,
+                                            const StepOptions& options) {
+  StepRequest strategy = options.strategy;
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<PinnedValue> pinned,
       ResolveAnnotations(options.annotations, {}, function, strategy.mesh,
@@ -61,8 +61,9 @@ absl::StatusOr<StepStrategy> WithAnnotations(const Model& model,
 
 int64_t ChooseMicrobatches(const ir::Module& module,
                            const ops::InputShapes& shapes,
-                           const StepStrategy& strategy) {
-  const absl::StatusOr<int> axis = strategy.mesh.FindAxis(strategy.stage_axis);
+                           const StepRequest& strategy) {
+  const absl::StatusOr<int> axis =
+      strategy.mesh.FindAxis(strategy.stage_axis.value_or(""));
   if (!axis.ok() || shapes.empty() || shapes.begin()->second.empty()) return 1;
   const int64_t stages = strategy.mesh.shape()[*axis];
   if (stages == 1) return 1;
@@ -93,7 +94,7 @@ absl::StatusOr<StepPlan> Search(const ir::Module& module,
 absl::StatusOr<StepPlan> Complete(ir::Module module,
                                   const ops::InputShapes& shapes,
                                   const PlanSource& source,
-                                  StepStrategy strategy) {
+                                  StepRequest strategy) {
   if (source.stored) {
     PlanFile stored = *source.stored;
     if (stored.training) source.kept.ApplyTo(*stored.training);
@@ -131,7 +132,7 @@ absl::StatusOr<PlannedStep> PlanStep(const Model& model,
   const PlanSource& source = options.source;
   REGATTA_ASSIGN_OR_RETURN(ops::ImportedLoss loss,
                            ImportStep(model, shapes, options));
-  StepStrategy strategy = options.strategy;
+  StepRequest strategy = options.strategy;
   if (source.stored) {
     strategy.mesh = source.stored->mesh;
   } else {

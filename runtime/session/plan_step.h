@@ -24,7 +24,7 @@ struct StepOptions {
 
   // With 0 microbatches, a pipeline gets a few for each stage, if the loss
   // allows that, and anything else gets one.
-  StepStrategy strategy;
+  StepRequest strategy;
   Annotations annotations;  // The strategy's pins override these.
 
   // With a stored plan or a search, only the strategy's mesh and pins count.

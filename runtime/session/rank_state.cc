@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
+#include "auto_parallel/step/propagate_step.h"
 #include "framework/base/status_macros.h"
 #include "ir/passes/fingerprint.h"
 #include "ops/collective/in_process.h"

@@ -152,7 +152,7 @@ TEST(DecoderTest, EveryStrategyGivesTheWholeBatchsStep) {
           family == models::Family::kGpt && trial < 3
               ? kMegatron
               : RandomPins(problem.module.function, random);
-      const StepStrategy strategy =
+      const StepRequest strategy =
           On(mesh, pins,
              {.stage_axis = "pp",
               .interleave = 1 + static_cast<int>(random() % 2),
@@ -190,7 +190,7 @@ struct Traffic {
 };
 
 // The collectives of tensors along one axis, in the GPT's one task.
-absl::StatusOr<Traffic> StepTraffic(const StepStrategy& strategy, int axis,
+absl::StatusOr<Traffic> StepTraffic(const StepRequest& strategy, int axis,
                                     TaskVariant variant,
                                     int64_t bucket_bytes = kBucketBytes) {
   REGATTA_ASSIGN_OR_RETURN(const TrainingProblem problem,
@@ -226,7 +226,7 @@ TEST(DecoderTest, TensorParallelismReducesTwiceForEachBlock) {
 }
 
 TEST(DecoderTest, GradientsAreReducedInBucketsByTheLastMicrobatch) {
-  const StepStrategy strategy = On("2", "", {.microbatches = 2});
+  const StepRequest strategy = On("2", "", {.microbatches = 2});
   ASSERT_OK_AND_ASSIGN(Traffic traffic, StepTraffic(strategy, 0, {}));
   EXPECT_EQ(traffic.counts, Counts());
   ASSERT_OK_AND_ASSIGN(traffic, StepTraffic(strategy, 0, {true, true}));

@@ -94,15 +94,15 @@ class StepTest : public testing::Test {
   void ExpectUnderEverySplit(double loss,
                              const std::map<std::string, Doubles>& weights) {
     for (const int64_t count : {1, 2, 4}) {
-      const StepStrategy plain{.microbatches = count};
-      StepStrategy staged{
+      const StepRequest plain{.microbatches = count};
+      StepRequest staged{
           .stage_axis = "pp", .chunk_ends = {"rows"}, .microbatches = count};
       std::vector strategies{On("1", "", plain), On("2", "", plain),
                              On("pp=2", "", staged)};
       staged.zero = 3;
       staged.recompute = Recompute::kFull;
       strategies.push_back(On("dp=2,pp=2", "", staged));
-      for (const StepStrategy& strategy : strategies) {
+      for (const StepRequest& strategy : strategies) {
         SCOPED_TRACE(strategy.mesh.ToString() + " / " + std::to_string(count));
         ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, strategy));
         EXPECT_NEAR(trained.steps[0].loss, loss, 1e-5);
@@ -114,7 +114,7 @@ class StepTest : public testing::Test {
   }
 
   int Rounds() {
-    const StepStrategy halves = On("1", "", {.microbatches = 2});
+    const StepRequest halves = On("1", "", {.microbatches = 2});
     return LayOutStep(PropagateStep(problem_.graph, halves).value())->rounds;
   }
 
@@ -395,11 +395,11 @@ TEST_F(StepTest, EachMicrobatchUpdatesARunningStatisticInAllStages) {
       Op("mul", {Input("x", {4}, {0, 2, 10, 14}), Weight("w", {}, {1})});
   Loss(Sum(normalize(Named("rows", Op("abs", {normalize(y)})))));
   function().outputs.push_back({"running", running});
-  StepStrategy strategy = On("2", "",
-                             {.stage_axis = "x",
-                              .chunk_ends = {"rows"},
-                              .microbatches = 2,
-                              .allow_batch_statistics = true});
+  StepRequest strategy = On("2", "",
+                            {.stage_axis = "x",
+                             .chunk_ends = {"rows"},
+                             .microbatches = 2,
+                             .allow_batch_statistics = true});
   ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, strategy));
   // The means are 1 and 1 in the first microbatch, and then 12 and 2.
   ExpectNear(trained.weights["running"], {1.0 / 8 + 1.0 / 4 + 12.0 / 2 + 2});
@@ -429,7 +429,7 @@ TEST_F(StepTest, BatchNormIsMicrobatchedOnlyWhenAsked) {
   const ValueId centred = Op("sub", {x, Op("div", {Sum(x), Number(4)})});
   builder_.SetOrigin(nullptr);
   Loss(Sum(Op("mul", {Op("abs", {centred}), Weight("w", {1}, {1})})));
-  StepStrategy strategy = On("1", "", {.microbatches = 2});
+  StepRequest strategy = On("1", "", {.microbatches = 2});
   EXPECT_TRUE(FailsWith(Train(problem_, strategy), "batch_norm 'norm'"));
   strategy.allow_batch_statistics = true;
   ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, strategy));

@@ -406,15 +406,4 @@ absl::StatusOr<CheckedStep> StepCheck::Step(absl::Span<const Tensor> inputs,
   return Comparison(*this, inputs, step).Run(learning_rate);
 }
 
-absl::StatusOr<StepPlan> ReferencePlan(ir::Module module,
-                                       const StepPlan& plan) {
-  StepStrategy strategy;
-  REGATTA_ASSIGN_OR_RETURN(strategy.mesh, ProcessMesh::Create({1}));
-  if (!SplitBatch(module, plan.batches.count).ok()) {
-    strategy.microbatches = plan.batches.count;
-    strategy.allow_batch_statistics = true;
-  }
-  return PropagateStep(std::move(module), strategy);
-}
-
 }  // namespace regatta

@@ -8,7 +8,6 @@
 #include "absl/types/span.h"
 #include "auto_parallel/step/step_plan.h"
 #include "framework/base/tensor.h"
-#include "ir/core/module.h"
 #include "ops/collective/communicator.h"
 #include "ops/optimizer/optimizer.h"
 #include "runtime/step/rank_trainer.h"
@@ -41,10 +40,6 @@ struct StepCheck {
 
   double tolerance = 0;  // Over a tensor's largest value.
 };
-
-// `module` unsplit. It has `plan`'s microbatches only if they change the
-// result, as they do for batch norm.
-absl::StatusOr<StepPlan> ReferencePlan(ir::Module module, const StepPlan& plan);
 
 }  // namespace regatta
 

@@ -122,22 +122,23 @@ class StepCheckTest : public testing::Test {
     return function.parameters.back().value;
   }
 
-  static std::vector<StepStrategy> Splits() {
+  static std::vector<StepRequest> Splits() {
     return {On("2", "", {.microbatches = 2}),
             On("2", "", {.microbatches = 2, .zero = 3}),
             On("2", "", {.stage_axis = "x", .microbatches = 2})};
   }
 
   void ExpectNamed(const Fault& fault, const std::string& text,
-                   const std::vector<StepStrategy>& splits = Splits()) {
+                   const std::vector<StepRequest>& splits = Splits()) {
     problem_.wrap = [&](Device& device) {
       return std::make_unique<FaultyDevice>(device, fault);
     };
-    for (const StepStrategy& split : splits) {
+    for (const StepRequest& split : splits) {
       ASSERT_OK_AND_ASSIGN(const Trained trained, Train(problem_, split));
       EXPECT_TRUE(absl::StartsWith(trained.check_failure, text))
-          << "'" << trained.check_failure << "' with ZeRO " << split.zero
-          << " and stages '" << split.stage_axis << "'";
+          << "'" << trained.check_failure << "' with ZeRO "
+          << split.zero.value_or(0) << " and stages '"
+          << split.stage_axis.value_or("") << "'";
     }
   }
 
@@ -147,7 +148,7 @@ class StepCheckTest : public testing::Test {
 
 TEST_F(StepCheckTest, PassesWithoutAFaultAndChangesNothing) {
   problem_.optimizer.clip_norm = 0.1;
-  for (const StepStrategy& split : Splits()) {
+  for (const StepRequest& split : Splits()) {
     TrainingProblem unchecked = problem_;
     unchecked.check_tolerance.reset();
     ASSERT_OK_AND_ASSIGN(const Trained checked, Train(problem_, split));

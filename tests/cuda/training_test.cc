@@ -46,7 +46,7 @@ absl::StatusOr<TrainingProblem> SmallGpt() {
   return problem;
 }
 
-void ExpectTheCpusSteps(const StepStrategy& strategy) {
+void ExpectTheCpusSteps(const StepRequest& strategy) {
   const absl::Status usable = CountUsableGpus(TestPlatform()).status();
   if (!usable.ok()) GTEST_SKIP() << usable.message();
   ASSERT_OK_AND_ASSIGN(TrainingProblem problem, SmallGpt());

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "auto_parallel/layout/shard.h"
+#include "auto_parallel/step/propagate_step.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
@@ -54,7 +55,7 @@ absl::Status TakeCheckedSteps(const TrainingProblem& problem, StepCheck check,
   std::unique_ptr<RankTrainer> reference;
   if (check.world.rank() == 0) {
     REGATTA_ASSIGN_OR_RETURN(const StepPlan unsplit,
-                             ReferencePlan(problem.graph, check.plan));
+                             ReferencePlan(problem.module, check.plan));
     REGATTA_ASSIGN_OR_RETURN(reference, StartTrainer(problem, unsplit, *cpu));
     check.reference = reference.get();
   }
@@ -104,17 +105,17 @@ absl::Status TrainRank(const TrainingProblem& problem, const StepPlan& plan,
 
 }  // namespace
 
-StepStrategy On(const std::string& mesh, const std::string& pins,
-                StepStrategy strategy) {
+StepRequest On(const std::string& mesh, const std::string& pins,
+               StepRequest strategy) {
   strategy.mesh = ProcessMesh::Parse(mesh).value();
   strategy.pins = ParsePins(pins).value();
   return strategy;
 }
 
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
-                              const StepStrategy& strategy) {
+                              const StepRequest& strategy) {
   REGATTA_ASSIGN_OR_RETURN(const StepPlan plan,
-                           PropagateStep(problem.graph, strategy));
+                           PropagateStep(problem.module, strategy));
   return Train(problem, plan);
 }
 

@@ -39,12 +39,12 @@ struct Trained {
 };
 
 // `strategy` on the mesh and with the pins that the texts give.
-StepStrategy On(const std::string& mesh, const std::string& pins = "",
-                StepStrategy strategy = {});
+StepRequest On(const std::string& mesh, const std::string& pins = "",
+               StepRequest strategy = {});
 
 // Trains on one thread for each rank. Copies of a weight must agree exactly.
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
-                              const StepStrategy& strategy);
+                              const StepRequest& strategy);
 absl::StatusOr<Trained> Train(const TrainingProblem& problem,
                               const StepPlan& plan);
 
