@@ -24,9 +24,15 @@ inline bool IsControlFlow(const Op& op) {
   return !op.regions.empty() && (op.type == kIfOp || op.type == kWhileOp);
 }
 
+// How many values an op carries round. Only a loop has any.
+inline size_t NumCarried(const Op& op) {
+  return op.type == kWhileOp ? op.outputs.size() : 0;
+}
+inline bool IsLoop(const Op& op) { return NumCarried(op) > 0; }
+
 // Those that the op itself reads: the predicate, or the carried values.
 inline size_t NumLeadingOperands(const Op& op) {
-  return op.type == kWhileOp ? op.outputs.size() : 1;
+  return IsLoop(op) ? NumCarried(op) : 1;
 }
 
 }  // namespace regatta::ir

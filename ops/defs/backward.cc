@@ -18,6 +18,11 @@ namespace {
 OpDef StopGradient() {
   OpDef def{.type = "stop_gradient",
             .summary = "The identity, through which no gradient passes"};
+  def.properties = {.kind = OpKind::kAlias,
+                    .precision = Precision::kFollows,
+                    .operations = 0,
+                    .is_regular = true,
+                    .stops_gradient = true};
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kFloats));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {}));
@@ -60,6 +65,7 @@ void SoftmaxGrad(Inputs inputs, int64_t axis, Tensor& result) {
 
 OpDef SoftmaxGradOp() {
   OpDef def{.type = "softmax_grad", .summary = "Gradient of softmax"};
+  def.properties = {.operations = 4};
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 2, Accepts::kFloats));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"}}));
@@ -270,6 +276,16 @@ OpDef MatmulWeightGradOp() {
 
 }  // namespace
 
+// The ops of a backward pass, on floats. `g` is the gradient of the forward
+// op's result, and the attributes are that op's.
+//
+// stop_gradient(x)              x itself; no gradient passes through it
+// softmax_grad(y, g; axis)      y * (g - sum(y * g)), where y is the softmax
+// layer_norm_grad(x, scale, g; begin_axis, epsilon)       the gradient of x
+// layer_norm_scale_grad(x, g; begin_axis, epsilon)
+//   g times the normalised x, summed over the dimensions before `begin_axis`.
+// matmul_weight_grad(a, b)      [..., K] and [..., N] give [K, N]: one product
+//   of the transposed a and b, with all leading dimensions as their rows.
 std::vector<OpDef> BackwardOps() {
   return {
       StopGradient(),

@@ -9,7 +9,9 @@
 #include "ops/defs/arithmetic.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
+#include "ops/defs/elementwise.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -18,16 +20,24 @@ namespace {
 
 using Linear = std::vector<Linearity>;
 
-enum class Family : uint8_t { kPlain, kDivision, kPower, kComparison };
+using enum Precision;
+using enum Sensitivity;
 
 struct Binary {
   const char* type;
   const char* summary;
+  OpProperties properties;
+  void (*gradient)(GradientContext&);
   Accepts accepts;
   double (*on_floats)(double, double);
   int64_t (*on_integers)(int64_t, int64_t);  // Bools too.
-  Family family = Family::kPlain;
   Linear (*linear)(DataType) = nullptr;
+  bool needs_positive_base = false;  // In examples, to stay finite.
+
+  bool compares() const { return properties.sensitivity == kCompares; }
+  bool divides() const {
+    return properties.failure == Failure::kDivisionByZero;
+  }
 };
 
 // The lowest integer over -1 overflows, so -1 is handled apart in these three.
@@ -106,41 +116,124 @@ Linear IdempotentOnBools(DataType dtype) {
   return dtype == DataType::kBool ? Idempotent<kReduction>(dtype) : Linear{};
 }
 
+void AddGradient(GradientContext& op) {
+  op.Add(0, op.gradient());
+  op.Add(1, op.gradient());
+}
+
+void SubGradient(GradientContext& op) {
+  op.Add(0, op.gradient());
+  if (op.Needs(1)) op.Add(1, -SumToShape(op.gradient(), op.input(1).shape()));
+}
+
+void MulGradient(GradientContext& op) {
+  if (op.input(0).id == op.input(1).id) {
+    op.Add(0, op.gradient() * op.input(0) * 2);
+    return;
+  }
+  if (op.Needs(0)) op.Add(0, op.gradient() * op.input(1));
+  if (op.Needs(1)) op.Add(1, op.gradient() * op.input(0));
+}
+
+void DivGradient(GradientContext& op) {
+  const Term b = op.input(1);
+  if (op.Needs(0)) op.Add(0, op.gradient() / b);
+  if (!op.Needs(1)) return;
+  op.Add(1, -SumToShape(op.gradient() * op.output(), b.shape()) / b);
+}
+
+void ModGradient(GradientContext& op) {
+  op.Add(0, op.gradient());
+  if (!op.Needs(1)) return;
+  op.Add(1, -(op.gradient() * Apply("floor_div", op.input(0), op.input(1))));
+}
+
+// With a = 0, the plain formulas multiply zero by an infinity.
+void PowGradient(GradientContext& op) {
+  const Term a = op.input(0);
+  const Term b = op.input(1);
+  if (op.Needs(0)) {
+    const Term lowered = SelectTerm(Apply("equal", b, 0), b, b - 1);
+    op.Add(0, op.gradient() * (Apply("pow", a, lowered) * b));
+  }
+  if (!op.Needs(1)) return;
+  const Term log = Apply("log", SelectTerm(Apply("equal", a, 0), 1, a));
+  op.Add(1, op.gradient() * op.output() * log);
+}
+
+void Atan2Gradient(GradientContext& op) {
+  const Term a = op.input(0);
+  const Term b = op.input(1);
+  const Term square = a * a;
+  const Term scaled = op.gradient() / (square + b * b);
+  op.Add(0, scaled * b);
+  op.Add(1, -(scaled * a));
+}
+
+// Equal operands get half each.
+template <bool kLarger>
+void ExtremeGradient(GradientContext& op) {
+  const Term g = op.gradient();
+  for (const size_t index : {0, 1}) {
+    if (!op.Needs(index)) continue;
+    const Term own = op.input(index);
+    const Term other = op.input(1 - index);
+    const Term wins =
+        kLarger ? Apply("less", other, own) : Apply("less", own, other);
+    const Term ties = Apply("equal", own, other);
+    op.Add(index, SelectTerm(wins, g, SelectTerm(ties, g * 0.5, 0)));
+  }
+}
+
+void SelectGradient(GradientContext& op) {
+  if (op.Needs(1)) op.Add(1, SelectTerm(op.input(0), op.gradient(), 0));
+  if (op.Needs(2)) op.Add(2, SelectTerm(op.input(0), 0, op.gradient()));
+}
+
 constexpr Binary kOps[] = {
-    {"add", "a + b", Accepts::kNumbers, Add, Add, Family::kPlain, Additive},
-    {"sub", "a - b", Accepts::kNumbers, Subtract, Subtract, Family::kPlain,
-     Additive},
-    {"mul", "a * b", Accepts::kNumbers, Multiply, Multiply, Family::kPlain,
-     Bilinear},
-    {"div", "a / b; integers go towards zero", Accepts::kNumbers,
-     [](double a, double b) { return a / b; }, Divide, Family::kDivision,
+    {"add", "a + b", Monotonic(Regular(Elementwise(1, kFollows, kSmooth))),
+     AddGradient, Accepts::kNumbers, Add, Add, Additive},
+    {"sub", "a - b", Regular(Elementwise(1, kFollows, kSmooth)), SubGradient,
+     Accepts::kNumbers, Subtract, Subtract, Additive},
+    {"mul", "a * b", Regular(Elementwise(1, kFollows, kSmooth)), MulGradient,
+     Accepts::kNumbers, Multiply, Multiply, Bilinear},
+    {"div", "a / b; integers go towards zero",
+     Division(Elementwise(6, kFollows, kSmooth)), DivGradient,
+     Accepts::kNumbers, [](double a, double b) { return a / b; }, Divide,
      LinearInFloatDividend},
-    {"floor_div", "a / b, rounded down", Accepts::kNumbers, FloorDivide,
-     FloorDivide, Family::kDivision},
-    {"mod", "Remainder, with the sign of b", Accepts::kNumbers, Modulo, Modulo,
-     Family::kDivision},
-    {"pow", "a to the power b", Accepts::kNumbers,
-     [](double a, double b) { return std::pow(a, b); }, Power, Family::kPower},
-    {"atan2", "The angle of the point (b, a)", Accepts::kFloats,
-     [](double a, double b) { return std::atan2(a, b); }, nullptr},
-    {"max", "The larger operand", Accepts::kComputable, Max<double>,
-     Max<int64_t>, Family::kPlain, Idempotent<Reduction::kMax>},
-    {"min", "The smaller operand", Accepts::kComputable, Min<double>,
-     Min<int64_t>, Family::kPlain, Idempotent<Reduction::kMin>},
-    {"and", "Logical or bitwise and", Accepts::kBits, nullptr,
-     [](int64_t a, int64_t b) { return a & b; }, Family::kPlain,
+    {"floor_div", "a / b, rounded down",
+     Division(Elementwise(6, kFloat32, kRounds, FusedTypes::kNotFloats)),
+     [](GradientContext&) {}, Accepts::kNumbers, FloorDivide, FloorDivide},
+    {"mod", "Remainder, with the sign of b",
+     Division(Elementwise(6, kFloat32, kRounds)), ModGradient,
+     Accepts::kNumbers, Modulo, Modulo},
+    {"pow", "a to the power b",
+     Elementwise(24, kFollows, kSmooth, FusedTypes::kFloats), PowGradient,
+     Accepts::kNumbers, [](double a, double b) { return std::pow(a, b); },
+     Power, nullptr, true},
+    {"atan2", "The angle of the point (b, a)", Elementwise(24), Atan2Gradient,
+     Accepts::kFloats, [](double a, double b) { return std::atan2(a, b); },
+     nullptr},
+    {"max", "The larger operand", Monotonic(Elementwise(1, kFollows)),
+     ExtremeGradient<true>, Accepts::kComputable, Max<double>, Max<int64_t>,
+     Idempotent<Reduction::kMax>},
+    {"min", "The smaller operand", Monotonic(Elementwise(1, kFollows)),
+     ExtremeGradient<false>, Accepts::kComputable, Min<double>, Min<int64_t>,
+     Idempotent<Reduction::kMin>},
+    {"and", "Logical or bitwise and", Regular(Elementwise(1)), nullptr,
+     Accepts::kBits, nullptr, [](int64_t a, int64_t b) { return a & b; },
      IdempotentOnBools<Reduction::kMin>},
-    {"or", "Logical or bitwise or", Accepts::kBits, nullptr,
-     [](int64_t a, int64_t b) { return a | b; }, Family::kPlain,
+    {"or", "Logical or bitwise or", Regular(Elementwise(1)), nullptr,
+     Accepts::kBits, nullptr, [](int64_t a, int64_t b) { return a | b; },
      IdempotentOnBools<Reduction::kMax>},
-    {"xor", "Logical or bitwise exclusive or", Accepts::kBits, nullptr,
-     [](int64_t a, int64_t b) { return a ^ b; }},
-    {"equal", "a == b", Accepts::kComputable, Equal<double>, Equal<int64_t>,
-     Family::kComparison},
-    {"less", "a < b", Accepts::kComputable, Less<double>, Less<int64_t>,
-     Family::kComparison},
-    {"less_equal", "a <= b", Accepts::kComputable, LessEqual<double>,
-     LessEqual<int64_t>, Family::kComparison},
+    {"xor", "Logical or bitwise exclusive or", Elementwise(1), nullptr,
+     Accepts::kBits, nullptr, [](int64_t a, int64_t b) { return a ^ b; }},
+    {"equal", "a == b", Regular(Elementwise(1, kFollows, kCompares)), nullptr,
+     Accepts::kComputable, Equal<double>, Equal<int64_t>},
+    {"less", "a < b", Regular(Elementwise(1, kFollows, kCompares)), nullptr,
+     Accepts::kComputable, Less<double>, Less<int64_t>},
+    {"less_equal", "a <= b", Regular(Elementwise(1, kFollows, kCompares)),
+     nullptr, Accepts::kComputable, LessEqual<double>, LessEqual<int64_t>},
 };
 
 Inferred BroadcastResult(DataType dtype, Types inputs) {
@@ -173,12 +266,12 @@ bool HasZero(const Tensor& tensor) {
 }
 
 absl::Status Evaluate(const Binary& op, Inputs inputs, Tensor& result) {
-  if (op.family == Family::kDivision && !IsFloat(result.dtype()) &&
-      result.num_elements() > 0 && HasZero(inputs[1])) {
+  if (op.divides() && !IsFloat(result.dtype()) && result.num_elements() > 0 &&
+      HasZero(inputs[1])) {
     return Refuse("integer division by zero");
   }
   const auto map_row = VisitDataType(inputs[0].dtype(), [&]<typename T>(T) {
-    return op.family == Family::kComparison ? &MapRow<bool, T> : &MapRow<T, T>;
+    return op.compares() ? &MapRow<bool, T> : &MapRow<T, T>;
   });
   const size_t rank = result.rank();
   ForEachRow(result.shape(),
@@ -218,10 +311,10 @@ OpExample Example(const Binary& op, ExampleSource& source) {
   const Shape full = source.RandomShape(0, 4);
   const TensorType a{dtype, OperandShape(source, full)};
   const TensorType b{dtype, OperandShape(source, full)};
-  if (op.family == Family::kPower) {
+  if (op.needs_positive_base) {
     return {{source.Data(a, 0.5, 3), source.Data(b, -2, 3)}};
   }
-  if (op.family == Family::kDivision) {
+  if (op.divides()) {
     const bool negative = dtype != DataType::kUInt8 && source.Bool();
     return {{source.Data(a, -9, 9),
              negative ? source.Data(b, -4, -0.5) : source.Data(b, 0.5, 4)}};
@@ -230,13 +323,15 @@ OpExample Example(const Binary& op, ExampleSource& source) {
 }
 
 OpDef Define(const Binary& op) {
-  OpDef def{.type = op.type, .summary = op.summary};
+  OpDef def{.type = op.type,
+            .summary = op.summary,
+            .gradient = op.gradient,
+            .properties = op.properties};
   def.infer = [op](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 2, op.accepts));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {}));
-    return BroadcastResult(
-        op.family == Family::kComparison ? DataType::kBool : inputs[0].dtype,
-        inputs);
+    return BroadcastResult(op.compares() ? DataType::kBool : inputs[0].dtype,
+                           inputs);
   };
   def.signature = [linear = op.linear](const OpView& view) {
     Signature signature =
@@ -261,6 +356,8 @@ void SelectRow(const Row& row) {
 OpDef SelectOp() {
   OpDef def{.type = "select",
             .summary = "a where a condition holds, or else b"};
+  def.properties = Regular(Elementwise(1, kFollows, kSmooth));
+  def.gradient = SelectGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 3));
     if (inputs[0].dtype != DataType::kBool) {
@@ -299,6 +396,20 @@ OpDef SelectOp() {
 
 }  // namespace
 
+// Operands have equal dtypes, and broadcast as in NumPy.
+//
+// add sub mul (a, b)            numbers
+// div(a, b)                     numbers; integers go towards zero
+// floor_div mod (a, b)          numbers; as in Python, mod has the sign of b.
+//   For all three, an integer division by zero fails the run.
+// pow(a, b)                     numbers; an integer to a negative power goes
+//   towards zero
+// atan2(a, b)                   floats
+// max min (a, b)                bool and numbers; a NaN on either side is kept
+// and or xor (a, b)             bool, or bitwise on integers
+// equal less less_equal (a, b) -> bool       bool and numbers
+// select(condition, a, b; [assigns])    a where the bool condition holds, or
+//   else b. With `assigns`, a has no gradient at all if it holds nowhere.
 std::vector<OpDef> BinaryOps() {
   std::vector<OpDef> defs = {SelectOp()};
   for (const Binary& op : kOps) defs.push_back(Define(op));

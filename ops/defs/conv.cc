@@ -6,6 +6,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 #include "ops/defs/windows.h"
@@ -234,8 +235,62 @@ OpExample Example(ExampleSource& source, bool transposed) {
   return {{source.Data({dtype, x}), source.Data({dtype, w})}, example.attrs};
 }
 
+// `attrs` are a convolution's.
+void AddFilterGradient(GradientContext& op, Term image, Term positions,
+                       ir::Attrs attrs) {
+  if (!op.Needs(1)) return;
+  attrs.Set("window", ImageOf(op.input(1).shape()));
+  op.Add(1, op.Emit("conv_weight_grad", {image, positions}, std::move(attrs)));
+}
+
+void ConvGradient(GradientContext& op) {
+  const Term x = op.input(0);
+  const Term w = op.input(1);
+  if (op.Needs(0)) {
+    // The end of the image that the last window does not reach.
+    Ints rest = ImageOf(x.shape());
+    const auto slidings = ReadSlidings(ImageOf(w.shape()), op.attrs());
+    for (size_t dim = 0; dim < rest.size(); ++dim) {
+      const Sliding& sliding = slidings[dim];
+      rest[dim] += sliding.pad_before + sliding.pad_after - sliding.extent();
+      rest[dim] %= sliding.stride;
+    }
+    ir::Attrs attrs = op.attrs();
+    attrs.Set("output_padding", rest);
+    op.Add(0, op.Emit("conv_transpose", {op.gradient(), w}, std::move(attrs)));
+  }
+  AddFilterGradient(op, x, op.gradient(), op.attrs());
+}
+
+void ConvTransposeGradient(GradientContext& op) {
+  // Output padding of a stride or more would give the window another position.
+  Term g = op.gradient();
+  Ints after = op.attrs().IntList("pads_after");
+  const Ints& added = op.attrs().IntList("output_padding");
+  for (int64_t dim = 0; dim < std::ssize(added); ++dim) {
+    const int64_t stride = op.attrs().IntList("strides")[dim];
+    after[dim] -= added[dim] / stride * stride;
+    if (after[dim] >= 0) continue;
+    const int64_t axis = dim + kFirstImageDim;
+    const int64_t kept = op.output().shape()[axis] + after[dim];
+    if (kept <= 0) return;  // The pads cut off all that x gave.
+    g = SliceTerm(g, axis, 0, kept);
+    after[dim] = 0;
+  }
+  ir::Attrs attrs = {{"pads_after", after}};
+  for (const char* name : {"strides", "dilations", "pads_before", "groups"}) {
+    attrs.Set(name, *op.attrs().Find(name));
+  }
+  if (op.Needs(0)) op.Add(0, op.Emit("conv", {g, op.input(1)}, attrs));
+  AddFilterGradient(op, g, op.input(0), attrs);
+}
+
 OpDef Define(const char* type, const char* summary, bool transposed) {
   OpDef def{.type = type, .summary = summary};
+  def.properties = {
+      .precision = Precision::kHalf,
+      .sensitivity = transposed ? Sensitivity::kUnknown : Sensitivity::kSmooth};
+  def.gradient = transposed ? ConvTransposeGradient : ConvGradient;
   def.infer = [transposed](Types inputs, const ir::Attrs& attrs) {
     return Infer(inputs, attrs, transposed);
   };
@@ -345,11 +400,25 @@ OpExample WeightGradExample(ExampleSource& source) {
 
 }  // namespace
 
+// Floats, laid out as batch, channels and 1 to 3 image dimensions. Lists have
+// one entry for each image dimension. Padding may be wider than the window.
+// With extent = (window - 1) * dilation + 1, conv and pool give
+// (size + pad_before + pad_after - extent) / stride + 1 results, rounded down.
+//
+// conv(x, w; strides, dilations, pads_before, pads_after, groups)
+//   x is [N, C, ...] and w is [O, C / groups, window...]. There is no bias.
+// conv_transpose(x, w; strides, dilations, pads_before, pads_after,
+//                [output_padding], groups)
+//   w is [C, O / groups, window...]. An image dimension of the result is
+//   (size - 1) * stride + extent - pad_before - pad_after + output_padding.
 std::vector<OpDef> ConvOps() {
   return {Define("conv", "Convolution, in groups", false),
           Define("conv_transpose", "Transposed convolution, in groups", true)};
 }
 
+// conv_weight_grad(x, g; window, strides, dilations, pads_before, pads_after,
+//                  groups) -> [O, C / groups, window...]
+//   The gradient of conv's x is a conv_transpose, and the other way round.
 std::vector<OpDef> ConvBackwardOps() {
   OpDef def{.type = "conv_weight_grad",
             .summary = "Gradient of a convolution's filter"};

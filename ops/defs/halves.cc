@@ -1,7 +1,6 @@
 #include "ops/defs/halves.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -12,10 +11,13 @@
 namespace regatta::ops {
 namespace {
 
-// These copy bytes, whatever their dtype.
-constexpr std::string_view kMoves[] = {
-    "constant", "reshape", "transpose", "broadcast",
-    "slice",    "concat",  "gather",    "gather_elements"};
+// Whether the op copies bytes, whatever their dtype. A pad makes some too.
+bool OnlyCopies(const OpDef& def) {
+  const OpKind kind = def.properties.kind;
+  return kind == OpKind::kConstant || kind == OpKind::kAlias ||
+         kind == OpKind::kView || kind == OpKind::kGather ||
+         def.type == "concat";
+}
 
 bool HasHalves(const Tensor& tensor) { return IsHalf(tensor.dtype()); }
 
@@ -35,7 +37,7 @@ void KeepBelowOne(DataType dtype, Tensor& floats) {
 }  // namespace
 
 OpDef WithHalves(OpDef def) {
-  if (absl::c_linear_search(kMoves, def.type)) return def;
+  if (OnlyCopies(def)) return def;
   def.evaluate = [evaluate = std::move(def.evaluate),
                   is_uniform = def.type == "random_uniform"](
                      const ir::Attrs& attrs, absl::Span<const Tensor> inputs,

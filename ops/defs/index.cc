@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstring>
+#include <limits>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -10,15 +12,13 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
+#include "ops/defs/other_factors.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
 namespace regatta::ops {
 namespace {
-
-// What one index picks: all that lies at that place on the axis, or only the
-// element that shares the index's own other coordinates.
-enum class Picks : uint8_t { kRows, kElements };
 
 // A row that another rank owns.
 constexpr int64_t kElsewhere = -1;
@@ -151,8 +151,55 @@ void LocalizeGather(const OpView& whole, const ShardView& shard,
   attrs.Set("extent", std::max(whole.attrs.Int("extent"), size));
 }
 
+Term Iota(GradientContext& op, DataType dtype, const Shape& shape) {
+  std::vector<int64_t> values(NumElements(shape));
+  std::iota(values.begin(), values.end(), 0);
+  return ConstantTerm(op, Tensor::FromInts({dtype, shape}, values));
+}
+
+// Adds g to the operand's elements that `indices` picked.
+void AddPicked(GradientContext& op, std::string_view type, Term indices) {
+  const int64_t axis = op.attrs().Int("axis");
+  op.Add(0, op.Emit(type, {indices, op.gradient()},
+                    {{"axis", axis},
+                     {"from_end", op.attrs().Bool("from_end")},
+                     {"size", op.input(0).shape()[axis]}}));
+}
+
+void GatherGradient(GradientContext& op) {
+  AddPicked(op, "gather_grad", op.input(1));
+}
+
+// One pick from each line, as of a label, is a comparison. That fuses with the
+// rest of a cross-entropy's gradient, where a scatter would take its own pass.
+void GatherElementsGradient(GradientContext& op) {
+  const int64_t axis = op.attrs().Int("axis");
+  const int64_t size = op.input(0).shape()[axis];
+  Term index = op.input(1);
+  if (index.shape()[axis] != 1 || size > std::numeric_limits<int32_t>::max()) {
+    AddPicked(op, "gather_elements_grad", index);
+    return;
+  }
+  Shape line(index.rank() - axis, 1);
+  line[0] = size;
+  index = CastTerm(index, DataType::kInt32);
+  if (op.attrs().Bool("from_end")) {
+    const Term is_negative = Apply("less", index, 0);
+    index = SelectTerm(is_negative, index + static_cast<double>(size), index);
+  }
+  const Term picked = Apply("equal", Iota(op, DataType::kInt32, line), index);
+  op.Add(0, SelectTerm(picked, op.gradient(), 0));
+}
+
 OpDef Gather(const char* type, const char* summary, Picks picks) {
   OpDef def{.type = type, .summary = summary};
+  def.properties = {.kind = OpKind::kGather,
+                    .picks = picks,
+                    .precision = Precision::kFollows,
+                    .operations = 1,
+                    .failure = Failure::kIndexOutOfRange};
+  def.gradient =
+      picks == Picks::kRows ? GatherGradient : GatherElementsGradient;
   def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
     return InferGather(picks, inputs, attrs);
   };
@@ -251,8 +298,92 @@ absl::Status EvaluateScatter(Picks picks, const ir::Attrs& attrs, Inputs inputs,
   });
 }
 
+// The places that a scatter writes.
+class Places {
+ public:
+  Places(GradientContext& op, bool by_rows) : op_(op), by_rows_(by_rows) {}
+
+  Term Read(Term x) const {
+    return op_.Emit(by_rows_ ? "gather" : "gather_elements", {x, op_.input(1)},
+                    {{"axis", op_.attrs().Int("axis")},
+                     {"from_end", op_.attrs().Bool("from_end")}});
+  }
+
+  Term Write(const char* mode, Term x, Term updates) const {
+    ir::Attrs attrs = op_.attrs();
+    attrs.Set("mode", mode);
+    return op_.Emit(by_rows_ ? "scatter" : "scatter_elements",
+                    {BroadcastTerm(x, op_.input(0).shape()), op_.input(1),
+                     BroadcastTerm(updates, op_.input(2).shape())},
+                    attrs);
+  }
+
+  // For each update, whether no later one replaces it.
+  Term Survivors() const {
+    const Shape& indices = op_.input(1).shape();
+    const int64_t axis = op_.attrs().Int("axis");
+    Shape shape = by_rows_ ? indices : Shape{indices[axis]};
+    shape.resize(op_.input(2).rank() - axis, 1);
+    const Term order = Iota(op_, DataType::kInt64, shape);
+    return Apply("equal", Read(Write("overwrite", order.Like(0), order)),
+                 order);
+  }
+
+ private:
+  GradientContext& op_;
+  bool by_rows_;
+};
+
+void ScatterProductGradient(GradientContext& op, const Places& places) {
+  const Term x = op.input(0);
+  const Term updates = op.input(2);
+  const Term nonzero = WithoutZero(x);
+  const Term product = places.Write("mul", nonzero, WithoutZero(updates));
+  const Term own_zeros = CountZero(x);
+  const Term zeros = places.Write("add", own_zeros, CountZero(updates));
+  op.Add(0, op.gradient() * OtherFactors(x, product, zeros));
+  const Term read = places.Read(product);
+  const Term others = OtherFactors(updates, read, places.Read(zeros));
+  op.Add(2, places.Read(op.gradient()) * others);
+}
+
+void ScatterExtremeGradient(GradientContext& op, const Places& places) {
+  const Term stays = Apply("equal", op.input(0), op.output());
+  const Term wins = Apply("equal", op.input(2), places.Read(op.output()));
+  const Term g = Widened(op.gradient());
+  const Term stayed = CastTerm(stays, g.dtype());
+  const Term share = g / places.Write("add", stayed, CastTerm(wins, g.dtype()));
+  op.Add(0, SelectTerm(stays, share, 0));
+  op.Add(2, SelectTerm(wins, places.Read(share), 0));
+}
+
+template <bool kByRows>
+void ScatterGradient(GradientContext& op) {
+  const Places places(op, kByRows);
+  const std::string& mode = op.attrs().String("mode");
+  const Term g = op.gradient();
+  if (mode == "add") {
+    op.Add(0, g);
+    op.Add(2, places.Read(g));
+  } else if (mode == "overwrite") {
+    op.Add(0, places.Write("overwrite", g, g.Like(0)));
+    if (!op.Needs(2)) return;
+    const Term survives = places.Survivors();
+    op.Add(2, SelectTerm(survives, places.Read(g), 0));
+  } else if (mode == "mul") {
+    ScatterProductGradient(op, places);
+  } else {
+    ScatterExtremeGradient(op, places);
+  }
+}
+
 OpDef Scatter(const char* type, const char* summary, Picks picks) {
   OpDef def{.type = type, .summary = summary};
+  def.properties = {.picks = picks,
+                    .precision = Precision::kFollows,
+                    .failure = Failure::kIndexOutOfRange};
+  def.gradient =
+      picks == Picks::kRows ? ScatterGradient<true> : ScatterGradient<false>;
   def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
     return InferScatter(picks, inputs, attrs);
   };
@@ -335,6 +466,7 @@ absl::Status EvaluateGatherGrad(Picks picks, const ir::Attrs& attrs,
 
 OpDef GatherGrad(const char* type, const char* summary, Picks picks) {
   OpDef def{.type = type, .summary = summary};
+  def.properties = {.operations = 1, .failure = Failure::kIndexOutOfRange};
   def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
     return InferGatherGrad(picks, inputs, attrs);
   };
@@ -366,6 +498,25 @@ OpDef GatherGrad(const char* type, const char* summary, Picks picks) {
 
 }  // namespace
 
+// An index outside [0, size) fails the run. With `from_end`, one in [-size, 0)
+// counts from the end.
+//
+// gather(table, indices; axis, [from_end], [offset], [extent])
+//   The result is table.shape[:axis] + indices.shape + table.shape[axis+1:].
+// gather_elements(x, indices; axis, [from_end], [offset], [extent])
+//   For axis 1, result[i,j,k] = x[i, indices[i,j,k], k]. The operands have the
+//   same shape except along the axis.
+//
+// Only `localize` sets `offset` and `extent`. If `extent` is not 0, operand 0
+// is the rows from `offset` on of `extent` rows in all. Indices refer to all
+// the rows, and those that are elsewhere give zero.
+//
+// scatter(x, indices, updates; axis, mode, [from_end])
+// scatter_elements(x, indices, updates; axis, mode, [from_end])
+//   A copy of x. `updates` has the shape that gather (or gather_elements) of x
+//   and `indices` would have, and goes to where that would read, in row-major
+//   order. `mode` is "overwrite" (the last one wins), "add", "mul", "max" or
+//   "min".
 std::vector<OpDef> IndexOps() {
   return {
       Gather("gather", "Picks rows by index", Picks::kRows),
@@ -376,6 +527,11 @@ std::vector<OpDef> IndexOps() {
   };
 }
 
+// gather_grad(indices, g; axis, size, [from_end], [offset], [extent])
+// gather_elements_grad(indices, g; axis, size, [from_end], [offset], [extent])
+//   Zeros shaped as the table, which has `size` rows along the axis, with g
+//   added where the gather read. `offset` and `extent` are as for gather: an
+//   index of a row that is elsewhere adds nothing.
 std::vector<OpDef> IndexBackwardOps() {
   return {GatherGrad("gather_grad", "Gradient of gather", Picks::kRows),
           GatherGrad("gather_elements_grad", "Gradient of gather_elements",

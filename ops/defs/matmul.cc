@@ -7,6 +7,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -136,10 +137,52 @@ OpExample Example(ExampleSource& source) {
   return example;
 }
 
+Term Product(Term a, bool transpose_a, Term b, bool transpose_b) {
+  return a.context->Emit(
+      "matmul", {a, b},
+      {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}});
+}
+
+// The transposed `a` times `b`, for an operand of this shape. If that is one
+// matrix for the whole batch, all rows go into one product.
+Term RowProduct(Term a, Term b, const Shape& shape) {
+  const bool is_shared = std::all_of(shape.begin(), shape.end() - 2,
+                                     [](int64_t size) { return size == 1; });
+  if (!is_shared || a.rank() == 2 || a.rank() != b.rank()) {
+    return Product(a, true, b, false);
+  }
+  return a.context->Emit("matmul_weight_grad", {a, b});
+}
+
+void MatmulGradient(GradientContext& op) {
+  const Term a = op.input(0);
+  const Term b = op.input(1);
+  const Term g = op.gradient();
+  const bool transpose_a = op.attrs().Bool("transpose_a");
+  const bool transpose_b = op.attrs().Bool("transpose_b");
+  if (op.Needs(0)) {
+    op.Add(0, transpose_a ? Product(b, transpose_b, g, true)
+                          : Product(g, false, b, !transpose_b));
+  }
+  if (!op.Needs(1)) return;
+  if (transpose_a) {
+    op.Add(1, transpose_b ? Product(g, true, a, true)
+                          : Product(a, false, g, false));
+  } else {
+    op.Add(1, transpose_b ? RowProduct(g, a, b.shape())
+                          : RowProduct(a, g, b.shape()));
+  }
+}
+
 }  // namespace
 
+// matmul(a, b; [transpose_a], [transpose_b])    numbers. Ranks are 2 or more;
+//   all but the last two dimensions broadcast.
 std::vector<OpDef> MatmulOps() {
   OpDef def{.type = "matmul", .summary = "Batched matrix product"};
+  def.properties = {.precision = Precision::kHalf,
+                    .sensitivity = Sensitivity::kSmooth};
+  def.gradient = MatmulGradient;
   def.infer = Infer;
   def.signature = [](const OpView& op) {
     Signature signature = MatmulSignature(

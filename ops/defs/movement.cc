@@ -6,6 +6,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -40,6 +41,7 @@ void LocalizeShape(const OpView&, const ShardView& shard, ir::Attrs& attrs) {
 
 OpDef Constant() {
   OpDef def{.type = "constant", .summary = "A fixed tensor"};
+  def.properties = {.kind = OpKind::kConstant, .operations = 0};
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 0));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"value", Kind::kTensor}}));
@@ -85,8 +87,19 @@ OpExample ReshapeExample(ExampleSource& source) {
           {{"shape", Regrouped(source, other)}}};
 }
 
+void ReshapeGradient(GradientContext& op) {
+  op.Add(0, ReshapeTerm(op.gradient(), op.input(0).shape()));
+}
+
 OpDef Reshape() {
   OpDef def{.type = "reshape", .summary = "The same elements in another shape"};
+  def.properties = {.kind = OpKind::kAlias,
+                    .precision = Precision::kFollows,
+                    .sensitivity = Sensitivity::kSmooth,
+                    .operations = 0,
+                    .is_monotonic = true,
+                    .is_regular = true};
+  def.gradient = ReshapeGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 1));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {List("shape")}));
@@ -117,8 +130,21 @@ Ints Permuted(const Ints& values, const Ints& perm) {
   return permuted;
 }
 
+void TransposeGradient(GradientContext& op) {
+  const Ints& perm = op.attrs().IntList("perm");
+  Ints inverse(perm.size());
+  for (int64_t dim = 0; dim < std::ssize(perm); ++dim) inverse[perm[dim]] = dim;
+  op.Add(0, op.Emit("transpose", {op.gradient()}, {{"perm", inverse}}));
+}
+
 OpDef Transpose() {
   OpDef def{.type = "transpose", .summary = "Reorders the dimensions"};
+  def.properties = {.kind = OpKind::kView,
+                    .precision = Precision::kFollows,
+                    .sensitivity = Sensitivity::kSmooth,
+                    .operations = 0,
+                    .is_monotonic = true};
+  def.gradient = TransposeGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 1));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {List("perm")}));
@@ -144,8 +170,16 @@ OpDef Transpose() {
   return def;
 }
 
+void BroadcastGradient(GradientContext& op) { op.Add(0, op.gradient()); }
+
 OpDef BroadcastOp() {
   OpDef def{.type = "broadcast", .summary = "Repeats along new dimensions"};
+  def.properties = {.kind = OpKind::kView,
+                    .precision = Precision::kFollows,
+                    .operations = 0,
+                    .is_monotonic = true,
+                    .is_regular = true};
+  def.gradient = BroadcastGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperandCount(inputs, 1));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {List("shape")}));
@@ -237,8 +271,43 @@ OpExample SliceExample(ExampleSource& source) {
           {{"starts", starts}, {"sizes", sizes}, {"steps", steps}}};
 }
 
+// Puts `step` - 1 zeros between neighbours.
+Term Spread(Term x, int64_t axis, int64_t step) {
+  if (step == 1 || axis >= x.rank() || x.shape()[axis] == 1) return x;
+  Shape shape = x.shape();
+  Shape columns = shape;
+  columns.insert(columns.begin() + axis + 1, 1);
+  shape[axis] *= step;
+  const Term spread = ReshapeTerm(
+      PadTerm(ReshapeTerm(x, columns), axis + 1, 0, step - 1), shape);
+  return SliceTerm(spread, axis, 0, shape[axis] - step + 1);
+}
+
+// The last axis that it cuts is left open, for the slices beside it to fill.
+void SliceGradient(GradientContext& op) {
+  const Shape& whole = op.input(0).shape();
+  const Ints& starts = op.attrs().IntList("starts");
+  Term part = op.gradient();
+  int64_t open = -1;
+  for (int64_t axis = 0; axis < std::ssize(whole); ++axis) {
+    if (op.output().shape()[axis] == whole[axis]) continue;
+    if (open >= 0 && open < part.rank()) {
+      part = PadTerm(part, open, starts[open],
+                     whole[open] - starts[open] - part.shape()[open]);
+    }
+    part = Spread(part, axis, op.attrs().IntList("steps")[axis]);
+    open = axis;
+  }
+  open < 0 ? op.Add(0, part) : op.AddPart(0, open, starts[open], part);
+}
+
 OpDef Slice() {
   OpDef def{.type = "slice", .summary = "Evenly spaced elements"};
+  def.properties = {.kind = OpKind::kView,
+                    .precision = Precision::kFollows,
+                    .operations = 0,
+                    .is_monotonic = true};
+  def.gradient = SliceGradient;
   def.infer = InferSlice;
   def.signature = [](const OpView& op) {
     return Moving(
@@ -280,8 +349,25 @@ Inferred InferConcat(Types inputs, const ir::Attrs& attrs) {
   return OneResult(inputs[0].dtype, shape);
 }
 
+void ConcatGradient(GradientContext& op) {
+  const int64_t axis = op.attrs().Int("axis");
+  int64_t start = 0;
+  for (size_t index = 0; index < op.num_inputs(); ++index) {
+    const int64_t size = op.input(index).shape()[axis];
+    if (op.Needs(index)) {
+      op.Add(index, SliceTerm(op.gradient(), axis, start, size));
+    }
+    start += size;
+  }
+}
+
 OpDef Concat() {
   OpDef def{.type = "concat", .summary = "Joins tensors along an axis"};
+  def.properties = {.kind = OpKind::kJoin,
+                    .precision = Precision::kFollows,
+                    .operations = 1,
+                    .is_monotonic = true};
+  def.gradient = ConcatGradient;
   def.infer = InferConcat;
   def.signature = [](const OpView& op) {
     const auto axis = static_cast<int>(op.attrs.Int("axis"));
@@ -350,8 +436,19 @@ Tensor PadValue(const ir::Attrs& attrs, DataType dtype) {
   return converted;
 }
 
+void PadGradient(GradientContext& op) {
+  const Shape& shape = op.input(0).shape();
+  op.Add(0, op.Emit("slice", {op.gradient()},
+                    {{"starts", op.attrs().IntList("before")},
+                     {"sizes", shape},
+                     {"steps", Ints(shape.size(), 1)}}));
+}
+
 OpDef Pad() {
   OpDef def{.type = "pad", .summary = "Surrounds with a constant"};
+  def.properties = {
+      .kind = OpKind::kJoin, .precision = Precision::kFollows, .operations = 1};
+  def.gradient = PadGradient;
   def.infer = InferPad;
   def.signature = PadSignature;
   def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
@@ -382,6 +479,16 @@ OpDef Pad() {
 
 }  // namespace
 
+// These move elements of any dtype.
+//
+// constant(; value)             `value` is a Tensor
+// reshape(x; shape)             the same elements in row-major order
+// transpose(x; perm)            result dimension i is x's dimension perm[i]
+// broadcast(x; shape)           as in NumPy: aligned at the last dimension
+// slice(x; starts, sizes, steps)    result[i] = x[start + i * step]; steps >= 1
+// concat(x...; axis)            one or more operands
+// pad(x; before, after, [value])    bool and numbers; `value` is a float or an
+//   integer, and is cast to x's dtype
 std::vector<OpDef> MovementOps() {
   return {Constant(), Reshape(), Transpose(), BroadcastOp(),
           Slice(),    Concat(),  Pad()};

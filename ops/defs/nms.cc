@@ -9,9 +9,9 @@
 #include "absl/status/status.h"
 #include "framework/base/status_macros.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
 #include "ops/defs/rows.h"
-#include "ops/defs/selection_ops.h"
 #include "ops/defs/signatures.h"
 
 namespace regatta::ops {
@@ -308,6 +308,20 @@ OpDef Detector(const char* type, const char* summary, Method method) {
 
 }  // namespace
 
+// Floats. A box is x1, y1, x2, y2.
+//
+// nms(boxes; threshold) -> bool [M]
+//   For each of [M, 4], whether it overlaps no earlier box that is kept by more
+//   than `threshold`, as intersection over union.
+// multiclass_nms(boxes, scores; score_threshold, nms_top_k, keep_top_k,
+//     background, normalized, nms_threshold, eta, [by_index])
+// matrix_nms(boxes, scores; score_threshold, nms_top_k, keep_top_k,
+//     background, normalized, post_threshold, use_gaussian, sigma)
+//   Paddle's ops of those names, for each image. Boxes are [N, 1 or C, M, 4]
+//   and scores [N, C, M]. They give rows [N, K, 6] of class, score and box;
+//   int64 [N, K], which of the M each is; and int64 [N], how many are in use. A
+//   top_k of -1 is no limit. With `by_index`, a class's rows are in order of
+//   index.
 std::vector<OpDef> NmsOps() {
   return {
       Nms(),

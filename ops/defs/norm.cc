@@ -7,6 +7,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -43,9 +44,17 @@ void Softmax(const Tensor& x, int64_t axis, Tensor& result) {
   });
 }
 
+void SoftmaxGradient(GradientContext& op) {
+  op.Add(0, op.Emit("softmax_grad", {op.output(), op.gradient()}, op.attrs()));
+}
+
 OpDef SoftmaxOp() {
   OpDef def{.type = "softmax",
             .summary = "Exponentials that sum to 1 along an axis"};
+  def.properties = {.precision = Precision::kFollows,
+                    .sensitivity = Sensitivity::kSmooth,
+                    .operations = 16};
+  def.gradient = SoftmaxGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kFloats));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"}}));
@@ -103,8 +112,18 @@ void LayerNorm(Inputs inputs, double epsilon, Tensor& result) {
   }
 }
 
+void LayerNormGradient(GradientContext& op) {
+  const Term x = op.input(0);
+  const Term g = op.gradient();
+  op.Add(0, op.Emit("layer_norm_grad", {x, op.input(1), g}, op.attrs()));
+  op.Add(1, op.Emit("layer_norm_scale_grad", {x, g}, op.attrs()));
+  op.Add(2, g);
+}
+
 OpDef LayerNormOp() {
   OpDef def{.type = "layer_norm", .summary = "Normalises the last dimensions"};
+  def.properties = {.precision = Precision::kFollows};
+  def.gradient = LayerNormGradient;
   def.infer = InferLayerNorm;
   def.signature = [](const OpView& op) {
     Signature signature =
@@ -169,9 +188,50 @@ void BatchNorm(Inputs inputs, double epsilon, Tensor& result) {
   }
 }
 
+// Two sums over the activations and one elementwise pass, even where the
+// statistics are the batch's own. It keeps nothing large but x.
+void BatchNormGradient(GradientContext& op) {
+  const Shape& shape = op.input(0).shape();
+  Ints axes(shape.size() - 1);
+  std::iota(axes.begin(), axes.end(), 1);
+  axes[0] = 0;
+  Shape channels(shape.size() - 1, 1);
+  channels[0] = shape[1];
+  const auto spread = [&](Term term) { return ReshapeTerm(term, channels); };
+
+  const Term x = Widened(op.input(0));
+  const Term g = Widened(op.gradient());
+  const Term mean = spread(Widened(op.input(3)));
+  const Term inverse =
+      Apply("rsqrt", Widened(op.input(4)) + op.attrs().Float("epsilon"));
+  const Term gain = Widened(op.input(1)) * inverse;
+  const Term of_bias = ReduceTerm("reduce_sum", g, axes, false);
+  const Term of_scale =
+      ReduceTerm("reduce_sum", g * (x - mean), axes, false) * inverse;
+  op.Add(1, of_scale);
+  op.Add(2, of_bias);
+  if (!op.attrs().Bool("batch_statistics")) {
+    op.Add(0, g * spread(gain));
+    op.Add(3, -(of_bias * gain));
+    op.Add(4, of_scale * gain * inverse * -0.5);
+    return;
+  }
+  const double share =
+      static_cast<double>(shape[1]) / static_cast<double>(NumElements(shape));
+  const Term slope = spread(of_scale * inverse * share);
+  const Term level = spread(of_bias * share);
+  const Term spread_gain = spread(gain);
+  // Not `x - mean` again, which would be merged with the first and stored.
+  op.Add(0, ((mean - x) * slope + g - level) * spread_gain);
+}
+
 OpDef BatchNormOp() {
   OpDef def{.type = "batch_norm",
             .summary = "Normalises channels by given statistics"};
+  def.properties = {.precision = Precision::kFollowsFirst,
+                    .sensitivity = Sensitivity::kSmooth,
+                    .operations = 2};
+  def.gradient = BatchNormGradient;
   def.infer = InferBatchNorm;
   def.signature = [](const OpView& op) {
     Signature signature =
@@ -198,6 +258,16 @@ OpDef BatchNormOp() {
 
 }  // namespace
 
+// Floats.
+//
+// softmax(x; axis)
+// layer_norm(x, scale, bias; begin_axis, epsilon)
+//   Normalises the dimensions from `begin_axis` on. Scale and bias have the
+//   shape of those dimensions.
+// batch_norm(x, scale, bias, mean, variance; epsilon, [batch_statistics])
+//   (x - mean) / sqrt(variance + epsilon) * scale + bias. x is [N, C, ...], of
+//   rank 2 or more, and the others are [C]. `batch_statistics` only tells the
+//   gradient that the mean and the biased variance are those of x itself.
 std::vector<OpDef> NormOps() {
   return {SoftmaxOp(), LayerNormOp(), BatchNormOp()};
 }

@@ -11,6 +11,7 @@
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
+#include "ops/defs/properties.h"
 #include "ops/defs/signature.h"
 
 namespace regatta::ops {
@@ -80,6 +81,9 @@ struct OpDef {
   // Emits the gradients of the float operands from those of the results.
   // Without it, a model that trains through the op is refused.
   std::function<void(GradientContext&)> gradient;
+
+  // How it fuses, what precision it needs, what it costs, and its algebra.
+  OpProperties properties;
 };
 
 }  // namespace regatta::ops

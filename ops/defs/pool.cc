@@ -8,6 +8,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 #include "ops/defs/windows.h"
@@ -274,10 +275,41 @@ OpDef Grad(const char* type, const char* summary, bool average) {
   return def;
 }
 
+void PoolGradient(GradientContext& op) {
+  const Term x = op.input(0);
+  ir::Attrs attrs = op.attrs();
+  if (attrs.String("mode") == "max") {
+    op.Add(0, op.Emit("max_pool_grad", {x, op.gradient()}, attrs));
+    return;
+  }
+  const Shape image = ImageOf(x.shape());
+  const Ints none(image.size(), 0);
+  if (attrs.IntList("window") == image &&
+      attrs.IntList("pads_before") == none &&
+      attrs.IntList("pads_after") == none) {
+    op.Add(0, op.gradient() * (1 / static_cast<double>(NumElements(image))));
+    return;
+  }
+  attrs.Set("image", image);
+  op.Add(0, op.Emit("avg_pool_grad", {op.gradient()}, attrs));
+}
+
 }  // namespace
 
+// pool(x; mode, window, strides, pads_before, pads_after, [counted_before],
+//      [counted_after])
+//   "max" starts from the lowest finite value, skips padding and keeps a NaN.
+//   "avg" divides the sum by the number of the window's positions that lie in
+//   [-counted_before, size + counted_after), and is 0 if there are none. The
+//   counted padding is at most the padding.
+//
+//   For Paddle's ceil_mode, raise pads_after until the last window fits. For
+//   its exclusive=true, leave the counted lists out. For exclusive=false, set
+//   them to Paddle's own padding, without what ceil_mode added.
 std::vector<OpDef> PoolOps() {
   OpDef def{.type = "pool", .summary = "Maximum or average over windows"};
+  def.properties = {.precision = Precision::kFollows};
+  def.gradient = PoolGradient;
   def.infer = Infer;
   def.signature = PoolSignature;
   def.localize = Localize;
@@ -292,6 +324,10 @@ std::vector<OpDef> PoolOps() {
   return {def};
 }
 
+// max_pool_grad(x, g; mode, window, ...)
+//   Each window's g goes to its first maximum in row-major order.
+// avg_pool_grad(g; image, mode, window, ...)
+//   `image` holds the image dimensions of the pool's x.
 std::vector<OpDef> PoolBackwardOps() {
   return {Grad("max_pool_grad", "Gradient of a pool's maximum", false),
           Grad("avg_pool_grad", "Gradient of a pool's average", true)};

@@ -67,9 +67,14 @@ OpExample Example(ExampleSource& source) {
 
 }  // namespace
 
+// random_uniform(positions...; seed, dtype) -> dtype, a float in [0, 1)
+//   Operand d is an int64 vector as long as the result's dimension d, usually
+//   index * stride. Element [i,j] is a hash of the seed and of the counter
+//   positions0[i] + positions1[j], so every split gives the same numbers.
 std::vector<OpDef> RandomOps() {
   OpDef def{.type = "random_uniform",
             .summary = "Numbers in [0, 1) from a seed and their positions"};
+  def.properties = {.operations = 16};
   def.infer = Infer;
   def.signature = [](const OpView& op) {
     Signature signature = ElementwiseSignature({}, op.outputs[0].shape);

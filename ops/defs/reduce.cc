@@ -6,6 +6,8 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
+#include "ops/defs/other_factors.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -101,10 +103,48 @@ OpExample Example(ExampleSource& source, Accepts accepts, FactorKind kind) {
           {{"axes", axes}, {"keep_dims", source.Bool()}}};
 }
 
+// A reduction's result, or its gradient, with the reduced axes back.
+Term WithAxes(GradientContext& op, Term reduced) {
+  return ReshapeTerm(reduced, ReducedShape(op.input(0).shape(),
+                                           op.attrs().IntList("axes"), true));
+}
+
+Term ReduceAlike(GradientContext& op, std::string_view type, Term x) {
+  return ReduceTerm(type, x, op.attrs().IntList("axes"), true);
+}
+
+void ReduceSumGradient(GradientContext& op) {
+  op.Add(0, WithAxes(op, op.gradient()));
+}
+
+void ReduceProdGradient(GradientContext& op) {
+  const Term x = op.input(0);
+  const Term product = ReduceAlike(op, "reduce_prod", WithoutZero(x));
+  const Term zeros = ReduceAlike(op, "reduce_sum", CountZero(x));
+  const Term others = OtherFactors(x, product, zeros);
+  op.Add(0, WithAxes(op, op.gradient()) * others);
+}
+
+// Equal extremes share the gradient.
+void ReduceExtremeGradient(GradientContext& op) {
+  const Term wins = Apply("equal", op.input(0), WithAxes(op, op.output()));
+  const Term g = Widened(WithAxes(op, op.gradient()));
+  const Term count = ReduceAlike(op, "reduce_sum", CastTerm(wins, g.dtype()));
+  op.Add(0, SelectTerm(wins, g / count, 0));
+}
+
 OpDef Define(const char* type, const char* summary, Accepts accepts,
              FactorKind kind,
-             absl::Status (*evaluate)(const ir::Attrs&, Inputs, Outputs)) {
+             absl::Status (*evaluate)(const ir::Attrs&, Inputs, Outputs),
+             void (*gradient)(GradientContext&)) {
   OpDef def{.type = type, .summary = summary};
+  const bool chooses = kind == FactorKind::kMax || kind == FactorKind::kMin;
+  def.properties = {
+      .kind = OpKind::kReduction,
+      .precision = chooses ? Precision::kFollows : Precision::kFloat32,
+      .operations = 2,
+      .is_regular = kind == FactorKind::kSum};
+  def.gradient = gradient;
   def.infer = [accepts](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, accepts));
     REGATTA_RETURN_IF_ERROR(
@@ -124,16 +164,22 @@ OpDef Define(const char* type, const char* summary, Accepts accepts,
 
 }  // namespace
 
+// `axes` lists distinct dimensions in any order; if it is empty, nothing is
+// reduced. With `keep_dims` they stay, with size 1.
+//
+// reduce_sum reduce_prod (x; axes, [keep_dims])    numbers; 0 or 1 if empty
+// reduce_max reduce_min (x; axes, [keep_dims])     bool and numbers. A NaN is
+//   kept. Over no elements they give an infinity, or the dtype's last value.
 std::vector<OpDef> ReduceOps() {
   return {
       Define("reduce_sum", "Sum along axes", Accepts::kNumbers,
-             FactorKind::kSum, Evaluate<Sum>),
+             FactorKind::kSum, Evaluate<Sum>, ReduceSumGradient),
       Define("reduce_prod", "Product along axes", Accepts::kNumbers,
-             FactorKind::kWhole, Evaluate<Product>),
+             FactorKind::kWhole, Evaluate<Product>, ReduceProdGradient),
       Define("reduce_max", "Maximum along axes", Accepts::kComputable,
-             FactorKind::kMax, Evaluate<Maximum>),
+             FactorKind::kMax, Evaluate<Maximum>, ReduceExtremeGradient),
       Define("reduce_min", "Minimum along axes", Accepts::kComputable,
-             FactorKind::kMin, Evaluate<Minimum>),
+             FactorKind::kMin, Evaluate<Minimum>, ReduceExtremeGradient),
   };
 }
 

@@ -8,10 +8,8 @@
 #include "absl/base/no_destructor.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "ops/defs/core_gradients.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/halves.h"
-#include "ops/defs/selection_ops.h"
 
 namespace regatta::ops {
 namespace {
@@ -25,12 +23,11 @@ const Table& CoreTable() {
          {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps, IndexOps,
           MatmulOps, ConvOps, PoolOps, NormOps, RandomOps, SelectionOps, NmsOps,
           BackwardOps, IndexBackwardOps, ConvBackwardOps, PoolBackwardOps}) {
-      for (const OpDef& def : family())
+      for (OpDef& def : family()) {
+        Failure& failure = def.properties.failure;
+        if (failure == Failure::kUnknown) failure = Failure::kNone;
         table.emplace(def.type, WithHalves(def));
-    }
-    for (auto family :
-         {ElementwiseGradients, MovementGradients, LayerGradients}) {
-      for (const auto& [type, emit] : family()) table.at(type).gradient = emit;
+      }
     }
     return table;
   }());
@@ -83,6 +80,7 @@ absl::Status RegisterOp(OpDef def) {
     return absl::AlreadyExistsError(
         absl::StrCat("op '", type, "' is already registered"));
   }
+  def.properties.kind = OpKind::kOpaque;
   registered.table[type] = std::move(def);
   return absl::OkStatus();
 }

@@ -17,7 +17,8 @@ const OpDef* FindOp(std::string_view type);
 // The core ops and the registered ones, in order of name.
 std::vector<const OpDef*> AllOps();
 
-// Adds an op of your own. It needs a new name, `infer` and `evaluate`.
+// Adds an op of your own. It needs a new name, `infer` and `evaluate`. Its kind
+// becomes opaque.
 absl::Status RegisterOp(OpDef def);
 
 }  // namespace regatta::ops

@@ -7,6 +7,7 @@
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
+#include "ops/defs/gradient.h"
 #include "ops/defs/rows.h"
 #include "ops/defs/signatures.h"
 
@@ -46,6 +47,7 @@ int64_t FindBest(const T* line, const AroundAxis& dims, bool smallest) {
 
 OpDef Arg(const char* type, const char* summary, bool smallest) {
   OpDef def{.type = type, .summary = summary};
+  def.properties = {.precision = Precision::kFollows};
   def.infer = InferArg;
   def.signature = [](const OpView& op) {
     return ReduceSignature(op.inputs[0].shape, {op.attrs.Int("axis")},
@@ -93,8 +95,15 @@ absl::Status EvaluateCumsum(const ir::Attrs& attrs, Inputs inputs,
   return absl::OkStatus();
 }
 
+void CumsumGradient(GradientContext& op) {
+  ir::Attrs attrs = op.attrs();
+  attrs.Set("reverse", !attrs.Bool("reverse"));
+  op.Add(0, op.Emit("cumsum", {op.gradient()}, attrs));
+}
+
 OpDef Cumsum() {
   OpDef def{.type = "cumsum", .summary = "Running sums along an axis"};
+  def.gradient = CumsumGradient;
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kNumbers));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(
@@ -172,9 +181,19 @@ absl::Status EvaluateTopK(const ir::Attrs& attrs, Inputs inputs,
   return absl::OkStatus();
 }
 
+void TopKGradient(GradientContext& op) {
+  const int64_t axis = op.attrs().Int("axis");
+  op.Add(0, op.Emit("gather_elements_grad", {op.output(1), op.gradient()},
+                    {{"axis", axis},
+                     {"from_end", false},
+                     {"size", op.input(0).shape()[axis]}}));
+}
+
 OpDef TopK() {
   OpDef def{.type = "top_k",
             .summary = "The largest or smallest along an axis, in order"};
+  def.properties = {.precision = Precision::kFollows};
+  def.gradient = TopKGradient;
   def.infer = InferTopK;
   def.signature = WholeAlongAxis;
   def.evaluate = EvaluateTopK;
@@ -191,6 +210,14 @@ OpDef TopK() {
 
 }  // namespace
 
+// These work along one axis, which is never split.
+//
+// arg_max arg_min (x; axis, [keep_dims]) -> int64    bool and numbers; the
+//   first of equals. NaNs are passed over. The axis is not empty.
+// cumsum(x; axis, [exclusive], [reverse])            numbers
+// top_k(x; axis, k, [smallest]) -> values, int64 indices    bool and numbers;
+//   the k largest (or smallest) from the best down. Equals keep their order,
+//   and NaN is above all numbers. With k the axis's size, this sorts.
 std::vector<OpDef> ScanOps() {
   return {Arg("arg_max", "Where the maximum along an axis is", false),
           Arg("arg_min", "Where the minimum along an axis is", true), Cumsum(),

@@ -9,9 +9,9 @@
 #include "absl/types/span.h"
 #include "framework/base/status_macros.h"
 #include "ops/defs/checks.h"
+#include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
 #include "ops/defs/rows.h"
-#include "ops/defs/selection_ops.h"
 #include "ops/defs/signatures.h"
 
 namespace regatta::ops {
@@ -163,6 +163,7 @@ absl::Status EvaluateViterbi(const ir::Attrs& attrs, Inputs inputs,
 
 OpDef Viterbi() {
   OpDef def{.type = "viterbi", .summary = "Finds each best sequence of tags"};
+  def.properties = {.failure = Failure::kIndexOutOfRange};
   def.infer = InferViterbi;
   def.signature = [](const OpView& op) {
     Signature signature;
@@ -194,6 +195,20 @@ OpDef Viterbi() {
 
 }  // namespace
 
+// The ops behind results whose size depends on the data, as are those of
+// nms.cc. Their own shapes are static: results are padded with zeros to their
+// largest size, and the importer cuts them once it knows the count.
+//
+// true_indices(mask) -> int64 like mask, int64 scalar
+//   The places at which a bool vector is true, in order, and how many they are.
+// sort_rows(x) -> int64 vector            bool and numbers
+//   The rows of a matrix in dictionary order. Equal ones keep their order, and
+//   NaN is above all numbers.
+// viterbi(potentials, transitions, lengths; [include_bos_eos]) -> scores, paths
+//   Floats [B, T, N] and [N, N], and int64 [B] of at most T. Gives the score
+//   [B] and the int64 tags [B, T] of each best path. With `include_bos_eos`,
+//   the last row of `transitions` starts a path, and the one before it ends
+//   one.
 std::vector<OpDef> SelectionOps() {
   return {TrueIndices(), SortRows(), Viterbi()};
 }

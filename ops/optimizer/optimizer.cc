@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "ops/passes/builder.h"
 
 namespace regatta::ops {
@@ -14,6 +17,53 @@ using ir::ValueId;
 
 // The positions in UpdateScalars. Only Adam and AdamW have the last two.
 enum Scalar : uint8_t { kGradientScale, kRate, kEpsilon, kKept };
+
+struct Optimizer {
+  OptimizerKind kind;
+  std::string_view name;
+  std::vector<std::string_view> fields;  // Besides those that all read.
+  std::vector<std::string> slots;
+};
+
+const std::vector<Optimizer>& Optimizers() {
+  using enum OptimizerKind;
+  static const absl::NoDestructor<std::vector<Optimizer>> kAll(std::vector<
+                                                               Optimizer>{
+      {kSgd, "sgd"},
+      {kMomentum, "momentum", {"momentum"}, {"velocity"}},
+      {kAdam, "adam", {"beta1", "beta2", "epsilon"}, {"moment1", "moment2"}},
+      {kAdamW, "adamw", {"beta1", "beta2", "epsilon"}, {"moment1", "moment2"}},
+  });
+  return *kAll;
+}
+
+const Optimizer& Find(OptimizerKind kind) {
+  return *std::ranges::find(Optimizers(), kind, &Optimizer::kind);
+}
+
+bool Reads(const Optimizer& optimizer, std::string_view field) {
+  return std::ranges::count(optimizer.fields, field) > 0;
+}
+
+constexpr OptimizerField kFields[] = {
+    {"momentum", &OptimizerOptions::momentum,
+     "For --optimizer=momentum (default 0.9)"},
+    {"beta1", &OptimizerOptions::beta1, "For adam and adamw (default 0.9)"},
+    {"beta2", &OptimizerOptions::beta2, "For adam and adamw (default 0.999)"},
+    {"epsilon", &OptimizerOptions::epsilon,
+     "For adam and adamw (default 1e-8)"},
+    {"weight_decay", &OptimizerOptions::weight_decay,
+     "Decoupled for adamw (default 0.01), and otherwise L2 (default 0)"},
+    {"clip_norm", &OptimizerOptions::clip_norm,
+     "The gradients' largest global norm (default: any)"},
+};
+
+// Such as "a, b or c".
+std::string Listed(absl::Span<const std::string> words, std::string_view last) {
+  if (words.size() < 2) return absl::StrJoin(words, "");
+  return absl::StrCat(absl::StrJoin(words.first(words.size() - 1), ", "), " ",
+                      last, " ", words.back());
+}
 
 bool HasMoments(OptimizerKind kind) {
   return kind == OptimizerKind::kAdam || kind == OptimizerKind::kAdamW;
@@ -63,19 +113,44 @@ OptimizerOptions DefaultOptimizer(OptimizerKind kind) {
           .weight_decay = kind == OptimizerKind::kAdamW ? 0.01 : 0};
 }
 
-std::string_view OptimizerName(OptimizerKind kind) {
-  constexpr std::string_view kNames[] = {"sgd", "momentum", "adam", "adamw"};
-  return kNames[static_cast<int>(kind)];
-}
+std::string_view OptimizerName(OptimizerKind kind) { return Find(kind).name; }
 
 absl::StatusOr<OptimizerKind> ParseOptimizerKind(std::string_view name) {
-  for (const OptimizerKind kind :
-       {OptimizerKind::kSgd, OptimizerKind::kMomentum, OptimizerKind::kAdam,
-        OptimizerKind::kAdamW}) {
-    if (absl::EqualsIgnoreCase(name, OptimizerName(kind))) return kind;
+  for (const Optimizer& optimizer : Optimizers()) {
+    if (absl::EqualsIgnoreCase(name, optimizer.name)) return optimizer.kind;
   }
   return absl::InvalidArgumentError(absl::StrCat(
-      "there is no optimizer '", name, "': use sgd, momentum, adam or adamw"));
+      "there is no optimizer '", name, "': use ", OptimizerNames()));
+}
+
+absl::Span<const OptimizerField> OptimizerFields() { return kFields; }
+
+std::string OptimizerNames(std::string_view field) {
+  std::vector<std::string> names;
+  for (const Optimizer& optimizer : Optimizers()) {
+    if (field.empty() || Reads(optimizer, field))
+      names.emplace_back(optimizer.name);
+  }
+  return names.empty() ? OptimizerNames() : Listed(names, "or");
+}
+
+absl::Status CheckFieldsAreRead(
+    OptimizerKind kind, absl::FunctionRef<bool(std::string_view)> is_given) {
+  for (const Optimizer& other : Optimizers()) {
+    for (const std::string_view field : other.fields) {
+      if (Reads(Find(kind), field) || !is_given(field)) continue;
+      const std::string readers = OptimizerNames(field);
+      std::vector<std::string> flags;
+      for (const std::string_view alike : other.fields) {
+        if (OptimizerNames(alike) != readers) continue;
+        flags.push_back("--" + absl::StrReplaceAll(alike, {{"_", "-"}}));
+      }
+      return absl::InvalidArgumentError(absl::StrCat(
+          Listed(flags, "and"), flags.size() == 1 ? " needs" : " need",
+          " --optimizer=", readers));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckOptimizer(const OptimizerOptions& options) {
@@ -105,9 +180,7 @@ absl::Status CheckOptimizer(const OptimizerOptions& options) {
 }
 
 std::vector<std::string> OptimizerSlots(const OptimizerOptions& options) {
-  if (HasMoments(options.kind)) return {"moment1", "moment2"};
-  if (options.kind == OptimizerKind::kMomentum) return {"velocity"};
-  return {};
+  return Find(options.kind).slots;
 }
 
 std::vector<double> UpdateScalars(const OptimizerOptions& options, int64_t step,

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -65,6 +66,22 @@ OptimizerOptions DefaultOptimizer(OptimizerKind kind);
 // "sgd", "momentum", "adam" or "adamw".
 std::string_view OptimizerName(OptimizerKind kind);
 absl::StatusOr<OptimizerKind> ParseOptimizerKind(std::string_view name);
+
+// A number of OptimizerOptions. Flags, keywords and messages to the ranks go
+// through these, so that they need no list of their own.
+struct OptimizerField {
+  std::string_view name;  // The member's, which is also the flag's.
+  double OptimizerOptions::* value;
+  std::string_view help;  // With the default.
+};
+absl::Span<const OptimizerField> OptimizerFields();
+
+// The optimizers that read `field`, or else all, such as "adam or adamw".
+std::string OptimizerNames(std::string_view field = "");
+
+// Refuses a field that the user gave and that this optimizer would ignore.
+absl::Status CheckFieldsAreRead(
+    OptimizerKind kind, absl::FunctionRef<bool(std::string_view)> is_given);
 
 // Whether each number is in its range.
 absl::Status CheckOptimizer(const OptimizerOptions& options);

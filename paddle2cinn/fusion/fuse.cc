@@ -12,13 +12,13 @@
 #include "absl/strings/str_cat.h"
 #include "ir/cluster/cluster.h"
 #include "ir/core/function.h"
-#include "paddle2cinn/fusion/rules.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::cinn {
 namespace {
 
 bool IsScalarConstant(const ir::Function& function, const ir::Op& op) {
-  return op.type == "constant" &&
+  return ops::ConstantValue(op) != nullptr &&
          function.TypeOf(op.outputs[0]).num_elements() == 1;
 }
 
@@ -78,7 +78,7 @@ void Fuse(ir::Function& function,
   const std::vector<ir::Cluster> clusters =
       ir::FindClusters(function, [&](const ir::Op& op) {
         return is_collective(op) ? ir::OpTraits{ir::Role::kBarrier}
-                                 : FusionTraits(function, op);
+                                 : ops::FusionTraits(function, op);
       });
   const std::vector<int> producers = function.Producers();
   std::vector<bool> is_fused(function.ops.size());

@@ -12,8 +12,8 @@
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
 #include "ir/cluster/cluster.h"
+#include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
-#include "paddle2cinn/fusion/rules.h"
 
 namespace regatta::cuda {
 namespace {
@@ -137,10 +137,9 @@ std::optional<ir::Function> AsRegion(const ir::Function& function,
   const Expansion* expansion =
       std::ranges::find(kExpansions, op.type, &Expansion::type);
   const bool expands = expansion != std::end(kExpansions);
-  if (expands
-          ? function.TypeOf(op.inputs[0]).num_elements() == 0
-          : IsPlainCopy(op.type) || !op.regions.empty() ||
-                cinn::FusionTraits(function, op).role == ir::Role::kOpaque) {
+  if (expands ? function.TypeOf(op.inputs[0]).num_elements() == 0
+              : IsPlainCopy(op.type) || !op.regions.empty() ||
+                    ops::FusionTraits(function, op).role == ir::Role::kOpaque) {
     return std::nullopt;
   }
   ir::Function region;
