@@ -8,10 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "auto_parallel/cost/cluster_file.h"
+#include "cli/complete_options.h"
 #include "cli/destination.h"
-#include "cli/flags.h"
 #include "cli/output.h"
-#include "cli/rank_flags.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
@@ -85,16 +84,16 @@ void Report(const Cluster& cluster, const Json& probes) {
                      FormatTable(found)));
 }
 
-absl::Status Run(const std::string& /*operand*/) {
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
-  REGATTA_ASSIGN_OR_RETURN(const DeviceKind kind, CheckRankFlags());
+absl::Status Run(const std::string& /*operand*/, Options& options) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, RequiredMesh(options));
+  const DeviceKind kind = options.ranks.device;
   REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(kind));
-  REGATTA_RETURN_IF_ERROR(CheckDestinations({{"--out", FLAGS_out}}, {}));
+  REGATTA_RETURN_IF_ERROR(CheckDestinations({{"--out", options.out}}, {}));
   REGATTA_ASSIGN_OR_RETURN(
       const auto pool,
       WorkerPool::Start({.ranks = static_cast<int>(mesh.size()),
-                         .threads = FLAGS_threads,
-                         .timeout_seconds = FLAGS_timeout,
+                         .threads = options.ranks.threads,
+                         .timeout_seconds = options.ranks.timeout_seconds,
                          .handler = WithCalibration(nullptr)}));
   Print(absl::StrCat("Measuring ", Count(mesh.size(), "rank"),
                      ". Other work on the machine would skew the result.\n\n"));
@@ -106,11 +105,11 @@ absl::Status Run(const std::string& /*operand*/) {
   const std::string text = result["cluster"];
   REGATTA_ASSIGN_OR_RETURN(const Cluster cluster, ClusterFromJson(text));
   Report(cluster, result["probes"]);
-  if (FLAGS_out.empty()) {
+  if (options.out.empty()) {
     Print("\nNothing was saved. --out=FILE writes this for --cluster=FILE.\n");
   } else {
-    REGATTA_RETURN_IF_ERROR(WriteFile(FLAGS_out, text));
-    Print(absl::StrCat("\nPlan with --cluster=", EscapeControls(FLAGS_out),
+    REGATTA_RETURN_IF_ERROR(WriteFile(options.out, text));
+    Print(absl::StrCat("\nPlan with --cluster=", EscapeControls(options.out),
                        "\n"));
   }
   result["cluster"] = Json::parse(text);
@@ -124,7 +123,7 @@ Command CalibrateCommand() {
   return {.name = "calibrate",
           .summary = "Measure this machine, and write a cluster file",
           .example = "--mesh=2 --out=cluster.json",
-          .flags = {"mesh", "out", "device", "threads", "timeout"},
+          .caller = kCalibrateCommand,
           .run = Run};
 }
 

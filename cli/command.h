@@ -3,9 +3,9 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
+#include "cli/options.h"
 
 namespace regatta::cli {
 
@@ -16,12 +16,11 @@ struct Command {
   std::string_view summary;
   std::string_view example;  // What follows "regatta NAME ".
 
-  // The gflags that it accepts besides --json, as defined (with underscores).
-  std::vector<std::string_view> flags;
+  Caller caller;  // Which options it takes.
 
   // InvalidArgument, NotFound and Unimplemented end in exit status 2, and other
   // errors in 1.
-  absl::Status (*run)(const std::string& operand) = nullptr;
+  absl::Status (*run)(const std::string& operand, Options& options) = nullptr;
 };
 
 }  // namespace regatta::cli

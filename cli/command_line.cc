@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,15 +9,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
-#include "gflags/gflags.h"
-
-// gflags' own parser knows no sub-commands, and exits with status 1.
 
 namespace regatta::cli {
 namespace {
@@ -27,10 +22,6 @@ using Arguments = absl::Span<const std::string_view>;
 
 bool AsksForHelp(std::string_view argument) {
   return argument == "--help" || argument == "-h";
-}
-
-std::string Spelling(std::string_view flag) {
-  return absl::StrCat("--", absl::StrReplaceAll(flag, {{"_", "-"}}));
 }
 
 std::string Overview(absl::Span<const Command> commands) {
@@ -44,15 +35,12 @@ std::string Overview(absl::Span<const Command> commands) {
 }
 
 std::string Help(const Command& command) {
+  Options defaults;
   Table rows;
-  std::vector<std::string_view> flags = command.flags;
-  flags.emplace_back("json");
-  for (std::string_view flag : flags) {
-    const auto info =
-        gflags::GetCommandLineFlagInfoOrDie(std::string(flag).c_str());
-    const bool is_on = info.type == "bool" && info.default_value == "true";
+  for (const Option& option : OptionTable(command.caller, defaults)) {
+    const bool is_on = option.parser.switch_default.value_or(false);
     rows.push_back(
-        {Spelling(absl::StrCat(is_on ? "[no]" : "", flag)), info.description});
+        {FlagOf(absl::StrCat(is_on ? "[no]" : "", option.name)), option.help});
   }
   return absl::StrCat("Usage: regatta ", command.name, " ", command.operand,
                       command.operand.empty() ? "" : " ", "[FLAGS]\n\n",
@@ -61,40 +49,23 @@ std::string Help(const Command& command) {
                       FormatTable(rows));
 }
 
-std::optional<gflags::CommandLineFlagInfo> FindFlag(const Command& command,
-                                                    std::string_view name) {
-  if (name != "json" && std::ranges::count(command.flags, name) == 0) {
-    return std::nullopt;
-  }
-  return gflags::GetCommandLineFlagInfoOrDie(std::string(name).c_str());
+const Option* FindOption(absl::Span<const Option> table,
+                         std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Option::name);
+  return found == table.end() ? nullptr : &*found;
 }
 
-// What other commands and tools call a flag, and then the flag.
-constexpr std::pair<std::string_view, std::string_view> kOtherNames[] = {
-    {"batch_size", "batch"}, {"data", "inputs"}, {"devices", "mesh"},
-    {"epochs", "steps"},     {"inputs", "data"}, {"learning_rate", "lr"},
-    {"out", "outputs"},      {"output", "out"},  {"ranks", "mesh"},
-};
-
-// Empty if none of `flags` goes by that name elsewhere.
-std::string_view FlagAlsoCalled(std::string_view name,
-                                absl::Span<const std::string_view> flags) {
-  for (const auto& [other, flag] : kOtherNames) {
-    if (other == name && std::ranges::count(flags, flag) > 0) return flag;
-  }
-  return "";
-}
-
-absl::Status UnknownFlagError(const Command& command, std::string_view typed,
-                              std::string_view name) {
-  std::vector<std::string> spellings = {"json", "help"};
-  for (const std::string_view flag : command.flags) {
-    spellings.push_back(Spelling(flag).substr(2));
-    if (FindFlag(command, flag)->type == "bool") {
+absl::Status UnknownFlagError(const Command& command,
+                              absl::Span<const Option> table,
+                              std::string_view typed, std::string_view name) {
+  std::vector<std::string> spellings = {"help"};
+  for (const Option& option : table) {
+    spellings.push_back(FlagOf(option.name).substr(2));
+    if (option.parser.switch_default) {
       spellings.push_back("no" + spellings.back());
     }
   }
-  std::string_view nearest = FlagAlsoCalled(name, command.flags);
+  std::string_view nearest = OptionAlsoCalled(name, table);
   if (nearest.empty()) {
     nearest = NearestName(absl::StripPrefix(absl::StripPrefix(typed, "-"), "-"),
                           {spellings.begin(), spellings.end()});
@@ -105,28 +76,10 @@ absl::Status UnknownFlagError(const Command& command, std::string_view typed,
       "; 'regatta ", command.name, " --help' lists the flags"));
 }
 
-// Given nothing, as by an unset variable of the shell, these would quietly use
-// random inputs, search for another plan, or save no result.
-constexpr std::string_view kFileFlags[] = {"html", "inputs",    "outputs",
-                                           "plan", "save_plan", "out"};
-
-absl::Status SetValue(const gflags::CommandLineFlagInfo& flag,
-                      std::string_view typed, std::string value) {
-  if (value.empty() && std::ranges::count(kFileFlags, flag.name) > 0) {
-    return absl::InvalidArgumentError(absl::StrCat(typed, " needs a value"));
-  }
-  // A shell leaves the tilde of --checkpoint=~/run as it is.
-  const char* home = std::getenv("HOME");
-  if (home != nullptr && value.starts_with("~/")) value.replace(0, 1, home);
-  if (gflags::SetCommandLineOption(flag.name.c_str(), value.c_str()).empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        typed, ": '", value, "' is not a valid ", flag.type, " value"));
-  }
-  return absl::OkStatus();
-}
-
-// Sets the flag at the front of `arguments`, and removes it with its value.
-absl::Status TakeFlag(const Command& command, Arguments& arguments) {
+// Removes the flag at the front of `arguments`, with its value.
+absl::StatusOr<Argument> TakeFlag(const Command& command,
+                                  absl::Span<const Option> table,
+                                  Arguments& arguments) {
   const std::string_view argument = arguments.front();
   arguments.remove_prefix(1);
   const size_t equals = argument.find('=');
@@ -138,17 +91,14 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
 
   std::optional<std::string> value;
   if (equals != std::string_view::npos) value = argument.substr(equals + 1);
-  auto flag = FindFlag(command, name);
-  if (!flag && !value && absl::StartsWith(name, "no")) {
-    flag = FindFlag(command, absl::StripPrefix(name.substr(2), "_"));
-    if (flag && flag->type != "bool") flag.reset();
+  const Option* option = FindOption(table, name);
+  if (option == nullptr && !value && absl::StartsWith(name, "no")) {
+    option = FindOption(table, absl::StripPrefix(name.substr(2), "_"));
+    if (option != nullptr && !option->parser.switch_default) option = nullptr;
     value = "false";
   }
-  if (!flag) return UnknownFlagError(command, typed, name);
-  if (!flag->is_default) {
-    return absl::InvalidArgumentError(absl::StrCat(typed, " is given twice"));
-  }
-  if (!value && flag->type == "bool") value = "true";
+  if (option == nullptr) return UnknownFlagError(command, table, typed, name);
+  if (!value && option->parser.switch_default) value = "true";
   if (!value) {
     if (arguments.empty() || absl::StartsWith(arguments.front(), "--")) {
       return absl::InvalidArgumentError(absl::StrCat(typed, " needs a value"));
@@ -156,7 +106,7 @@ absl::Status TakeFlag(const Command& command, Arguments& arguments) {
     value = arguments.front();
     arguments.remove_prefix(1);
   }
-  return SetValue(*flag, typed, *value);
+  return Argument{std::string(option->name), std::string(typed), *value};
 }
 
 absl::Status Dispatch(const Command& command, Arguments arguments) {
@@ -164,10 +114,19 @@ absl::Status Dispatch(const Command& command, Arguments arguments) {
     Print(Help(command));
     return absl::OkStatus();
   }
+  Options defaults;
+  const std::vector<Option> table = OptionTable(command.caller, defaults);
+  std::vector<Argument> flags;
   std::optional<std::string> operand;
   while (!arguments.empty()) {
     if (absl::StartsWith(arguments.front(), "-")) {
-      REGATTA_RETURN_IF_ERROR(TakeFlag(command, arguments));
+      REGATTA_ASSIGN_OR_RETURN(Argument flag,
+                               TakeFlag(command, table, arguments));
+      if (std::ranges::count(flags, flag.name, &Argument::name) > 0) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(flag.typed, " is given twice"));
+      }
+      flags.push_back(std::move(flag));
     } else if (operand || command.operand.empty()) {
       return absl::InvalidArgumentError(
           absl::StrCat("unexpected argument '", arguments.front(),
@@ -183,7 +142,9 @@ absl::Status Dispatch(const Command& command, Arguments arguments) {
         absl::StrCat(command.operand, " is missing, as in: regatta ",
                      command.name, " ", command.example));
   }
-  return command.run(operand.value_or(""));
+  REGATTA_ASSIGN_OR_RETURN(Options options, ReadOptions(command.caller, flags));
+  SetJsonOutput(options.json);
+  return command.run(operand.value_or(""), options);
 }
 
 absl::Status UsageError(absl::Span<const Command> commands,
@@ -218,20 +179,6 @@ absl::Status RunCommandLine(absl::Span<const Command> commands,
   return UsageError(commands,
                     absl::StrCat("unknown command '", name, "'",
                                  DidYouMean(name, commands, &Command::name)));
-}
-
-absl::Status SetFlag(absl::Span<const std::string_view> accepted,
-                     std::string_view name, const std::string& value) {
-  if (std::ranges::count(accepted, name) == 0) {
-    const std::string_view meant = FlagAlsoCalled(name, accepted);
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown option '", name, "'",
-                     DidYouMean(meant.empty() ? name : meant, accepted),
-                     "; the options are ", absl::StrJoin(accepted, ", ")));
-  }
-  return SetValue(
-      gflags::GetCommandLineFlagInfoOrDie(std::string(name).c_str()), name,
-      value);
 }
 
 int ExitStatusOf(const absl::Status& status) {

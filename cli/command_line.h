@@ -1,7 +1,6 @@
 #ifndef REGATTA_CLI_COMMAND_LINE_H_
 #define REGATTA_CLI_COMMAND_LINE_H_
 
-#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -13,14 +12,10 @@ namespace regatta::cli {
 // It must agree with pyproject.toml.
 inline constexpr std::string_view kVersion = "0.1.0";
 
-// Sets the flags in `arguments` (which lack the program's name) and runs the
-// command that they name, or prints help.
+// Runs the command that `arguments` name, with their flags, or prints help.
+// They lack the program's name.
 absl::Status RunCommandLine(absl::Span<const Command> commands,
                             absl::Span<const std::string_view> arguments);
-
-// Sets the flag `name`, which must be one of `accepted`, as --name=value would.
-absl::Status SetFlag(absl::Span<const std::string_view> accepted,
-                     std::string_view name, const std::string& value);
 
 // 0, 1 for a failed run or check, or 2 for bad input or usage.
 int ExitStatusOf(const absl::Status& status);

@@ -37,6 +37,11 @@ absl::Status CheckDestination(const Destination& destination,
 
 }  // namespace
 
+std::vector<std::string> FilesRead(const Model& model, const Options& options) {
+  return {model.program_path, model.weights_path, options.plan.source.cluster,
+          options.plan_path, options.inputs};
+}
+
 absl::Status CheckDestinations(absl::Span<const Destination> destinations,
                                absl::Span<const std::string> sources) {
   std::map<fs::path, std::string_view> flags;

@@ -3,9 +3,12 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "cli/options.h"
+#include "framework/io/model.h"
 
 namespace regatta::cli {
 
@@ -15,6 +18,9 @@ struct Destination {
   std::string path;     // Empty if none is wanted.
   std::string updates;  // A source that it is a new version of, if any.
 };
+
+// The files that a command reads, and so must not replace.
+std::vector<std::string> FilesRead(const Model& model, const Options& options);
 
 // Finds out before the work, and not after it, that a result cannot be stored,
 // or would replace another or one of the `sources` that it is made from.

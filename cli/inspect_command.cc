@@ -30,7 +30,7 @@ Json ListTensors(std::string_view heading,
   return list;
 }
 
-absl::Status Inspect(const std::string& path) {
+absl::Status Inspect(const std::string& path, Options& /*options*/) {
   REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
   const bool has_weights = !model.weights_path.empty();
   if (has_weights) REGATTA_RETURN_IF_ERROR(MapWeights(model).status());
@@ -75,6 +75,7 @@ Command InspectCommand() {
       .operand = "MODEL",
       .summary = "List a model's inputs, outputs, weights and unsupported ops",
       .example = "examples/tiny_gpt",
+      .caller = kInspectCommand,
       .run = Inspect};
 }
 

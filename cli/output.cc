@@ -6,13 +6,13 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "cli/flags.h"
 #include "framework/base/escape.h"
 #include "nlohmann/json.hpp"
 
 namespace regatta::cli {
 namespace {
 
+bool prints_json = false;
 int output_error = 0;
 
 void Put(const std::string& text, std::FILE* stream) {
@@ -28,14 +28,18 @@ void Write(std::string_view text, std::FILE* stream) {
 
 }  // namespace
 
-void Print(std::string_view text) { Write(text, FLAGS_json ? stderr : stdout); }
+void SetJsonOutput(bool json) { prints_json = json; }
+
+void Print(std::string_view text) {
+  Write(text, prints_json ? stderr : stdout);
+}
 
 void PrintProblem(std::string_view message) {
   Write(absl::StrCat("regatta: ", EscapeControls(message), "\n"), stderr);
 }
 
 void PrintJson(const Json& object) {
-  if (!FLAGS_json) return;
+  if (!prints_json) return;
   Put(object.dump(2, ' ', true, Json::error_handler_t::replace) + "\n", stdout);
 }
 

@@ -11,6 +11,9 @@ namespace regatta::cli {
 
 using Json = nlohmann::ordered_json;
 
+// Whether this process was given --json.
+void SetJsonOutput(bool json);
+
 // Text for people: on standard output, or with --json on standard error.
 // Control characters are escaped, as names from a model may hold them.
 void Print(std::string_view text);

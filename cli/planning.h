@@ -3,36 +3,25 @@
 
 // What `regatta plan` and Python's `plan` share.
 
-#include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/planner/planner.h"
+#include "cli/options.h"
 #include "cli/output.h"
 #include "framework/io/model.h"
 
 namespace regatta::cli {
 
-struct PlanRequest {
-  PlanOptions options;
-  std::optional<std::string> why;
-};
-
-// The names of the flags that make one.
-std::vector<std::string_view> PlanRequestFlags();
-absl::StatusOr<PlanRequest> PlanRequestFromFlags(const Model& model);
+absl::StatusOr<PlannedModel> PlanAsAsked(const Model& model, Options& options);
 
 // A given plan is priced whatever it needs, unless the user sets a limit. Any
 // other must fit.
-absl::Status CheckPlanFits(const PlannedModel& planned,
-                           const PlanRequest& request);
+absl::Status CheckPlanFits(const PlannedModel& planned, const Options& options);
 
 // Returns the report for people. Fills `summary` too, unless it is null.
 absl::StatusOr<std::string> ExplainPlan(const PlannedModel& planned,
-                                        const PlanRequest& request,
-                                        Json* summary);
+                                        const Options& options, Json* summary);
 
 }  // namespace regatta::cli
 

@@ -8,17 +8,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "cli/flags.h"
 #include "cli/output.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "nlohmann/json.hpp"
-
-DEFINE_bool(profile, false, "Print the costliest ops, and write a trace");
-DEFINE_string(trace, "regatta-trace.json",
-              "Where --profile writes its trace, for Perfetto "
-              "(default regatta-trace.json)");
 
 namespace regatta::cli {
 namespace {
@@ -84,15 +78,14 @@ Json Trace(absl::Span<const RankReport> ranks) {
 
 }  // namespace
 
-absl::StatusOr<Destination> TraceDestination() {
-  REGATTA_RETURN_IF_ERROR(Require(
-      {{FLAGS_profile || !IsGiven("trace"), "--trace needs --profile"}}));
-  return Destination{"--trace", FLAGS_profile ? FLAGS_trace : ""};
+Destination TraceDestination(const Options& options) {
+  return {"--trace", options.ranks.profile ? options.trace : ""};
 }
 
-absl::Status ReportProfile(absl::Span<const RankReport> ranks) {
+absl::Status ReportProfile(absl::Span<const RankReport> ranks,
+                           const std::string& trace_path) {
   REGATTA_RETURN_IF_ERROR(WriteFile(
-      FLAGS_trace,
+      trace_path,
       Trace(ranks).dump(-1, ' ', true, Json::error_handler_t::replace)));
   const std::vector<TaskProfile>& tasks = ranks[0].tasks;
   int64_t total_ns = 1;
@@ -100,7 +93,7 @@ absl::Status ReportProfile(absl::Span<const RankReport> ranks) {
   Print(absl::StrCat("\nCostliest kinds of op on rank 0\n",
                      Costliest(TotalsByOpType(tasks), total_ns),
                      "\nCostliest ops\n", Costliest(tasks, total_ns),
-                     "\nThe trace is in ", EscapeControls(FLAGS_trace), "\n"));
+                     "\nThe trace is in ", EscapeControls(trace_path), "\n"));
   return absl::OkStatus();
 }
 

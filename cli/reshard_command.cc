@@ -11,17 +11,10 @@
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/mesh_change.h"
 #include "auto_parallel/reshard/reshape.h"
-#include "cli/flags.h"
+#include "cli/complete_options.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
-#include "gflags/gflags.h"
 #include "nlohmann/json.hpp"
-
-DEFINE_string(tensor, "", "The tensor's shape, such as 12x12");
-DEFINE_string(from, "", "The layout that it has, such as [x,y]");
-DEFINE_string(to, "", "The layout that it is wanted in");
-DEFINE_string(to_tensor, "", "The shape of --to, to reshape on the way");
-DEFINE_string(to_mesh, "", "The mesh of --to, to move to other devices");
 
 namespace regatta::cli {
 namespace {
@@ -53,31 +46,31 @@ struct Answer {
   }
 };
 
-absl::Status RequireFlags() {
+absl::Status RequireFlags(const Options::Reshard& flags) {
   for (const auto& [value, example] :
-       {std::pair(&FLAGS_tensor, "--tensor=12x12"),
-        std::pair(&FLAGS_from, "--from='[x,_]'"),
-        std::pair(&FLAGS_to, "--to='[_,x]'")}) {
+       {std::pair(&flags.tensor, "--tensor=12x12"),
+        std::pair(&flags.from, "--from='[x,_]'"),
+        std::pair(&flags.to, "--to='[_,x]'")}) {
     if (!value->empty()) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("reshard needs a flag such as ", example));
   }
-  if (!FLAGS_to_tensor.empty() && !FLAGS_to_mesh.empty()) {
+  if (!flags.to_tensor.empty() && !flags.to_mesh.empty()) {
     return absl::InvalidArgumentError(
         "give --to-tensor or --to-mesh, not both: reshape first, then move");
   }
   return absl::OkStatus();
 }
 
-absl::Status PlanOnOneMesh(const Layout& from, const ProcessMesh& mesh,
-                           Answer& answer) {
+absl::Status PlanOnOneMesh(const Options::Reshard& flags, const Layout& from,
+                           const ProcessMesh& mesh, Answer& answer) {
   REGATTA_ASSIGN_OR_RETURN(
       const Shape shape,
-      FLAGS_to_tensor.empty()
+      flags.to_tensor.empty()
           ? from.shape()
-          : OfFlag("--to-tensor", ParseShape(FLAGS_to_tensor)));
+          : OfFlag("--to-tensor", ParseShape(flags.to_tensor)));
   REGATTA_ASSIGN_OR_RETURN(const Layout to,
-                           OfFlag("--to", ParseLayout(FLAGS_to, shape, mesh)));
+                           OfFlag("--to", ParseLayout(flags.to, shape, mesh)));
   REGATTA_ASSIGN_OR_RETURN(const ReshapePlan plan,
                            PlanReshape(from, to, mesh, {answer.dtype}));
   answer.AddSteps(plan.before, mesh);
@@ -92,14 +85,15 @@ absl::Status PlanOnOneMesh(const Layout& from, const ProcessMesh& mesh,
   return absl::OkStatus();
 }
 
-absl::Status PlanBetweenMeshes(const Layout& from, const ProcessMesh& mesh,
+absl::Status PlanBetweenMeshes(const Options::Reshard& flags,
+                               const Layout& from, const ProcessMesh& mesh,
                                Answer& answer) {
   REGATTA_ASSIGN_OR_RETURN(
       const ProcessMesh to_mesh,
-      OfFlag("--to-mesh", ProcessMesh::Parse(FLAGS_to_mesh)));
+      OfFlag("--to-mesh", ProcessMesh::Parse(flags.to_mesh)));
   REGATTA_ASSIGN_OR_RETURN(
       const Layout to,
-      OfFlag("--to", ParseLayout(FLAGS_to, from.shape(), to_mesh)));
+      OfFlag("--to", ParseLayout(flags.to, from.shape(), to_mesh)));
   REGATTA_ASSIGN_OR_RETURN(
       const MeshChangePlan plan,
       PlanMeshChange(from, mesh, to, to_mesh, {answer.dtype}));
@@ -139,20 +133,19 @@ void Report(const Answer& answer) {
              {"peak_bytes_per_device", answer.peak_bytes}});
 }
 
-absl::Status Run(const std::string& /*operand*/) {
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
-  REGATTA_RETURN_IF_ERROR(RequireFlags());
+absl::Status Run(const std::string& /*operand*/, Options& options) {
+  const Options::Reshard& flags = options.reshard;
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, RequiredMesh(options));
+  REGATTA_RETURN_IF_ERROR(RequireFlags(flags));
   REGATTA_ASSIGN_OR_RETURN(const Shape shape,
-                           OfFlag("--tensor", ParseShape(FLAGS_tensor)));
+                           OfFlag("--tensor", ParseShape(flags.tensor)));
   REGATTA_ASSIGN_OR_RETURN(
       const Layout from,
-      OfFlag("--from", ParseLayout(FLAGS_from, shape, mesh)));
-  Answer answer;
-  REGATTA_ASSIGN_OR_RETURN(answer.dtype,
-                           OfFlag("--dtype", ParseDataType(FLAGS_dtype)));
-  REGATTA_RETURN_IF_ERROR(FLAGS_to_mesh.empty()
-                              ? PlanOnOneMesh(from, mesh, answer)
-                              : PlanBetweenMeshes(from, mesh, answer));
+      OfFlag("--from", ParseLayout(flags.from, shape, mesh)));
+  Answer answer{.dtype = flags.dtype};
+  REGATTA_RETURN_IF_ERROR(flags.to_mesh.empty()
+                              ? PlanOnOneMesh(flags, from, mesh, answer)
+                              : PlanBetweenMeshes(flags, from, mesh, answer));
   Report(answer);
   return absl::OkStatus();
 }
@@ -164,8 +157,7 @@ Command ReshardCommand() {
       .name = "reshard",
       .summary = "Show the steps that turn one layout into another",
       .example = "--mesh=2x3 --tensor=12x12 --from='[x,y]' --to='[y,x]'",
-      .flags = {"mesh", "tensor", "from", "to", "dtype", "to_tensor",
-                "to_mesh"},
+      .caller = kReshardCommand,
       .run = Run,
   };
 }

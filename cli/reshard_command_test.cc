@@ -9,7 +9,6 @@
 
 #include "cli/command_line.h"
 #include "framework/testing/status_checks.h"
-#include "gflags/gflags.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
 
@@ -20,7 +19,6 @@ using Flags = std::vector<std::string_view>;
 
 // Flags that are not given have valid values.
 absl::StatusOr<std::string> Reshard(Flags flags) {
-  const gflags::FlagSaver saver;
   for (std::string_view usual :
        {"--mesh=2", "--tensor=4", "--from=[x]", "--to=[_]"}) {
     const auto is_given = [&](std::string_view flag) {

@@ -9,38 +9,32 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/spmd_rules/rule_query.h"
 #include "auto_parallel/strategy/op_strategy.h"
-#include "cli/flags.h"
+#include "cli/complete_options.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
-#include "gflags/gflags.h"
 #include "nlohmann/json.hpp"
-
-DEFINE_string(in, "", "The inputs' shapes and layouts, as 36x48[y,_];48;none");
-DEFINE_string(attrs, "", "The op's attributes, as a JSON object");
-DEFINE_string(strategy, "", "Each input's slices, as ((2,1),(1,4))");
 
 namespace regatta::cli {
 namespace {
 
 using Tensors = std::vector<DistMetaTensor>;
 
-absl::Status CheckFlags() {
-  if (FLAGS_in.empty()) {
+absl::Status CheckFlags(const Options& options) {
+  if (options.rule.in.empty()) {
     return absl::InvalidArgumentError(
         "rule needs the op's inputs, such as --in='36x48[y,_];48x8[_,_]'");
   }
-  if (!FLAGS_out.empty() && !FLAGS_strategy.empty()) {
+  if (!options.out.empty() && !options.rule.strategy.empty()) {
     return absl::InvalidArgumentError("give --out or --strategy, not both");
   }
   return absl::OkStatus();
 }
 
 // `inputs`, in the layouts that --strategy gives them.
-absl::StatusOr<Tensors> SlicedByStrategy(Tensors inputs,
+absl::StatusOr<Tensors> SlicedByStrategy(std::string_view text, Tensors inputs,
                                          const ops::Signature& signature,
                                          const ProcessMesh& mesh) {
-  REGATTA_ASSIGN_OR_RETURN(const Strategy strategy,
-                           ParseStrategy(FLAGS_strategy));
+  REGATTA_ASSIGN_OR_RETURN(const Strategy strategy, ParseStrategy(text));
   REGATTA_ASSIGN_OR_RETURN(const Assignment assignment,
                            AssignStrategy(signature, strategy, mesh));
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -90,22 +84,23 @@ void Report(const RuleAnswer& answer, const Tensors& given) {
              {"factors", factors}});
 }
 
-absl::Status Run(const std::string& op) {
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, MeshFromFlag());
-  REGATTA_RETURN_IF_ERROR(CheckFlags());
+absl::Status Run(const std::string& op, Options& options) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, RequiredMesh(options));
+  REGATTA_RETURN_IF_ERROR(CheckFlags(options));
   REGATTA_ASSIGN_OR_RETURN(const Tensors given,
-                           OfFlag("--in", ParseTensors(FLAGS_in, mesh)));
+                           OfFlag("--in", ParseTensors(options.rule.in, mesh)));
   REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs,
-                           OfFlag("--attrs", ParseAttrs(FLAGS_attrs)));
+                           OfFlag("--attrs", ParseAttrs(options.rule.attrs)));
   REGATTA_ASSIGN_OR_RETURN(RuleAnswer answer,
-                           AskRule(op, mesh, given, FLAGS_out, attrs));
-  if (!FLAGS_strategy.empty()) {
+                           AskRule(op, mesh, given, options.out, attrs));
+  if (!options.rule.strategy.empty()) {
     REGATTA_ASSIGN_OR_RETURN(
         const Tensors sliced,
-        OfFlag("--strategy", SlicedByStrategy(given, answer.signature, mesh)));
+        OfFlag("--strategy", SlicedByStrategy(options.rule.strategy, given,
+                                              answer.signature, mesh)));
     REGATTA_ASSIGN_OR_RETURN(answer, AskRule(op, mesh, sliced, "", attrs));
   }
-  const bool is_forward = FLAGS_out.empty() && FLAGS_strategy.empty();
+  const bool is_forward = options.out.empty() && options.rule.strategy.empty();
   Report(answer, is_forward ? given : Tensors());
   return absl::OkStatus();
 }
@@ -118,7 +113,7 @@ Command RuleCommand() {
       .operand = "OP",
       .summary = "Show how one op is split, given its inputs or outputs",
       .example = "matmul --mesh=2x3 --in='36x48[x,y];48x8[_,_]'",
-      .flags = {"mesh", "in", "attrs", "out", "strategy"},
+      .caller = kRuleCommand,
       .run = Run,
   };
 }

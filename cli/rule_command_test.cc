@@ -7,7 +7,6 @@
 
 #include "cli/command_line.h"
 #include "framework/testing/status_checks.h"
-#include "gflags/gflags.h"
 #include "gtest/gtest.h"
 
 namespace regatta::cli {
@@ -16,7 +15,6 @@ namespace {
 using Arguments = std::vector<std::string_view>;
 
 absl::StatusOr<std::string> Rule(Arguments arguments) {
-  const gflags::FlagSaver saver;
   arguments.insert(arguments.begin(), {"rule", "--mesh=2x3"});
   testing::internal::CaptureStdout();
   absl::Status status = RunCommandLine({RuleCommand()}, arguments);

@@ -8,64 +8,35 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/restore.h"
-#include "cli/check_flags.h"
+#include "cli/complete_options.h"
 #include "cli/destination.h"
-#include "cli/flags.h"
 #include "cli/output.h"
-#include "cli/plan_flags.h"
 #include "cli/profile_report.h"
-#include "cli/rank_flags.h"
 #include "cli/run_report.h"
-#include "cli/session_flags.h"
 #include "cli/write_outputs.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/dataset.h"
 #include "framework/io/file.h"
-#include "gflags/gflags.h"
 #include "runtime/session/inputs.h"
 #include "runtime/session/session.h"
-
-DEFINE_string(
-    inputs, "",
-    "An .npz, a folder of .npy files or one .npy (default: seeded random)");
-DEFINE_string(outputs, "", "An .npz to write the outputs to");
-DEFINE_string(save_plan, "", "A file to save the plan to");
-DEFINE_int32(repeat, 1, "How many steps to run and take the median time of");
 
 namespace regatta::cli {
 namespace {
 
-constexpr int kMaxRepeat = 1'000'000;
-
-absl::Status CheckRunDestinations(const Model& model) {
-  std::vector<std::string> sources = PlanningFiles(model);
-  sources.push_back(FLAGS_inputs);
-  REGATTA_ASSIGN_OR_RETURN(const Destination trace, TraceDestination());
-  return CheckDestinations({{"--outputs", FLAGS_outputs},
-                            {"--save-plan", FLAGS_save_plan, FLAGS_plan},
-                            trace},
-                           sources);
-}
-
-absl::StatusOr<std::vector<Tensor>> ReadInputsFlag(const Model& model) {
-  REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_inputs));
-  return MatchInputs(model, data);
-}
-
 // Sizes come from --inputs and --shape, which must agree, or else from a plan.
 absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
                                             absl::Span<const Tensor> inputs,
-                                            const SessionRequest& request) {
+                                            const Options& options) {
   ops::InputShapes shapes = ShapesOf(model, inputs);
-  for (const auto& [name, shape] : request.shapes) {
+  for (const auto& [name, shape] : options.plan.shapes) {
     const Shape& bound = shapes.try_emplace(name, shape).first->second;
     if (bound != shape) {
       return absl::InvalidArgumentError(absl::StrCat(
           "--shape gives '", name, "' as ", ShapeToString(shape), ", but in ",
-          FLAGS_inputs, " it is ", ShapeToString(bound)));
+          options.inputs, " it is ", ShapeToString(bound)));
     }
   }
-  if (const std::optional<PlanFile>& plan = request.options.source.stored) {
+  if (const std::optional<PlanFile>& plan = options.plan.source.stored) {
     REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes of_plan,
                              WithBatch(model, plan->input_shapes, plan->batch));
     shapes.insert(of_plan.begin(), of_plan.end());
@@ -75,57 +46,59 @@ absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
   return shapes;
 }
 
-absl::Status Run(const std::string& path) {
+absl::Status Run(const std::string& path, Options& options) {
   const auto start = std::chrono::steady_clock::now();
-  REGATTA_RETURN_IF_ERROR(
-      Require({{FLAGS_repeat >= 1 && FLAGS_repeat <= kMaxRepeat,
-                absl::StrCat("--repeat must be from 1 to ", kMaxRepeat)}}));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
-  REGATTA_RETURN_IF_ERROR(CheckRunDestinations(loaded.model()));
-  REGATTA_ASSIGN_OR_RETURN(SessionRequest request,
-                           SessionRequestFromFlags(loaded.model()));
-  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(request.options.device));
-  request.options.profile = FLAGS_profile;
-  Session session(std::move(loaded), request.options);
+  REGATTA_RETURN_IF_ERROR(
+      CheckDestinations({{"--outputs", options.outputs},
+                         {"--save-plan", options.out, options.plan_path},
+                         TraceDestination(options)},
+                        FilesRead(loaded.model(), options)));
+  REGATTA_ASSIGN_OR_RETURN(const SessionOptions session_options,
+                           SessionOptionsFor(loaded.model(), options));
+  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.ranks.device));
+  Session session(std::move(loaded), session_options);
   const Model& model = session.model();
 
   std::vector<Tensor> inputs;
-  if (!FLAGS_inputs.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(inputs, ReadInputsFlag(model));
+  if (!options.inputs.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(options.inputs));
+    REGATTA_ASSIGN_OR_RETURN(inputs, MatchInputs(model, data));
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
-                           BindShapes(model, inputs, request));
+                           BindShapes(model, inputs, options));
   REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled, session.Compile(shapes));
-  if (FLAGS_inputs.empty()) {
+  if (options.inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(inputs,
-                             RandomInputs(compiled.function, FLAGS_seed));
+                             RandomInputs(compiled.function, options.seed));
   }
 
   REGATTA_ASSIGN_OR_RETURN(
       const RunResult result,
-      session.Run(inputs, FLAGS_repeat, FLAGS_check || !FLAGS_outputs.empty()));
+      session.Run(inputs, options.repeat,
+                  options.check || !options.outputs.empty()));
   const std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
-  if (!FLAGS_outputs.empty()) {
-    REGATTA_RETURN_IF_ERROR(WriteOutputs(FLAGS_outputs, result.outputs));
+  if (!options.outputs.empty()) {
+    REGATTA_RETURN_IF_ERROR(WriteOutputs(options.outputs, result.outputs));
   }
-  if (!FLAGS_save_plan.empty()) {
+  if (!options.out.empty()) {
     REGATTA_ASSIGN_OR_RETURN(const PlanFile stored, session.Store(compiled));
     REGATTA_ASSIGN_OR_RETURN(const std::string json, PlanToJson(stored));
-    REGATTA_RETURN_IF_ERROR(WriteFile(FLAGS_save_plan, json));
+    REGATTA_RETURN_IF_ERROR(WriteFile(options.out, json));
   }
   std::optional<CheckResult> check;
-  if (FLAGS_check) {
+  if (options.check) {
     REGATTA_ASSIGN_OR_RETURN(check,
-                             session.Check(inputs, result, request.tolerance));
+                             session.Check(inputs, result, options.tolerance));
   }
 
   REGATTA_ASSIGN_OR_RETURN(const std::vector<CompiledModel> segments,
                            session.SegmentsOf(std::move(compiled), result));
   REGATTA_RETURN_IF_ERROR(
       ReportRun(model, segments, result, check, elapsed.count()));
-  if (FLAGS_profile) {
-    REGATTA_RETURN_IF_ERROR(ReportProfile(result.ranks));
+  if (options.ranks.profile) {
+    REGATTA_RETURN_IF_ERROR(ReportProfile(result.ranks, options.trace));
   }
   if (check && !check->failure.empty()) {
     return absl::DataLossError(
@@ -141,9 +114,7 @@ Command RunCommand() {
           .operand = "MODEL",
           .summary = "Split a model over a mesh of ranks, and run it",
           .example = "examples/tiny_gpt --mesh=2x2 --check",
-          .flags = Joined({"inputs", "outputs", "check", "repeat", "save_plan",
-                           "profile", "trace"},
-                          SessionFlags()),
+          .caller = kRunCommand,
           .run = Run};
 }
 

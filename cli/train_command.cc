@@ -8,73 +8,65 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/complete_options.h"
 #include "cli/destination.h"
-#include "cli/flags.h"
 #include "cli/output.h"
-#include "cli/plan_flags.h"
 #include "cli/profile_report.h"
-#include "cli/rank_flags.h"
-#include "cli/train_flags.h"
 #include "cli/train_interrupt.h"
 #include "cli/train_report.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
-#include "gflags/gflags.h"
 #include "runtime/session/trainer.h"
-
-DEFINE_string(data, "",
-              "An .npz, or a folder of .npy files, named as the inputs");
-DEFINE_string(export, "", "A prefix to save the trained model at, for Paddle");
-DEFINE_string(export_outputs, "", "The outputs that it keeps (default: all)");
 
 namespace regatta::cli {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path) {
+absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
+                                                     Options& options) {
   REGATTA_RETURN_IF_ERROR(Require({
-      {!FLAGS_data.empty(),
+      {!options.inputs.empty(),
        "--data is needed: an .npz, or a folder of .npy files"},
-      {!FLAGS_export.empty() ||
-           !(IsGiven("export") || IsGiven("export_outputs")),
+      {!options.export_prefix.empty() ||
+           !(options.given.contains("export") ||
+             options.given.contains("export_outputs")),
        "an export needs a prefix, as in --export=trained/model"},
   }));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel model, LoadedModel::Open(path));
-  REGATTA_ASSIGN_OR_RETURN(TrainerOptions options,
-                           TrainerOptionsFromFlags(model.model()));
-  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.device));
-  options.profile = FLAGS_profile;
-  REGATTA_RETURN_IF_ERROR(
-      Require({{!FLAGS_profile || options.device == DeviceKind::kCpu,
-                "in training, --profile needs --device=cpu"}}));
-  std::vector<std::string> sources = PlanningFiles(model.model());
-  sources.push_back(FLAGS_data);
-  REGATTA_ASSIGN_OR_RETURN(const Destination trace, TraceDestination());
-  REGATTA_RETURN_IF_ERROR(CheckDestinations({trace}, sources));
-  REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(FLAGS_data));
+  REGATTA_ASSIGN_OR_RETURN(const TrainerOptions trainer_options,
+                           TrainerOptionsFor(model.model(), options));
+  REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.ranks.device));
+  REGATTA_RETURN_IF_ERROR(Require(
+      {{!options.ranks.profile || options.ranks.device == DeviceKind::kCpu,
+        "in training, --profile needs --device=cpu"}}));
+  REGATTA_RETURN_IF_ERROR(CheckDestinations({TraceDestination(options)},
+                                            FilesRead(model.model(), options)));
+  REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(options.inputs));
   // Under a launcher the other ranks get the signal too, and stay in Create.
-  if (!options.checkpoint.folder.empty() || !FLAGS_export.empty()) {
+  if (!trainer_options.checkpoint.folder.empty() ||
+      !options.export_prefix.empty()) {
     DeferInterrupt();
   }
-  return Trainer::Create(std::move(model), data, options);
+  return Trainer::Create(std::move(model), data, trainer_options);
 }
 
-absl::Status TakeSteps(Trainer& trainer) {
-  TrainReport report(trainer, FLAGS_steps);
+absl::Status TakeSteps(Trainer& trainer, const Options& options) {
+  TrainReport report(trainer, options.steps);
   absl::Status status;
   std::vector<RankMemory> memory;
-  if (trainer.steps() < FLAGS_steps && !IsInterrupted()) {
+  if (trainer.steps() < options.steps && !IsInterrupted()) {
     REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
     PrintMemory(memory);
-    if (!IsGiven("checkpoint") && FLAGS_export.empty()) {
+    if (!options.given.contains("checkpoint") &&
+        options.export_prefix.empty()) {
       Print(
           "The trained weights will be dropped: --checkpoint or --export "
           "would keep them\n");
     }
-    status = trainer.Train(FLAGS_steps, [&](const StepReport& step) {
+    status = trainer.Train(options.steps, [&](const StepReport& step) {
       report.Add(step);
       // An export needs all the steps, whether or not anyone reads of them.
       return !IsInterrupted() &&
-             (OutputError() != EPIPE || !FLAGS_export.empty());
+             (OutputError() != EPIPE || !options.export_prefix.empty());
     });
     if (status.ok()) {
       REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
@@ -102,43 +94,44 @@ absl::Status WriteExport(Trainer& trainer, const Export& target) {
 }
 
 // It has a prefix of its own, so that it replaces no finished model.
-absl::Status ExportUnfinished(Trainer& trainer) {
+absl::Status ExportUnfinished(Trainer& trainer, const Options& options) {
   const std::string prefix =
-      absl::StrCat(FLAGS_export, "-step-", trainer.steps());
+      absl::StrCat(options.export_prefix, "-step-", trainer.steps());
   REGATTA_ASSIGN_OR_RETURN(
       const Export target,
-      trainer.PrepareExport(prefix, SplitList(FLAGS_export_outputs)));
+      trainer.PrepareExport(prefix, options.export_outputs));
   return WriteExport(trainer, target);
 }
 
-absl::Status TrainAndExport(const std::string& path) {
+absl::Status TrainAndExport(const std::string& path, Options& options) {
   REGATTA_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
-                           OpenTrainer(path));
+                           OpenTrainer(path, options));
   std::optional<Export> target;
-  if (!FLAGS_export.empty()) {
+  if (!options.export_prefix.empty()) {
     REGATTA_ASSIGN_OR_RETURN(
         target,
-        OfFlag("--export", trainer->PrepareExport(
-                               FLAGS_export, SplitList(FLAGS_export_outputs))));
+        OfFlag("--export", trainer->PrepareExport(options.export_prefix,
+                                                  options.export_outputs)));
   }
-  const absl::Status status = TakeSteps(*trainer);
+  const absl::Status status = TakeSteps(*trainer, options);
   if (target.has_value() && status.ok() && !IsInterrupted()) {
     REGATTA_RETURN_IF_ERROR(WriteExport(*trainer, *target));
   } else if (target.has_value() && trainer->steps() > 0 &&
              trainer->NewestCheckpoint().empty()) {
     // Only an export can keep the steps so far. Ranks that failed give none.
-    const absl::Status exported = ExportUnfinished(*trainer);
+    const absl::Status exported = ExportUnfinished(*trainer, options);
     if (status.ok()) {
       REGATTA_RETURN_IF_ERROR(exported);
     }
   }
   REGATTA_RETURN_IF_ERROR(status);
   if (trainer->Profile().empty()) return absl::OkStatus();
-  return ReportProfile({RankReport{.tasks = trainer->Profile()}});
+  return ReportProfile({RankReport{.tasks = trainer->Profile()}},
+                       options.trace);
 }
 
-absl::Status Train(const std::string& path) {
-  REGATTA_RETURN_IF_ERROR(TrainAndExport(path));
+absl::Status Train(const std::string& path, Options& options) {
+  REGATTA_RETURN_IF_ERROR(TrainAndExport(path, options));
   ResumeInterrupt();
   return absl::OkStatus();
 }
@@ -151,8 +144,7 @@ Command TrainCommand() {
           .summary = "Train a model on a mesh of ranks",
           .example =
               "MODEL --mesh=2 --data=train.npz --steps=1000 --checkpoint=run",
-          .flags = Joined(Joined({"data"}, TrainerFlags()),
-                          {"export", "export_outputs", "profile", "trace"}),
+          .caller = kTrainCommand,
           .run = Train};
 }
 

@@ -23,12 +23,12 @@
 namespace regatta::python {
 namespace {
 
-Options OptionsOf(const nb::dict& texts) {
-  Options options;
+Keywords KeywordsOf(const nb::dict& texts) {
+  Keywords keywords;
   for (const auto& [name, text] : texts) {
-    options.emplace_back(FromPython(name), FromPython(text));
+    keywords.push_back({FromPython(name), FromPython(name), FromPython(text)});
   }
-  return options;
+  return keywords;
 }
 
 nb::list Describe(const std::vector<ModelTensor>& tensors) {
@@ -66,7 +66,7 @@ nb::dict ParseMesh(nb::handle text) {
 
 nb::tuple PlanFor(nb::handle path, const nb::dict& options) {
   const PlanTexts texts =
-      Call().Get([file = FromPython(path), flags = OptionsOf(options)] {
+      Call().Get([file = FromPython(path), flags = KeywordsOf(options)] {
         return MakePlan(file, flags);
       });
   const auto bytes = [](const std::string& text) {
@@ -115,7 +115,7 @@ class Ranks : public RankOwner<Inference> {
  public:
   Ranks(nb::handle path, const nb::dict& options, nb::handle worker)
       : RankOwner(
-            Call().Get([file = FromPython(path), flags = OptionsOf(options),
+            Call().Get([file = FromPython(path), flags = KeywordsOf(options),
                         program = FromPython(worker)] {
               return OpenInference(file, flags, program);
             })) {}
@@ -137,7 +137,7 @@ std::unique_ptr<Trainer> StartTraining(nb::handle path, nb::handle data,
   const Dataset arrays = DatasetFrom(
       has_arrays ? nb::borrow<nb::dict>(data) : nb::dict(), /*copies=*/true);
   return Call().Get(
-      [&, file = FromPython(path), flags = OptionsOf(options),
+      [&, file = FromPython(path), flags = KeywordsOf(options),
        program =
            FromPython(worker)]() -> absl::StatusOr<std::unique_ptr<Trainer>> {
         REGATTA_ASSIGN_OR_RETURN(const Dataset dataset,

@@ -1,18 +1,12 @@
 #include "python/core/requests.h"
 
-#include <mutex>
-#include <string_view>
-
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/explain/page.h"
-#include "cli/command_line.h"
+#include "cli/complete_options.h"
 #include "cli/planning.h"
-#include "cli/session_flags.h"
-#include "cli/train_flags.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
 #include "framework/io/file.h"
-#include "gflags/gflags.h"
 #include "nlohmann/json.hpp"
 #include "runtime/checkpoint/export.h"
 #include "runtime/ranks/spawned_pool.h"
@@ -20,22 +14,6 @@
 
 namespace regatta::python {
 namespace {
-
-// Flags are global, so they hold the options only while `read` runs.
-std::mutex flags_mutex;
-
-template <typename T>
-absl::StatusOr<T> ReadOptions(const Options& options,
-                              const std::vector<std::string_view>& accepted,
-                              absl::StatusOr<T> (*read)(const Model&),
-                              const Model& model) {
-  const std::scoped_lock lock(flags_mutex);
-  const gflags::FlagSaver defaults;
-  for (const auto& [name, value] : options) {
-    REGATTA_RETURN_IF_ERROR(cli::SetFlag(accepted, name, value));
-  }
-  return read(model);
-}
 
 PoolStarter StarterOf(const std::string& worker) {
   return [worker](WorkerPoolOptions options) {
@@ -77,19 +55,18 @@ absl::StatusOr<Model> InspectModel(const std::string& path) {
 }
 
 absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
-                                   const Options& options) {
+                                   const Keywords& keywords) {
   REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
-  REGATTA_ASSIGN_OR_RETURN(const cli::PlanRequest request,
-                           ReadOptions(options, cli::PlanRequestFlags(),
-                                       cli::PlanRequestFromFlags, model));
+  REGATTA_ASSIGN_OR_RETURN(cli::Options options,
+                           cli::ReadOptions(cli::kPythonPlan, keywords));
   REGATTA_ASSIGN_OR_RETURN(const PlannedModel planned,
-                           PlanModel(model, request.options));
+                           cli::PlanAsAsked(model, options));
   if (StopRequested()) return absl::CancelledError("interrupted");
   PlanTexts texts;
   cli::Json summary;
   REGATTA_ASSIGN_OR_RETURN(texts.report,
-                           cli::ExplainPlan(planned, request, &summary));
-  if (const absl::Status fits = cli::CheckPlanFits(planned, request);
+                           cli::ExplainPlan(planned, options, &summary));
+  if (const absl::Status fits = cli::CheckPlanFits(planned, options);
       !fits.ok()) {
     // The report says by how much, and what would help.
     return absl::Status(fits.code(),
@@ -119,32 +96,31 @@ absl::StatusOr<std::vector<NamedTensor>> Inference::Run(const Dataset& given,
 }
 
 absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
-    const std::string& path, const Options& options,
+    const std::string& path, const Keywords& keywords,
     const std::string& worker) {
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
-  REGATTA_ASSIGN_OR_RETURN(
-      const cli::SessionRequest request,
-      ReadOptions(options, cli::SessionFlags(), cli::SessionRequestFromFlags,
-                  loaded.model()));
+  REGATTA_ASSIGN_OR_RETURN(cli::Options options,
+                           cli::ReadOptions(cli::kPythonRun, keywords));
+  REGATTA_ASSIGN_OR_RETURN(const SessionOptions parsed,
+                           cli::SessionOptionsFor(loaded.model(), options));
   auto inference = std::make_unique<Inference>(
-      Session(std::move(loaded), request.options, HostOf(worker)),
-      request.tolerance);
+      Session(std::move(loaded), parsed, HostOf(worker)), options.tolerance);
   // Otherwise the first run's sizes are the ones planned for.
-  if (!request.shapes.empty() && !request.options.source.stored) {
+  if (!options.plan.shapes.empty() && !options.plan.source.stored) {
     REGATTA_RETURN_IF_ERROR(
-        inference->session.Compile(request.shapes).status());
+        inference->session.Compile(options.plan.shapes).status());
   }
   return inference;
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(
-    const std::string& path, const Dataset& data, const Options& options,
+    const std::string& path, const Dataset& data, const Keywords& keywords,
     const std::string& worker) {
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
-  REGATTA_ASSIGN_OR_RETURN(
-      const TrainerOptions parsed,
-      ReadOptions(options, cli::TrainerFlags(), cli::TrainerOptionsFromFlags,
-                  loaded.model()));
+  REGATTA_ASSIGN_OR_RETURN(cli::Options options,
+                           cli::ReadOptions(cli::kPythonTrain, keywords));
+  REGATTA_ASSIGN_OR_RETURN(const TrainerOptions parsed,
+                           cli::TrainerOptionsFor(loaded.model(), options));
   return Trainer::Create(std::move(loaded), data, parsed, StarterOf(worker));
 }
 

@@ -1,17 +1,17 @@
 #ifndef REGATTA_PYTHON_CORE_REQUESTS_H_
 #define REGATTA_PYTHON_CORE_REQUESTS_H_
 
-// What the Python module asks of Regatta, in plain C++. Options are the flags
-// of the command, and are read by the same code. Ranks are always processes of
+// What the Python module asks of Regatta, in plain C++. Keywords go through
+// the command's table of options. Ranks are always processes of
 // `worker`, a `regatta` binary, so this process needs no kernels and no MPI.
 
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "cli/option_parser.h"
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
 #include "runtime/session/session.h"
@@ -19,8 +19,7 @@
 
 namespace regatta::python {
 
-// Each flag's name, as defined, and its text.
-using Options = std::vector<std::pair<std::string, std::string>>;
+using Keywords = std::vector<cli::Argument>;
 
 // A model, with its weights checked if it has any.
 absl::StatusOr<Model> InspectModel(const std::string& path);
@@ -33,7 +32,7 @@ struct PlanTexts {
 };
 
 absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
-                                   const Options& options);
+                                   const Keywords& keywords);
 
 struct Inference {
   Session session;
@@ -45,11 +44,12 @@ struct Inference {
 };
 
 absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
-    const std::string& path, const Options& options, const std::string& worker);
+    const std::string& path, const Keywords& keywords,
+    const std::string& worker);
 
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      const Dataset& data,
-                                                     const Options& options,
+                                                     const Keywords& keywords,
                                                      const std::string& worker);
 
 // Exports the trained weights with the program at `model_path`, which has the

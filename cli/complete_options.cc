@@ -1,0 +1,229 @@
+#include "cli/complete_options.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/plan_file/restore.h"
+#include "framework/base/status_macros.h"
+#include "runtime/device/gpu.h"
+
+namespace regatta::cli {
+namespace {
+
+// The default allows for the coarsest floats that the run computes with.
+void DefaultTolerance(const Model& model, Options& options) {
+  if (options.given.contains("tolerance")) return;
+  const auto uses = [&](DataType dtype) {
+    const auto has_it = [&](const ModelTensor& tensor) {
+      return tensor.type.dtype == dtype;
+    };
+    return options.plan.dtype == dtype ||
+           std::ranges::any_of(model.parameters, has_it) ||
+           std::ranges::any_of(model.outputs, has_it);
+  };
+  if (uses(DataType::kFloat16)) options.tolerance = 1e-2;
+  if (uses(DataType::kBFloat16)) options.tolerance = 5e-2;
+}
+
+absl::Status CompleteStepOptions(const Model& model, Options& options) {
+  REGATTA_RETURN_IF_ERROR(
+      Require({{options.ranks.profile || !options.given.contains("trace"),
+                "--trace needs --profile"}}));
+  REGATTA_RETURN_IF_ERROR(CompletePlanOptions(model, options));
+  DefaultTolerance(model, options);
+  return absl::OkStatus();
+}
+
+absl::Status MarkRecomputed(const Model& model, const std::string& glob,
+                            Annotations& annotations) {
+  bool matched = false;
+  for (const VarDesc& var : model.program.block(0).vars()) {
+    if (var.name() == glob ||
+        fnmatch(glob.c_str(), var.name().c_str(), 0) == 0) {
+      annotations.ops[var.name()].set_is_recompute(true);
+      matched = true;
+    }
+  }
+  return Require({{matched, absl::StrCat("--recompute-ops: '", glob,
+                                         "' matches no op's output")}});
+}
+
+// An option that would do nothing is more likely a mistake than a wish.
+absl::Status CheckTrainingOptions(const Options& options) {
+  const auto given = [&](auto... names) {
+    return (options.given.contains(names) || ...);
+  };
+  const ops::OptimizerKind kind = options.trainer.optimizer.kind;
+  const CheckpointOptions& checkpoint = options.trainer.checkpoint;
+  return Require({
+      {given("steps"), "--steps is needed, such as --steps=1000"},
+      {kind == ops::OptimizerKind::kMomentum || !given("momentum"),
+       "--momentum needs --optimizer=momentum"},
+      {kind == ops::OptimizerKind::kAdam ||
+           kind == ops::OptimizerKind::kAdamW ||
+           !given("beta1", "beta2", "epsilon"),
+       "--beta1, --beta2 and --epsilon need --optimizer=adam or adamw"},
+      {options.is_cosine || !given("decay_steps", "min_lr"),
+       "--decay-steps and --min-lr need --schedule=cosine"},
+      {!checkpoint.folder.empty() ||
+           !(given("checkpoint", "checkpoint_every", "keep") ||
+             checkpoint.accepts_changed_data),
+       "checkpoints need a folder, as in --checkpoint=DIR"},
+      {options.check || !given("tolerance"), "--tolerance needs --check"},
+  });
+}
+
+// 0 if the plan does not say.
+int64_t BatchOf(const Model& model, const PlanFile& plan) {
+  if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
+  const auto input = plan.input_shapes.find(model.inputs[0].name);
+  return input == plan.input_shapes.end() || input->second.empty()
+             ? 0
+             : input->second[0];
+}
+
+}  // namespace
+
+absl::Status Require(
+    std::initializer_list<std::pair<bool, std::string_view>> rules) {
+  for (const auto& [holds, message] : rules) {
+    if (!holds) return absl::InvalidArgumentError(message);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ProcessMesh> RequiredMesh(const Options& options) {
+  if (options.plan.mesh) return *options.plan.mesh;
+  return absl::InvalidArgumentError(
+      "--mesh is needed, such as --mesh=2x2, or --mesh=1 for one device");
+}
+
+absl::Status CheckDeviceIsBuilt(DeviceKind device) {
+  if (device == DeviceKind::kCpu) return absl::OkStatus();
+  return Annotate(RequireGpuSupport(), "--device");
+}
+
+absl::Status CheckSizesAreKnown(const Model& model,
+                                const ops::InputShapes& shapes,
+                                std::string_view other_way) {
+  for (const ModelTensor& input : model.inputs) {
+    Shape example = input.type.shape;
+    std::ranges::replace(example, kUnknownSize, 8);
+    if (example == input.type.shape || shapes.contains(input.name)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("input '", input.name, "' has unknown sizes (",
+                     ShapeToString(input.type.shape), "); give ", other_way,
+                     ", or sizes such as --shape=", input.name, "=",
+                     ShapeToString(example)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompletePlanOptions(const Model& model, Options& options) {
+  PlanOptions& plan = options.plan;
+  std::optional<PlanFile>& stored = plan.source.stored;
+  if (options.plan_path.empty()) {
+    REGATTA_RETURN_IF_ERROR(SearchOptionsFor(plan.source,
+                                             plan.mesh.value_or(ProcessMesh()),
+                                             !plan.pins.empty())
+                                .status());
+  } else {
+    REGATTA_ASSIGN_OR_RETURN(stored, ReadPlan(options.plan_path));
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(CheckPlanIsFor(model, *stored), options.plan_path));
+    if (plan.mesh && plan.mesh->shape() != stored->mesh.shape()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--mesh is ", plan.mesh->ToString(), ", but ",
+                       options.plan_path, " is for ", stored->mesh.ToString()));
+    }
+    plan.mesh = stored->mesh;
+  }
+  if (!plan.dtype) plan.dtype = stored ? stored->dtype : DataType::kFloat32;
+  plan.loss.seed = static_cast<int64_t>(options.seed);
+
+  TrainingChoices& kept = plan.source.kept;
+  const std::string axis = kept.stage_axis.value_or("");
+  REGATTA_RETURN_IF_ERROR(Require({
+      {kept.interleave.value_or(1) == 1 || !axis.empty() || stored ||
+           !plan.mesh,
+       "--interleave needs --stages"},
+      {axis.empty() || plan.mesh, "--stages needs --mesh"},
+  }));
+  kept.allow_batch_statistics = kept.microbatches.has_value();
+  // ZeRO on a given mesh is meant to have its axes, which stages would take.
+  if (kept.zero > 0 && plan.mesh && !stored) kept.stage_axis = axis;
+  if (axis.empty()) return absl::OkStatus();
+  return Annotate(plan.mesh->FindAxis(axis).status(), "--stages");
+}
+
+absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
+                                                 Options& options) {
+  REGATTA_RETURN_IF_ERROR(CompleteStepOptions(model, options));
+  const PlanOptions& plan = options.plan;
+  const RankOptions& ranks = options.ranks;
+  return SessionOptions{.mesh = plan.mesh.value_or(ProcessMesh()),
+                        .pins = plan.pins,
+                        .threads = ranks.threads,
+                        .timeout_seconds = ranks.timeout_seconds,
+                        .fuse = ranks.fuse,
+                        .profile = ranks.profile,
+                        .import = {options.convert_all_blocks},
+                        .dump_dir = ranks.dump_dir,
+                        .device = ranks.device,
+                        .precision = *plan.dtype,
+                        .source = plan.source,
+                        .first_step = FirstStepOf(options.seed)};
+}
+
+absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
+                                                 Options& options) {
+  REGATTA_RETURN_IF_ERROR(CheckTrainingOptions(options));
+  REGATTA_RETURN_IF_ERROR(CompleteStepOptions(model, options));
+  const PlanOptions& plan = options.plan;
+  // float16's gradients would need the loss to be scaled.
+  REGATTA_RETURN_IF_ERROR(
+      Require({{plan.dtype != DataType::kFloat16,
+                "--dtype must be float32 or bfloat16, not 'float16'"}}));
+  TrainerOptions trainer = options.trainer;
+  if (options.check) trainer.check_tolerance = options.tolerance;
+  if (options.is_cosine && trainer.schedule.decay_steps == 0) {
+    trainer.schedule.decay_steps =
+        std::max<int64_t>(1, options.steps - trainer.schedule.warmup_steps);
+  }
+
+  const TrainingChoices& kept = plan.source.kept;
+  trainer.step = {
+      .loss = plan.loss,
+      .dtype = *plan.dtype,
+      .strategy = {.mesh = plan.mesh.value_or(ProcessMesh()),
+                   .pins = plan.pins,
+                   .stage_axis = kept.stage_axis.value_or(""),
+                   .interleave = kept.interleave.value_or(1),
+                   .microbatches = kept.microbatches.value_or(0),
+                   .allow_batch_statistics = kept.allow_batch_statistics,
+                   .zero = kept.zero.value_or(0),
+                   .recompute = kept.recompute.value_or(Recompute::kNone)},
+      .source = plan.source};
+  trainer.batch = plan.batch;
+  if (const std::optional<PlanFile>& stored = plan.source.stored) {
+    if (plan.batch == 0) trainer.batch = BatchOf(model, *stored);
+    if (stored->training) {
+      trainer.step.loss = OverrideLoss(stored->training->loss, plan.loss);
+    }
+  }
+  for (const std::string& glob : options.recompute_ops) {
+    REGATTA_RETURN_IF_ERROR(
+        MarkRecomputed(model, glob, trainer.step.annotations));
+  }
+  trainer.device = options.ranks.device;
+  trainer.fuse = options.ranks.fuse;
+  trainer.profile = options.ranks.profile;
+  trainer.threads = options.ranks.threads;
+  trainer.timeout_seconds = options.ranks.timeout_seconds;
+  return trainer;
+}
+
+}  // namespace regatta::cli

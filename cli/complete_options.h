@@ -1,0 +1,44 @@
+#ifndef REGATTA_CLI_COMPLETE_OPTIONS_H_
+#define REGATTA_CLI_COMPLETE_OPTIONS_H_
+
+// The rules that tie options to each other and to the model.
+
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "cli/options.h"
+#include "framework/io/model.h"
+#include "runtime/session/session.h"
+
+namespace regatta::cli {
+
+// Refuses with the message of the first rule that does not hold.
+absl::Status Require(
+    std::initializer_list<std::pair<bool, std::string_view>> rules);
+
+absl::StatusOr<ProcessMesh> RequiredMesh(const Options& options);
+
+// For a program that is its own ranks: refuses a device that it was built
+// without, before any work.
+absl::Status CheckDeviceIsBuilt(DeviceKind device);
+
+// Refuses an input whose sizes neither the model nor `shapes` has, and advises
+// --shape or the `other_way`.
+absl::Status CheckSizesAreKnown(const Model& model,
+                                const ops::InputShapes& shapes,
+                                std::string_view other_way);
+
+// Reads --plan, which gives what no option does, and checks the result.
+absl::Status CompletePlanOptions(const Model& model, Options& options);
+
+// These do that too, and set the default tolerance.
+absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
+                                                 Options& options);
+absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
+                                                 Options& options);
+
+}  // namespace regatta::cli
+
+#endif  // REGATTA_CLI_COMPLETE_OPTIONS_H_

@@ -1,0 +1,376 @@
+// Every option: its name, who takes it, its help, and the field that it sets.
+// Rules that tie options together are in complete_options.cc.
+
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "cli/options.h"
+#include "framework/base/format.h"
+#include "runtime/session/inputs.h"
+
+namespace regatta::cli {
+namespace {
+
+constexpr int kPlan = kPlanCommand | kPythonPlan;
+constexpr int kRun = kRunCommand | kPythonRun;
+constexpr int kTrain = kTrainCommand | kPythonTrain;
+constexpr int kPlanners = kPlan | kRun | kTrain;
+constexpr int kRanks = kRun | kTrain | kCalibrateCommand;
+constexpr int kCommands = ~(kPythonPlan | kPythonRun | kPythonTrain);
+
+constexpr double kMaxEffort = 1e4;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxRepeat = 1'000'000;
+
+absl::StatusOr<std::string> Trimmed(std::string_view text) {
+  return std::string(absl::StripAsciiWhitespace(text));
+}
+
+absl::StatusOr<std::optional<ProcessMesh>> ParseMesh(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  return ProcessMesh::Parse(text);
+}
+
+absl::StatusOr<ops::OptimizerOptions> ParseOptimizer(std::string_view text) {
+  REGATTA_ASSIGN_OR_RETURN(
+      const ops::OptimizerKind kind,
+      ops::ParseOptimizerKind(absl::StripAsciiWhitespace(text)));
+  return ops::DefaultOptimizer(kind);
+}
+
+std::optional<double> ParseFactor(std::string_view text) {
+  double factor = 0;
+  if (absl::SimpleAtod(text, &factor) && std::isfinite(factor) && factor >= 0) {
+    return factor;
+  }
+  return std::nullopt;
+}
+
+std::optional<ops::Regularizer> ParseRegularizer(std::string_view text) {
+  using Kind = ops::Regularizer::Kind;
+  const bool is_l1 = absl::StartsWithIgnoreCase(text, "l1:");
+  if (!is_l1 && !absl::StartsWithIgnoreCase(text, "l2:")) return std::nullopt;
+  const std::optional<double> factor = ParseFactor(text.substr(3));
+  if (!factor) return std::nullopt;
+  return ops::Regularizer{is_l1 ? Kind::kL1 : Kind::kL2, *factor};
+}
+
+// A list of GLOB=VALUE, whose `form` is for the message.
+template <typename T>
+Parser ByGlob(std::vector<std::pair<std::string, T>>& field,
+              std::string_view form,
+              std::optional<T> (*parse)(std::string_view)) {
+  return {[&field, form, parse](const Argument& given) {
+    for (const std::string_view item : SplitList(given.text)) {
+      const size_t equals = item.rfind('=');
+      const std::optional<T> value =
+          equals == std::string_view::npos
+              ? std::nullopt
+              : parse(absl::StripAsciiWhitespace(item.substr(equals + 1)));
+      if (!value) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(FlagOf(given.name), ": '", item, "' must be ", form,
+                         ", where F is a number of at least 0"));
+      }
+      field.emplace_back(absl::StripAsciiWhitespace(item.substr(0, equals)),
+                         *value);
+    }
+    return absl::OkStatus();
+  }};
+}
+
+std::vector<Option> InputRows(Options& options) {
+  return {
+      {"inputs", kRunCommand,
+       "An .npz, a folder of .npy files or one .npy (default: seeded random)",
+       Path(options.inputs)},
+      {"outputs", kRunCommand, "An .npz to write the outputs to",
+       Path(options.outputs)},
+      {"data", kTrainCommand,
+       "An .npz, or a folder of .npy files, named as the inputs",
+       Value(options.inputs)},
+      {"mesh", ~kInspectCommand,
+       "The devices, as 2x3 (axes x, y, z, w) or dp=2,tp=3",
+       Parsed(options.plan.mesh, ParseMesh)},
+      {"shape", kPlan | kRun, "Unknown input sizes, as ids=8x128,mask=8x128",
+       Parsed(options.plan.shapes, ParseInputShapes)},
+      {"batch", kPlan | kTrain,
+       "Rows in a step, over all ranks (default: the model's, or 32)",
+       AtLeast(1, options.plan.batch)},
+      {"seed", kRun | kTrain,
+       "For what is random: inputs, dropout and shuffling",
+       Value(options.seed)},
+  };
+}
+
+std::vector<Option> PlanRows(Options& options) {
+  PlanOptions& plan = options.plan;
+  TrainingChoices& request = plan.source.kept;
+  return {
+      {"cluster", kPlanners,
+       "The hardware: a100:64, h100:8 or a file from 'regatta calibrate' "
+       "(default: this machine, roughly)",
+       Value(plan.source.cluster)},
+      {"memory_limit", kPlanners,
+       "What a device may use, as 16GiB (default: all its memory)",
+       Parsed(plan.source.memory_limit, ParseBytes)},
+      {"shard", kPlanners,
+       "Layouts by name or glob, as 'ids=[x,_];*.w_0=[_,y]'",
+       Parsed(plan.pins, ParsePins)},
+      {"plan", kPlanners, "A saved plan, in place of searching for one",
+       Path(options.plan_path)},
+      {"search", kPlanners,
+       "Whether to search (default: yes), or only propagate the pins",
+       Switch(plan.source.search)},
+      {"effort", kPlanners,
+       "Multiplies the search's limits on work (default 1)",
+       Restricted(
+           plan.source.effort,
+           [](double effort) { return effort > 0 && effort <= kMaxEffort; },
+           absl::StrCat("must be above 0 and at most ", kMaxEffort))},
+      {"dtype", kPlanners,
+       "The type of the elements, such as float32 (default) or bfloat16",
+       Choice<DataType>(plan.dtype, {{"float32", DataType::kFloat32},
+                                     {"float16", DataType::kFloat16},
+                                     {"bfloat16", DataType::kBFloat16}})},
+      {"stages", kPlan | kTrain,
+       "The mesh axis along which pipeline stages lie, or empty for none",
+       Parsed(request.stage_axis, Trimmed)},
+      {"interleave", kPlan | kTrain, "Chunks of layers for each stage",
+       AtLeast(1, request.interleave)},
+      {"microbatches", kPlan | kTrain,
+       "Parts of a batch whose gradients are accumulated",
+       AtLeast(1, request.microbatches)},
+      {"zero", kPlan | kTrain,
+       "1 splits the optimizer's state, 2 also gradients, 3 also weights",
+       Between(0, 3, request.zero)},
+      {"recompute", kPlan | kTrain,
+       "What the backward pass computes again: none, selective or full",
+       Choice<Recompute>(request.recompute,
+                         {{"none", Recompute::kNone},
+                          {"selective", Recompute::kSelective},
+                          {"full", Recompute::kFull}})},
+      {"recompute_ops", kTrain,
+       "Globs of the first outputs of more ops to compute again",
+       Value(options.recompute_ops)},
+      {"convert_all_blocks", kRun,
+       "Whether branches and loops are read (default: yes)",
+       Switch(options.convert_all_blocks)},
+      {"train", kPlan, "Plan a training step, and not inference",
+       Switch(plan.train)},
+      {"fused_attention", kPlan,
+       "Whether attention's scores stay out of memory (default: as in "
+       "Regatta's own runtime)",
+       Switch(plan.fused_attention)},
+  };
+}
+
+std::vector<Option> LossRows(Options& options) {
+  ops::LossOptions& loss = options.plan.loss;
+  constexpr int kLosses = kPlan | kTrain;
+  return {
+      {"loss", kLosses,
+       "An output's name, cross_entropy:OUTPUT,LABELS or mse:OUTPUT,LABELS "
+       "(default: the only scalar output)",
+       Parsed(loss.loss, Trimmed)},
+      {"trainable", kLosses,
+       "Globs of the weights to train (default: as the model says)",
+       Value(loss.trainable)},
+      {"frozen", kLosses, "Globs of weights not to train", Value(loss.frozen)},
+      {"batch_norm", kLosses,
+       "train for batch statistics, or frozen for the saved ones (default: "
+       "train, unless the op has use_global_stats)",
+       Choice<ops::BatchNormMode>(loss.batch_norm,
+                                  {{"train", ops::BatchNormMode::kTrain},
+                                   {"frozen", ops::BatchNormMode::kFrozen}})},
+      {"modes", kLosses,
+       "The layers' modes: train, saved (as the file has them) or eval-frozen "
+       "(eval where no gradient passes)",
+       Choice<ops::LayerModes>(
+           loss.modes, {{"train", ops::LayerModes::kTrain},
+                        {"saved", ops::LayerModes::kSaved},
+                        {"eval-frozen", ops::LayerModes::kEvalFrozen}})},
+      {"stop_gradient", kLosses,
+       "Globs of the values that pass no gradient, or none, for a file that "
+       "has lost its marks",
+       Value(loss.stop_gradient)},
+  };
+}
+
+std::vector<Option> OptimizerRows(Options& options) {
+  ops::OptimizerOptions& optimizer = options.trainer.optimizer;
+  ops::RateSchedule& schedule = options.trainer.schedule;
+  WeightRules& weights = options.trainer.weights;
+  return {
+      // It comes first, since it resets the optimizer's other options.
+      {"optimizer", kPlan | kTrain, "sgd, momentum, adam or adamw (default)",
+       Parsed(optimizer, ParseOptimizer)},
+      {"lr", kTrain, "The learning rate (default 0.001)", Value(schedule.rate)},
+      {"momentum", kTrain, "For --optimizer=momentum (default 0.9)",
+       Value(optimizer.momentum)},
+      {"beta1", kTrain, "For adam and adamw (default 0.9)",
+       Value(optimizer.beta1)},
+      {"beta2", kTrain, "For adam and adamw (default 0.999)",
+       Value(optimizer.beta2)},
+      {"epsilon", kTrain, "For adam and adamw (default 1e-8)",
+       Value(optimizer.epsilon)},
+      {"weight_decay", kTrain,
+       "Decoupled for adamw (default 0.01), and otherwise L2 (default 0)",
+       Value(optimizer.weight_decay)},
+      {"clip_norm", kTrain, "The gradients' largest global norm (default: any)",
+       Value(optimizer.clip_norm)},
+      {"lr_scale", kTrain, "Factors for some weights' rates: GLOB=F,...",
+       ByGlob(weights.rate_scales, "GLOB=F", ParseFactor)},
+      {"regularizer", kTrain,
+       "Some weights' own regularizers: GLOB=l1:F,GLOB=l2:F,...",
+       ByGlob(weights.regularizers, "GLOB=l1:F or GLOB=l2:F",
+              ParseRegularizer)},
+      {"no_clip", kTrain, "Globs of weights that --clip-norm leaves out",
+       Value(weights.unclipped)},
+      {"release_gradients", kTrain,
+       "Skip a weight in each step that gives it no gradient, and not just "
+       "until its first",
+       Switch(optimizer.release_gradients)},
+      {"warmup_steps", kTrain, "Steps in which the rate rises from 0",
+       AtLeast(0, schedule.warmup_steps)},
+      {"schedule", kTrain, "The rate after that: constant (default) or cosine",
+       Choice<bool>(options.is_cosine,
+                    {{"constant", false}, {"cosine", true}})},
+      {"decay_steps", kTrain,
+       "Steps in which the cosine falls (default: all after the warm-up)",
+       AtLeast(1, schedule.decay_steps)},
+      {"min_lr", kTrain, "Where the cosine ends (default 0)",
+       Value(schedule.min_rate)},
+  };
+}
+
+std::vector<Option> StepRows(Options& options) {
+  CheckpointOptions& checkpoint = options.trainer.checkpoint;
+  return {
+      {"steps", kTrain, "How many steps the run takes in all",
+       AtLeast(1, options.steps)},
+      {"shuffle", kTrain, "Take each epoch's rows in a new order",
+       Switch(options.trainer.shuffle)},
+      {"checkpoint", kTrain, "A folder to keep checkpoints in and resume from",
+       Value(checkpoint.folder)},
+      {"checkpoint_every", kTrain,
+       "Steps between them (default 100; 0 for only at the end)",
+       AtLeast(0, checkpoint.every)},
+      {"keep", kTrain, "How many of them to keep (default 2; 0 for all)",
+       AtLeast(0, checkpoint.keep)},
+      {"accept_changed_data", kTrain,
+       "Resume even if the data is not the checkpoint's",
+       Switch(checkpoint.accepts_changed_data)},
+      {"repeat", kRunCommand,
+       "How many steps to run and take the median time of",
+       Between(1, kMaxRepeat, options.repeat)},
+      {"check", kRunCommand | kTrain, "Also run the model unsplit, and compare",
+       Switch(options.check)},
+      {"tolerance", kRun | kTrain,
+       "The error that --check allows, over a tensor's largest value (default "
+       "1e-4; 1e-2 with float16 and 5e-2 with bfloat16)",
+       Restricted(
+           options.tolerance,
+           [](double error) { return error >= 0 && error < 1; },
+           "must be at least 0 and below 1")},
+  };
+}
+
+std::vector<Option> RankRows(Options& options) {
+  RankOptions& ranks = options.ranks;
+  return {
+      {"device", kRanks, "Where the ranks compute: cpu or cuda",
+       Choice<DeviceKind>(ranks.device, {{"cpu", DeviceKind::kCpu},
+                                         {"cuda", DeviceKind::kCuda}})},
+      {"threads", kRanks, "Threads for each rank (default: its share of cores)",
+       Restricted(
+           ranks.threads,
+           [](double count) { return count >= 0 && count <= kMaxThreads; },
+           absl::StrCat("must be from 1 to ", kMaxThreads))},
+      {"timeout", kRanks,
+       "Seconds until a rank that others wait for is named as stalled (default "
+       "600; 0 for never)",
+       Restricted(
+           ranks.timeout_seconds, [](double seconds) { return seconds >= 0; },
+           "must be 0 or more")},
+      {"fuse", kRun | kTrain,
+       "Whether ops are fused into kernels (default: yes)", Switch(ranks.fuse)},
+      {"dump_dir", kRun, "A folder for the graph after each pass",
+       Value(ranks.dump_dir)},
+      {"profile", kRunCommand | kTrainCommand,
+       "Print the costliest ops, and write a trace", Switch(ranks.profile)},
+      {"trace", kRunCommand | kTrainCommand,
+       "Where --profile writes its trace, for Perfetto (default "
+       "regatta-trace.json)",
+       Value(options.trace)},
+  };
+}
+
+std::vector<Option> QueryRows(Options& options) {
+  Options::Rule& rule = options.rule;
+  Options::Reshard& reshard = options.reshard;
+  return {
+      {"in", kRuleCommand,
+       "The inputs' shapes and layouts, as 36x48[y,_];48;none", Value(rule.in)},
+      {"attrs", kRuleCommand, "The op's attributes, as a JSON object",
+       Value(rule.attrs)},
+      {"out", kRuleCommand, "The layouts wanted of its outputs",
+       Path(options.out)},
+      {"strategy", kRuleCommand, "Each input's slices, as ((2,1),(1,4))",
+       Value(rule.strategy)},
+      {"tensor", kReshardCommand, "The tensor's shape, such as 12x12",
+       Value(reshard.tensor)},
+      {"from", kReshardCommand, "The layout that it has, such as [x,y]",
+       Value(reshard.from)},
+      {"to", kReshardCommand, "The layout that it is wanted in",
+       Value(reshard.to)},
+      {"dtype", kReshardCommand,
+       "The type of the elements, such as float32 (default) or int8",
+       Parsed(reshard.dtype, ParseDataType)},
+      {"to_tensor", kReshardCommand, "The shape of --to, to reshape on the way",
+       Value(reshard.to_tensor)},
+      {"to_mesh", kReshardCommand, "The mesh of --to, to move to other devices",
+       Value(reshard.to_mesh)},
+  };
+}
+
+std::vector<Option> OutputRows(Options& options) {
+  return {
+      {"why", kPlan, "A tensor or an op whose alternatives to list",
+       Value(options.why)},
+      {"out", kPlanCommand | kCalibrateCommand, "The file to write",
+       Path(options.out)},
+      {"html", kPlanCommand, "A file to write a page about the plan to",
+       Path(options.html)},
+      {"save_plan", kRunCommand, "A file to save the plan to",
+       Path(options.out)},
+      {"export", kTrainCommand,
+       "A prefix to save the trained model at, for Paddle",
+       Value(options.export_prefix)},
+      {"export_outputs", kTrainCommand,
+       "The outputs that it keeps (default: all)",
+       Value(options.export_outputs)},
+      {"json", kCommands,
+       "Print one JSON object, and all else to standard error",
+       Switch(options.json)},
+  };
+}
+
+}  // namespace
+
+std::vector<Option> OptionTable(Caller caller, Options& options) {
+  std::vector<Option> table;
+  for (const auto rows : {InputRows, PlanRows, LossRows, OptimizerRows,
+                          StepRows, RankRows, QueryRows, OutputRows}) {
+    for (Option& option : rows(options)) {
+      if ((option.callers & caller) != 0) table.push_back(std::move(option));
+    }
+  }
+  return table;
+}
+
+}  // namespace regatta::cli
