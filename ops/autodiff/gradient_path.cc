@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "framework/base/data_type.h"
-#include "ir/core/module.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::ops {
 namespace {
@@ -24,7 +24,7 @@ std::vector<bool> VariesWith(const ir::Function& function,
   };
   mark(sources);
   for (const ir::Op& op : function.ops) {
-    if (op.type != ir::kStopGradientOp && AnyIn(op.inputs, varies)) {
+    if (!PropertiesOf(op).stops_gradient && AnyIn(op.inputs, varies)) {
       mark(op.outputs);
     }
   }

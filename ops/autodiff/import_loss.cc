@@ -21,6 +21,7 @@
 #include "ops/autodiff/criterion.h"
 #include "ops/autodiff/gradient_path.h"
 #include "ops/autodiff/match_weights.h"
+#include "ops/defs/queries.h"
 #include "ops/import/step_input.h"
 #include "ops/import/training.h"
 #include "ops/passes/simplify.h"
@@ -221,12 +222,12 @@ absl::Status FreezeState(const ir::Function& function, Choice& choice) {
   return absl::OkStatus();
 }
 
-// A `stop_gradient` that no gradient would pass anyway only hinders fusion.
+// A `stop_gradient` that no gradient would pass anyway only hinders rewrites.
 void DropIdleStops(ir::Function& function,
                    const std::vector<ir::ValueId>& sources) {
   const std::vector<bool> varies = VariesWith(function, sources);
   for (ir::Op& op : function.ops) {
-    if (op.type != ir::kStopGradientOp || varies[op.inputs[0]]) continue;
+    if (!PropertiesOf(op).stops_gradient || varies[op.inputs[0]]) continue;
     // Simplify drops a reshape that changes nothing.
     op.type = "reshape";
     op.attrs = {{"shape", function.TypeOf(op.inputs[0]).shape}};

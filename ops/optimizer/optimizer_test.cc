@@ -97,5 +97,20 @@ TEST(ScheduleTest, RisesFallsAndStays) {
   EXPECT_EQ(RateAt({.rate = 5, .warmup_steps = 2}, 100), 5);
 }
 
+TEST(OptimizerTest, RefusesAFieldThatItWouldIgnore) {
+  const auto check = [](OptimizerKind kind, std::string_view given) {
+    return CheckFieldsAreRead(
+        kind, [&](std::string_view field) { return field == given; });
+  };
+  EXPECT_TRUE(FailsWith(check(OptimizerKind::kAdam, "momentum"),
+                        "--momentum needs --optimizer=momentum"));
+  EXPECT_TRUE(FailsWith(
+      check(OptimizerKind::kSgd, "beta2"),
+      "--beta1, --beta2 and --epsilon need --optimizer=adam or adamw"));
+  EXPECT_OK(check(OptimizerKind::kAdamW, "epsilon"));
+  EXPECT_OK(check(OptimizerKind::kSgd, "weight_decay"));
+  EXPECT_EQ(OptimizerNames(), "sgd, momentum, adam or adamw");
+}
+
 }  // namespace
 }  // namespace regatta::ops

@@ -91,7 +91,7 @@ absl::Status SimplifyControlFlow(
       for (const auto& region : std::exchange(op.regions, {})) {
         status.Update(simplify(regions.emplace_back(*region)));
       }
-      if (op.type == ir::kWhileOp) Hoist(op, regions[0], function);
+      if (ir::IsLoop(op)) Hoist(op, regions[0], function);
       DropUnreadOperands(op, regions);
       for (ir::Function& region : regions) {
         op.regions.push_back(std::make_shared<ir::Function>(std::move(region)));

@@ -11,25 +11,21 @@
 #include "framework/base/data_type.h"
 #include "framework/base/tensor.h"
 #include "ir/core/control_flow.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::ops {
 namespace {
 
-constexpr std::string_view kProducts[] = {"matmul", "conv", "conv_transpose"};
-constexpr std::string_view kPeriodic[] = {"sin", "cos", "tan"};
-constexpr std::string_view kRoundings[] = {"floor", "ceil", "round",
-                                           "trunc", "mod",  "floor_div"};
-constexpr std::string_view kComparisons[] = {"equal", "less", "less_equal"};
-
 // Whether the op makes floats of whole numbers that a half may not hold.
 bool GivesCounts(const ir::Function& function, const ir::Op& op) {
-  if (op.type == "cast") {
+  if (KindOf(op) == OpKind::kCast) {
     const DataType from = function.TypeOf(op.inputs[0]).dtype;
     return IsInteger(from) && SizeOf(from) > 1;
   }
-  if (op.type != "constant") return false;
+  const Tensor* literal = ConstantValue(op);
+  if (literal == nullptr) return false;
   // Import folds an `arange` to such a table.
-  const std::vector<double> table = op.attrs.Literal("value").ToDoubles();
+  const std::vector<double> table = literal->ToDoubles();
   return table.size() > 1 &&
          absl::c_all_of(table, [](double x) { return x == std::trunc(x); }) &&
          absl::c_any_of(table, [](double x) { return x > 256 && x < 0x1p24; });
@@ -38,15 +34,17 @@ bool GivesCounts(const ir::Function& function, const ir::Op& op) {
 // Whether the result hangs on an operand's absolute error, however large that
 // operand is.
 bool ReadsLowDigits(const ir::Function& function, const ir::Op& op) {
-  return absl::c_linear_search(kPeriodic, op.type) ||
-         absl::c_linear_search(kRoundings, op.type) ||
-         (op.type == "cast" && IsInteger(function.TypeOf(op.outputs[0]).dtype));
+  const OpProperties& properties = PropertiesOf(op);
+  return properties.sensitivity == Sensitivity::kPeriodic ||
+         properties.sensitivity == Sensitivity::kRounds ||
+         (properties.kind == OpKind::kCast &&
+          IsInteger(function.TypeOf(op.outputs[0]).dtype));
 }
 
 }  // namespace
 
 bool IsProduct(const ir::Op& op) {
-  return absl::c_linear_search(kProducts, op.type);
+  return PropertiesOf(op).precision == Precision::kHalf;
 }
 
 ir::ValueIds StateOf(const ir::Function& function) {
@@ -103,12 +101,15 @@ void Float32Ops::FindSources(const ir::Function& function) {
       FindSourcesInRegions(op, regions_[index]);
       continue;
     }
+    const OpProperties& properties = PropertiesOf(op);
+    const bool looks_up =
+        properties.kind == OpKind::kGather && properties.picks == Picks::kRows;
     for (const ir::ValueId output : op.outputs) {
       if (!IsFloat(function.TypeOf(output).dtype)) continue;
       Sources& sources = sources_[output] = SourcesOfOperands(op);
-      if (IsProduct(op) || (op.type == "gather" && sources == 0)) {
+      if (IsProduct(op) || (looks_up && sources == 0)) {
         sources = kLayer;
-      } else if (absl::c_linear_search(kPeriodic, op.type)) {
+      } else if (properties.sensitivity == Sensitivity::kPeriodic) {
         sources &= ~kCount;
       } else if (GivesCounts(function, op)) {
         sources |= kCount;
@@ -119,7 +120,7 @@ void Float32Ops::FindSources(const ir::Function& function) {
 
 void Float32Ops::FindSourcesInRegions(const ir::Op& op,
                                       std::vector<Float32Ops>& inner) {
-  const size_t carried = op.type == ir::kWhileOp ? op.outputs.size() : 0;
+  const size_t carried = ir::NumCarried(op);
   for (size_t index = 0; index < inner.size(); ++index) {
     const ir::Function& region = *op.regions[index];
     std::vector<Sources>& sources = inner[index].sources_;
@@ -151,7 +152,7 @@ Float32Ops::Need Float32Ops::Decide(const ir::Function& function,
   const Sources sources = SourcesOfOperands(op);
   const bool has_layer = (sources & kLayer) != 0;
   const bool has_count = (sources & kCount) != 0;
-  const bool compares = absl::c_linear_search(kComparisons, op.type);
+  const bool compares = PropertiesOf(op).sensitivity == Sensitivity::kCompares;
   if (IsProduct(op)) {
     // Such as positions times frequencies. The need goes no further back than
     // one product, or it would take in a whole model.
@@ -191,7 +192,7 @@ void Float32Ops::FindNeedsInRegions(const ir::Op& op,
   const auto raise = [](Need& need, Need least) {
     return std::exchange(need, std::max(need, least)) < least;
   };
-  const size_t carried = op.type == ir::kWhileOp ? op.outputs.size() : 0;
+  const size_t carried = ir::NumCarried(op);
   for (size_t index = 0; index < inner.size(); ++index) {
     const ir::Function& region = *op.regions[index];
     std::vector<Need>& needs = inner[index].needs_;

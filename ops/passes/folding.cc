@@ -4,8 +4,8 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
 
 namespace regatta::ops {
@@ -27,14 +27,20 @@ bool IsPure(const ir::Op& op) {
 
 bool IsIdentity(const ir::Op& op, Types inputs, Types outputs) {
   if (inputs.size() != 1 || inputs != outputs) return false;
-  if (op.type == "transpose") {
-    return std::ranges::is_sorted(op.attrs.IntList("perm"));
+  const OpProperties& properties = PropertiesOf(op);
+  switch (properties.kind) {
+    // Unless it permutes, each of these can keep the type only by keeping every
+    // element in its place.
+    case OpKind::kAlias:
+    case OpKind::kView:
+    case OpKind::kJoin:
+    case OpKind::kCast:
+    case OpKind::kReduction:
+      return !properties.stops_gradient &&
+             std::ranges::is_sorted(op.attrs.IntList("perm"));
+    default:
+      return false;
   }
-  // These can keep the type only by keeping every element in its place.
-  constexpr std::string_view kTypes[] = {
-      "reshape", "broadcast",  "slice",       "concat",     "pad",
-      "cast",    "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"};
-  return absl::c_linear_search(kTypes, op.type);
 }
 
 bool IsWorthFolding(Types inputs, Types outputs) {

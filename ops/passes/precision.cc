@@ -6,7 +6,6 @@
 #include <memory>
 #include <numeric>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/float32_ops.h"
 
 namespace regatta::ops {
@@ -22,52 +22,13 @@ namespace {
 
 constexpr DataType kFloat = DataType::kFloat32;
 
-// The ops that follow their operands. Any other, such as a sum, an exponential
-// or a custom op, is *exact*: it reads and gives float32.
-constexpr std::string_view kFollowers[] = {"abs",
-                                           "add",
-                                           "arg_max",
-                                           "arg_min",
-                                           "batch_norm",
-                                           "broadcast",
-                                           "cast",
-                                           "concat",
-                                           "div",
-                                           "equal",
-                                           "erf",
-                                           "gather",
-                                           "gather_elements",
-                                           "gelu",
-                                           "is_nan",
-                                           "layer_norm",
-                                           "less",
-                                           "less_equal",
-                                           "max",
-                                           "min",
-                                           "mul",
-                                           "neg",
-                                           "pad",
-                                           "pool",
-                                           "pow",
-                                           "reduce_max",
-                                           "reduce_min",
-                                           "relu",
-                                           "reshape",
-                                           "scatter",
-                                           "scatter_elements",
-                                           "select",
-                                           "sigmoid",
-                                           "sign",
-                                           "slice",
-                                           "softmax",
-                                           "stop_gradient",
-                                           "sub",
-                                           "tanh",
-                                           "top_k",
-                                           "transpose"};
-
+// An *exact* op reads and gives float32.
 bool IsExact(const ir::Op& op) {
-  return !IsProduct(op) && !absl::c_linear_search(kFollowers, op.type);
+  return PropertiesOf(op).precision == Precision::kFloat32;
+}
+
+bool FollowsFirst(const ir::Op& op) {
+  return PropertiesOf(op).precision == Precision::kFollowsFirst;
 }
 
 // For each value, whether all its readers want it in float32: exact ops, the
@@ -80,7 +41,7 @@ std::vector<bool> FindDemanded(const ir::Function& function) {
           return demanded[v] || function.TypeOf(v).dtype != kFloat;
         });
     if (IsExact(*op) || passes_on) continue;
-    const size_t count = op->type == "batch_norm" ? 1 : op->inputs.size();
+    const size_t count = FollowsFirst(*op) ? 1 : op->inputs.size();
     for (size_t i = 0; i < count; ++i) demanded[op->inputs[i]] = false;
   }
   return demanded;
@@ -152,7 +113,8 @@ class Lowering {
       replaced[cast->second] = value;
     }
     std::erase_if(function_.ops, [&](const ir::Op& op) {
-      return op.type == "cast" && replaced[op.outputs[0]] != op.outputs[0];
+      return KindOf(op) == OpKind::kCast &&
+             replaced[op.outputs[0]] != op.outputs[0];
     });
     for (ir::Op& op : function_.ops) {
       for (ir::ValueId& input : op.inputs) input = replaced[input];
@@ -204,6 +166,7 @@ class Lowering {
 
   void Visit(ir::Op op) {
     const Operands operands = OperandsOf(op);
+    const OpKind kind = KindOf(op);
     const ir::ValueIds result = op.outputs;
     const bool has_half = operands.Has(Kind::kHalf);
     const bool has_data = has_half || operands.Has(Kind::kParameter);
@@ -212,9 +175,9 @@ class Lowering {
         result, [&](ir::ValueId v) { return was_float_[v] && demanded_[v]; });
     const bool needs_range = operands.side.is_tiny ||
                              (operands.side.is_huge && MaskSign(op, 1) == 0);
-    if (op.type == "constant" && was_float_[result[0]]) {
+    if (kind == OpKind::kConstant && was_float_[result[0]]) {
       Keep(op, FactsOfConstant(op.attrs.Literal("value")));
-    } else if (op.type == "cast" && has_half && !was_float_[result[0]]) {
+    } else if (kind == OpKind::kCast && has_half && !was_float_[result[0]]) {
       function_.ops.push_back(std::move(op));
     } else if (kept_.Contains(index_)) {
       const bool stays_side = !has_half && !operands.Has(Kind::kExact) &&
@@ -224,10 +187,10 @@ class Lowering {
       Narrow(std::move(op));
     } else if (is_side && !IsExact(op)) {
       Keep(std::move(op), operands.side);
-    } else if (IsExact(op) || is_demanded || !has_data || op.type == "cast") {
+    } else if (IsExact(op) || is_demanded || !has_data ||
+               kind == OpKind::kCast) {
       Keep(std::move(op), {Kind::kExact});
-    } else if (operands.Has(Kind::kExact) || needs_range ||
-               op.type == "batch_norm") {
+    } else if (operands.Has(Kind::kExact) || needs_range || FollowsFirst(op)) {
       RoundAfter(std::move(op));
     } else {
       Narrow(std::move(op));
@@ -322,8 +285,8 @@ class Lowering {
     const double limit = mask_sign * LargestHalf(half_) / 4.0;
     const int producer = facts_[value].producer;
     const ir::Op source = producer < 0 ? ir::Op() : function_.ops[producer];
-    if (source.type == "constant") {
-      std::vector<double> numbers = source.attrs.Literal("value").ToDoubles();
+    if (const Tensor* literal = ConstantValue(source)) {
+      std::vector<double> numbers = literal->ToDoubles();
       for (double& x : numbers) {
         if (x * mask_sign > std::abs(limit)) x = limit;
       }
@@ -346,7 +309,7 @@ class Lowering {
 
   bool IsConstant(ir::ValueId value) const {
     const int producer = facts_[value].producer;
-    return producer >= 0 && function_.ops[producer].type == "constant";
+    return producer >= 0 && ConstantValue(function_.ops[producer]) != nullptr;
   }
 
   ir::Function& function_;

@@ -96,29 +96,6 @@ Expr HalfPower(Expr x) {
   return Select(Equal(x, -INFINITY), INFINITY, Abs(Expr::Apply(kSqrt, {x})));
 }
 
-}  // namespace
-
-bool IsElementwise(std::string_view type, DataType dtype) {
-  if (type == (IsFloat(dtype) ? "floor_div" : "pow")) return false;
-  return type == "cast" || FindComposite(type) != nullptr ||
-         FindOpcode(type).has_value();
-}
-
-bool CanFail(std::string_view type, DataType dtype) {
-  return !IsFloat(dtype) &&
-         (type == "div" || type == "floor_div" || type == "mod");
-}
-
-Expr LowerElementwise(std::string_view type, DataType dtype, bool approximate,
-                      Operands operands) {
-  if (type == "cast") return operands[0].Cast(dtype);
-  if (const Composite* op = FindComposite(type)) return op->lower(operands);
-  const Opcode opcode = approximate ? kGeluTanh : *FindOpcode(type);
-  const bool rounds = opcode >= kFloor && opcode <= kTrunc;
-  return rounds && !IsFloat(dtype) ? operands[0]
-                                   : Expr::Apply(opcode, operands);
-}
-
 std::optional<Expr> LowerPower(Expr base, double exponent) {
   if (exponent == 1) return base;
   if (exponent == 2) return base * base;
@@ -128,6 +105,27 @@ std::optional<Expr> LowerPower(Expr base, double exponent) {
   if (exponent == -0.5) return 1 / HalfPower(base);
   if (exponent == -1 || exponent == -2) return LowerPower(1 / base, -exponent);
   return std::nullopt;
+}
+
+}  // namespace
+
+bool HasArithmeticFor(std::string_view type) {
+  return FindComposite(type) != nullptr || FindOpcode(type).has_value() ||
+         ReductionOpcode(type).has_value();
+}
+
+Expr LowerElementwise(std::string_view type, DataType dtype, bool approximate,
+                      Operands operands) {
+  if (const Composite* op = FindComposite(type)) return op->lower(operands);
+  const Opcode opcode = approximate ? kGeluTanh : *FindOpcode(type);
+  const bool rounds = opcode >= kFloor && opcode <= kTrunc;
+  return rounds && !IsFloat(dtype) ? operands[0]
+                                   : Expr::Apply(opcode, operands);
+}
+
+std::optional<Expr> LowerWithConstant(std::string_view type, Expr first,
+                                      double last) {
+  return type == "pow" ? LowerPower(first, last) : std::nullopt;
 }
 
 std::optional<Opcode> ReductionOpcode(std::string_view type) {

@@ -13,18 +13,16 @@
 
 namespace regatta::cinn {
 
-// Here and below, `dtype` is the result's.
-bool IsElementwise(std::string_view type, DataType dtype);
+// Whether the functions below know this elementwise or reducing op.
+bool HasArithmeticFor(std::string_view type);
 
-// Whether some operands of an elementwise op fail the run.
-bool CanFail(std::string_view type, DataType dtype);
-
-// `approximate` is gelu's attribute.
+// `dtype` is the result's, and `approximate` is gelu's attribute.
 Expr LowerElementwise(std::string_view type, DataType dtype, bool approximate,
                       absl::Span<const Expr> operands);
 
-// A float to a fixed power, if there is a quicker way than `pow`.
-std::optional<Expr> LowerPower(Expr base, double exponent);
+// The same where the last operand is a constant, if there is a quicker way.
+std::optional<Expr> LowerWithConstant(std::string_view type, Expr first,
+                                      double last);
 
 // How a reducing op combines two elements. Empty for other ops.
 std::optional<Opcode> ReductionOpcode(std::string_view type);

@@ -9,11 +9,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "framework/base/data_type.h"
 #include "framework/base/half.h"
 #include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/properties.h"
 #include "paddle2cinn/desc/desc.h"
 #include "paddle2cinn/loop/body.h"
 #include "paddle2cinn/loop/expr.h"
@@ -26,6 +28,7 @@
 namespace regatta::cinn {
 namespace {
 
+using ops::OpKind;
 using MapId = IndexSpace::MapId;
 constexpr MapId kIdentity = IndexSpace::kIdentity;
 constexpr int kNoBuffer = -1;
@@ -100,10 +103,8 @@ class Lowerer {
     Place& place = places_[id];
     if (place.is_written) return place.buffer;
     if (place.buffer == kNoBuffer) place.buffer = AddTemporary(node.type);
-    if (node.op->type == "concat") {
-      WriteConcat(node, place.buffer);
-    } else if (node.op->type == "pad") {
-      WritePad(node, place.buffer);
+    if (node.kind == OpKind::kJoin) {
+      WriteJoin(node, place.buffer);
     } else {
       Nest nest(node.type.num_elements());
       nest.Store(place.buffer, kIdentity, *Compute(nest, id, kIdentity));
@@ -135,34 +136,30 @@ class Lowerer {
     Finish(nest);
   }
 
-  void WriteConcat(const Node& node, int buffer) {
-    const int64_t axis = node.Int("axis");
-    Ints corner(node.type.rank(), 0);
-    for (const int operand : node.operands) {
-      Write(operand, buffer, BoxView(node.type.shape, corner));
-      corner[axis] += region_.nodes[operand].type.shape[axis];
+  void WriteJoin(const Node& node, int buffer) {
+    const std::vector<Ints> corners = region_.CornersOfOperands(node);
+    if (corners.size() == 1) FillAround(node, corners[0], buffer);
+    for (int i = 0; i < std::ssize(corners); ++i) {
+      Write(node.operands[i], buffer, BoxView(node.type.shape, corners[i]));
     }
   }
 
   // Peels the two borders off each dimension in turn, which leaves the operand.
-  void WritePad(const Node& node, int buffer) {
+  void FillAround(const Node& node, const Ints& before, int buffer) {
     const Shape& inside = region_.nodes[node.operands[0]].type.shape;
-    const Ints before = node.IntList("before");
-    const Ints after = node.IntList("after");
     TensorType box = node.type;
     Ints corner(box.rank(), 0);
     for (int dim = 0; dim < box.rank(); ++dim) {
-      const auto fill = [&](int64_t start, int64_t size) {
+      const auto fill = [&](int64_t start, int64_t end) {
         corner[dim] = start;
-        box.shape[dim] = size;
+        box.shape[dim] = end - start;
         Fill(box, node.ValueBits(), buffer, BoxView(node.type.shape, corner));
       };
       fill(0, before[dim]);
-      fill(before[dim] + inside[dim], after[dim]);
+      fill(before[dim] + inside[dim], node.type.shape[dim]);
       corner[dim] = before[dim];
       box.shape[dim] = inside[dim];
     }
-    Write(node.operands[0], buffer, BoxView(node.type.shape, corner));
   }
 
   // The element of node `id` that `map` gives at the loop's point.
@@ -191,9 +188,10 @@ class Lowerer {
   std::optional<Expr> Compute(Nest& nest, int id, MapId map) {
     const Node& node = region_.nodes[id];
     const std::string& type = node.op->type;
-    if (type == "concat" || type == "pad") return std::nullopt;
-    if (type == "reshape") return Element(nest, node.operands[0], map);
-    if (type == "constant") {
+    if (node.kind == OpKind::kJoin) return std::nullopt;
+    if (node.kind == OpKind::kAlias)
+      return Element(nest, node.operands[0], map);
+    if (node.kind == OpKind::kConstant) {
       return nest.Parameter(node.type.dtype, node.ValueBits());
     }
     if (const std::optional<Opcode> reduction = ReductionOpcode(type)) {
@@ -207,14 +205,18 @@ class Lowerer {
       if (!composed) return std::nullopt;
       maps.push_back(*composed);
     }
-    if (type.starts_with("gather")) return Gather(nest, node, maps[0], maps[1]);
+    if (node.kind == OpKind::kGather)
+      return Gather(nest, node, maps[0], maps[1]);
     std::vector<Expr> operands = {Element(nest, node.operands[0], maps[0])};
-    if (!IsElementwise(type, node.type.dtype)) return operands[0];
+    if (node.kind == OpKind::kView) return operands[0];
+    if (node.kind == OpKind::kCast)
+      return Widened(operands[0]).Cast(node.type.dtype);
     operands[0] = Widened(operands[0]);
     if (const Node& last = region_.nodes[node.operands.back()];
-        type == "pow" && last.op->type == "constant") {
-      if (auto power = LowerPower(operands[0], last.Float("value"))) {
-        return power->Cast(node.type.dtype);
+        last.kind == OpKind::kConstant) {
+      if (auto quick =
+              LowerWithConstant(type, operands[0], last.Float("value"))) {
+        return quick->Cast(node.type.dtype);
       }
     }
     for (int i = 1; i < std::ssize(maps); ++i) {
@@ -275,6 +277,14 @@ class Lowerer {
 
 absl::StatusOr<LoopProgram> LowerToLoops(const ProgramDesc& program) {
   REGATTA_ASSIGN_OR_RETURN(const Region region, Region::Read(program));
+  for (const Node& node : region.nodes) {
+    const bool computes =
+        node.kind == OpKind::kElementwise || node.kind == OpKind::kReduction;
+    if (computes && !HasArithmeticFor(node.op->type)) {
+      return absl::UnimplementedError(
+          "the kernel compiler has no arithmetic for " + node.op->type);
+    }
+  }
   return Lowerer(region).Lower();
 }
 

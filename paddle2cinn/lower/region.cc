@@ -15,6 +15,7 @@
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 #include "paddle2cinn/desc/desc.h"
 #include "paddle2cinn/loop/body.h"
 #include "paddle2cinn/lower/index_space.h"
@@ -60,7 +61,7 @@ Strided GatherView(const Node& node, const Shape& shape, int operand) {
   Ints strides = RowMajorStrides(shape);
   if (operand == 0) {
     strides.erase(strides.begin() + axis);
-  } else if (node.op->type == "gather") {
+  } else if (ops::PropertiesOf(node.op->type).picks == ops::Picks::kRows) {
     strides.insert(strides.begin(), axis, 0);
   }
   const int64_t missing = rank - std::ssize(strides);
@@ -109,6 +110,7 @@ absl::StatusOr<Region> Region::Read(const ProgramDesc& program) {
     const int id = ids[op.outputs[0].vars[0]];
     if (op.type == "feed") region.inputs.push_back(id);
     region.nodes[id].op = &op;
+    region.nodes[id].kind = ops::PropertiesOf(op.type).kind;
     for (const std::string& name : op.inputs[0].vars) {
       region.nodes[id].operands.push_back(ids[name]);
     }
@@ -119,7 +121,8 @@ absl::StatusOr<Region> Region::Read(const ProgramDesc& program) {
 Strided Region::ViewOfOperand(const Node& node, int operand) const {
   const Shape& shape = nodes[node.operands[operand]].type.shape;
   const std::string& type = node.op->type;
-  if (type.starts_with("gather")) return GatherView(node, shape, operand);
+  if (node.kind == ops::OpKind::kGather)
+    return GatherView(node, shape, operand);
   const Ints dense = RowMajorStrides(shape);
   Strided view;
   if (type == "transpose") {
@@ -138,6 +141,18 @@ Strided Region::ViewOfOperand(const Node& node, int operand) const {
     view = BroadcastView(shape, node.type.rank());
   }
   return view;
+}
+
+std::vector<Ints> Region::CornersOfOperands(const Node& node) const {
+  if (node.op->type == "pad") return {node.IntList("before")};
+  const int64_t axis = node.Int("axis");
+  std::vector<Ints> corners;
+  Ints corner(node.type.rank(), 0);
+  for (const int operand : node.operands) {
+    corners.push_back(corner);
+    corner[axis] += nodes[operand].type.shape[axis];
+  }
+  return corners;
 }
 
 Strided BroadcastView(const Shape& from, int rank) {

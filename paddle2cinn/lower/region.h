@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "framework/base/shape.h"
+#include "ops/defs/properties.h"
 #include "paddle2cinn/desc/desc.h"
 #include "paddle2cinn/lower/index_space.h"
 
@@ -16,6 +17,7 @@ namespace regatta::cinn {
 struct Node {
   TensorType type;
   const OpDesc* op = nullptr;
+  ops::OpKind kind = ops::OpKind::kOpaque;
   std::vector<int> operands;  // Indices of nodes.
 
   // An attribute that is absent reads as zero or empty.
@@ -40,6 +42,9 @@ struct Region {
   // is elementwise, a broadcast, a transpose or a slice. For a gather's table,
   // it is the element that an index of 0 would read.
   Strided ViewOfOperand(const Node& node, int operand) const;
+
+  // Where in the result of a join each operand begins.
+  std::vector<Ints> CornersOfOperands(const Node& node) const;
 };
 
 // Reads a tensor of shape `from` as if it were broadcast to `rank` dimensions.

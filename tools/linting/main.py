@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.linting import clang_tidy, type_names
+from tools.linting import clang_tidy, op_names, type_names
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -83,6 +83,9 @@ def check(files: list[Path]) -> list[bool]:
         run(["mypy", "--no-error-summary"], [f for f in python if not is_test(f)]),
         type_names.check(
             [f for f in list_files([]) if f.suffix in (".cc", ".h") or is_cuda(f)]
+        ),
+        op_names.check(
+            [f for f in list_files([]) if f.suffix in (".cc", ".h") and not is_test(f)]
         ),
         clang_tidy.check([file for file in code if file.suffix != ".proto"]),
     ]
