@@ -2,10 +2,12 @@
 #define REGATTA_AUTO_PARALLEL_COST_CLUSTER_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "ops/rewrite/target.h"
 
 namespace regatta {
 
@@ -35,6 +37,14 @@ struct DeviceSpec {
   double serial_share = 1;
 
   double launch_seconds = 0;  // For each kernel.
+
+  // Of a CPU. If it does not say, it is taken to be like this machine's.
+  std::optional<KernelSet> cpu_kernels;
+
+  Target target() const {
+    return {kind == Kind::kGpu ? KernelSet::kCuda
+                               : cpu_kernels.value_or(HostKernelSet())};
+  }
 
   bool operator==(const DeviceSpec&) const = default;
 };

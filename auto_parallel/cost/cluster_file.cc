@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -65,6 +66,12 @@ absl::StatusOr<DeviceSpec> DeviceFrom(const File::Device& device) {
     return absl::InvalidArgumentError(absl::StrCat(
         "device.kind is '", device.kind(), "', but must be cpu or gpu"));
   }
+  const std::optional<KernelSet> kernels = FindCpuKernelSet(device.kernels());
+  if (device.has_kernels() && (is_gpu || !kernels)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "device.kernels is '", device.kernels(), "', but ",
+        is_gpu ? "only a cpu has it" : "must be plain, avx2 or onednn"));
+  }
   return DeviceSpec{
       .kind = is_gpu ? DeviceSpec::Kind::kGpu : DeviceSpec::Kind::kCpu,
       .memory_bytes = ToCount(device.memory_bytes()),
@@ -80,7 +87,8 @@ absl::StatusOr<DeviceSpec> DeviceFrom(const File::Device& device) {
                              ? device.cache_bandwidth()
                              : device.memory_bandwidth(),
       .serial_share = device.serial_share(),
-      .launch_seconds = device.launch_seconds()};
+      .launch_seconds = device.launch_seconds(),
+      .cpu_kernels = kernels};
 }
 
 Link LinkFrom(const File::Link& link) {
@@ -135,6 +143,7 @@ Cluster LocalCluster(int64_t ranks, DeviceSpec::Kind kind) {
   cluster.name = is_gpu ? "local, taken for A100s" : "local";
   cluster.devices = cluster.devices_per_node = std::max<int64_t>(ranks, 1);
   if (!is_gpu) {
+    cluster.device.cpu_kernels = HostKernelSet();
     cluster.device.memory_bytes =
         sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / cluster.devices;
   }
@@ -178,6 +187,7 @@ std::string ClusterToJson(const Cluster& cluster) {
   device.set_cache_bandwidth(spec.cache_bandwidth);
   device.set_serial_share(spec.serial_share);
   device.set_launch_seconds(spec.launch_seconds);
+  if (spec.cpu_kernels) device.set_kernels(CpuKernelSetName(*spec.cpu_kernels));
   StoreLink(cluster.within_node, *file.mutable_within_node());
   StoreLink(cluster.between_nodes, *file.mutable_between_nodes());
   file.set_gamma(cluster.gamma);

@@ -30,6 +30,18 @@ TEST(ClusterFileTest, FillsInWhatIsLeftOut) {
   EXPECT_EQ(cluster.gamma, 1);
 }
 
+TEST(ClusterFileTest, ACpuHasItsOwnKernelsOrThisMachines) {
+  const auto read = [](std::string_view kind) {
+    return *ClusterFromJson(absl::StrReplaceAll(kSmallest, {{"gpu", kind}}));
+  };
+  EXPECT_EQ(read("gpu").device.target().kernels, KernelSet::kCuda);
+  EXPECT_EQ(read("cpu").device.target().kernels, HostKernelSet());
+  const Cluster plain = read(R"(cpu", "kernels": "plain)");
+  EXPECT_EQ(plain.device.target().kernels, KernelSet::kPlain);
+  EXPECT_EQ(*ClusterFromJson(ClusterToJson(plain)), plain);
+  EXPECT_EQ(LocalCluster(2).device.cpu_kernels, HostKernelSet());
+}
+
 TEST(ClusterFileTest, ReadsFilesAsEditorsSaveThem) {
   const std::string path = testing::TempDir() + "/my cluster:1.json";
   ASSERT_OK(WriteFile(
@@ -53,6 +65,8 @@ TEST(ClusterFileTest, NamesWhatIsWrong) {
        "between_nodes.bandwidth is missing"},
       {"\"devices\": 4", "\"devices\": 4, \"gamma\": 1.5", "gamma is 1.5"},
       {"gpu", "tpu", "device.kind is 'tpu'"},
+      {"gpu\"", "cpu\", \"kernels\": \"neon\"", "device.kernels is 'neon'"},
+      {"gpu\"", "gpu\", \"kernels\": \"avx2\"", "only a cpu has it"},
       {"16e9", "80", "device.memory_bytes is 80"},
       {"16e9", "1e300", "device.memory_bytes"},
       {"1e13", "312", "device.float32_flops is 312"},

@@ -129,8 +129,8 @@ absl::StatusOr<CostReport> ReportInference(const ir::Function& function,
                                            const CostOptions& options) {
   REGATTA_RETURN_IF_ERROR(CheckFits(plan.mesh, cluster));
   const CostTerms terms(
-      StepGraph::ForInference(function, cluster.device.kind, options), cluster,
-      plan.mesh);
+      StepGraph::ForInference(function, cluster.device.target(), options),
+      cluster, plan.mesh);
   return Report(terms, plan, {}, -1);
 }
 
@@ -143,7 +143,7 @@ absl::StatusOr<CostReport> ReportTraining(const StepPlan& plan,
                            ops::Differentiate(batches.module));
   const CostTerms terms(
       StepGraph::ForTraining(batches.module, gradients, plan.recomputed,
-                             batches.count, options),
+                             batches.count, cluster.device.target(), options),
       cluster, plan.mesh, plan.stage_axis, plan.zero);
   return Report(terms, plan.forward,
                 {plan.stages(), plan.interleave, batches.count, plan.op_chunks},

@@ -348,9 +348,10 @@ TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
     const ir::Function& function = plan.batches.module.function;
     ASSERT_OK_AND_ASSIGN(const ops::GradientGraph gradients,
                          ops::Differentiate(plan.batches.module));
-    const CostTerms terms(StepGraph::ForTraining(plan.batches.module, gradients,
-                                                 plan.recomputed, 1),
-                          Ideal(), plan.mesh, -1, plan.zero);
+    const CostTerms terms(
+        StepGraph::ForTraining(plan.batches.module, gradients, plan.recomputed,
+                               1, Ideal().device.target()),
+        Ideal(), plan.mesh, -1, plan.zero);
     Cost sum;
     std::vector<std::vector<OperandUse>> uses(function.values.size());
     std::vector<LayoutId> produced = plan.forward.value_layouts;

@@ -99,7 +99,7 @@ void AddRegions(const TracedOp& op, int place, StepWork& work,
   Buffer arena{.places = {place, place}, .owner = op.owner};
   for (const auto& region : op.source->regions) {
     const StepGraph graph =
-        StepGraph::ForInference(*region, work.kind, work.options);
+        StepGraph::ForInference(*region, work.target, work.options);
     arena.bytes = std::max(arena.bytes, UnsplitArenaBytes(graph.work()));
     std::vector<Kernel> found;
     double flops = 0;
@@ -146,7 +146,9 @@ void CountCopies(const Trace& trace, bool is_cpu,
 std::vector<ValueWork> DescribeValues(const Trace& trace,
                                       const ir::Function& function) {
   std::vector<ValueWork> values(function.values.size());
+  const std::vector<bool> is_activation = FindActivations(function);
   for (size_t id = 0; id < values.size(); ++id) {
+    values[id].is_activation = is_activation[id];
     const Residence residence = trace.values[id].residence;
     values[id].type = function.values[id];
     values[id].is_saved = residence == Residence::kSaved;
@@ -197,10 +199,8 @@ void NoteGradients(const ir::Function& function,
   const auto has_gradient = [&](ir::ValueId value) {
     return gradients[value] != ir::kNoValue;
   };
-  const std::vector<bool> is_activation = FindActivations(function);
   for (ir::ValueId id = 0; id < std::ssize(values); ++id) {
     values[id].has_gradient = has_gradient(id);
-    values[id].is_activation = is_activation[id];
   }
   for (size_t index = 0; index < ops.size(); ++index) {
     const ir::Op& op = function.ops[index];
@@ -257,7 +257,7 @@ std::shared_ptr<const StepWork> Complete(StepWork work, const Trace& trace,
                                          const ops::GradientGraph* gradients) {
   const ir::Function& function = *work.function;
   const bool is_cpu_inference =
-      !work.is_training && work.kind == DeviceSpec::Kind::kCpu;
+      !work.is_training && !work.target.is_gpu() && work.target.packs_at_load;
   const std::vector<Launch> launches = FindLaunches(trace);
   PlaceBuffers(trace, launches, work);
   std::vector<std::vector<Kernel>> kernels =
@@ -300,9 +300,10 @@ StepGraph::StepGraph(std::shared_ptr<const cost::StepWork> work)
     : work_(std::move(work)) {}
 
 StepGraph StepGraph::ForInference(const ir::Function& function,
-                                  DeviceSpec::Kind kind,
+                                  const Target& target,
                                   const CostOptions& options) {
-  cost::StepWork work{.function = &function, .kind = kind, .options = options};
+  cost::StepWork work{
+      .function = &function, .target = target, .options = options};
   const bool is_fused = options.fused_attention.value_or(true);
   work.options.fused_attention = is_fused;
   return StepGraph(cost::Complete(
@@ -312,11 +313,12 @@ StepGraph StepGraph::ForInference(const ir::Function& function,
 StepGraph StepGraph::ForTraining(const ir::Module& graph,
                                  const ops::GradientGraph& gradients,
                                  const std::vector<bool>& recomputed,
-                                 int64_t microbatches,
+                                 int64_t microbatches, const Target& target,
                                  const CostOptions& options) {
   cost::StepWork work{.function = &graph.function,
                       .is_training = true,
                       .accumulates = microbatches > 1,
+                      .target = target,
                       .options = options};
   work.options.fused_attention = options.fused_attention.value_or(false);
   const cost::Trace trace = cost::TraceTraining(graph, gradients, recomputed,

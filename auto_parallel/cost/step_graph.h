@@ -26,7 +26,7 @@ struct StepWork;
 class StepGraph {
  public:
   static StepGraph ForInference(const ir::Function& function,
-                                DeviceSpec::Kind kind,
+                                const Target& target,
                                 const CostOptions& options = {});
 
   // `graph` is one of the `microbatches`. `gradients` is Differentiate(graph),
@@ -34,7 +34,7 @@ class StepGraph {
   static StepGraph ForTraining(const ir::Module& graph,
                                const ops::GradientGraph& gradients,
                                const std::vector<bool>& recomputed,
-                               int64_t microbatches,
+                               int64_t microbatches, const Target& target,
                                const CostOptions& options = {});
 
   const ir::Function& function() const;

@@ -67,8 +67,8 @@ struct ValueWork {
   Source source = Source::kOp;
   int copies = 0;  // How many times over a weight is stored.
   bool is_output = false;
-  bool is_activation = false;  // This and the rest are for training.
-  bool has_gradient = false;
+  bool is_activation = false;
+  bool has_gradient = false;  // This and the rest are for training.
   bool is_saved = false;
   bool is_repeated = false;
   bool is_read_in_backward = false;
@@ -114,8 +114,8 @@ struct StepWork {
   const ir::Function* function = nullptr;
   bool is_training = false;
   bool accumulates = false;  // Whether there are several microbatches.
-  DeviceSpec::Kind kind = DeviceSpec::Kind::kCpu;  // Only inference minds it.
-  CostOptions options;                             // With nothing left open.
+  Target target;
+  CostOptions options;  // With nothing left open.
 
   std::vector<ops::Signature> signatures;
   std::vector<OpWork> op_classes;

@@ -70,7 +70,7 @@ CostTerms::CostTerms(StepGraph graph, const Cluster& cluster,
 
 CostTerms CostTerms::ForRegion(const ir::Function& region) const {
   CostTerms terms = *this;
-  terms.graph_ = StepGraph::ForInference(region, graph_.work().kind,
+  terms.graph_ = StepGraph::ForInference(region, graph_.work().target,
                                          graph_.work().options);
   return terms;
 }

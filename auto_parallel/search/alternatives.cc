@@ -209,8 +209,8 @@ absl::StatusOr<Alternatives> InferenceAlternatives(
     const ir::Function& function, const Plan& plan, const Cluster& cluster,
     const CostOptions& options, std::string_view name, size_t limit) {
   const CostTerms terms(
-      StepGraph::ForInference(function, cluster.device.kind, options), cluster,
-      plan.mesh);
+      StepGraph::ForInference(function, cluster.device.target(), options),
+      cluster, plan.mesh);
   return search::Explain(terms, plan, {}, name, limit);
 }
 
@@ -224,7 +224,8 @@ absl::StatusOr<Alternatives> TrainingAlternatives(const StepPlan& plan,
                            ops::Differentiate(graph));
   const CostTerms terms(
       StepGraph::ForTraining(graph, gradients, plan.recomputed,
-                             plan.batches.count, options),
+                             plan.batches.count, cluster.device.target(),
+                             options),
       cluster, plan.mesh, plan.stage_axis, plan.zero);
   return search::Explain(
       terms, plan.forward,

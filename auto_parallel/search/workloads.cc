@@ -69,7 +69,7 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
     budget.Spend(kWorkloadWork * ops);
     return std::vector<const Workload*>{&workloads_.emplace_back(
         outlines_[0],
-        StepGraph::ForInference(function_, options.cluster.device.kind,
+        StepGraph::ForInference(function_, options.cluster.device.target(),
                                 options.cost),
         options.cluster, Folds())};
   }
@@ -101,7 +101,7 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
     Workload& workload = workloads_.emplace_back(
         outline,
         StepGraph::ForTraining(batches.module, gradients, recomputed, count,
-                               options.cost),
+                               options.cluster.device.target(), options.cost),
         options.cluster, Folds());
     workload.batches = &batches;
     workload.microbatches = count;

@@ -18,13 +18,13 @@
 #include "ops/cpu/avx2/gemm.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/rows.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/sgemm.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu {
 namespace {
@@ -37,8 +37,8 @@ constexpr int64_t kMultiplyAddsPerThread = 1 << 16;
 constexpr int kFirstMaskOperand = 3;
 
 struct Mask {
-  MaskKind kind;
-  View view;
+  fused::MaskKind kind;
+  fused::View view;
   float fill;
 };
 
@@ -51,7 +51,7 @@ struct Turn {
   float* scores = nullptr;
   float* packed = nullptr;
 
-  int64_t StartIn(const View& view) const {
+  int64_t StartIn(const fused::View& view) const {
     return view.OffsetOfMatrix(head) + row * view.row_stride();
   }
 };
@@ -60,17 +60,17 @@ struct Turn {
 class Attention : public Kernel {
  public:
   explicit Attention(const ir::Attrs& attrs)
-      : q_(View::Read(attrs, "q")),
-        k_(View::Read(attrs, "k")),
-        v_(View::Read(attrs, "v")),
-        out_(View::Read(attrs, "out")),
+      : q_(fused::View::Read(attrs, "q")),
+        k_(fused::View::Read(attrs, "k")),
+        v_(fused::View::Read(attrs, "v")),
+        out_(fused::View::Read(attrs, "out")),
         scale_(static_cast<float>(attrs.Float("scale"))),
         threads_(ThreadCount()) {
     for (const int64_t kind : attrs.IntList("masks")) {
       const size_t i = masks_.size();
       masks_.push_back(
-          {static_cast<MaskKind>(kind),
-           View::Read(attrs, absl::StrCat("mask", i)),
+          {static_cast<fused::MaskKind>(kind),
+           fused::View::Read(attrs, absl::StrCat("mask", i)),
            static_cast<float>(attrs.Float(absl::StrCat("fill", i)))});
     }
     block_queries_ = EvenPart(
@@ -116,10 +116,10 @@ class Attention : public Kernel {
 
   int64_t keys() const { return k_.columns(); }
 
-  View q_;
-  View k_;
-  View v_;
-  View out_;
+  fused::View q_;
+  fused::View k_;
+  fused::View v_;
+  fused::View out_;
   float scale_;
 
  private:
@@ -143,17 +143,17 @@ class Attention : public Kernel {
   }
 
   void ApplyMask(const Mask& mask, const Tensor& data, const Turn& turn) const {
-    const View& view = mask.view;
+    const fused::View& view = mask.view;
     int64_t start = turn.StartIn(view);
     for (int64_t i = 0; i < turn.rows; ++i, start += view.row_stride()) {
       float* row = turn.scores + i * keys();
-      if (mask.kind == MaskKind::kAdd) {
+      if (mask.kind == fused::MaskKind::kAdd) {
         avx2::AddToRow(data.data<float>() + start, view.column_stride(), row,
                        keys());
       } else {
         avx2::FillRowWhere(data.data<bool>() + start, view.column_stride(),
-                           mask.kind == MaskKind::kFillWhereTrue, mask.fill,
-                           row, keys());
+                           mask.kind == fused::MaskKind::kFillWhereTrue,
+                           mask.fill, row, keys());
       }
     }
   }
@@ -196,8 +196,8 @@ class PackedAttention : public Attention {
     return keys_size() + avx2::PackedElements(keys(), v_.columns());
   }
 
-  static void PackMatrix(const View& view, const Tensor& data, int64_t head,
-                         float* to) {
+  static void PackMatrix(const fused::View& view, const Tensor& data,
+                         int64_t head, float* to) {
     avx2::PackPanels(
         data.data<float>() + view.OffsetOfMatrix(head) - view.offset, view, to);
   }
@@ -228,7 +228,7 @@ class PackedAttention : public Attention {
       {.pixels = q_.rows(), .pixel_stride = q_.row_stride()},
       {{0, q_.columns()}},
       keys(),
-      {Activation::Kind::kClamp, scale_, 0, -kInfinity, kInfinity}};
+      {fused::Activation::Kind::kClamp, scale_, 0, -kInfinity, kInfinity}};
   avx2::Gemm weighing_{{.pixels = q_.rows(), .pixel_stride = keys()},
                        {{0, keys()}},
                        v_.columns(),
@@ -239,8 +239,8 @@ class PackedAttention : public Attention {
 
 std::unique_ptr<Kernel> MakeAttention(const KernelRequest& request) {
   const ir::Attrs& attrs = request.op.attrs;
-  if (request.backend == Backend::kAvx2 &&
-      View::Read(attrs, "q").IsRowMajor()) {
+  if (request.kernels == KernelSet::kAvx2 &&
+      fused::View::Read(attrs, "q").IsRowMajor()) {
     return std::make_unique<PackedAttention>(attrs);
   }
   return std::make_unique<SgemmAttention>(attrs);

@@ -11,11 +11,11 @@
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/kernels.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu {
 namespace {
@@ -31,7 +31,7 @@ void Time(benchmark::State& state, std::string_view type, const Shape& x,
       MakeKernel({type,
                   {types, {output.type()}, attrs},
                   {false, true},
-                  state.range(0) != 0 ? Backend::kAvx2 : Backend::kOneDnn})
+                  state.range(0) != 0 ? KernelSet::kAvx2 : KernelSet::kOneDnn})
           .value();
   const Packing packing = kernel->PackingOf(1).value();
   Tensor inputs[] = {Tensor::Full(types[0], 0.5),
@@ -54,7 +54,7 @@ void Matmul(benchmark::State& state, int64_t m, int64_t k, int64_t n) {
 void Conv(benchmark::State& state, int64_t size, int64_t channels,
           int64_t filters, int64_t window, int64_t stride, int64_t groups) {
   const Ints pads(2, window / 2);
-  Time(state, kConvOp, {1, size, size, channels},
+  Time(state, fused::kConvOp, {1, size, size, channels},
        {filters, channels / groups, window, window},
        {1, size / stride, size / stride, filters},
        {{"strides", Ints(2, stride)},

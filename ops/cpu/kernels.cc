@@ -14,16 +14,14 @@
 #include "absl/types/span.h"
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
+#include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/add_rows.h"
 #include "ops/cpu/attention.h"
 #include "ops/cpu/avx2/conv.h"
 #include "ops/cpu/avx2/conv_grad.h"
 #include "ops/cpu/avx2/pool.h"
-#include "ops/cpu/backward_ops.h"
 #include "ops/cpu/evaluate_kernel.h"
-#include "ops/cpu/forced_backend.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/gather.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/matmul.h"
@@ -33,6 +31,7 @@
 #include "ops/cpu/softmax.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu {
 namespace {
@@ -67,23 +66,23 @@ bool HasEmptyTensor(const ops::OpView& op) {
          std::ranges::any_of(op.outputs, is_empty);
 }
 
-std::unique_ptr<Kernel> MakeOwnConv(const KernelRequest& request) {
-  return request.backend == Backend::kAvx2 ? avx2::MakeConv(request) : nullptr;
-}
-
 std::unique_ptr<Kernel> MakeFusedKernel(const KernelRequest& request) {
-  if (request.type == kMatmulOp) return MakeMatmul(request);
-  if (request.type == kAttentionOp) return MakeAttention(request);
-  if (request.type == kPoolOp) return avx2::MakePool(request);
-  if (request.type == kPoolGradOp) return avx2::MakePoolGrad(request);
-  if (request.type == kAddRowsOp) return MakeAddRows(request);
-  if (request.type == kConvWeightGradOp)
+  if (request.type == fused::kMatmulOp) return MakeMatmul(request);
+  if (request.type == fused::kAttentionOp) return MakeAttention(request);
+  if (request.type == fused::kPoolOp) return avx2::MakePool(request);
+  if (request.type == fused::kPoolGradOp) return avx2::MakePoolGrad(request);
+  if (request.type == fused::kAddRowsOp) return MakeAddRows(request);
+  if (request.type == fused::kConvWeightGradOp)
     return avx2::MakeConvWeightGrad(request);
-  if (request.type != kConvOp && request.type != kConvTransposeOp) {
+  if (request.type != fused::kConvOp &&
+      request.type != fused::kConvTransposeOp) {
     return nullptr;
   }
-  if (auto kernel = MakeOwnConv(request)) return kernel;
-  return onednn::MakeConv(request);
+  if (request.kernels == KernelSet::kAvx2) {
+    if (auto kernel = avx2::MakeConv(request)) return kernel;
+  }
+  if (auto kernel = onednn::MakeConv(request)) return kernel;
+  return MakeEvaluateConv(request);
 }
 
 // Null if `evaluate` is all there is.
@@ -121,7 +120,7 @@ std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
 
 absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(
     const KernelRequest& request) {
-  if (!ForcedBackend().ok()) return ForcedBackend().status();
+  REGATTA_RETURN_IF_ERROR(CheckForcedKernelSet());
   if (auto kernel = MakeFusedKernel(request)) return kernel;
   const ops::OpDef* def = ops::FindOp(request.type);
   if (def == nullptr || !def->evaluate) {
@@ -129,10 +128,6 @@ absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(
   }
   if (auto kernel = MakeCoreKernel(request, *def)) return kernel;
   return MakeEvaluateKernel(*def, request.op);
-}
-
-bool HasChannelsLastConv(const KernelRequest& request) {
-  return MakeOwnConv(request) != nullptr || onednn::HasConv(request);
 }
 
 }  // namespace regatta::cpu

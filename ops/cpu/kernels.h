@@ -9,13 +9,10 @@
 
 namespace regatta::cpu {
 
-// The fastest kernel for a registered op, or for one of ops/cpu/fused_ops.h.
-// Where there is none, it is the op's own `evaluate`.
+// The fastest kernel for a registered op, or for one of
+// ops/rewrite/fused_ops.h. Where there is none, it is the op's own `evaluate`.
 absl::StatusOr<std::unique_ptr<Kernel>> MakeKernel(
     const KernelRequest& request);
-
-// Whether a kConvOp or kConvTransposeOp has a kernel, whatever its epilogue.
-bool HasChannelsLastConv(const KernelRequest& request);
 
 }  // namespace regatta::cpu
 

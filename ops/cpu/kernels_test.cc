@@ -18,11 +18,11 @@
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
 #include "ops/cpu/testing/kernel_checks.h"
-#include "ops/cpu/view.h"
 #include "ops/defs/example.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu {
 namespace {
@@ -45,11 +45,12 @@ TEST_P(CoreKernelTest, MatchesEvaluate) {
     for (const Tensor& input : example.inputs) inputs.push_back(input.type());
     for (bool& flag : is_weight) flag = source.Bool();
     const TensorType outputs[] = {expected[0].type()};
-    const KernelRequest request = {
-        def.type,
-        {inputs, outputs, example.attrs},
-        is_weight,
-        HasAvx2() && source.Bool() ? Backend::kAvx2 : Backend::kOneDnn};
+    const KernelRequest request = {def.type,
+                                   {inputs, outputs, example.attrs},
+                                   is_weight,
+                                   !HasAvx2()      ? KernelSet::kPlain
+                                   : source.Bool() ? KernelSet::kAvx2
+                                                   : KernelSet::kOneDnn};
     const ThreadScope threads(source.OneIn(20) ? 2 : 1);
     ASSERT_OK_AND_ASSIGN(const auto kernel, MakeKernel(request));
     SCOPED_TRACE(absl::StrCat("seed ", seed, ": ", kernel->name(), " of ",
@@ -73,8 +74,10 @@ INSTANTIATE_TEST_SUITE_P(Ops, CoreKernelTest,
 TEST(KernelsTest, TheEnvironmentCanForceTheBackend) {
   const char* const forced = std::getenv("REGATTA_CPU_KERNELS");
   if (forced == nullptr) GTEST_SKIP() << "//tests/kernels sets the variable";
-  EXPECT_EQ(DefaultBackend(),
-            std::string(forced) == "avx2" ? Backend::kAvx2 : Backend::kOneDnn);
+  EXPECT_EQ(HostKernelSet(), !HasAvx2() ? KernelSet::kPlain
+                             : std::string(forced) == "avx2"
+                                 ? KernelSet::kAvx2
+                                 : KernelSet::kOneDnn);
 }
 
 TEST(KernelsTest, RefusesAnUnknownOp) {
@@ -97,7 +100,7 @@ TEST(ParallelTest, CoversEachIndexOnceWithDistinctThreads) {
 }
 
 // The offsets of a view's elements, in row-major order.
-std::vector<int64_t> OffsetsOf(const View& view) {
+std::vector<int64_t> OffsetsOf(const fused::View& view) {
   std::vector<int64_t> offsets = {view.offset};
   for (int d = 0; d < view.rank(); ++d) {
     std::vector<int64_t> next;
@@ -117,22 +120,23 @@ TEST(ViewTest, AReshapeKeepsTheElements) {
     ops::ExampleSource source(seed);
     const Shape whole = {source.Int(1, 4), source.Int(1, 6), source.Int(2, 6)};
     const Ints sizes = {whole[0], whole[1], source.Int(1, whole[2])};
-    const View view = View::Dense(whole)
-                          .Sliced({0, 0, whole[2] - sizes[2]}, sizes, {1, 1, 1})
-                          .Transposed(source.Permutation(3));
+    const fused::View view =
+        fused::View::Dense(whole)
+            .Sliced({0, 0, whole[2] - sizes[2]}, sizes, {1, 1, 1})
+            .Transposed(source.Permutation(3));
     Shape to;
     for (int64_t rest = NumElements(sizes); rest > 1;) {
       const int64_t size = source.Int(1, rest);
       if (rest % size == 0) rest /= to.emplace_back(size);
     }
-    EXPECT_TRUE(View::Dense(sizes).Reshaped(to)->IsDense());
-    if (const std::optional<View> reshaped = view.Reshaped(to)) {
+    EXPECT_TRUE(fused::View::Dense(sizes).Reshaped(to)->IsDense());
+    if (const std::optional<fused::View> reshaped = view.Reshaped(to)) {
       EXPECT_EQ(OffsetsOf(*reshaped), OffsetsOf(view)) << "seed " << seed;
       ++views;
     }
   }
   EXPECT_GT(views, 100);
-  EXPECT_FALSE(View::Dense({2, 3}).Transposed({1, 0}).Reshaped({6}));
+  EXPECT_FALSE(fused::View::Dense({2, 3}).Transposed({1, 0}).Reshaped({6}));
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -14,14 +13,15 @@
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/matmul.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/onednn/sgemm.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
-#include "ops/cpu/view.h"
 #include "ops/defs/op_def.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/methods.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu {
 namespace {
@@ -33,7 +33,7 @@ constexpr int64_t kLeastRowsToPackFor = 6;
 // that is faster than its matmul primitive, and compiles nothing for a shape.
 class BatchedMatmul : public Kernel {
  public:
-  BatchedMatmul(View a, View b, const Epilogue& epilogue)
+  BatchedMatmul(fused::View a, fused::View b, const fused::Epilogue& epilogue)
       : a_(std::move(a)), b_(std::move(b)), epilogue_(epilogue) {}
 
   std::string name() const override { return "onednn:sgemm"; }
@@ -73,40 +73,24 @@ class BatchedMatmul : public Kernel {
   }
 
  private:
-  View a_;
-  View b_;
-  Epilogue epilogue_;
+  fused::View a_;
+  fused::View b_;
+  fused::Epilogue epilogue_;
 };
-
-View OperandView(const KernelRequest& request, int operand) {
-  const ops::OpView& op = request.op;
-  if (request.type == kMatmulOp) {
-    return View::Read(op.attrs, operand == 0 ? "a" : "b");
-  }
-  return View::Dense(op.inputs[operand].shape)
-      .AsOperand(op.attrs.Bool(operand == 0 ? "transpose_a" : "transpose_b"),
-                 op.outputs[0].shape);
-}
 
 }  // namespace
 
 std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request) {
-  View a = OperandView(request, 0);
-  View b = OperandView(request, 1);
-  const Epilogue epilogue = Epilogue::Read(request.op.attrs);
-  if (const std::optional<View> shared = b.SharedMatrix()) {
-    if (const std::optional<View> stacked = a.StackedRows()) {
-      a = *stacked;
-      b = *shared;
-    }
-  }
-  if (request.is_weight[1] && a.rank() == 2 && a.IsRowMajor()) {
-    if (request.backend == Backend::kAvx2) {
+  const auto views = fused::MatmulViews::Read(request.type, request.op);
+  const auto& [a, b] = views;
+  const fused::Epilogue epilogue = fused::Epilogue::Read(request.op.attrs);
+  if (request.is_weight[1] && views.CanPackAtLoad()) {
+    if (request.kernels == KernelSet::kAvx2) {
       return avx2::MakePackedMatmul(a, b, epilogue);
     }
     if (auto kernel = onednn::MakePackedMatmul(a, b, epilogue)) return kernel;
   }
-  if (request.backend == Backend::kAvx2 && a.rows() >= kLeastRowsToPackFor) {
+  if (request.kernels == KernelSet::kAvx2 && a.rows() >= kLeastRowsToPackFor) {
     return avx2::MakeUnpackedMatmul(a, b, epilogue);
   }
   return std::make_unique<BatchedMatmul>(a, b, epilogue);

@@ -49,7 +49,8 @@ class RowSoftmax : public Kernel {
 std::unique_ptr<Kernel> MakeRowSoftmax(const KernelRequest& request) {
   const Shape& shape = request.op.inputs[0].shape;
   const int64_t axis = request.op.attrs.Int("axis");
-  if (!HasAvx2() || RowMajorStrides(shape)[axis] != 1) return nullptr;
+  if (request.kernels == KernelSet::kPlain || RowMajorStrides(shape)[axis] != 1)
+    return nullptr;
   return std::make_unique<RowSoftmax>(shape[axis]);
 }
 

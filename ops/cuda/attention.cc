@@ -8,17 +8,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/launch.h"
 #include "ops/cuda/planners.h"
 #include "ops/cuda/product.h"
 #include "ops/defs/arithmetic.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
 namespace {
 
-static_assert(static_cast<int>(cpu::MaskKind::kFillWhereTrue) ==
+static_assert(static_cast<int>(fused::MaskKind::kFillWhereTrue) ==
               static_cast<int>(gpu::MaskKind::kFillWhereTrue));
 
 // Added to a float32 score, a fill this low leaves nothing of it.
@@ -73,10 +73,10 @@ class Planner {
  public:
   explicit Planner(const Request& op)
       : dtype_(op.outputs[0].dtype),
-        q_{Address::Input(0), dtype_, cpu::View::Read(op.attrs, "q")},
-        k_{Address::Input(1), dtype_, cpu::View::Read(op.attrs, "k")},
-        v_{Address::Input(2), dtype_, cpu::View::Read(op.attrs, "v")},
-        out_{Address::Output(0), dtype_, cpu::View::Read(op.attrs, "out")},
+        q_{Address::Input(0), dtype_, fused::View::Read(op.attrs, "q")},
+        k_{Address::Input(1), dtype_, fused::View::Read(op.attrs, "k")},
+        v_{Address::Input(2), dtype_, fused::View::Read(op.attrs, "v")},
+        out_{Address::Output(0), dtype_, fused::View::Read(op.attrs, "out")},
         scores_(q_.view.shape),
         scale_(op.attrs.Float("scale")),
         causal_(op.attrs.Bool("causal")) {
@@ -84,7 +84,7 @@ class Planner {
     const Ints& kinds = op.attrs.IntList("masks");
     for (int i = 0; i < std::ssize(kinds); ++i) {
       masks_.push_back({{Address::Input(3 + i), op.inputs[3 + i].dtype,
-                         cpu::View::Read(op.attrs, absl::StrCat("mask", i))},
+                         fused::View::Read(op.attrs, absl::StrCat("mask", i))},
                         static_cast<gpu::MaskKind>(kinds[i]),
                         op.attrs.Float(absl::StrCat("fill", i))});
     }
@@ -131,7 +131,7 @@ class Planner {
         mask.fill = std::max(mask.fill, kLowestFill);
       AddMask(mask, bias, type, kernel);
     }
-    return *ForCudnn({bias, dtype_, cpu::View::Dense(type.shape)});
+    return *ForCudnn({bias, dtype_, fused::View::Dense(type.shape)});
   }
 
   bool AddFused(Kernel& kernel) const {
@@ -157,7 +157,7 @@ class Planner {
   void AddSeparate(Tier tier, Kernel& kernel) const {
     const TensorType type{WidenedType(dtype_), scores_};
     Matrices scores{kernel.AddScratch(type.byte_size()), type.dtype,
-                    cpu::View::Dense(scores_)};
+                    fused::View::Dense(scores_)};
     Epilogue none;
     AddProduct(q_, k_, scores, scale_, tier, none, kernel);
     for (const Mask& mask : masks_) AddMask(mask, scores.buffer, type, kernel);

@@ -8,12 +8,12 @@
 #include "framework/base/data_type.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/copy.h"
 #include "ops/cuda/launch.h"
 #include "ops/cuda/planners.h"
 #include "ops/defs/arithmetic.h"
 #include "ops/defs/example.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
 namespace {
@@ -53,8 +53,8 @@ Kernel PlanConstant(const Request& op) {
 
 Kernel PlanView(const Request& op) {
   const auto& [dtype, shape] = op.outputs[0];
-  const cpu::View whole = cpu::View::Dense(op.inputs[0].shape);
-  cpu::View view = cpu::View::Dense(shape);
+  const fused::View whole = fused::View::Dense(op.inputs[0].shape);
+  fused::View view = fused::View::Dense(shape);
   if (op.type == "transpose") view = whole.Transposed(op.attrs.IntList("perm"));
   if (op.type == "broadcast") view = whole.Broadcast(shape);
   if (op.type == "slice") {
@@ -124,7 +124,7 @@ Kernel PlanEmptyReduction(const Request& op) {
 Kernel PlanBinary(const Request& op) {
   const auto& [dtype, shape] = op.outputs[0];
   const auto strides = [&](int i) {
-    return cpu::View::Dense(op.inputs[i].shape)
+    return fused::View::Dense(op.inputs[i].shape)
         .Broadcast(op.outputs[0].shape)
         .strides;
   };

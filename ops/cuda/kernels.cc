@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cuda/planners.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cuda {
 namespace {
@@ -62,11 +62,11 @@ constexpr Entry kPlanners[] = {
     {"transpose", PlanView},
     {"true_indices", PlanTrueIndices},
     {"viterbi", PlanViterbi},
-    {cpu::kAttentionOp, PlanAttention},
-    {cpu::kConvOp, PlanConv},
-    {cpu::kConvTransposeOp, PlanConv},
-    {cpu::kMatmulOp, PlanMatmul},
-    {cpu::kPoolOp, PlanPool},
+    {fused::kAttentionOp, PlanAttention},
+    {fused::kConvOp, PlanConv},
+    {fused::kConvTransposeOp, PlanConv},
+    {fused::kMatmulOp, PlanMatmul},
+    {fused::kPoolOp, PlanPool},
 };
 
 // Such as "cuda:conv:fused", where the planner gave only the tier.

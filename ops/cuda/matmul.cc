@@ -1,10 +1,10 @@
 #include <cstdint>
 
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/planners.h"
 #include "ops/cuda/product.h"
 #include "ops/defs/arithmetic.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
 namespace {
@@ -12,14 +12,14 @@ namespace {
 Matrices OperandOf(const Request& op, int index) {
   const auto& [dtype, shape] = op.inputs[index];
   Matrices operand{Address::Input(index), dtype};
-  if (op.type == cpu::kMatmulOp) {
-    operand.view = cpu::View::Read(op.attrs, index == 0 ? "a" : "b");
+  if (op.type == fused::kMatmulOp) {
+    operand.view = fused::View::Read(op.attrs, index == 0 ? "a" : "b");
   } else if (op.type == "matmul_weight_grad") {
     const Shape rows = {NumElements(shape) / shape.back(), shape.back()};
     operand.view =
-        cpu::View::Dense(rows).AsOperand(index == 0, op.outputs[0].shape);
+        fused::View::Dense(rows).AsOperand(index == 0, op.outputs[0].shape);
   } else {
-    operand.view = cpu::View::Dense(shape).AsOperand(
+    operand.view = fused::View::Dense(shape).AsOperand(
         op.attrs.Bool(index == 0 ? "transpose_a" : "transpose_b"),
         op.outputs[0].shape);
   }
@@ -33,7 +33,7 @@ Kernel PlanMatmul(const Request& op) {
   const Matrices left = OperandOf(op, 0);
   const Matrices right = OperandOf(op, 1);
   const Matrices result{Address::Output(0), type.dtype,
-                        cpu::View::Dense(type.shape)};
+                        fused::View::Dense(type.shape)};
   return WithFallbacks([&](Tier tier) {
     Kernel kernel{.flops = ops::MultiplyAddFlops(type.num_elements(),
                                                  left.view.columns())};

@@ -16,7 +16,7 @@
 namespace regatta::cuda {
 namespace {
 
-using Kind = cpu::Activation::Kind;
+using Kind = fused::Activation::Kind;
 static_assert(static_cast<int>(Kind::kGeluTanh) ==
               static_cast<int>(gpu::Activation::kGeluTanh));
 
@@ -89,7 +89,7 @@ struct Batch {
 
 // The transposes of row-major matrices, or else the matrices themselves.
 Gemm::Matrix AsColumnMajor(const Matrices& matrices) {
-  const cpu::View& view = matrices.view;
+  const fused::View& view = matrices.view;
   const bool flips = view.IsRowMajor();
   const int64_t rows = flips ? view.columns() : view.rows();
   const int64_t columns = flips ? view.rows() : view.columns();
@@ -190,7 +190,7 @@ Kernel WithFallbacks(absl::FunctionRef<Kernel(Tier)> plan) {
 }
 
 Epilogue Epilogue::Read(const ir::Attrs& attrs) {
-  const cpu::Epilogue read = cpu::Epilogue::Read(attrs);
+  const fused::Epilogue read = fused::Epilogue::Read(attrs);
   const auto input = [](int index) {
     return index == 0 ? Address() : Address::Input(index);
   };
@@ -231,9 +231,9 @@ void AddProduct(Matrices left, Matrices right, const Matrices& result,
     return;
   }
   Matrices target = result;
-  const std::optional<cpu::View> shared = right.view.SharedMatrix();
-  const std::optional<cpu::View> left_rows = left.view.StackedRows();
-  const std::optional<cpu::View> result_rows = result.view.StackedRows();
+  const std::optional<fused::View> shared = right.view.SharedMatrix();
+  const std::optional<fused::View> left_rows = left.view.StackedRows();
+  const std::optional<fused::View> result_rows = result.view.StackedRows();
   if (shared && left_rows && result_rows) {
     left.view = *left_rows;
     right.view = *shared;

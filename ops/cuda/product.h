@@ -7,10 +7,10 @@
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/library_calls.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 // What matmul, convolution and attention share.
 
@@ -23,7 +23,7 @@ enum class Tier : uint8_t { kFused, kUnfused, kPlain };
 // for no more than the next is left out.
 Kernel WithFallbacks(absl::FunctionRef<Kernel(Tier)> plan);
 
-// The part of a cpu::Epilogue that is still to be applied.
+// The part of a fused::Epilogue that is still to be applied.
 struct Epilogue {
   static Epilogue Read(const ir::Attrs& attrs);
 
@@ -31,7 +31,7 @@ struct Epilogue {
   Address residual;
   Address scale;
   Address shift;
-  cpu::Activation activation;
+  fused::Activation activation;
 };
 
 // Applies it to output 0 in place, unless there is nothing to do.
@@ -42,7 +42,7 @@ void AddEpilogue(const Epilogue& epilogue, const TensorType& result,
 struct Matrices {
   Address buffer;
   DataType dtype;
-  cpu::View view;
+  fused::View view;
 
   Address start() const { return buffer.Plus(view.offset * SizeOf(dtype)); }
 };

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "absl/types/span.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/copy.h"
 #include "ops/cuda/launch.h"
 #include "ops/cuda/planners.h"
 #include "ops/cuda/product.h"
 #include "ops/defs/arithmetic.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
 namespace {
@@ -22,8 +22,8 @@ using Result = Convolution::Result;
 constexpr int kFirstImageDim = 2;
 
 bool HasChannelsLast(const Request& op) {
-  return op.type == cpu::kConvOp || op.type == cpu::kConvTransposeOp ||
-         op.type == cpu::kPoolOp;
+  return op.type == fused::kConvOp || op.type == fused::kConvTransposeOp ||
+         op.type == fused::kPoolOp;
 }
 
 // These three take or give lists with the channels second.
@@ -182,7 +182,7 @@ bool IsMatmul(const Request& op, const Convolution& conv) {
     return std::ranges::count(list, value) == std::ssize(list);
   };
   const Shape& w = conv.w.shape;
-  return op.type == cpu::kConvOp && op.attrs.Int("groups") == 1 &&
+  return op.type == fused::kConvOp && op.attrs.Int("groups") == 1 &&
          NumElements(w) == w[0] * w[1] && all(conv.strides, 1) &&
          all(conv.pads, 0) && PadsEvenly(conv);
 }
@@ -195,10 +195,10 @@ void AddLibraryConv(const Request& op, Tier tier, Epilogue& epilogue,
     const int64_t filters = conv.w.shape[0];
     const int64_t channels = conv.w.shape[1];
     const int64_t pixels = NumElements(conv.y.shape) / filters;
-    AddProduct({conv.x.address, dtype, cpu::View::Dense({pixels, channels})},
+    AddProduct({conv.x.address, dtype, fused::View::Dense({pixels, channels})},
                {conv.w.address, dtype, {{channels, filters}, {1, channels}}},
-               {conv.y.address, dtype, cpu::View::Dense({pixels, filters})}, 1,
-               tier, epilogue, kernel);
+               {conv.y.address, dtype, fused::View::Dense({pixels, filters})},
+               1, tier, epilogue, kernel);
     return;
   }
   // cuDNN wants all three tensors in one order.
@@ -211,7 +211,7 @@ void AddLibraryConv(const Request& op, Tier tier, Epilogue& epilogue,
   if (tier == Tier::kFused && conv.result == Result::kY) {
     conv.bias = std::exchange(epilogue.bias, {});
     conv.residual = std::exchange(epilogue.residual, {});
-    conv.relu = epilogue.activation.kind == cpu::Activation::Kind::kRelu;
+    conv.relu = epilogue.activation.kind == fused::Activation::Kind::kRelu;
     if (conv.relu) epilogue.activation = {};
   }
   if (PadsEvenly(conv)) {

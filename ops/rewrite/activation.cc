@@ -14,8 +14,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/core/function.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -134,15 +134,15 @@ std::optional<Formula> ApplyBinary(std::string_view type, const Formula& a,
   return std::nullopt;
 }
 
-std::optional<cpu::Activation> RecogniseClamp(const Formula& f) {
+std::optional<fused::Activation> RecogniseClamp(const Formula& f) {
   const bool gated = f.factor == Polynomial{0, f.factor[1]} && f.factor[1] > 0;
   const double scale = gated ? f.factor[1] : 1;
-  const cpu::Activation clamp = {gated ? cpu::Activation::Kind::kGatedClamp
-                                       : cpu::Activation::Kind::kClamp,
-                                 static_cast<float>(scale * f.argument[1]),
-                                 static_cast<float>(scale * f.argument[0]),
-                                 static_cast<float>(scale * f.low),
-                                 static_cast<float>(scale * f.high)};
+  const fused::Activation clamp = {gated ? fused::Activation::Kind::kGatedClamp
+                                         : fused::Activation::Kind::kClamp,
+                                   static_cast<float>(scale * f.argument[1]),
+                                   static_cast<float>(scale * f.argument[0]),
+                                   static_cast<float>(scale * f.low),
+                                   static_cast<float>(scale * f.high)};
   if (f.plain != kZero || (!gated && f.factor != kOne) ||
       Degree(f.argument) != 1 || !std::isnormal(clamp.slope) ||
       !std::isfinite(clamp.offset)) {
@@ -151,9 +151,9 @@ std::optional<cpu::Activation> RecogniseClamp(const Formula& f) {
   return clamp;
 }
 
-std::optional<cpu::Activation> Recognise(const Formula& f) {
+std::optional<fused::Activation> Recognise(const Formula& f) {
   if (f.gate == "clamp") return RecogniseClamp(f);
-  using Kind = cpu::Activation::Kind;
+  using Kind = fused::Activation::Kind;
   constexpr double kRootOfHalf = std::numbers::sqrt2 / 2;
   constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   static constexpr struct {
@@ -172,7 +172,7 @@ std::optional<cpu::Activation> Recognise(const Formula& f) {
   for (const auto& [kind, known] : kKnown) {
     if (f.gate == known.gate && Near(f.plain, known.plain) &&
         Near(f.factor, known.factor) && Near(f.argument, known.argument)) {
-      return cpu::Activation{kind};
+      return fused::Activation{kind};
     }
   }
   return std::nullopt;

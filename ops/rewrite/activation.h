@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "ir/core/function.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::rewrite {
 
 struct ActivationMatch {
-  cpu::Activation activation;
+  fused::Activation activation;
   std::vector<const ir::Op*> ops;  // In order. The last gives the result.
 };
 

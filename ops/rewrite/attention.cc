@@ -11,10 +11,10 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/trace.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -22,7 +22,7 @@ namespace {
 constexpr int kMaxMasks = 3;
 
 struct Mask {
-  cpu::MaskKind kind;
+  fused::MaskKind kind;
   ir::ValueId value;
   double fill = 0;
 };
@@ -66,13 +66,13 @@ std::optional<Scores> MatchScores(const Editor& editor, ir::ValueId value,
     Mask mask;
     if (op->type == "add") {
       masked = op->inputs[side];
-      mask = {cpu::MaskKind::kAdd, op->inputs[1 - side]};
+      mask = {fused::MaskKind::kAdd, op->inputs[1 - side]};
     } else if (op->type == "select") {
       const std::optional<double> fill = editor.ScalarOf(op->inputs[2 - side]);
       if (!fill) continue;
       masked = op->inputs[1 + side];
-      mask = {side == 0 ? cpu::MaskKind::kFillWhereFalse
-                        : cpu::MaskKind::kFillWhereTrue,
+      mask = {side == 0 ? fused::MaskKind::kFillWhereFalse
+                        : fused::MaskKind::kFillWhereTrue,
               op->inputs[0], *fill};
     } else {
       break;
@@ -97,7 +97,7 @@ class Operands {
         matmul.attrs.Bool(operand == 0 ? "transpose_a" : "transpose_b");
     const Traced traced = Trace(
         editor_, matmul.inputs[operand],
-        [](const cpu::View& view) { return view.IsMatrix(); }, scales);
+        [](const fused::View& view) { return view.IsMatrix(); }, scales);
     inputs.push_back(traced.base);
     traced.view.AsOperand(transpose, editor_.ShapeOf(matmul.outputs[0]))
         .Write(name, attrs);
@@ -108,7 +108,7 @@ class Operands {
     Ints kinds;
     for (const Mask& mask : masks) {
       const Traced traced =
-          Trace(editor_, mask.value, [&](const cpu::View& view) {
+          Trace(editor_, mask.value, [&](const fused::View& view) {
             return view.Broadcast(scores).column_stride() <= 1;
           });
       inputs.push_back(traced.base);
@@ -128,18 +128,19 @@ class Operands {
 };
 
 // The last op to replace, and where in its result that of `matmul` goes.
-std::pair<const ir::Op*, cpu::View> FindResult(const Editor& editor,
-                                               const ir::Op& matmul) {
+std::pair<const ir::Op*, fused::View> FindResult(const Editor& editor,
+                                                 const ir::Op& matmul) {
   const ir::Op* reader = editor.SoleReaderOf(matmul.outputs[0]);
   if (reader != nullptr && reader->type == "transpose") {
     const Ints& perm = reader->attrs.IntList("perm");
     Ints inverse(perm.size());
     for (size_t d = 0; d < perm.size(); ++d) inverse[perm[d]] = d;
-    const cpu::View view = cpu::View::Dense(editor.ShapeOf(reader->outputs[0]))
-                               .Transposed(inverse);
+    const fused::View view =
+        fused::View::Dense(editor.ShapeOf(reader->outputs[0]))
+            .Transposed(inverse);
     if (view.IsRowMajor()) return {reader, view};
   }
-  return {&matmul, cpu::View::Dense(editor.ShapeOf(matmul.outputs[0]))};
+  return {&matmul, fused::View::Dense(editor.ShapeOf(matmul.outputs[0]))};
 }
 
 void FuseAround(Editor& editor, const ir::Op& softmax) {
@@ -168,7 +169,7 @@ void FuseAround(Editor& editor, const ir::Op& softmax) {
   view.Write("out", operands.attrs);
   editor.Absorb(*weighting);
   editor.Replace(*last, softmax);
-  editor.Define(last->outputs[0], cpu::kAttentionOp, operands.inputs,
+  editor.Define(last->outputs[0], fused::kAttentionOp, operands.inputs,
                 operands.attrs);
 }
 

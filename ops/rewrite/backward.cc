@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ops/cpu/backward_ops.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -103,7 +103,7 @@ void FuseRowSums(Editor& editor) {
     const Id base = sum->inputs[sum->inputs[0] == rows ? 1 : 0];
     if (editor.TypeOf(base) != editor.TypeOf(rows)) continue;
     editor.Replace(*sum, op);
-    editor.Define(sum->outputs[0], cpu::kAddRowsOp,
+    editor.Define(sum->outputs[0], fused::kAddRowsOp,
                   {op.inputs[0], op.inputs[1], base}, op.attrs);
   }
 }

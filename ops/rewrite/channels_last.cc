@@ -14,12 +14,9 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
-#include "ops/cpu/backward_ops.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/kernels.h"
-#include "ops/cpu/request.h"
-#include "ops/cpu/view.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -61,15 +58,17 @@ Ints Axes(int rank) {
 // the result as a transpose of that, which is dead if only twins are read.
 class Mover {
  public:
-  Mover(Editor& editor, std::optional<cpu::Backend> backend)
-      : editor_(editor), backend_(backend) {}
+  Mover(Editor& editor, bool moves_gradients)
+      : editor_(editor), moves_gradients_(moves_gradients) {}
 
   void Visit(const ir::Op& op) {
     if (op.outputs.size() != 1 || editor_.IsWeight(op.outputs[0])) return;
-    if (op.type == "conv") return MoveConv(op, cpu::kConvOp);
+    if (op.type == "conv") return MoveConv(op, fused::kConvOp);
     if (op.type == "conv_transpose") return MoveConvTranspose(op);
-    if (backend_ && op.type == "conv_weight_grad") return MoveWeightGrad(op);
-    if (backend_ && op.type.ends_with("_pool_grad")) return MovePoolGrad(op);
+    if (moves_gradients_ && op.type == "conv_weight_grad")
+      return MoveWeightGrad(op);
+    if (moves_gradients_ && op.type.ends_with("_pool_grad"))
+      return MovePoolGrad(op);
 
     const TensorType result = editor_.TypeOf(op.outputs[0]);
     const auto first = std::ranges::find_if(
@@ -81,7 +80,7 @@ class Mover {
     if (result.rank() != rank) return;
 
     if (op.type == "pool" && editor_.IsCandidate(op)) {
-      MoveWhole(op, cpu::kPoolOp);
+      MoveWhole(op, fused::kPoolOp);
     } else if (IsElementwise(op.type) || op.type == "concat" ||
                op.type == "softmax") {
       Move(op, op.inputs.size(), {});
@@ -151,21 +150,7 @@ class Mover {
   }
 
   void MoveConv(const ir::Op& op, std::string_view type) {
-    if (!editor_.IsCandidate(op)) return;
-    const TensorType inputs[] = {Moved(editor_.TypeOf(op.inputs[0])),
-                                 editor_.TypeOf(op.inputs[1])};
-    const TensorType outputs[] = {Moved(editor_.TypeOf(op.outputs[0]))};
-    // Filters that are a constant or a broadcast may never be packed.
-    const ir::Op* producer = editor_.ProducerOf(op.inputs[1]);
-    const bool is_weight[] = {
-        false, editor_.IsWeight(op.inputs[1]) &&
-                   (producer == nullptr || (producer->type != "constant" &&
-                                            producer->type != "broadcast"))};
-    if (!backend_ ||
-        cpu::HasChannelsLastConv(
-            {type, {inputs, outputs, op.attrs}, is_weight, *backend_})) {
-      MoveWhole(op, type);
-    }
+    if (editor_.IsCandidate(op)) MoveWhole(op, type);
   }
 
   ir::ValueIds TwinsOfOperands(const ir::Op& op) {
@@ -179,7 +164,7 @@ class Mover {
     if (!editor_.IsCandidate(op) || op.attrs.IntList("window").size() > 2)
       return;
     editor_.Replace(op);
-    editor_.Define(op.outputs[0], cpu::kConvWeightGradOp, TwinsOfOperands(op),
+    editor_.Define(op.outputs[0], fused::kConvWeightGradOp, TwinsOfOperands(op),
                    op.attrs);
   }
 
@@ -187,7 +172,7 @@ class Mover {
     if (!editor_.IsCandidate(op)) return;
     editor_.Replace(op);
     DefineByTwin(
-        op, editor_.EmitTyped(cpu::kPoolGradOp, TwinsOfOperands(op), op.attrs,
+        op, editor_.EmitTyped(fused::kPoolGradOp, TwinsOfOperands(op), op.attrs,
                               Moved(editor_.TypeOf(op.outputs[0]))));
   }
 
@@ -209,7 +194,7 @@ class Mover {
       products.push_back(x[d]);
       interleave.insert(interleave.end(), {d - 1, d + rank - 3});
     }
-    if (!tiles) return MoveConv(op, cpu::kConvTransposeOp);
+    if (!tiles) return MoveConv(op, fused::kConvTransposeOp);
     const Shape filters = Moved(w);
     products.insert(products.end(), filters.begin() + 1, filters.end());
     interleave.push_back(std::ssize(interleave));
@@ -243,7 +228,7 @@ class Mover {
     }
     const bool keep_dims = op.attrs.Bool("keep_dims");
     const bool same_order =
-        cpu::View::Dense(kept).Transposed(Moved(Axes(rank))).IsDense();
+        fused::View::Dense(kept).Transposed(Moved(Axes(rank))).IsDense();
     if (!keep_dims && !same_order) return;
     editor_.Replace(op);
     const ir::ValueId twin =
@@ -255,15 +240,15 @@ class Mover {
   }
 
   Editor& editor_;
-  std::optional<cpu::Backend> backend_;
+  bool moves_gradients_;
   absl::flat_hash_map<std::pair<ir::ValueId, int>, ir::ValueId> twins_;
   absl::flat_hash_set<ir::ValueId> moved_;  // Those made from their twins.
 };
 
 }  // namespace
 
-void MoveChannelsLast(Editor& editor, std::optional<cpu::Backend> backend) {
-  Mover mover(editor, backend);
+void MoveChannelsLast(Editor& editor, bool moves_gradients) {
+  Mover mover(editor, moves_gradients);
   for (const ir::Op& op : editor.ops()) mover.Visit(op);
 }
 

@@ -8,11 +8,11 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/rewrite/activation.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/trace.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -27,7 +27,7 @@ struct ColumnStep {
 struct Chain {
   std::vector<ColumnStep> before;
   ir::ValueId residual = ir::kNoValue;
-  cpu::Activation activation;
+  fused::Activation activation;
   std::vector<ColumnStep> after;
   const ir::Op* last = nullptr;
 };
@@ -170,9 +170,9 @@ ir::ValueId ScaleWeights(Editor& editor, const ir::Op& product,
   const Shape shape = editor.ShapeOf(weights);
   Shape grouped = shape;
   Shape along = {columns};
-  if (product.type == cpu::kConvOp) {
+  if (product.type == fused::kConvOp) {
     along.resize(shape.size(), 1);
-  } else if (product.type == cpu::kConvTransposeOp) {
+  } else if (product.type == fused::kConvTransposeOp) {
     const int64_t groups = product.attrs.Int("groups");
     grouped[0] /= groups;
     grouped.insert(grouped.begin(), groups);
@@ -192,16 +192,17 @@ ir::ValueId ScaleWeights(Editor& editor, const ir::Op& product,
 ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
                            ir::ValueIds& inputs) {
   const Shape result = editor.ShapeOf(matmul.outputs[0]);
-  const auto as_left = [&](const cpu::View& view) {
+  const auto as_left = [&](const fused::View& view) {
     return view.AsOperand(matmul.attrs.Bool("transpose_a"), result);
   };
-  const Traced b = Trace(editor, inputs[1],
-                         [](const cpu::View& view) { return view.IsMatrix(); });
-  const cpu::View right =
+  const Traced b = Trace(editor, inputs[1], [](const fused::View& view) {
+    return view.IsMatrix();
+  });
+  const fused::View right =
       b.view.AsOperand(matmul.attrs.Bool("transpose_b"), result);
   // One product with packed weights is worth a copy of the left side.
   const bool packs = editor.IsWeight(b.base) && right.SharedMatrix();
-  const Traced a = Trace(editor, inputs[0], [&](const cpu::View& view) {
+  const Traced a = Trace(editor, inputs[0], [&](const fused::View& view) {
     return packs ? as_left(view).StackedRows().has_value() : view.IsMatrix();
   });
   inputs[0] = a.base;
@@ -229,7 +230,7 @@ void Fuse(Editor& editor, const ir::Op& product) {
     return add_operand(AsVector(editor, value, columns));
   };
 
-  cpu::Epilogue epilogue{.activation = chain.activation};
+  fused::Epilogue epilogue{.activation = chain.activation};
   const Affine before = Compose(editor, chain.before);
   if (before.scale != ir::kNoValue) {
     inputs[1] = ScaleWeights(editor, product, before.scale, columns);
@@ -249,7 +250,7 @@ void Fuse(Editor& editor, const ir::Op& product) {
       is_matmul ? ReadThroughViews(editor, product, inputs) : product.attrs;
   epilogue.Write(attrs);
   editor.DefineReshaped(chain.last->outputs[0], shape,
-                        is_matmul ? cpu::kMatmulOp : product.type, inputs,
+                        is_matmul ? fused::kMatmulOp : product.type, inputs,
                         attrs);
 }
 
@@ -257,8 +258,8 @@ void Fuse(Editor& editor, const ir::Op& product) {
 
 void FuseEpilogues(Editor& editor) {
   for (const ir::Op& op : editor.ops()) {
-    if ((op.type == "matmul" || op.type == cpu::kConvOp ||
-         op.type == cpu::kConvTransposeOp) &&
+    if ((op.type == "matmul" || op.type == fused::kConvOp ||
+         op.type == fused::kConvTransposeOp) &&
         editor.IsCandidate(op)) {
       Fuse(editor, op);
     }

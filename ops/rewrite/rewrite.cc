@@ -6,7 +6,6 @@
 #include "absl/status/status.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/function.h"
-#include "ops/cpu/request.h"
 #include "ops/rewrite/attention.h"
 #include "ops/rewrite/backward.h"
 #include "ops/rewrite/batch_norm.h"
@@ -19,14 +18,14 @@
 namespace regatta {
 
 absl::Status RewriteForCpu(ir::Function& function, std::vector<bool> is_weight,
-                           cpu::Backend backend) {
-  if (!cpu::HasAvx2()) return absl::OkStatus();
+                           KernelSet backend) {
+  if (backend == KernelSet::kPlain) return absl::OkStatus();
   function.activations.clear();
   const std::function<void(rewrite::Editor&)> passes[] = {
       rewrite::ExpandBatchNorms,
       rewrite::ExpandGradients,
       rewrite::FuseRowSums,
-      [backend](rewrite::Editor& editor) { MoveChannelsLast(editor, backend); },
+      [](rewrite::Editor& editor) { MoveChannelsLast(editor, true); },
       rewrite::CancelTransposes,
       rewrite::FuseAttention,
       rewrite::FuseEpilogues,

@@ -91,7 +91,7 @@ class Model {
 
   // Expects the rewritten function to give what the original does. Returns the
   // types of the ops that it runs in a step, reshapes apart.
-  std::string Check(cpu::Backend backend, double tolerance = 1e-5) {
+  std::string Check(KernelSet backend, double tolerance = 1e-5) {
     EXPECT_OK(builder_.status());
     ir::Function step = function_;
     EXPECT_OK(RewriteForCpu(step, FindWeights(step, {}), backend));
@@ -119,7 +119,7 @@ class Model {
   }
 
   void Compare(const ir::Function& load, const ir::Function& step,
-               cpu::Backend backend, double tolerance) {
+               KernelSet backend, double tolerance) {
     ASSERT_OK_AND_ASSIGN(const auto expected,
                          ops::Evaluate(function_, inputs_, weights_));
     ASSERT_OK_AND_ASSIGN(const auto weights, ops::Evaluate(load, {}, weights_));
@@ -229,10 +229,10 @@ Id RandomTail(Model& m, Id x, int axis) {
   return x;
 }
 
-class RewriteTest : public testing::TestWithParam<cpu::Backend> {
+class RewriteTest : public testing::TestWithParam<KernelSet> {
  protected:
   void SetUp() override {
-    if (!cpu::HasAvx2()) GTEST_SKIP() << "the rewrites need AVX2";
+    if (!HasAvx2()) GTEST_SKIP() << "the rewrites need AVX2";
   }
 
   // Returns how often each kernel ran.
@@ -316,7 +316,7 @@ TEST_P(RewriteTest, WinogradKeepsWhatIsNotFiniteInItsWindow) {
     m.Check(GetParam());
     EXPECT_EQ(m.kernels["avx2:winograd_weight_grad"], 1);
     EXPECT_EQ(m.kernels["avx2:winograd"],
-              GetParam() == cpu::Backend::kAvx2 ? 2 : 0);
+              GetParam() == KernelSet::kAvx2 ? 2 : 0);
   }
 }
 
@@ -513,7 +513,7 @@ TEST_P(RewriteTest, RandomWideConvolutions) {
                depthwise ? channels : 1, dense_3x3 ? 1 : m.source.Int(1, 2));
     m.Output(RandomTail(m, m.Scale(y, 0.125), 1));
   });
-  if (GetParam() == cpu::Backend::kAvx2) {
+  if (GetParam() == KernelSet::kAvx2) {
     for (const char* name : {"avx2:winograd", "avx2:depthwise", "avx2:conv"}) {
       EXPECT_GE(kernels[name], 5) << name;
     }
@@ -573,7 +573,7 @@ TEST_P(RewriteTest, RandomWideGradientsOfConvolutions) {
         "avx2:conv_weight_grad"}) {
     EXPECT_GE(kernels[name], 5) << name;
   }
-  if (GetParam() != cpu::Backend::kAvx2) return;
+  if (GetParam() != KernelSet::kAvx2) return;
   EXPECT_GE(kernels["avx2:conv_transpose"], 2);
 }
 
@@ -661,11 +661,10 @@ TEST_P(RewriteTest, LeavesAttentionWhoseWeightsAreAnOutput) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, RewriteTest,
-                         testing::Values(cpu::Backend::kAvx2,
-                                         cpu::Backend::kOneDnn),
+                         testing::Values(KernelSet::kAvx2, KernelSet::kOneDnn),
                          [](const auto& info) {
-                           return info.param == cpu::Backend::kAvx2 ? "Avx2"
-                                                                    : "OneDnn";
+                           return info.param == KernelSet::kAvx2 ? "Avx2"
+                                                                 : "OneDnn";
                          });
 
 }  // namespace

@@ -10,8 +10,8 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
-#include "ops/cpu/view.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {
 namespace {
@@ -26,7 +26,7 @@ bool IsViewOp(const Editor& editor, const ir::Op& op) {
          (op.type == "slice" && !editor.IsWeight(op.outputs[0]));
 }
 
-std::optional<cpu::View> Apply(const ir::Op& op, const cpu::View& view) {
+std::optional<fused::View> Apply(const ir::Op& op, const fused::View& view) {
   const ir::Attrs& attrs = op.attrs;
   if (op.type == "reshape") return view.Reshaped(attrs.IntList("shape"));
   if (op.type == "transpose") return view.Transposed(attrs.IntList("perm"));
@@ -38,8 +38,9 @@ std::optional<cpu::View> Apply(const ir::Op& op, const cpu::View& view) {
 }  // namespace
 
 Traced Trace(const Editor& editor, ir::ValueId value,
-             absl::FunctionRef<bool(const cpu::View&)> accept, Scales scales) {
-  Traced best{value, cpu::View::Dense(editor.ShapeOf(value))};
+             absl::FunctionRef<bool(const fused::View&)> accept,
+             Scales scales) {
+  Traced best{value, fused::View::Dense(editor.ShapeOf(value))};
   std::vector<const ir::Op*> chain;
   double scale = 1;
   for (size_t length = 0; length < kLongestChain; ++length) {
@@ -56,7 +57,7 @@ Traced Trace(const Editor& editor, ir::ValueId value,
     } else {
       break;
     }
-    std::optional<cpu::View> view = cpu::View::Dense(editor.ShapeOf(value));
+    std::optional<fused::View> view = fused::View::Dense(editor.ShapeOf(value));
     for (const ir::Op* link : std::views::reverse(chain)) {
       if (view) view = Apply(*link, *view);
     }
@@ -84,7 +85,7 @@ void CancelTransposes(Editor& editor) {
     if (type.num_elements() == 0) continue;
     const Traced traced =
         Trace(editor, op.outputs[0],
-              [](const cpu::View& view) { return view.IsDense(); });
+              [](const fused::View& view) { return view.IsDense(); });
     if (traced.base != op.outputs[0] &&
         editor.TypeOf(traced.base).num_elements() == type.num_elements()) {
       editor.Replace(op);

@@ -5,15 +5,15 @@
 
 #include "absl/functional/function_ref.h"
 #include "ir/core/function.h"
-#include "ops/cpu/view.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {
 
 // A value as `scale` times a view of an earlier one.
 struct Traced {
   ir::ValueId base = ir::kNoValue;
-  cpu::View view;
+  fused::View view;
   double scale = 1;
 };
 
@@ -23,7 +23,7 @@ enum class Scales : bool { kStop, kFollow };
 // slices and broadcasts. Gives the farthest view that `accept` takes, or else
 // `value` itself.
 Traced Trace(const Editor& editor, ir::ValueId value,
-             absl::FunctionRef<bool(const cpu::View&)> accept,
+             absl::FunctionRef<bool(const fused::View&)> accept,
              Scales scales = Scales::kStop);
 
 // If `op` only multiplies or divides one operand by a finite, non-zero number.

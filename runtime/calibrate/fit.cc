@@ -67,10 +67,11 @@ double Miss(double predicted, double measured) {
   return std::pow(std::log(predicted / measured), 2);
 }
 
-// A Device takes weights as plain inputs, and so packs none at load, whatever
-// its kind. That is how inference on a GPU works.
-StepGraph GraphOf(const Probe& probe) {
-  return StepGraph::ForInference(probe.function, DeviceSpec::Kind::kGpu);
+// Probes are given their weights as plain inputs.
+StepGraph GraphOf(const Probe& probe, const DeviceSpec& device) {
+  Target target = device.target();
+  target.packs_at_load = false;
+  return StepGraph::ForInference(probe.function, target);
 }
 
 double SecondsOf(const StepGraph& graph, const DeviceSpec& device) {
@@ -89,13 +90,13 @@ double SecondsOf(const StepGraph& graph, const DeviceSpec& device) {
 }  // namespace
 
 double PredictSeconds(const DeviceSpec& device, const Probe& probe) {
-  return SecondsOf(GraphOf(probe), device);
+  return SecondsOf(GraphOf(probe, device), device);
 }
 
 DeviceSpec FitDevice(DeviceSpec guess, absl::Span<const Probe> probes) {
   std::vector<StepGraph> graphs;
   for (const Probe& probe : probes) {
-    graphs.push_back(GraphOf(probe));
+    graphs.push_back(GraphOf(probe, guess));
   }
   auto cache_bytes = static_cast<double>(guess.cache_bytes);
   double cache_speedup = guess.cache_bandwidth / guess.memory_bandwidth;

@@ -14,8 +14,6 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
 #include "framework/base/status_macros.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
 #include "ops/rewrite/attention.h"
@@ -23,7 +21,9 @@
 #include "ops/rewrite/channels_last.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/epilogue.h"
+#include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/trace.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
 namespace {
@@ -70,7 +70,7 @@ void NarrowBatchNorms(Editor& editor) {
 
 void MoveFiltersLast(Editor& editor) {
   for (const ir::Op& op : editor.ops()) {
-    if ((op.type != cpu::kConvOp && op.type != cpu::kConvTransposeOp) ||
+    if ((op.type != fused::kConvOp && op.type != fused::kConvTransposeOp) ||
         !editor.IsWeight(op.inputs[1])) {
       continue;
     }
@@ -115,11 +115,11 @@ std::optional<std::vector<double>> Evaluate(const Editor& editor,
 bool IsCausal(const Editor& editor, const ir::Op& op) {
   // -1e4 in bfloat16. A half has no digits left for a score that could undo it.
   constexpr double kHides = -9984;
-  const cpu::View view = cpu::View::Read(op.attrs, "mask0");
-  const auto kind = static_cast<cpu::MaskKind>(op.attrs.IntList("masks")[0]);
-  const std::optional<cpu::View> matrix = view.SharedMatrix();
+  const fused::View view = fused::View::Read(op.attrs, "mask0");
+  const auto kind = static_cast<fused::MaskKind>(op.attrs.IntList("masks")[0]);
+  const std::optional<fused::View> matrix = view.SharedMatrix();
   if (!matrix || view.rows() != view.columns() ||
-      (kind != cpu::MaskKind::kAdd && !(op.attrs.Float("fill0") <= kHides))) {
+      (kind != fused::MaskKind::kAdd && !(op.attrs.Float("fill0") <= kHides))) {
     return false;
   }
   const std::optional<std::vector<double>> mask =
@@ -128,8 +128,8 @@ bool IsCausal(const Editor& editor, const ir::Op& op) {
     for (int64_t key = 0; key < view.columns(); ++key) {
       const double x = (*mask)[view.offset + query * view.row_stride() +
                                key * view.column_stride()];
-      const bool shows = (x == 0) != (kind == cpu::MaskKind::kFillWhereFalse);
-      const bool hides = kind == cpu::MaskKind::kAdd ? x <= kHides : !shows;
+      const bool shows = (x == 0) != (kind == fused::MaskKind::kFillWhereFalse);
+      const bool hides = kind == fused::MaskKind::kAdd ? x <= kHides : !shows;
       if (!(key <= query ? shows : hides)) return false;
     }
   }
@@ -139,14 +139,14 @@ bool IsCausal(const Editor& editor, const ir::Op& op) {
 void FindCausalMasks(Editor& editor) {
   std::map<std::string, bool> known;  // Every layer has the same mask.
   for (const ir::Op& op : editor.ops()) {
-    if (op.type != cpu::kAttentionOp || op.inputs.size() != 4 ||
+    if (op.type != fused::kAttentionOp || op.inputs.size() != 4 ||
         !IsHalf(editor.TypeOf(op.outputs[0]).dtype)) {
       continue;
     }
     const auto [entry, is_new] = known.try_emplace(
         absl::StrCat(op.inputs[3], " ", op.attrs.IntList("masks")[0], " ",
                      op.attrs.Float("fill0"), " ",
-                     cpu::View::Read(op.attrs, "mask0").ToString()));
+                     fused::View::Read(op.attrs, "mask0").ToString()));
     if (is_new) entry->second = IsCausal(editor, op);
     if (!entry->second) continue;
     ir::Attrs attrs = op.attrs;
@@ -165,7 +165,9 @@ absl::Status Rewrite(ir::Function& function, std::vector<bool> is_weight) {
   const std::function<void(Editor&)> passes[] = {
       rewrite::ExpandBatchNorms,
       NarrowBatchNorms,
-      [](Editor& editor) { MoveChannelsLast(editor, std::nullopt); },
+      [](Editor& editor) {
+        MoveChannelsLast(editor, /*moves_gradients=*/false);
+      },
       rewrite::CancelTransposes,
       rewrite::FuseAttention,
       rewrite::FuseEpilogues,

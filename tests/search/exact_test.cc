@@ -25,12 +25,12 @@ constexpr double kEffort = 300;
 
 // One microbatch's work, made without the search.
 struct Step {
-  Step(Microbatches split, Recompute recompute)
+  Step(Microbatches split, Recompute recompute, const Cluster& cluster)
       : batches(std::move(split)),
         work(StepGraph::ForTraining(
             batches.module, *ops::Differentiate(batches.module),
-            ChooseRecomputed(batches.module.function, recompute),
-            batches.count)) {}
+            ChooseRecomputed(batches.module.function, recompute), batches.count,
+            cluster.device.target())) {}
 
   Microbatches batches;
   StepGraph work;
@@ -93,7 +93,7 @@ TEST_P(ExactTest, InferenceEqualsBruteForce) {
     Case test(seed, false, has_limit);
     const ir::Function& function = test.graph.function;
     const CostTerms terms(
-        StepGraph::ForInference(function, test.options.cluster.device.kind),
+        StepGraph::ForInference(function, test.options.cluster.device.target()),
         test.options.cluster, *test.options.mesh);
     if (!IsSmall(terms, has_limit)) continue;
     const auto peak = [&](const SearchOptions& options) {
@@ -124,7 +124,7 @@ TEST_P(ExactTest, TrainingEqualsBruteForce) {
         .recompute = test.random.Pick({Recompute::kNone, Recompute::kFull})};
     const auto batches = SplitBatch(test.graph, *request.microbatches);
     if (!batches.ok()) continue;
-    const Step step(*batches, *request.recompute);
+    const Step step(*batches, *request.recompute, test.options.cluster);
     const CostTerms terms(step.work, test.options.cluster, *test.options.mesh,
                           -1, *request.zero);
     if (!IsSmall(terms, has_limit)) continue;
@@ -153,7 +153,7 @@ TEST(FreeMeshTest, InferenceEqualsBruteForceOverMeshes) {
                                 .effort = kEffort};
     const ir::Function function = RandomGraph(1, false, random).function;
     const StepGraph work =
-        StepGraph::ForInference(function, options.cluster.device.kind);
+        StepGraph::ForInference(function, options.cluster.device.target());
     double best = kInfinity;
     for (const char* mesh : {"6", "2x3", "3x2"}) {
       best = std::min(
@@ -196,7 +196,7 @@ TEST(FreeMeshTest, BoundHoldsOverStagesMicrobatchesAndZero) {
     ++cases;
     double best = kInfinity;
     for (const int64_t count : {1, 2}) {
-      const Step step(*SplitBatch(graph, count), Recompute::kNone);
+      const Step step(*SplitBatch(graph, count), Recompute::kNone, cluster);
       for (const int zero : {0, 2})
         best = std::min(best, BestOnFourDevices(step, cluster, zero));
     }

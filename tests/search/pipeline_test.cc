@@ -54,7 +54,7 @@ void PriceEveryCut(const StepPlan& plan, const Cluster& cluster,
   const ops::GradientGraph gradients = *ops::Differentiate(graph);
   const CostTerms terms(
       StepGraph::ForTraining(graph, gradients, plan.recomputed,
-                             plan.batches.count, {}),
+                             plan.batches.count, cluster.device.target()),
       cluster, plan.mesh, plan.stage_axis, plan.zero);
   const std::vector<size_t> layer_ends = FindLayerEnds(graph.function);
   std::vector<bool> is_cut(layer_ends.size() - 1);

@@ -19,11 +19,12 @@
 #include "ops/cpu/avx2/spreading_conv.h"
 #include "ops/cpu/avx2/windows.h"
 #include "ops/cpu/avx2/winograd.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/request.h"
 #include "ops/cpu/sizes.h"
 #include "ops/defs/op_def.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/methods.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -31,7 +32,7 @@ namespace {
 // One product over all the pixels.
 class DirectConv : public Kernel {
  public:
-  DirectConv(const ConvGeometry& conv, const Epilogue& epilogue)
+  DirectConv(const ConvGeometry& conv, const fused::Epilogue& epilogue)
       : conv_(conv),
         epilogue_(epilogue),
         windows_(conv, /*always_copy=*/false),
@@ -64,7 +65,7 @@ class DirectConv : public Kernel {
 
  private:
   ConvGeometry conv_;
-  Epilogue epilogue_;
+  fused::Epilogue epilogue_;
   Windows windows_;
   Gemm gemm_;
 };
@@ -103,17 +104,17 @@ class PackEachRun : public Kernel {
 };
 
 std::unique_ptr<Kernel> MakeForward(const ConvGeometry& conv,
-                                    const Epilogue& epilogue) {
-  if (conv.groups == 1) {
-    if (auto winograd = MakeWinogradConv(conv, epilogue)) return winograd;
-    return std::make_unique<DirectConv>(conv, epilogue);
-  }
+                                    const fused::Epilogue& epilogue,
+                                    bool is_winograd) {
+  if (is_winograd) return MakeWinogradConv(conv, epilogue);
+  if (conv.groups == 1) return std::make_unique<DirectConv>(conv, epilogue);
   return conv.IsDepthwise() ? MakeDepthwiseConv(conv, epilogue) : nullptr;
 }
 
 // Without strides, it is a convolution with the window turned round.
 std::unique_ptr<Kernel> MakeTransposed(ConvGeometry conv,
-                                       const Epilogue& epilogue) {
+                                       const fused::Epilogue& epilogue,
+                                       bool is_winograd) {
   ConvGeometry plain = conv;
   plain.flipped = conv.flipped = true;
   bool is_plain = true;
@@ -121,7 +122,7 @@ std::unique_ptr<Kernel> MakeTransposed(ConvGeometry conv,
     axis->pad = (axis->window - 1) * axis->dilation - axis->pad;
     is_plain = is_plain && axis->stride == 1 && axis->pad >= 0;
   }
-  if (is_plain) return MakeForward(plain, epilogue);
+  if (is_plain) return MakeForward(plain, epilogue, is_winograd);
   return conv.groups == 1 ? MakeSpreadingConv(conv, epilogue) : nullptr;
 }
 
@@ -130,15 +131,17 @@ std::unique_ptr<Kernel> MakeTransposed(ConvGeometry conv,
 std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
   const ops::OpView& op = request.op;
   const auto window = absl::MakeConstSpan(op.inputs[1].shape).subspan(2);
-  const bool is_transposed = request.type == kConvTransposeOp;
+  const bool is_transposed = request.type == fused::kConvTransposeOp;
   if (window.size() > 2 || (is_transposed && request.is_weight[1]))
     return nullptr;
   const ConvGeometry conv =
       ReadGeometry(op.inputs[0].shape, op.outputs[0].shape, window, op.attrs);
-  const Epilogue epilogue = Epilogue::Read(op.attrs);
-  std::unique_ptr<Kernel> kernel = is_transposed
-                                       ? MakeTransposed(conv, epilogue)
-                                       : MakeForward(conv, epilogue);
+  const fused::Epilogue epilogue = fused::Epilogue::Read(op.attrs);
+  const bool is_winograd = fused::UsesWinograd(request.kernels, request.type,
+                                               op, request.is_weight[1]);
+  std::unique_ptr<Kernel> kernel =
+      is_transposed ? MakeTransposed(conv, epilogue, is_winograd)
+                    : MakeForward(conv, epilogue, is_winograd);
   if (kernel == nullptr || request.is_weight[1]) return kernel;
   return std::make_unique<PackEachRun>(std::move(kernel));
 }

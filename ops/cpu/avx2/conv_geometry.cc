@@ -31,7 +31,7 @@ ConvGeometry ReadGeometry(const Shape& image, const Shape& result,
 
 void PackFilterPanel(const ConvGeometry& conv, const std::byte* weights,
                      int64_t panel, float* to) {
-  const View view = conv.TapMatrix(0);
+  const fused::View view = conv.TapMatrix(0);
   const int64_t taps = conv.taps();
   if (taps == 1) return PackPanel(weights, view, panel, to);
 

@@ -8,7 +8,7 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ops/cpu/kernel.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::avx2 {
 
@@ -48,7 +48,7 @@ struct ConvGeometry {
   int64_t flops() const { return 2 * pixels() * filters * depth(); }
 
   // The weights at one place in the window, with a column for each filter.
-  View TapMatrix(int64_t tap) const {
+  fused::View TapMatrix(int64_t tap) const {
     const Shape shape = {channels / groups, filters};
     if (flipped) return {shape, {filters * taps(), taps()}, taps() - 1 - tap};
     return {shape, {taps(), depth()}, tap};

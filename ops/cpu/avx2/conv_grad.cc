@@ -15,6 +15,7 @@
 #include "ops/cpu/avx2/winograd_grad.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
+#include "ops/rewrite/methods.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -258,7 +259,9 @@ std::unique_ptr<Kernel> MakeConvWeightGrad(const KernelRequest& request) {
   if (conv.groups > 1 && conv.IsDepthwise()) {
     return std::make_unique<DepthwiseWeightGrad>(conv);
   }
-  if (auto winograd = MakeWinogradWeightGrad(conv)) return winograd;
+  if (fused::UsesWinograd(request.kernels, request.type, op, false)) {
+    return MakeWinogradWeightGrad(conv);
+  }
   return std::make_unique<DirectWeightGrad>(conv);
 }
 

@@ -15,10 +15,10 @@
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/tile.h"
 #include "ops/cpu/avx2/vector.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -104,7 +104,7 @@ REGATTA_AVX2 void CopyPanel(const float* from, int64_t stride, int64_t pixels,
 // Works on a band of an image's lines and a panel of its channels at a time.
 class DepthwiseConv : public Kernel {
  public:
-  DepthwiseConv(const ConvGeometry& conv, const Epilogue& epilogue)
+  DepthwiseConv(const ConvGeometry& conv, const fused::Epilogue& epilogue)
       : conv_(conv),
         epilogue_(epilogue),
         padded_width_(conv.x.Reach(conv.x.output)),
@@ -195,7 +195,7 @@ class DepthwiseConv : public Kernel {
   void RunTask(absl::Span<const Tensor> inputs, const Task& task,
                const Task& next, float* padded, Tensor& output) const {
     CopyInput(inputs[0].data<float>(), task, padded);
-    const EpilogueOperands operands = epilogue_.Operands(inputs);
+    const fused::EpilogueOperands operands = epilogue_.Operands(inputs);
     const int64_t line_size = padded_width_ * kPanelWidth;
     const int64_t next_offset =
         InputOffset(next, std::max<int64_t>(FirstInputLine(next), 0));
@@ -237,7 +237,7 @@ class DepthwiseConv : public Kernel {
   }
 
   ConvGeometry conv_;
-  Epilogue epilogue_;
+  fused::Epilogue epilogue_;
   int64_t padded_width_;
   int64_t band_lines_;
   int64_t padded_size_;
@@ -247,7 +247,7 @@ class DepthwiseConv : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeDepthwiseConv(const ConvGeometry& conv,
-                                          const Epilogue& epilogue) {
+                                          const fused::Epilogue& epilogue) {
   return std::make_unique<DepthwiseConv>(conv, epilogue);
 }
 

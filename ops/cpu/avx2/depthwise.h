@@ -4,14 +4,14 @@
 #include <memory>
 
 #include "ops/cpu/avx2/conv_geometry.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 
 // For a convolution with one filter for each channel.
 std::unique_ptr<Kernel> MakeDepthwiseConv(const ConvGeometry& conv,
-                                          const Epilogue& epilogue);
+                                          const fused::Epilogue& epilogue);
 
 }  // namespace regatta::cpu::avx2
 

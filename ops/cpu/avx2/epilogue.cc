@@ -3,13 +3,13 @@
 #include <cstdint>
 
 #include "ops/cpu/avx2/vector.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/parallel.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
 
-using Kind = Activation::Kind;
+using Kind = fused::Activation::Kind;
 
 constexpr int64_t kElementsPerThread = 8192;
 
@@ -61,7 +61,7 @@ REGATTA_AVX2_INLINE Vector Activate(Vector x, const ClampVectors& clamp) {
 
 template <Kind kKind>
 REGATTA_AVX2_INLINE void ApplyToVector(const ClampVectors& clamp,
-                                       const EpilogueOperands& operands,
+                                       const fused::EpilogueOperands& operands,
                                        const float* raw, int64_t column,
                                        int64_t position, int64_t count,
                                        float* result) {
@@ -80,9 +80,10 @@ REGATTA_AVX2_INLINE void ApplyToVector(const ClampVectors& clamp,
 
 // The structs come by value, so that stores cannot be thought to change them.
 template <Kind kKind>
-REGATTA_AVX2 void Apply(const Activation& activation, EpilogueOperands operands,
-                        const float* raw, int64_t raw_stride, Block block,
-                        float* result, int64_t width) {
+REGATTA_AVX2 void Apply(const fused::Activation& activation,
+                        fused::EpilogueOperands operands, const float* raw,
+                        int64_t raw_stride, Block block, float* result,
+                        int64_t width) {
   const ClampVectors clamp = {Splat(activation.slope), Splat(activation.offset),
                               Splat(activation.low), Splat(activation.high)};
   for (int64_t row = 0; row < block.rows; ++row, raw += raw_stride) {
@@ -99,16 +100,16 @@ REGATTA_AVX2 void Apply(const Activation& activation, EpilogueOperands operands,
   }
 }
 
-bool DoesNothing(const Activation& activation,
-                 const EpilogueOperands& operands) {
+bool DoesNothing(const fused::Activation& activation,
+                 const fused::EpilogueOperands& operands) {
   return activation.kind == Kind::kNone && operands.bias == nullptr &&
          operands.residual == nullptr && operands.scale == nullptr;
 }
 
 }  // namespace
 
-void ApplyEpilogue(const Activation& activation,
-                   const EpilogueOperands& operands, const float* raw,
+void ApplyEpilogue(const fused::Activation& activation,
+                   const fused::EpilogueOperands& operands, const float* raw,
                    int64_t raw_stride, const Block& block, float* result,
                    int64_t width) {
   static constexpr decltype(&Apply<Kind::kNone>) kByKind[] = {
@@ -119,17 +120,17 @@ void ApplyEpilogue(const Activation& activation,
                                              raw_stride, block, result, width);
 }
 
-void ApplyEpilogueInPlace(const Activation& activation,
-                          const EpilogueOperands& operands, const Block& block,
-                          float* result, int64_t width) {
+void ApplyEpilogueInPlace(const fused::Activation& activation,
+                          const fused::EpilogueOperands& operands,
+                          const Block& block, float* result, int64_t width) {
   if (DoesNothing(activation, operands)) return;
   ApplyEpilogue(activation, operands, result + block.row * width + block.column,
                 width, block, result, width);
 }
 
-void ApplyEpilogueInParallel(const Activation& activation,
-                             const EpilogueOperands& operands, float* result,
-                             int64_t height, int64_t width) {
+void ApplyEpilogueInParallel(const fused::Activation& activation,
+                             const fused::EpilogueOperands& operands,
+                             float* result, int64_t height, int64_t width) {
   if (DoesNothing(activation, operands)) return;
   ParallelFor(
       height, kElementsPerThread / width, [&](int64_t begin, int64_t end) {

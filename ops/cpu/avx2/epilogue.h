@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/cpu/fused_ops.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 
@@ -18,20 +18,20 @@ struct Block {
 // Writes `block` of `result`, which has `width` columns, as the epilogue of
 // `raw`: the block's own elements, with rows `raw_stride` apart. `result` may
 // be the residual, and `raw` may be the block itself.
-void ApplyEpilogue(const Activation& activation,
-                   const EpilogueOperands& operands, const float* raw,
+void ApplyEpilogue(const fused::Activation& activation,
+                   const fused::EpilogueOperands& operands, const float* raw,
                    int64_t raw_stride, const Block& block, float* result,
                    int64_t width);
 
 // The same in place, on the calling thread. It is free if there is no epilogue.
-void ApplyEpilogueInPlace(const Activation& activation,
-                          const EpilogueOperands& operands, const Block& block,
-                          float* result, int64_t width);
+void ApplyEpilogueInPlace(const fused::Activation& activation,
+                          const fused::EpilogueOperands& operands,
+                          const Block& block, float* result, int64_t width);
 
 // The same for a whole matrix, on all threads.
-void ApplyEpilogueInParallel(const Activation& activation,
-                             const EpilogueOperands& operands, float* result,
-                             int64_t height, int64_t width);
+void ApplyEpilogueInParallel(const fused::Activation& activation,
+                             const fused::EpilogueOperands& operands,
+                             float* result, int64_t height, int64_t width);
 
 }  // namespace regatta::cpu::avx2
 

@@ -11,9 +11,9 @@
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/tile.h"
 #include "ops/cpu/avx2/vector.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -139,7 +139,7 @@ int64_t ChooseRowParts(int64_t height, int64_t panels, int64_t total) {
 }  // namespace
 
 Gemm::Gemm(const RowGrid& grid, const std::vector<Segment>& segments,
-           int64_t width, const Activation& activation)
+           int64_t width, const fused::Activation& activation)
     : grid_(grid), width_(width), activation_(activation) {
   for (const Segment& segment : segments) depth_ += segment.length;
   const int64_t slab_depth =
@@ -161,7 +161,7 @@ Gemm::Gemm(const RowGrid& grid, const std::vector<Segment>& segments,
 
 void Gemm::RunSlab(const Operands& operands, const Block& block,
                    const Slab& slab, const float* next_weights) const {
-  const EpilogueOperands& epilogue = operands.epilogue;
+  const fused::EpilogueOperands& epilogue = operands.epilogue;
   const int64_t stride =
       operands.result_stride == 0 ? width_ : operands.result_stride;
   Strip strip{

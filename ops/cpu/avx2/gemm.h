@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ops/cpu/avx2/epilogue.h"
-#include "ops/cpu/fused_ops.h"
+#include "ops/rewrite/fused_ops.h"
 
 // A matrix product whose right side is packed once (see panels.h), and whose
 // left side is read where it lies, so that a convolution needs no copy of its
@@ -65,7 +65,7 @@ class Gemm {
     const float* left = nullptr;
     const float* packed = nullptr;
     float* result = nullptr;  // Row-major. It may be the residual.
-    EpilogueOperands epilogue;
+    fused::EpilogueOperands epilogue;
     int64_t result_stride = 0;  // Unless it is the width.
 
     // Whether the caller's next product has its weights just after these.
@@ -74,7 +74,7 @@ class Gemm {
 
   // Each row of the left side is its `segments`, one after another.
   Gemm(const RowGrid& grid, const std::vector<Segment>& segments, int64_t width,
-       const Activation& activation);
+       const fused::Activation& activation);
 
   int64_t depth() const { return depth_; }
   int64_t width() const { return width_; }
@@ -101,7 +101,7 @@ class Gemm {
   int64_t depth_ = 0;
   int64_t width_;
   int64_t block_width_;
-  Activation activation_;
+  fused::Activation activation_;
 };
 
 }  // namespace regatta::cpu::avx2

@@ -12,18 +12,19 @@
 #include "ops/cpu/avx2/gemm.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/product.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
 
 class PackedMatmul : public Kernel {
  public:
-  PackedMatmul(const View& a, const View& b, const Epilogue& epilogue)
+  PackedMatmul(const fused::View& a, const fused::View& b,
+               const fused::Epilogue& epilogue)
       : a_(a),
         b_(b),
         epilogue_(epilogue),
@@ -51,15 +52,16 @@ class PackedMatmul : public Kernel {
   }
 
  private:
-  View a_;
-  View b_;
-  Epilogue epilogue_;
+  fused::View a_;
+  fused::View b_;
+  fused::Epilogue epilogue_;
   Gemm gemm_;
 };
 
 class UnpackedMatmul : public Kernel {
  public:
-  UnpackedMatmul(const View& a, const View& b, const Epilogue& epilogue)
+  UnpackedMatmul(const fused::View& a, const fused::View& b,
+                 const fused::Epilogue& epilogue)
       : a_(a),
         b_(b),
         epilogue_(epilogue),
@@ -109,22 +111,24 @@ class UnpackedMatmul : public Kernel {
   }
 
  private:
-  View a_;
-  View b_;
-  Epilogue epilogue_;
+  fused::View a_;
+  fused::View b_;
+  fused::Epilogue epilogue_;
   Product product_;
   int threads_ = ThreadCount();
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> MakeUnpackedMatmul(const View& a, const View& b,
-                                           const Epilogue& epilogue) {
+std::unique_ptr<Kernel> MakeUnpackedMatmul(const fused::View& a,
+                                           const fused::View& b,
+                                           const fused::Epilogue& epilogue) {
   return std::make_unique<UnpackedMatmul>(a, b, epilogue);
 }
 
-std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
-                                         const Epilogue& epilogue) {
+std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
+                                         const fused::View& b,
+                                         const fused::Epilogue& epilogue) {
   return std::make_unique<PackedMatmul>(a, b, epilogue);
 }
 

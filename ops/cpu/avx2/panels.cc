@@ -12,7 +12,7 @@
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -88,7 +88,7 @@ void PackRow(const std::byte* from, int64_t column_bytes, int64_t columns,
 
 }  // namespace
 
-void PackPanel(const std::byte* floats, const View& view, int64_t panel,
+void PackPanel(const std::byte* floats, const fused::View& view, int64_t panel,
                float* to) {
   const int64_t column = panel * kPanelWidth;
   const int64_t columns = std::min(kPanelWidth, view.columns() - column);
@@ -108,7 +108,7 @@ void PackPanel(const std::byte* floats, const View& view, int64_t panel,
   }
 }
 
-void PackPanels(const float* floats, const View& view, float* to) {
+void PackPanels(const float* floats, const fused::View& view, float* to) {
   const int64_t panel_size = view.rows() * kPanelWidth;
   int64_t panel = 0;
   if (view.column_stride() == 1) {
@@ -121,7 +121,7 @@ void PackPanels(const float* floats, const View& view, float* to) {
   }
 }
 
-Packing PanelPacking(const View& view) {
+Packing PanelPacking(const fused::View& view) {
   const auto pack = [view](const Tensor& weight, std::byte* packed) {
     const int64_t panel_size = view.rows() * kPanelWidth;
     auto* panels = reinterpret_cast<float*>(packed);

@@ -6,7 +6,7 @@
 
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::avx2 {
 
@@ -19,14 +19,14 @@ inline int64_t PackedElements(int64_t depth, int64_t width) {
 }
 
 // Packs the matrix that `view` shows of a weight.
-Packing PanelPacking(const View& view);
+Packing PanelPacking(const fused::View& view);
 
 // One panel of that. `floats` may be unaligned.
-void PackPanel(const std::byte* floats, const View& view, int64_t panel,
+void PackPanel(const std::byte* floats, const fused::View& view, int64_t panel,
                float* to);
 
 // All of them, on the calling thread.
-void PackPanels(const float* floats, const View& view, float* to);
+void PackPanels(const float* floats, const fused::View& view, float* to);
 
 }  // namespace regatta::cpu::avx2
 

@@ -52,7 +52,7 @@ REGATTA_AVX2 void TransposeWhole(const float* from, int64_t from_stride,
   }
 }
 
-View MatrixOf(const View& view) {
+fused::View MatrixOf(const fused::View& view) {
   return {{view.rows(), view.columns()},
           {view.row_stride(), view.column_stride()}};
 }
@@ -75,8 +75,8 @@ void Transpose(const float* from, int64_t from_stride, int64_t rows,
   }
 }
 
-Product::Product(const View& left, const View& right,
-                 const Activation& activation)
+Product::Product(const fused::View& left, const fused::View& right,
+                 const fused::Activation& activation)
     : left_(MatrixOf(left)),
       right_(MatrixOf(right)),
       turns_left_(!left.IsRowMajor()),
@@ -112,7 +112,7 @@ void Product::RunSlab(const Operands& operands, const Block& block,
        start * right_.row_stride() + block.column * right_.column_stride()},
       scratch);
 
-  const EpilogueOperands& epilogue = operands.epilogue;
+  const fused::EpilogueOperands& epilogue = operands.epilogue;
   const int64_t step = turns_left_ ? kTurnedRows : block.rows;
   const int64_t end = block.row + block.rows;
   for (int64_t row = block.row; row < end; row += step) {

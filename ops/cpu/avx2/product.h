@@ -5,8 +5,8 @@
 
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/gemm.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::avx2 {
 
@@ -19,11 +19,12 @@ class Product {
     const float* left = nullptr;  // These two are at their first elements.
     const float* right = nullptr;
     float* result = nullptr;  // Row-major. It may be the residual.
-    EpilogueOperands epilogue;
+    fused::EpilogueOperands epilogue;
   };
 
   // Only the last two sizes and strides of the views count.
-  Product(const View& left, const View& right, const Activation& activation);
+  Product(const fused::View& left, const fused::View& right,
+          const fused::Activation& activation);
 
   int64_t rows() const { return left_.rows(); }
   int64_t columns() const { return right_.columns(); }
@@ -43,8 +44,8 @@ class Product {
   void RunSlab(const Operands& operands, const Block& block, int64_t start,
                float* scratch) const;
 
-  View left_;
-  View right_;
+  fused::View left_;
+  fused::View right_;
   bool turns_left_;
   int64_t slab_depth_;
   int64_t left_stride_;  // As Gemm reads it.

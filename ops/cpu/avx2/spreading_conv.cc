@@ -58,7 +58,7 @@ REGATTA_AVX2 void SumLine(const float* products,
 
 class SpreadingConv : public Kernel {
  public:
-  SpreadingConv(const ConvGeometry& conv, const Epilogue& epilogue)
+  SpreadingConv(const ConvGeometry& conv, const fused::Epilogue& epilogue)
       : conv_(conv), epilogue_(epilogue) {}
 
   std::string name() const override { return "avx2:conv_transpose"; }
@@ -80,7 +80,7 @@ class SpreadingConv : public Kernel {
                                                std::byte* packed) {
       ParallelFor(conv.taps(), 1, [&](int64_t begin, int64_t end) {
         for (int64_t tap = begin; tap < end; ++tap) {
-          const View view = conv.TapMatrix(conv.taps() - 1 - tap);
+          const fused::View view = conv.TapMatrix(conv.taps() - 1 - tap);
           float* to = reinterpret_cast<float*>(packed) + tap * tap_size;
           for (int64_t i = 0; i * kPanelWidth < conv.filters; ++i) {
             PackPanel(weight.bytes(), view, i,
@@ -97,7 +97,7 @@ class SpreadingConv : public Kernel {
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
                    std::byte* scratch) override {
     auto* products = reinterpret_cast<float*>(scratch);
-    const EpilogueOperands operands = epilogue_.Operands(inputs);
+    const fused::EpilogueOperands operands = epilogue_.Operands(inputs);
     const int64_t height = conv_.y.output;
     const int64_t length = conv_.x.output;
     for (int64_t first = 0; first < conv_.batch; first += chunk_) {
@@ -126,7 +126,7 @@ class SpreadingConv : public Kernel {
   int64_t line_size() const { return conv_.x.output * width_; }
 
   ConvGeometry conv_;
-  Epilogue epilogue_;
+  fused::Epilogue epilogue_;
   int threads_ = ThreadCount();
   int64_t pixels_ = conv_.y.input * conv_.x.input;
   int64_t width_ = RoundUp(conv_.filters, kPanelWidth);
@@ -144,7 +144,7 @@ class SpreadingConv : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeSpreadingConv(const ConvGeometry& conv,
-                                          const Epilogue& epilogue) {
+                                          const fused::Epilogue& epilogue) {
   return std::make_unique<SpreadingConv>(conv, epilogue);
 }
 

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "ops/cpu/avx2/conv_geometry.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 
@@ -13,7 +13,7 @@ namespace regatta::cpu::avx2 {
 // pixel adds at each tap, and each result then sums the ones that reach it.
 // `conv` has the transposed op's own strides and pads.
 std::unique_ptr<Kernel> MakeSpreadingConv(const ConvGeometry& conv,
-                                          const Epilogue& epilogue);
+                                          const fused::Epilogue& epilogue);
 
 }  // namespace regatta::cpu::avx2
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "ops/cpu/avx2/vector.h"
-#include "ops/cpu/fused_ops.h"
+#include "ops/rewrite/fused_ops.h"
 
 // The start and the end of a few rows of sums that live in registers. The last
 // vector of each row may have fewer columns than lanes.
@@ -12,8 +12,8 @@
 namespace regatta::cpu::avx2 {
 
 // Whether `FinishTile` can apply it. The others need too many registers.
-inline bool FitsRegisters(const Activation& activation) {
-  using Kind = Activation::Kind;
+inline bool FitsRegisters(const fused::Activation& activation) {
+  using Kind = fused::Activation::Kind;
   return activation.kind == Kind::kNone || activation.kind == Kind::kRelu ||
          activation.kind == Kind::kClamp ||
          activation.kind == Kind::kGatedClamp;
@@ -23,8 +23,8 @@ inline bool FitsRegisters(const Activation& activation) {
 struct TileTarget {
   float* result = nullptr;
   int64_t stride = 0;
-  EpilogueOperands operands;
-  Activation activation;
+  fused::EpilogueOperands operands;
+  fused::Activation activation;
 };
 
 template <int kVectors>
@@ -54,10 +54,10 @@ REGATTA_AVX2_INLINE void StartTile(const TileTarget& target, int64_t column,
       _Pragma("GCC unroll 2") for (int v = 0; v < kVectors; ++v)
 
 template <int kRows, int kVectors>
-REGATTA_AVX2_INLINE void ActivateTile(const Activation& activation,
+REGATTA_AVX2_INLINE void ActivateTile(const fused::Activation& activation,
                                       Vector (&sums)[kRows][kVectors]) {
-  if (activation.kind == Activation::Kind::kNone) return;
-  if (activation.kind == Activation::Kind::kRelu) {
+  if (activation.kind == fused::Activation::Kind::kNone) return;
+  if (activation.kind == fused::Activation::Kind::kRelu) {
     REGATTA_FOR_TILE sums[r][v] = Relu(sums[r][v]);
     return;
   }
@@ -65,7 +65,7 @@ REGATTA_AVX2_INLINE void ActivateTile(const Activation& activation,
   const Vector offset = Splat(activation.offset);
   const Vector low = Splat(activation.low);
   const Vector high = Splat(activation.high);
-  if (activation.kind == Activation::Kind::kClamp) {
+  if (activation.kind == fused::Activation::Kind::kClamp) {
     REGATTA_FOR_TILE sums[r][v] =
         Clamp(MulAdd(sums[r][v], slope, offset), low, high);
   } else {
@@ -79,7 +79,7 @@ template <int kRows, int kVectors>
 REGATTA_AVX2_INLINE void FinishTile(const TileTarget& target, int64_t row,
                                     int64_t column, int64_t columns,
                                     Vector (&sums)[kRows][kVectors]) {
-  const EpilogueOperands& operands = target.operands;
+  const fused::EpilogueOperands& operands = target.operands;
   const int64_t stride = target.stride;
   const int64_t start = row * stride + column;
   if (const float* residual = operands.residual) {

@@ -18,10 +18,10 @@
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/avx2/winograd_tiles.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cpu::avx2 {
 namespace {
@@ -75,7 +75,7 @@ REGATTA_AVX2 void ConvolvePixel(const ConvGeometry& conv, const float* image,
 // each of the 36 points, and transforms the products back.
 class WinogradConv : public Kernel {
  public:
-  WinogradConv(const ConvGeometry& conv, const Epilogue& epilogue)
+  WinogradConv(const ConvGeometry& conv, const fused::Epilogue& epilogue)
       : conv_(conv), epilogue_(epilogue), threads_(ThreadCount()) {
     // Weights that outgrow the cache are worth reading for more tiles at once.
     const int64_t limit = conv.channels * conv.filters <= 64 * 64 ? 12 : 66;
@@ -133,7 +133,7 @@ class WinogradConv : public Kernel {
     const float* image;
     const float* weights;
     float* result;
-    EpilogueOperands epilogue;
+    fused::EpilogueOperands epilogue;
     float* tiles;  // One tile of results for each thread.
   };
 
@@ -223,7 +223,7 @@ class WinogradConv : public Kernel {
   }
 
   ConvGeometry conv_;
-  Epilogue epilogue_;
+  fused::Epilogue epilogue_;
   Tiles grid_{conv_};
   int64_t tiles_ = grid_.count();
   int threads_;
@@ -240,8 +240,7 @@ class WinogradConv : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeWinogradConv(const ConvGeometry& conv,
-                                         const Epilogue& epilogue) {
-  if (!SuitsWinograd(conv)) return nullptr;
+                                         const fused::Epilogue& epilogue) {
   return std::make_unique<WinogradConv>(conv, epilogue);
 }
 

@@ -157,7 +157,7 @@ class WinogradWeightGrad : public Kernel {
 
   Product ProductOf(int64_t tiles) const {
     return {{{conv_.filters, tiles}, {1, conv_.filters}},
-            View::Dense({tiles, conv_.channels}),
+            fused::View::Dense({tiles, conv_.channels}),
             {}};
   }
 
@@ -177,7 +177,6 @@ class WinogradWeightGrad : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeWinogradWeightGrad(const ConvGeometry& conv) {
-  if (!SuitsWinograd(conv)) return nullptr;
   return std::make_unique<WinogradWeightGrad>(conv);
 }
 

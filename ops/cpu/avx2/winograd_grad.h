@@ -8,8 +8,7 @@
 
 namespace regatta::cpu::avx2 {
 
-// The gradient of the weights, by the adjoint of Winograd's convolution. Null
-// where that does not suit.
+// The gradient of the weights, by the adjoint of Winograd's convolution.
 std::unique_ptr<Kernel> MakeWinogradWeightGrad(const ConvGeometry& conv);
 
 }  // namespace regatta::cpu::avx2

@@ -8,19 +8,6 @@
 namespace regatta::cpu::avx2 {
 namespace {
 
-// Below these, the transforms or reading the larger weights take the gain.
-constexpr int64_t kLeastChannels = 16;
-constexpr int64_t kLeastPixels = 150;
-
-bool Suits(const ConvAxis& axis) {
-  return axis.window == kWindow && axis.stride == 1 && axis.dilation == 1 &&
-         axis.output >= kTile - 1;
-}
-
-bool Suits(int64_t channels) {
-  return channels >= kLeastChannels && channels % kLanes == 0;
-}
-
 // Magnitudes are in the order of their bits, with NaNs last.
 REGATTA_AVX2 int32_t LargestBits(const float* values, int64_t count) {
   __m256i largest = _mm256_setzero_si256();
@@ -45,12 +32,6 @@ const float* PixelAtTap(const ConvGeometry& conv, const float* image, int64_t y,
   x += tap % kWindow - conv.x.pad;
   if (y < 0 || y >= conv.y.input || x < 0 || x >= conv.x.input) return nullptr;
   return image + (y * conv.x.input + x) * conv.channels;
-}
-
-bool SuitsWinograd(const ConvGeometry& conv) {
-  return conv.groups == 1 && Suits(conv.y) && Suits(conv.x) &&
-         Suits(conv.channels) && Suits(conv.filters) &&
-         conv.pixels() >= kLeastPixels;
 }
 
 Tiles::Tiles(const ConvGeometry& conv)

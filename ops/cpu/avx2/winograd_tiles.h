@@ -99,9 +99,6 @@ float LargestMagnitude(const float* values, int64_t count);
 const float* PixelAtTap(const ConvGeometry& conv, const float* image, int64_t y,
                         int64_t x, int tap);
 
-// Whether it is 3x3 and dense, and large enough to gain.
-bool SuitsWinograd(const ConvGeometry& conv);
-
 // The 4x4 tiles of a convolution's result.
 class Tiles {
  public:

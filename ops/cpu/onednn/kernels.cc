@@ -13,31 +13,31 @@
 #include "absl/types/span.h"
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/primitive.h"
 #include "ops/cpu/request.h"
-#include "ops/cpu/view.h"
 #include "ops/defs/op_def.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::onednn {
 namespace {
 
 // With channels as dimension 1, wherever they are in memory.
-View ImageView(const Shape& shape, bool channels_last) {
+fused::View ImageView(const Shape& shape, bool channels_last) {
   Ints perm(shape.size());
   std::iota(perm.begin(), perm.end(), 0);
   if (channels_last) std::rotate(perm.begin() + 1, perm.end() - 1, perm.end());
-  return View::Dense(shape).Transposed(perm);
+  return fused::View::Dense(shape).Transposed(perm);
 }
 
 // [groups,] filters, channels, window...
-View FilterView(Shape shape, int64_t groups, bool transposed) {
+fused::View FilterView(Shape shape, int64_t groups, bool transposed) {
   if (groups > 1) {
     shape[0] /= groups;
     shape.insert(shape.begin(), groups);
   }
-  View view = View::Dense(shape);
+  fused::View view = fused::View::Dense(shape);
   if (transposed) {
     const int d = groups > 1 ? 1 : 0;
     std::swap(view.shape[d], view.shape[d + 1]);
@@ -61,24 +61,24 @@ Shape AroundAxes(absl::Span<const int64_t> shape, size_t begin, size_t end) {
 
 PrimitivePlan ConvPlan(const KernelRequest& request) {
   const ops::OpView& op = request.op;
-  const bool transposed =
-      request.type == "conv_transpose" || request.type == kConvTransposeOp;
+  const bool transposed = request.type == "conv_transpose" ||
+                          request.type == fused::kConvTransposeOp;
   const bool channels_last =
-      request.type == kConvOp || request.type == kConvTransposeOp;
-  const View image = ImageView(op.inputs[0].shape, channels_last);
-  const View result = ImageView(op.outputs[0].shape, channels_last);
+      request.type == fused::kConvOp || request.type == fused::kConvTransposeOp;
+  const fused::View image = ImageView(op.inputs[0].shape, channels_last);
+  const fused::View result = ImageView(op.outputs[0].shape, channels_last);
   PrimitivePlan plan{
       .arguments = {{DNNL_ARG_SRC, 0}},
       .weights =
           FilterView(op.inputs[1].shape, op.attrs.Int("groups"), transposed),
       .packs_weights = request.is_weight[1],
-      .epilogue = Epilogue::Read(op.attrs),
+      .epilogue = fused::Epilogue::Read(op.attrs),
       .result = result,
       .flops = 2 * (transposed ? op.inputs : op.outputs)[0].num_elements() *
                (op.inputs[1].num_elements() / op.inputs[1].shape[0])};
   Desc bias;
   if (plan.epilogue.bias != 0) {
-    bias = Describe(View::Dense({result.shape[1]}));
+    bias = Describe(fused::View::Dense({result.shape[1]}));
     plan.arguments.push_back({DNNL_ARG_BIAS, plan.epilogue.bias});
   }
 
@@ -111,11 +111,10 @@ std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
   return MakePrimitiveKernel(ConvPlan(request));
 }
 
-bool HasConv(const KernelRequest& request) { return IsFast(ConvPlan(request)); }
-
-std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
-                                         const Epilogue& epilogue) {
-  const View result = View::Dense({a.rows(), b.columns()});
+std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
+                                         const fused::View& b,
+                                         const fused::Epilogue& epilogue) {
+  const fused::View result = fused::View::Dense({a.rows(), b.columns()});
   PrimitivePlan plan{.arguments = {{DNNL_ARG_SRC, 0, a.offset}},
                      .weights = b,
                      .packs_weights = true,
@@ -124,11 +123,11 @@ std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
                      .flops = 2 * a.rows() * a.columns() * b.columns()};
   Desc bias;
   if (epilogue.bias != 0) {
-    bias = Describe(View::Dense({1, b.columns()}));
+    bias = Describe(fused::View::Dense({1, b.columns()}));
     plan.arguments.push_back({DNNL_ARG_BIAS, epilogue.bias});
   }
-  const View left = {a.shape,
-                     {a.rows() == 1 ? a.columns() : a.row_stride(), 1}};
+  const fused::View left = {a.shape,
+                            {a.rows() == 1 ? a.columns() : a.row_stride(), 1}};
   plan.describe = [=](auto* desc, auto engine, auto attributes) {
     return dnnl_matmul_primitive_desc_create(
         desc, engine, Describe(left).get(), AnyLayout(b.shape).get(),
@@ -140,8 +139,8 @@ std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
 std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request) {
   const ops::OpView& op = request.op;
   const int64_t width = op.inputs[1].num_elements();
-  const Desc data =
-      Describe(View::Dense({op.inputs[0].num_elements() / width, width}));
+  const Desc data = Describe(
+      fused::View::Dense({op.inputs[0].num_elements() / width, width}));
   const auto epsilon = static_cast<float>(op.attrs.Float("epsilon"));
   return MakePrimitiveKernel(
       {.describe =
@@ -157,8 +156,8 @@ std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request) {
 }
 
 std::unique_ptr<Kernel> MakeBatchNorm(const KernelRequest& request) {
-  const Desc data =
-      Describe(View::Dense(AroundAxes(request.op.inputs[0].shape, 1, 2)));
+  const Desc data = Describe(
+      fused::View::Dense(AroundAxes(request.op.inputs[0].shape, 1, 2)));
   const auto epsilon = static_cast<float>(request.op.attrs.Float("epsilon"));
   return MakePrimitiveKernel(
       {.describe =
@@ -196,8 +195,8 @@ std::unique_ptr<Kernel> MakePool(const KernelRequest& request) {
     kind = counts(zeros, zeros) ? dnnl_pooling_avg_exclude_padding
                                 : dnnl_pooling_avg_include_padding;
   }
-  const Desc image = Describe(View::Dense(op.inputs[0].shape));
-  const Desc result = Describe(View::Dense(op.outputs[0].shape));
+  const Desc image = Describe(fused::View::Dense(op.inputs[0].shape));
+  const Desc result = Describe(fused::View::Dense(op.outputs[0].shape));
   return MakePrimitiveKernel(
       {.describe =
            [=, strides = op.attrs.IntList("strides")](auto* desc, auto engine,
@@ -212,8 +211,8 @@ std::unique_ptr<Kernel> MakePool(const KernelRequest& request) {
 
 std::unique_ptr<Kernel> MakeSoftmax(const KernelRequest& request) {
   const int64_t axis = request.op.attrs.Int("axis");
-  const Desc data = Describe(
-      View::Dense(AroundAxes(request.op.inputs[0].shape, axis, axis + 1)));
+  const Desc data = Describe(fused::View::Dense(
+      AroundAxes(request.op.inputs[0].shape, axis, axis + 1)));
   return MakePrimitiveKernel(
       {.describe =
            [=](auto* desc, auto engine, auto attributes) {

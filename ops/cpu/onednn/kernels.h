@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/request.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 // These take float32 tensors that are not empty. They give null for what oneDNN
 // cannot do, or can do only with a reference implementation.
@@ -15,11 +15,11 @@ namespace regatta::cpu::onednn {
 
 // For conv and conv_transpose, with channels first or last.
 std::unique_ptr<Kernel> MakeConv(const KernelRequest& request);
-bool HasConv(const KernelRequest& request);
 
 // The product of two matrices: `a` is row-major, and `b` is a weight.
-std::unique_ptr<Kernel> MakePackedMatmul(const View& a, const View& b,
-                                         const Epilogue& epilogue);
+std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
+                                         const fused::View& b,
+                                         const fused::Epilogue& epilogue);
 
 std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request);
 std::unique_ptr<Kernel> MakeBatchNorm(const KernelRequest& request);

@@ -20,10 +20,10 @@
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/epilogue.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/sizes.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::onednn {
 namespace {
@@ -130,15 +130,15 @@ struct Eltwise {
 // should, and activations that end by multiplying by x. Not gelu with erf: on
 // AVX-512 that is a polynomial, which makes NaN of an infinity. Leaving it out
 // everywhere lets any processor test the choices that another makes.
-std::optional<Eltwise> PostOpOf(const Activation& activation) {
+std::optional<Eltwise> PostOpOf(const fused::Activation& activation) {
   switch (activation.kind) {
-    case Activation::Kind::kRelu:
+    case fused::Activation::Kind::kRelu:
       return Eltwise{dnnl_eltwise_relu};
-    case Activation::Kind::kGeluTanh:
+    case fused::Activation::Kind::kGeluTanh:
       return Eltwise{dnnl_eltwise_gelu_tanh};
-    case Activation::Kind::kSilu:
+    case fused::Activation::Kind::kSilu:
       return Eltwise{dnnl_eltwise_swish, 1};
-    case Activation::Kind::kGatedClamp:
+    case fused::Activation::Kind::kGatedClamp:
       if (activation.low != 0 || activation.high != 1) return std::nullopt;
       return Eltwise{dnnl_eltwise_hardswish, activation.slope,
                      activation.offset};
@@ -151,15 +151,15 @@ std::optional<Eltwise> PostOpOf(const Activation& activation) {
 struct Choice {
   PrimitiveDesc desc;
   std::vector<Argument> arguments;
-  Epilogue rest;
+  fused::Epilogue rest;
 };
 
 // Moves as much of `choice.rest` as it can into post-ops.
-void AppendPostOps(const View& result, dnnl_post_ops_t post_ops,
+void AppendPostOps(const fused::View& result, dnnl_post_ops_t post_ops,
                    Choice& choice) {
-  Epilogue& rest = choice.rest;
+  fused::Epilogue& rest = choice.rest;
   const auto append = [&](dnnl_alg_kind_t kind, int& operand,
-                          const View& view) {
+                          const fused::View& view) {
     if (operand == 0) return;
     choice.arguments.push_back(
         {DNNL_ARG_ATTR_MULTIPLE_POST_OP(dnnl_post_ops_len(post_ops)) |
@@ -173,12 +173,12 @@ void AppendPostOps(const View& result, dnnl_post_ops_t post_ops,
                                  post_op->beta);
     rest.activation = {};
   }
-  if (rest.activation.kind != Activation::Kind::kNone || rest.scale == 0)
+  if (rest.activation.kind != fused::Activation::Kind::kNone || rest.scale == 0)
     return;
   Shape channels(result.rank(), 1);
   channels[1] = result.shape[1];
-  append(dnnl_binary_mul, rest.scale, View::Dense(channels));
-  append(dnnl_binary_add, rest.shift, View::Dense(channels));
+  append(dnnl_binary_mul, rest.scale, fused::View::Dense(channels));
+  append(dnnl_binary_add, rest.shift, fused::View::Dense(channels));
 }
 
 std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
@@ -210,7 +210,7 @@ std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
 // The reorder of a plan's weights to the layout that `desc` wants.
 class WeightReorder {
  public:
-  WeightReorder(const View& view, const PrimitiveDesc& desc)
+  WeightReorder(const fused::View& view, const PrimitiveDesc& desc)
       : view_(view),
         desc_(Own(dnnl_primitive_desc_destroy,
                   dnnl_reorder_primitive_desc_create, Describe(view).get(),
@@ -239,7 +239,7 @@ class WeightReorder {
   }
 
  private:
-  View view_;
+  fused::View view_;
   PrimitiveDesc desc_;
   std::shared_ptr<Call> call_;
 };
@@ -312,7 +312,7 @@ class PrimitiveKernel : public Kernel {
 
 }  // namespace
 
-Desc Describe(const View& view) {
+Desc Describe(const fused::View& view) {
   // A stride means nothing where the size is 1, but oneDNN checks it.
   Ints strides = view.strides;
   for (int d = 0; d < view.rank(); ++d) {
@@ -326,10 +326,6 @@ Desc AnyLayout(const Shape& shape) {
   return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_tag,
              static_cast<int>(shape.size()), shape.data(), dnnl_f32,
              dnnl_format_tag_any);
-}
-
-bool IsFast(const PrimitivePlan& plan) {
-  return Choose(plan, /*with_post_ops=*/false).has_value();
 }
 
 std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan) {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "framework/base/shape.h"
-#include "ops/cpu/fused_ops.h"
 #include "ops/cpu/kernel.h"
-#include "ops/cpu/view.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 
 // oneDNN's primitives as kernels, through its C interface: the C++ one throws.
 
@@ -20,7 +20,7 @@ namespace regatta::cpu::onednn {
 
 // Of float32 memory. Null if oneDNN refuses it, and then so it does the op.
 using Desc = std::shared_ptr<dnnl_memory_desc>;
-Desc Describe(const View& view);  // Without its offset.
+Desc Describe(const fused::View& view);  // Without its offset.
 Desc AnyLayout(const Shape& shape);
 
 struct Argument {
@@ -39,22 +39,19 @@ struct PrimitivePlan {
 
   // Operand 1 as it is given. It is reordered to the layout that oneDNN picks:
   // at load if it can be packed, or else in each step.
-  std::optional<View> weights;
+  std::optional<fused::View> weights;
   bool packs_weights = false;
 
   // The bias is `describe`'s to add. The rest needs `result`, which is dense
   // with dimension 1 last in memory.
-  Epilogue epilogue;
-  View result;
+  fused::Epilogue epilogue;
+  fused::View result;
 
   bool in_place = false;
   int64_t flops = 0;
 };
 
-// Whether oneDNN has more than a reference implementation.
-bool IsFast(const PrimitivePlan& plan);
-
-// Null unless it has.
+// Null unless oneDNN has more than a reference implementation.
 std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan);
 
 }  // namespace regatta::cpu::onednn

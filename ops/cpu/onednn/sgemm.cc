@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::onednn {
 
-Matrix MatrixOf(const View& view, const float* buffer, int64_t index,
+Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index,
                 int64_t row) {
   const float* data =
       buffer + view.OffsetOfMatrix(index) + row * view.row_stride();

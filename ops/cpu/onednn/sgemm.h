@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 namespace regatta::cpu::onednn {
 
@@ -14,7 +14,7 @@ struct Matrix {
 };
 
 // Matrix `index` of those that `view` shows of `buffer`, from row `row` on.
-Matrix MatrixOf(const View& view, const float* buffer, int64_t index,
+Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index,
                 int64_t row = 0);
 
 // result = scale * a b, where `a` is m x k and `b` is k x n. It uses all

@@ -92,7 +92,7 @@ struct RowArguments {
   double epsilon;
 };
 
-// The values of cpu::Activation::Kind.
+// The values of fused::Activation::Kind.
 enum class Activation : unsigned char {
   kNone,
   kRelu,
@@ -130,7 +130,7 @@ struct MatmulArguments {
   double scale;  // Of floats.
 };
 
-// The values of cpu::MaskKind.
+// The values of fused::MaskKind.
 enum class MaskKind : unsigned char { kAdd, kFillWhereFalse, kFillWhereTrue };
 
 struct MaskArguments {

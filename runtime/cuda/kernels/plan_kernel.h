@@ -8,8 +8,8 @@
 namespace regatta::cuda {
 
 // The kernel for an op of `function`: a core op, a region that FuseRegions
-// made, or an op of ops/cpu/fused_ops.h in any float dtype. An op of the user's
-// own is Unimplemented.
+// made, or an op of ops/rewrite/fused_ops.h in any float dtype. An op of the
+// user's own is Unimplemented.
 //
 // The fused ops take two more attributes here. With "filters_last", a
 // convolution's weights have dimension 1 moved to the end, which saves

@@ -42,7 +42,7 @@ std::vector<Case> LargeCases();
 // The ops of random programs, after fusion.
 std::vector<Case> RegionCases(int programs);
 
-// The ops of ops/cpu/fused_ops.h, in each float dtype.
+// The ops of ops/rewrite/fused_ops.h, in each float dtype.
 std::vector<Case> FusedOpCases();
 
 // `tensor` in `dtype`, if it holds floats.

@@ -12,18 +12,18 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 #include "runtime/cuda/kernels/testing/cases.h"
 
 namespace regatta::cuda {
 namespace {
 
 using enum DataType;
-using Kind = cpu::Activation::Kind;
+using Kind = fused::Activation::Kind;
 
 Tensor Do(std::string_view type, const std::vector<Tensor>& inputs,
           const ir::Attrs& attrs = {}) {
@@ -39,7 +39,7 @@ Tensor ChannelsLast(const Tensor& x) {
   return Do("transpose", {x}, {{"perm", perm}});
 }
 
-Tensor Activate(const cpu::Activation& activation, const Tensor& x) {
+Tensor Activate(const fused::Activation& activation, const Tensor& x) {
   const Tensor line = Do("add", {Do("mul", {x, Scalar(activation.slope)}),
                                  Scalar(activation.offset)});
   Tensor clamped = Do("min", {Do("max", {line, Scalar(activation.low)}),
@@ -83,7 +83,7 @@ class Maker {
     b.insert(b.end(), {depth, source_.Pick({1, 5, 8, 16})});
     const Tensor left = AddMatrices("a", a, source_.Bool());
     const Tensor right = AddMatrices("b", b, source_.Bool());
-    return Finish(cpu::kMatmulOp, AddEpilogue(Do("matmul", {left, right})));
+    return Finish(fused::kMatmulOp, AddEpilogue(Do("matmul", {left, right})));
   }
 
   // The core op's example, in channels that may fill packs.
@@ -113,7 +113,7 @@ class Maker {
                                   {"pads_before", Ints{0, 0}},
                                   {"pads_after", Ints{0, 0}},
                                   {"groups", 1}}};
-    return FinishImage(cpu::kConvOp, example,
+    return FinishImage(fused::kConvOp, example,
                        Do("conv", example.inputs, example.attrs));
   }
 
@@ -132,7 +132,7 @@ class Maker {
     Ints kinds(source_.Int(0, 2));
     for (size_t i = 0; i < kinds.size(); ++i) {
       kinds[i] = source_.Pick({0, 0, 1, 2});
-      scores = AddMask(i, static_cast<cpu::MaskKind>(kinds[i]), scores);
+      scores = AddMask(i, static_cast<fused::MaskKind>(kinds[i]), scores);
     }
     attrs_.Set("masks", kinds);
     if (source_.Bool()) {
@@ -147,8 +147,8 @@ class Maker {
         Do("transpose",
            {Do("matmul", {Do("softmax", {scores}, {{"axis", 3}}), v})},
            {{"perm", perm}});
-    cpu::View::Dense(result.shape()).Transposed(perm).Write("out", attrs_);
-    return Finish(cpu::kAttentionOp, result);
+    fused::View::Dense(result.shape()).Transposed(perm).Write("out", attrs_);
+    return Finish(fused::kAttentionOp, result);
   }
 
  private:
@@ -168,7 +168,7 @@ class Maker {
     Ints perm(rank);
     std::iota(perm.begin(), perm.end(), 0);
     if (transposed) std::swap(perm[rank - 1], perm[rank - 2]);
-    Shape sizes = cpu::View::Dense(shape).Transposed(perm).shape;
+    Shape sizes = fused::View::Dense(shape).Transposed(perm).shape;
     Shape whole = sizes;
     Ints starts(rank, 0);
     for (size_t dim = 0; dim < rank; ++dim) {
@@ -179,7 +179,7 @@ class Maker {
     const Tensor data = Data(whole);
     AddInput(data);
     const Ints steps(rank, 1);
-    cpu::View::Dense(whole)
+    fused::View::Dense(whole)
         .Sliced(starts, sizes, steps)
         .Transposed(perm)
         .Broadcast(shape)
@@ -192,19 +192,19 @@ class Maker {
   }
 
   // The first key is never filled, so that every row has a number.
-  Tensor AddMask(size_t index, cpu::MaskKind kind, const Tensor& scores) {
+  Tensor AddMask(size_t index, fused::MaskKind kind, const Tensor& scores) {
     Shape shape = scores.shape();
     for (int dim = 0; dim < 3; ++dim)
       shape[dim] = source_.Bool() ? shape[dim] : 1;
-    cpu::View::Dense(shape)
+    fused::View::Dense(shape)
         .Broadcast(scores.shape())
         .Write(absl::StrCat("mask", index), attrs_);
-    Tensor mask = kind == cpu::MaskKind::kAdd
+    Tensor mask = kind == fused::MaskKind::kAdd
                       ? Data(shape)
                       : source_.Data({kBool, shape}, 0, 1);
     AddInput(mask);
-    if (kind == cpu::MaskKind::kAdd) return Do("add", {scores, mask});
-    const bool keeps_true = kind == cpu::MaskKind::kFillWhereFalse;
+    if (kind == fused::MaskKind::kAdd) return Do("add", {scores, mask});
+    const bool keeps_true = kind == fused::MaskKind::kFillWhereFalse;
     for (int64_t i = 0; i < mask.num_elements(); i += shape[3])
       mask.data<bool>()[i] = keeps_true;
     const double fill = source_.Pick({-HUGE_VAL, -1e9, -2.0});
@@ -216,7 +216,7 @@ class Maker {
   Tensor AddEpilogue(Tensor y) {
     // A product may be rounded to its dtype before the epilogue.
     magnitude_ = Largest(y);
-    cpu::Epilogue epilogue{
+    fused::Epilogue epilogue{
         .activation = {source_.OneIn(3) ? Kind::kRelu
                                         : static_cast<Kind>(source_.Int(0, 7)),
                        0.25F, 0.5F, 0, 1}};
@@ -241,7 +241,7 @@ class Maker {
                    const Tensor& result) {
     attrs_ = example.attrs;
     AddInput(ChannelsLast(example.inputs[0]));
-    if (type == cpu::kPoolOp) return Finish(type, ChannelsLast(result));
+    if (type == fused::kPoolOp) return Finish(type, ChannelsLast(result));
     const bool filters_last = source_.Bool();
     attrs_.Set("filters_last", filters_last);
     AddInput(filters_last ? ChannelsLast(example.inputs[1])
@@ -274,9 +274,9 @@ std::vector<Case> FusedOpCases() {
   for (uint64_t seed = 0; seed < 64; ++seed) {
     const auto maker = [&] { return Maker(seed, kTypes[seed % 4]); };
     cases.push_back(maker().Matmul());
-    cases.push_back(maker().Image("conv", cpu::kConvOp));
-    cases.push_back(maker().Image("conv_transpose", cpu::kConvTransposeOp));
-    cases.push_back(maker().Image("pool", cpu::kPoolOp));
+    cases.push_back(maker().Image("conv", fused::kConvOp));
+    cases.push_back(maker().Image("conv_transpose", fused::kConvTransposeOp));
+    cases.push_back(maker().Image("pool", fused::kPoolOp));
     cases.push_back(maker().Attention(seed >= 16));
     if (seed < 16) cases.push_back(maker().PointwiseConv());
   }

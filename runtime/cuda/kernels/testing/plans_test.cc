@@ -10,10 +10,10 @@
 
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/cpu/fused_ops.h"
-#include "ops/cpu/view.h"
 #include "ops/cuda/launch.h"
 #include "ops/defs/registry.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 #include "runtime/cuda/kernels/plan_kernel.h"
 #include "runtime/cuda/kernels/testing/cases.h"
 
@@ -124,13 +124,13 @@ TEST(Plans, ALinearLayerIsOneGemm) {
   const TensorType w{kBFloat16, {768, 3072}};
   const TensorType y{kBFloat16, {8, 1024, 3072}};
   ir::Attrs attrs;
-  cpu::View::Dense(x.shape).Write("a", attrs);
-  cpu::View::Dense(w.shape).AsOperand(false, y.shape).Write("b", attrs);
-  cpu::Epilogue{.bias = 2, .activation = {cpu::Activation::Kind::kGeluTanh}}
+  fused::View::Dense(x.shape).Write("a", attrs);
+  fused::View::Dense(w.shape).AsOperand(false, y.shape).Write("b", attrs);
+  fused::Epilogue{.bias = 2, .activation = {fused::Activation::Kind::kGeluTanh}}
       .Write(attrs);
   ASSERT_OK_AND_ASSIGN(
       const Kernel kernel,
-      Plan(cpu::kMatmulOp, {x, w, {kBFloat16, {3072}}}, attrs, {y}));
+      Plan(fused::kMatmulOp, {x, w, {kBFloat16, {3072}}}, attrs, {y}));
   ASSERT_EQ(kernel.steps.size(), 1);
   const auto& gemm = std::get<Gemm>(kernel.steps[0]);
   EXPECT_EQ(gemm.batch, 1);
@@ -152,13 +152,16 @@ TEST(Plans, CausalAttentionReadsOneProjectionInPlace) {
   const TensorType qkv{kBFloat16, {8, 1024, 3, 12, 64}};
   const TensorType out{kBFloat16, {8, 1024, 12, 64}};
   ir::Attrs attrs = {{"scale", 0.125}, {"causal", true}};
-  const cpu::View q{{8, 12, 1024, 64}, {int64_t{1024} * 2304, 64, 2304, 1}};
+  const fused::View q{{8, 12, 1024, 64}, {int64_t{1024} * 2304, 64, 2304, 1}};
   q.Write("q", attrs);
-  cpu::View{q.shape, q.strides, 768}.Transposed({0, 1, 3, 2}).Write("k", attrs);
-  cpu::View{q.shape, q.strides, 1536}.Write("v", attrs);
-  cpu::View::Dense(out.shape).Transposed({0, 2, 1, 3}).Write("out", attrs);
-  ASSERT_OK_AND_ASSIGN(const Kernel kernel,
-                       Plan(cpu::kAttentionOp, {qkv, qkv, qkv}, attrs, {out}));
+  fused::View{q.shape, q.strides, 768}
+      .Transposed({0, 1, 3, 2})
+      .Write("k", attrs);
+  fused::View{q.shape, q.strides, 1536}.Write("v", attrs);
+  fused::View::Dense(out.shape).Transposed({0, 2, 1, 3}).Write("out", attrs);
+  ASSERT_OK_AND_ASSIGN(
+      const Kernel kernel,
+      Plan(fused::kAttentionOp, {qkv, qkv, qkv}, attrs, {out}));
   ASSERT_EQ(kernel.steps.size(), 1);
   EXPECT_EQ(std::get<Attention>(kernel.steps[0]).k.strides, q.strides);
   EXPECT_EQ(kernel.scratch_bytes, 0);
@@ -167,12 +170,12 @@ TEST(Plans, CausalAttentionReadsOneProjectionInPlace) {
 TEST(Plans, FlashAttentionTakesAtMost65535SequencesOrHeads) {
   const auto is_flash = [](int64_t batch, int64_t heads) {
     const TensorType x{kBFloat16, {batch, heads, 2, 8}};
-    const cpu::View view = cpu::View::Dense(x.shape);
+    const fused::View view = fused::View::Dense(x.shape);
     ir::Attrs attrs = {{"scale", 1.0}};
     for (const char* name : {"q", "v", "out"}) view.Write(name, attrs);
     view.Transposed({0, 1, 3, 2}).Write("k", attrs);
     return std::holds_alternative<Attention>(
-        Plan(cpu::kAttentionOp, {x, x, x}, attrs, {x}).value().steps[0]);
+        Plan(fused::kAttentionOp, {x, x, x}, attrs, {x}).value().steps[0]);
   };
   EXPECT_TRUE(is_flash(65535, 2));
   EXPECT_FALSE(is_flash(65536, 2));

@@ -1,4 +1,4 @@
-#include "ops/cpu/view.h"
+#include "ops/rewrite/view.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -13,7 +13,7 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 
-namespace regatta::cpu {
+namespace regatta::fused {
 
 View View::Dense(const Shape& shape) { return {shape, RowMajorStrides(shape)}; }
 
@@ -135,4 +135,4 @@ View View::AsOperand(bool transpose, const Shape& result) const {
   return view.Broadcast(to);
 }
 
-}  // namespace regatta::cpu
+}  // namespace regatta::fused

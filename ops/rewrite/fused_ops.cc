@@ -1,4 +1,4 @@
-#include "ops/cpu/fused_ops.h"
+#include "ops/rewrite/fused_ops.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
 
-namespace regatta::cpu {
+namespace regatta::fused {
 namespace {
 
 // In the order of Activation::Kind.
@@ -59,4 +59,4 @@ EpilogueOperands Epilogue::Operands(absl::Span<const Tensor> inputs) const {
   return {data(bias), data(residual), data(scale), data(shift)};
 }
 
-}  // namespace regatta::cpu
+}  // namespace regatta::fused

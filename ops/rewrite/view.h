@@ -1,5 +1,5 @@
-#ifndef REGATTA_OPS_CPU_VIEW_H_
-#define REGATTA_OPS_CPU_VIEW_H_
+#ifndef REGATTA_OPS_REWRITE_VIEW_H_
+#define REGATTA_OPS_REWRITE_VIEW_H_
 
 #include <cstdint>
 #include <optional>
@@ -10,7 +10,7 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 
-namespace regatta::cpu {
+namespace regatta::fused {
 
 // Some of a buffer's elements, by strides that count elements. Never empty.
 struct View {
@@ -57,6 +57,6 @@ struct View {
   View AsOperand(bool transpose, const Shape& result) const;
 };
 
-}  // namespace regatta::cpu
+}  // namespace regatta::fused
 
-#endif  // REGATTA_OPS_CPU_VIEW_H_
+#endif  // REGATTA_OPS_REWRITE_VIEW_H_

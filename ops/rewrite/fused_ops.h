@@ -1,5 +1,5 @@
-#ifndef REGATTA_OPS_CPU_FUSED_OPS_H_
-#define REGATTA_OPS_CPU_FUSED_OPS_H_
+#ifndef REGATTA_OPS_REWRITE_FUSED_OPS_H_
+#define REGATTA_OPS_REWRITE_FUSED_OPS_H_
 
 #include <cstdint>
 #include <string_view>
@@ -8,10 +8,10 @@
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
 
-// The ops that the CPU rewrites make of several core ops. They are float32,
-// none of their tensors is empty, and they have kernels but no OpDef.
+// The ops that the rewrites make of several core ops. They are float32, or on a
+// GPU also 16-bit. None of their tensors is empty, and they have no OpDef.
 
-namespace regatta::cpu {
+namespace regatta::fused {
 
 // The core ops' attributes, on images with channels last. Weights keep the core
 // ops' layout. The convolutions take an epilogue.
@@ -21,7 +21,7 @@ inline constexpr std::string_view kPoolOp = "cpu.pool";
 
 // matmul(a, b) with an epilogue. Views "a" [batch..., m, k] and "b"
 // [batch..., k, n] have the same batch dimensions, and are matrices
-// (ops/cpu/view.h).
+// (ops/rewrite/view.h).
 inline constexpr std::string_view kMatmulOp = "cpu.matmul";
 
 // attention(q, k, v, masks...; scale, masks) is softmax(scale * q k) v, through
@@ -30,6 +30,16 @@ inline constexpr std::string_view kMatmulOp = "cpu.matmul";
 // scores' shape and with a last stride of 0 or 1, and fills with "fill<i>".
 inline constexpr std::string_view kAttentionOp = "cpu.attention";
 enum class MaskKind : uint8_t { kAdd, kFillWhereFalse, kFillWhereTrue };
+
+// Only a CPU has the next three. This is conv_weight_grad on images of 1 or 2
+// dimensions, with channels last. The result has the core op's layout.
+inline constexpr std::string_view kConvWeightGradOp = "cpu.conv_weight_grad";
+
+// max_pool_grad or avg_pool_grad, with channels last.
+inline constexpr std::string_view kPoolGradOp = "cpu.pool_grad";
+
+// gather_grad along axis 0, but it starts from a third operand and not zeros.
+inline constexpr std::string_view kAddRowsOp = "cpu.add_rows";
 
 struct Activation {
   enum class Kind : uint8_t {
@@ -77,6 +87,6 @@ struct Epilogue {
   EpilogueOperands Operands(absl::Span<const Tensor> inputs) const;
 };
 
-}  // namespace regatta::cpu
+}  // namespace regatta::fused
 
-#endif  // REGATTA_OPS_CPU_FUSED_OPS_H_
+#endif  // REGATTA_OPS_REWRITE_FUSED_OPS_H_

@@ -1,0 +1,63 @@
+#include "ops/rewrite/target.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "absl/base/no_destructor.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+namespace regatta {
+namespace {
+
+// In the order of KernelSet.
+constexpr std::array<std::string_view, 3> kNames = {"plain", "avx2", "onednn"};
+
+KernelSet BestKernelSet() {
+  if (!HasAvx2()) return KernelSet::kPlain;
+  return __builtin_cpu_supports("avx512bw") ? KernelSet::kOneDnn
+                                            : KernelSet::kAvx2;
+}
+
+absl::StatusOr<KernelSet> ChooseKernelSet() {
+  const char* const name = std::getenv("REGATTA_CPU_KERNELS");
+  if (name == nullptr || *name == 0) return BestKernelSet();
+  const std::optional<KernelSet> forced = FindCpuKernelSet(name);
+  if (forced && HasAvx2()) return *forced;
+  // oneDNN multiplies in the plain set too.
+  if (forced && forced != KernelSet::kAvx2) return KernelSet::kPlain;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "REGATTA_CPU_KERNELS is '", name, "', but this processor takes ",
+      HasAvx2() ? "plain, avx2 or onednn" : "only plain or onednn"));
+}
+
+const absl::StatusOr<KernelSet>& ChosenKernelSet() {
+  static const absl::NoDestructor<absl::StatusOr<KernelSet>> chosen(
+      ChooseKernelSet());
+  return *chosen;
+}
+
+}  // namespace
+
+std::string_view CpuKernelSetName(KernelSet kernels) {
+  return kernels == KernelSet::kCuda ? "" : kNames[static_cast<int>(kernels)];
+}
+
+std::optional<KernelSet> FindCpuKernelSet(std::string_view name) {
+  const auto* const found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<KernelSet>(found - kNames.begin());
+}
+
+bool HasAvx2() {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+KernelSet HostKernelSet() {
+  return ChosenKernelSet().value_or(BestKernelSet());
+}
+
+absl::Status CheckForcedKernelSet() { return ChosenKernelSet().status(); }
+
+}  // namespace regatta

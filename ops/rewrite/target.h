@@ -1,0 +1,56 @@
+#ifndef REGATTA_OPS_REWRITE_TARGET_H_
+#define REGATTA_OPS_REWRITE_TARGET_H_
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace regatta {
+
+// The kernels that a device runs.
+enum class KernelSet : uint8_t {
+  kPlain,   // A CPU without AVX2. It has none of the ops of fused_ops.h.
+  kAvx2,    // Our own kernels multiply.
+  kOneDnn,  // oneDNN's do, as is best with AVX-512.
+  kCuda,
+};
+
+// What a device has. It decides which kernels a function is lowered to, both
+// where that runs and where it is only priced.
+struct Target {
+  enum class Attention : uint8_t {
+    kUnfused,
+    kFused,  // One kernel, unless another op reads the scores, as a gradient
+             // may.
+    // Scores never reach memory, even with dropout or in the backward pass, as
+    // in FlashAttention. Only other frameworks have it, so it is only priced.
+    kFlash,
+  };
+
+  KernelSet kernels = KernelSet::kPlain;
+  Attention attention = Attention::kFused;
+
+  // Whether a CPU packs the weights of products at load, or else in each step.
+  bool packs_at_load = true;
+
+  bool is_gpu() const { return kernels == KernelSet::kCuda; }
+};
+
+// "plain", "avx2" or "onednn", and back. A GPU's has no name.
+std::string_view CpuKernelSetName(KernelSet kernels);
+std::optional<KernelSet> FindCpuKernelSet(std::string_view name);
+
+// Whether this processor has AVX2 and FMA.
+bool HasAvx2();
+
+// The best for this processor, unless $REGATTA_CPU_KERNELS names another.
+KernelSet HostKernelSet();
+
+// Fails if that variable names one that this processor cannot run.
+absl::Status CheckForcedKernelSet();
+
+}  // namespace regatta
+
+#endif  // REGATTA_OPS_REWRITE_TARGET_H_
