@@ -56,16 +56,11 @@ absl::Status CheckTrainingOptions(const Options& options) {
   const auto given = [&](auto... names) {
     return (options.given.contains(names) || ...);
   };
-  const ops::OptimizerKind kind = options.trainer.optimizer.kind;
+  REGATTA_RETURN_IF_ERROR(
+      ops::CheckFieldsAreRead(options.trainer.optimizer.kind, given));
   const CheckpointOptions& checkpoint = options.trainer.checkpoint;
   return Require({
       {given("steps"), "--steps is needed, such as --steps=1000"},
-      {kind == ops::OptimizerKind::kMomentum || !given("momentum"),
-       "--momentum needs --optimizer=momentum"},
-      {kind == ops::OptimizerKind::kAdam ||
-           kind == ops::OptimizerKind::kAdamW ||
-           !given("beta1", "beta2", "epsilon"),
-       "--beta1, --beta2 and --epsilon need --optimizer=adam or adamw"},
       {options.is_cosine || !given("decay_steps", "min_lr"),
        "--decay-steps and --min-lr need --schedule=cosine"},
       {!checkpoint.folder.empty() ||

@@ -203,26 +203,24 @@ std::vector<Option> LossRows(Options& options) {
 
 std::vector<Option> OptimizerRows(Options& options) {
   ops::OptimizerOptions& optimizer = options.trainer.optimizer;
+  // This comes first, since it resets the others to its defaults.
+  std::vector<Option> rows = {
+      {"optimizer", kPlan | kTrain,
+       absl::StrCat(ops::OptimizerNames(), " (default ",
+                    ops::OptimizerName(optimizer.kind), ")"),
+       Parsed(optimizer, ParseOptimizer)}};
+  for (const ops::OptimizerField& field : ops::OptimizerFields()) {
+    rows.push_back({field.name, kTrain, std::string(field.help),
+                    Value(optimizer.*field.value)});
+  }
+  return rows;
+}
+
+std::vector<Option> UpdateRows(Options& options) {
   ops::RateSchedule& schedule = options.trainer.schedule;
   WeightRules& weights = options.trainer.weights;
   return {
-      // It comes first, since it resets the optimizer's other options.
-      {"optimizer", kPlan | kTrain, "sgd, momentum, adam or adamw (default)",
-       Parsed(optimizer, ParseOptimizer)},
       {"lr", kTrain, "The learning rate (default 0.001)", Value(schedule.rate)},
-      {"momentum", kTrain, "For --optimizer=momentum (default 0.9)",
-       Value(optimizer.momentum)},
-      {"beta1", kTrain, "For adam and adamw (default 0.9)",
-       Value(optimizer.beta1)},
-      {"beta2", kTrain, "For adam and adamw (default 0.999)",
-       Value(optimizer.beta2)},
-      {"epsilon", kTrain, "For adam and adamw (default 1e-8)",
-       Value(optimizer.epsilon)},
-      {"weight_decay", kTrain,
-       "Decoupled for adamw (default 0.01), and otherwise L2 (default 0)",
-       Value(optimizer.weight_decay)},
-      {"clip_norm", kTrain, "The gradients' largest global norm (default: any)",
-       Value(optimizer.clip_norm)},
       {"lr_scale", kTrain, "Factors for some weights' rates: GLOB=F,...",
        ByGlob(weights.rate_scales, "GLOB=F", ParseFactor)},
       {"regularizer", kTrain,
@@ -234,7 +232,7 @@ std::vector<Option> OptimizerRows(Options& options) {
       {"release_gradients", kTrain,
        "Skip a weight in each step that gives it no gradient, and not just "
        "until its first",
-       Switch(optimizer.release_gradients)},
+       Switch(options.trainer.optimizer.release_gradients)},
       {"warmup_steps", kTrain, "Steps in which the rate rises from 0",
        AtLeast(0, schedule.warmup_steps)},
       {"schedule", kTrain, "The rate after that: constant (default) or cosine",
@@ -364,8 +362,9 @@ std::vector<Option> OutputRows(Options& options) {
 
 std::vector<Option> OptionTable(Caller caller, Options& options) {
   std::vector<Option> table;
-  for (const auto rows : {InputRows, PlanRows, LossRows, OptimizerRows,
-                          StepRows, RankRows, QueryRows, OutputRows}) {
+  for (const auto rows :
+       {InputRows, PlanRows, LossRows, OptimizerRows, UpdateRows, StepRows,
+        RankRows, QueryRows, OutputRows}) {
     for (Option& option : rows(options)) {
       if ((option.callers & caller) != 0) table.push_back(std::move(option));
     }

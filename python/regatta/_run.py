@@ -11,8 +11,8 @@ from regatta import _arrays, _core, _files, _options
 from regatta._errors import InputError
 from regatta._model import Model
 
-# Threads that call `run` at once share one set of ranks.
-_starting = threading.RLock()
+# Threads that call `run` on one model take turns, so none ends another's ranks.
+_turns: weakref.WeakKeyDictionary[Model, Any] = weakref.WeakKeyDictionary()
 
 
 class Ranks:
@@ -58,9 +58,9 @@ def run(
 ) -> _arrays.Arrays:
     """Runs the model once. Its ranks stay up for a next call with these options."""
     flags = _options.flags(model, options)
-    with _starting:
+    with _turns.setdefault(model, threading.RLock()):
         kept = model._ranks
         if kept is None or kept[0] != flags or not kept[1].is_open:
             model.close()
             kept = model._ranks = (flags, Ranks(model, **options))
-    return kept[1].run(inputs, check)
+        return kept[1].run(inputs, check)
