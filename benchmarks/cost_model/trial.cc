@@ -121,10 +121,10 @@ absl::StatusOr<Trial> PlanTrial(const Workload& workload,
   const StepRequest& strategy = recipe.strategy;
   if (workload.is_training) {
     REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
-                             PropagateStep(workload.graph, strategy));
+                             PropagateStep(workload.module, strategy));
     return Trial{&workload, recipe.name, std::move(plan)};
   }
-  const ir::Function& function = workload.graph.function;
+  const ir::Function& function = workload.module.function;
   REGATTA_ASSIGN_OR_RETURN(const auto pins,
                            ResolvePins(strategy.pins, function, strategy.mesh));
   return Trial{&workload, recipe.name,
@@ -136,12 +136,12 @@ absl::StatusOr<Trial> SearchTrial(const Workload& workload,
   const std::string name(kSearched);
   if (workload.is_training) {
     REGATTA_ASSIGN_OR_RETURN(TrainingResult found,
-                             SearchTraining(workload.graph, {{cluster}}));
+                             SearchTraining(workload.module, {{cluster}}));
     return Trial{&workload, name, std::move(found.plan)};
   }
   REGATTA_ASSIGN_OR_RETURN(
       InferenceResult found,
-      SearchInference(workload.graph.function, {{cluster}}));
+      SearchInference(workload.module.function, {{cluster}}));
   return Trial{&workload, name, std::move(found.plan)};
 }
 
@@ -158,7 +158,7 @@ std::string Describe(const Trial& trial) {
 
 absl::StatusOr<CostReport> Predict(const Trial& trial, const Cluster& cluster) {
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
-    return ReportInference(trial.workload->graph.function, *plan, cluster);
+    return ReportInference(trial.workload->module.function, *plan, cluster);
   }
   return ReportTraining(std::get<StepPlan>(trial.plan), cluster);
 }
@@ -166,7 +166,8 @@ absl::StatusOr<CostReport> Predict(const Trial& trial, const Cluster& cluster) {
 absl::StatusOr<LoadedTrial> Load(const Trial& trial, Communicator& world,
                                  int threads) {
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
-    return LoadInference(trial.workload->graph.function, *plan, world, threads);
+    return LoadInference(trial.workload->module.function, *plan, world,
+                         threads);
   }
   return LoadTraining(std::get<StepPlan>(trial.plan), world, threads);
 }

@@ -45,7 +45,7 @@ absl::StatusOr<CompiledModel> CompileSegment(
   const bool has_wishes =
       !pins.empty() || !annotations.tensors.empty() || !annotations.ops.empty();
   const std::vector<ir::Binding> other_segments =
-      is_staged && (has_wishes || planner) ? NamesInAllSegments(model)
+      is_staged && (has_wishes || planner) ? NamesInAllStages(model)
                                            : std::vector<ir::Binding>();
   REGATTA_RETURN_IF_ERROR(
       ApplyScheduling(annotations, function, other_segments));

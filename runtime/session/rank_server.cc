@@ -144,7 +144,7 @@ class RankServer {
           absl::StrCat(ir::Fingerprint(compiled.function), "-",
                        compiled.plan.Fingerprint())));
     }
-    SegmentDump dump(
+    PassDump dump(
         job_.dump_dir(),
         absl::StrCat(
             "rank", context.communicator.rank(),

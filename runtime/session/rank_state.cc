@@ -31,7 +31,7 @@ class ShardSource {
   ShardSource(const LoadedModel& model, const ir::Module& module,
               CheckpointReader* checkpoint)
       : model_(model),
-        graph_(module),
+        module_(module),
         load_(model.ParametersOf(module.function)),
         checkpoint_(checkpoint) {
     const ir::Function& function = module.function;

@@ -110,7 +110,7 @@ absl::StatusOr<Plan> Session::PlanSegment(const SegmentToPlan& segment) {
 }
 
 absl::StatusOr<CompiledModel> Session::Compile(const ops::InputShapes& shapes) {
-  SegmentDump dump(options_.dump_dir, "model");
+  PassDump dump(options_.dump_dir, "model");
   absl::StatusOr<CompiledModel> compiled = regatta::Compile(
       model(), shapes, options_.mesh, pins_, dump.Observer(), options_.import,
       options_.annotations, options_.precision,
@@ -134,7 +134,7 @@ absl::StatusOr<PlanFile> Session::Store(const CompiledModel& compiled) const {
   REGATTA_ASSIGN_OR_RETURN(
       PlanFile stored,
       StoreInference(compiled.function, compiled.plan, step,
-                     compiled.next.rest ? NamesInAllSegments(model())
+                     compiled.next.rest ? NamesInAllStages(model())
                                         : std::vector<ir::Binding>()));
   const auto shapes = WithBatch(model(), stored.input_shapes, step.batch);
   if (shapes.ok() && *shapes == stored.input_shapes) stored.batch = step.batch;

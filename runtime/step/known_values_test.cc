@@ -26,7 +26,7 @@ using Doubles = std::vector<double>;
 
 class StepTest : public testing::Test {
  protected:
-  ir::Function& function() { return problem_.graph.function; }
+  ir::Function& function() { return problem_.module.function; }
 
   ValueId Input(const std::string& name, const Shape& shape,
                 const Doubles& values, DataType dtype = DataType::kFloat32) {
@@ -39,7 +39,7 @@ class StepTest : public testing::Test {
                  DataType dtype = DataType::kFloat32) {
     const TensorType type{dtype, shape};
     problem_.weights[name] = Tensor::FromDoubles(type, values);
-    if (trainable) problem_.graph.trainable.insert(name);
+    if (trainable) problem_.module.trainable.insert(name);
     function().parameters.push_back({name, function().AddValue(type)});
     return function().parameters.back().value;
   }
@@ -115,7 +115,7 @@ class StepTest : public testing::Test {
 
   int Rounds() {
     const StepRequest halves = On("1", "", {.microbatches = 2});
-    return LayOutStep(PropagateStep(problem_.graph, halves).value())->rounds;
+    return LayOutStep(PropagateStep(problem_.module, halves).value())->rounds;
   }
 
   // The masked mean of token losses [4] and [1,1,1], which are w times the
@@ -160,7 +160,7 @@ class StepTest : public testing::Test {
   }
 
   TrainingProblem problem_;
-  ops::Builder builder_{problem_.graph.function};
+  ops::Builder builder_{problem_.module.function};
 };
 
 TEST_F(StepTest, BatchStatisticsSpanUnevenShards) {

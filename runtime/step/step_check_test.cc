@@ -78,7 +78,7 @@ class FaultyDevice : public Device {
 class StepCheckTest : public testing::Test {
  protected:
   StepCheckTest() {
-    ir::Function& function = problem_.graph.function;
+    ir::Function& function = problem_.module.function;
     ops::Builder builder(function);
     const auto emit = [&](const char* name, const char* type,
                           const ir::ValueIds& inputs, ir::Attrs attrs = {}) {
@@ -99,7 +99,7 @@ class StepCheckTest : public testing::Test {
         "peak", "max", {Weight("peak"), emit("stop", "stop_gradient", {last})});
     function.outputs = {{"loss", loss}, {"peak", peak}};
     EXPECT_OK(builder.status());
-    problem_.graph.trainable = {"w0", "w1", "w2"};
+    problem_.module.trainable = {"w0", "w1", "w2"};
     problem_.optimizer = ops::DefaultOptimizer(ops::OptimizerKind::kAdamW);
     problem_.learning_rate = 0.01;
     problem_.steps = 3;
@@ -116,7 +116,7 @@ class StepCheckTest : public testing::Test {
   }
 
   ir::ValueId Weight(const std::string& name) {
-    ir::Function& function = problem_.graph.function;
+    ir::Function& function = problem_.module.function;
     const Tensor& weight = problem_.weights[name] = Wavy({5, 5});
     function.parameters.push_back({name, function.AddValue(weight.type())});
     return function.parameters.back().value;

@@ -35,7 +35,7 @@ class TrainingFaultTest : public testing::Test {
  protected:
   using Branch = std::function<ValueIds(ops::Builder&, const ValueIds&)>;
 
-  ir::Function& function() { return problem_.graph.function; }
+  ir::Function& function() { return problem_.module.function; }
 
   ValueId Input(const std::string& name, const Shape& shape,
                 const Doubles& values, DataType dtype = DataType::kFloat32) {
@@ -47,7 +47,7 @@ class TrainingFaultTest : public testing::Test {
                  const Doubles& values) {
     const TensorType type{DataType::kFloat32, shape};
     problem_.weights[name] = Tensor::FromDoubles(type, values);
-    problem_.graph.trainable.insert(name);
+    problem_.module.trainable.insert(name);
     const ValueId value = function().AddValue(type);
     return function().parameters.emplace_back(name, value).value;
   }
@@ -110,7 +110,7 @@ class TrainingFaultTest : public testing::Test {
   }
 
   TrainingProblem problem_;
-  ops::Builder builder_{problem_.graph.function};
+  ops::Builder builder_{problem_.module.function};
 };
 
 TEST_F(TrainingFaultTest, ABranchsGradientReadsItsOperandsAsTheyAreHeld) {
@@ -226,7 +226,7 @@ TEST_F(TrainingFaultTest, APipelineMayBeCutAfterAnyOp) {
   ASSERT_OK_AND_ASSIGN(
       StepPlan plan,
       PropagateStep(
-          problem_.graph,
+          problem_.module,
           On("2x2", "", {.stage_axis = "x", .microbatches = 2, .zero = 1})));
   for (size_t cut = 1; cut < plan.op_chunks.size(); ++cut) {
     SCOPED_TRACE(cut);
@@ -252,7 +252,7 @@ TEST_F(TrainingFaultTest, AStoredPlanMayCutAModelThatHasOneLayer) {
       .mesh = On("2").mesh,
       .training = StoredTraining{.stage_axis = "x", .chunk_ends = {"first"}}};
   ASSERT_OK_AND_ASSIGN(const StepPlan plan,
-                       RestoreTraining(problem_.graph, stored));
+                       RestoreTraining(problem_.module, stored));
   ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, plan));
   EXPECT_EQ(trained.weights["a"], Doubles{1 - 6});
   EXPECT_EQ(trained.weights["b"], Doubles{2 - 3});

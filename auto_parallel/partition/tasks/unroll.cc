@@ -181,7 +181,7 @@ class BackwardWriter {
   BackwardWriter(const StepPlan& plan, ops::GradientGraph module,
                  UnrolledStep& step)
       : plan_(plan),
-        graph_(std::move(module)),
+        module_(std::move(module)),
         step_(step),
         producers_(step.function.Producers()),
         is_activation_(FindActivations(step.function)) {}
