@@ -14,6 +14,7 @@
 #include "auto_parallel/reshard/planner.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 namespace {
@@ -57,7 +58,8 @@ class Partitioner {
     program_.function.parameters = AddSources(whole_.parameters);
     for (size_t index = 0; index < whole_.ops.size(); ++index) {
       if (index == refetch_at) fetched_.clear();
-      if (whole_.ops[index].type == "constant") continue;  // See Fetch.
+      // A constant is made where it is read: see Fetch.
+      if (ops::ConstantValue(whole_.ops[index]) != nullptr) continue;
       REGATTA_RETURN_IF_ERROR(AddOp(index));
     }
     for (const ir::Binding& output : whole_.outputs) {
@@ -193,8 +195,7 @@ class Partitioner {
 
   const Tensor* LiteralOf(ir::ValueId value) const {
     if (producers_[value] < 0) return nullptr;
-    const ir::Op& op = whole_.ops[producers_[value]];
-    return op.type == "constant" ? &op.attrs.Literal("value") : nullptr;
+    return ops::ConstantValue(whole_.ops[producers_[value]]);
   }
 
   // Reports name a redistribution after the op that computed the tensor, or

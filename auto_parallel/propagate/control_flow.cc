@@ -82,7 +82,7 @@ int SplitControlFlow(const ir::Function& function, size_t index, int retries,
   for (const ir::ValueId output : op.outputs) {
     split.results.push_back(Layout::Replicated(function.TypeOf(output).shape));
   }
-  if (op.type == ir::kWhileOp) {
+  if (ir::IsLoop(op)) {
     SplitWhile(op, retries, plan_region, split);
   } else {
     SplitIf(op, plan_region, split);

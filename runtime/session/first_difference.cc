@@ -8,6 +8,7 @@
 #include "auto_parallel/reshard/planner.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
+#include "ops/defs/queries.h"
 #include "runtime/session/compare.h"
 #include "runtime/session/rank_runner.h"
 #include "runtime/transfer/transfer.h"
@@ -69,7 +70,7 @@ absl::StatusOr<std::string> FindFirstDifference(
 
   std::string first;
   for (const ir::Op& op : function.ops) {
-    if (op.type == "constant") continue;
+    if (ops::ConstantValue(op) != nullptr) continue;
     for (ir::ValueId value : op.outputs) {
       const Layout& layout = plan.LayoutOf(value);
       REGATTA_ASSIGN_OR_RETURN(

@@ -1,7 +1,6 @@
 #include "runtime/session/inputs.h"
 
 #include <algorithm>
-#include <limits>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -14,31 +13,11 @@
 #include "framework/io/fit_array.h"
 #include "ops/defs/example.h"
 #include "ops/import/step_input.h"
+#include "ops/passes/index_bounds.h"
 #include "runtime/lower/allocate.h"
 
 namespace regatta {
 namespace {
-
-constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
-
-// For each value, the size of the smallest table that it indexes as it is.
-std::vector<int64_t> IndexBounds(const ir::Function& function) {
-  constexpr std::string_view kKeepValues[] = {
-      "reshape", "transpose", "broadcast", "slice", "concat", "cast", "select"};
-  std::vector<int64_t> bounds(function.values.size(), kUnbounded);
-  for (auto op = function.ops.rbegin(); op != function.ops.rend(); ++op) {
-    if (op->type.starts_with("gather") || op->type.starts_with("scatter")) {
-      const Shape& table = function.TypeOf(op->inputs[0]).shape;
-      int64_t& bound = bounds[op->inputs[1]];
-      bound = std::min(bound, table[op->attrs.Int("axis")]);
-    } else if (std::ranges::count(kKeepValues, op->type) > 0) {
-      for (ir::ValueId input : op->inputs) {
-        bounds[input] = std::min(bounds[input], bounds[op->outputs[0]]);
-      }
-    }
-  }
-  return bounds;
-}
 
 void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
   if (IsHalf(tensor.dtype())) {
@@ -49,7 +28,7 @@ void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
     return;
   }
   constexpr int64_t kSteps = int64_t{1} << 23;
-  const bool is_index = bound != kUnbounded && bound > 0;
+  const bool is_index = bound != ops::kUnbounded && bound > 0;
   VisitDataType(tensor.dtype(), [&]<typename T>(T) {
     std::generate_n(tensor.data<T>(), tensor.num_elements(), [&] {
       if (IsFloat(tensor.dtype()) && !is_index) {
@@ -131,7 +110,7 @@ ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs) {
 
 absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
                                                  uint64_t seed) {
-  const std::vector<int64_t> bounds = IndexBounds(function);
+  const std::vector<int64_t> bounds = ops::IndexBounds(function);
   ops::ExampleSource random(seed);
   std::vector<Tensor> inputs;
   for (const ir::Binding& input : function.inputs) {
