@@ -1,10 +1,9 @@
 #include "ops/autodiff/repeat.h"
 
-#include <algorithm>
 #include <cstdint>
-#include <string_view>
 
 #include "absl/types/span.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::ops {
 namespace {
@@ -14,13 +13,18 @@ constexpr int kMaxRepeatedOps = 8;
 // An operand this many times smaller than the result is cheap to keep.
 constexpr int64_t kSmallFraction = 8;
 
-bool IsElementwise(const ir::Op& op) {
-  constexpr std::string_view kTypes[] = {
-      "add",    "sub",  "mul",        "div",     "neg",   "abs",
-      "relu",   "exp",  "expm1",      "log",     "log1p", "sqrt",
-      "rsqrt",  "tanh", "erf",        "sigmoid", "max",   "min",
-      "select", "less", "less_equal", "equal",   "not",   "cast"};
-  return std::ranges::count(kTypes, op.type) > 0;
+// As many as tanh takes.
+constexpr double kMaxOperations = 24;
+
+// Powers, remainders and trigonometry may call the C library for each element.
+bool IsCheapElementwise(const ir::Op& op) {
+  const OpProperties& properties = PropertiesOf(op);
+  return (properties.kind == OpKind::kElementwise ||
+          properties.kind == OpKind::kCast) &&
+         properties.operations <= kMaxOperations &&
+         properties.fused_types == FusedTypes::kAll &&
+         properties.sensitivity != Sensitivity::kPeriodic &&
+         properties.sensitivity != Sensitivity::kRounds;
 }
 
 }  // namespace
@@ -37,7 +41,7 @@ std::vector<bool> ChooseRepeated(const GradientGraph& graph) {
     is_stored[output.value] = true;
   }
   for (const ir::Op& op : ops.first(graph.num_forward_ops)) {
-    if (IsElementwise(op) || op.type == "reduce_sum") continue;
+    if (IsCheapElementwise(op) || op.type == "reduce_sum") continue;
     for (const ir::ValueId id : op.inputs) is_stored[id] = true;
   }
 
@@ -46,11 +50,11 @@ std::vector<bool> ChooseRepeated(const GradientGraph& graph) {
   std::vector<bool> repeated(graph.num_forward_values);
   bool is_worthwhile = false;
   for (const ir::Op& op : ops.first(graph.num_forward_ops)) {
-    if (op.type == "constant") continue;
+    if (ConstantValue(op) != nullptr) continue;
     for (const ir::ValueId id : op.outputs) {
       costs[id] = is_kept[id] ? 0 : kMaxRepeatedOps;
     }
-    if (!IsElementwise(op) || is_stored[op.outputs[0]]) continue;
+    if (!IsCheapElementwise(op) || is_stored[op.outputs[0]]) continue;
     const ir::ValueId result = op.outputs[0];
     const int64_t size = function.TypeOf(result).num_elements();
     int cost = 1;

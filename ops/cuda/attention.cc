@@ -190,11 +190,17 @@ class Planner {
   std::vector<Mask> masks_;
 };
 
-}  // namespace
-
 Kernel PlanAttention(const Request& op) {
   const Planner planner(op);
   return WithFallbacks([&](Tier tier) { return planner.Plan(tier); });
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {fused::kAttentionOp, PlanAttention},
+};
+
+}  // namespace
+
+absl::Span<const OpPlanner> AttentionPlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda

@@ -37,12 +37,6 @@ void FillResult(const Request& op, const Tensor& element, Kernel& kernel) {
           kernel);
 }
 
-}  // namespace
-
-void AddZeros(Address address, int64_t bytes, Kernel& kernel) {
-  AddFill(std::string(1, 0), Dense(address, {bytes}), kernel);
-}
-
 Kernel PlanConstant(const Request& op) {
   Kernel kernel{.constant = std::string(BytesOf(op.attrs.Literal("value")))};
   const Shape bytes = {op.outputs[0].byte_size()};
@@ -158,5 +152,32 @@ Kernel PlanRandom(const Request& op) {
   call.AddTo(kernel, "random_uniform", PerElement(call.walk.count));
   return kernel;
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {"constant", PlanConstant},
+    {"broadcast", PlanView},
+    {"reshape", PlanView},
+    {"slice", PlanView},
+    {"stop_gradient", PlanView},
+    {"transpose", PlanView},
+    {"concat", PlanConcat},
+    {"pad", PlanPad},
+    {"layer_norm_scale_grad", PlanEmptyReduction, true},
+    {"reduce_max", PlanEmptyReduction, true},
+    {"reduce_min", PlanEmptyReduction, true},
+    {"reduce_prod", PlanEmptyReduction, true},
+    {"reduce_sum", PlanEmptyReduction, true},
+    {"floor_div", PlanBinary},
+    {"pow", PlanBinary},
+    {"random_uniform", PlanRandom},
+};
+
+}  // namespace
+
+void AddZeros(Address address, int64_t bytes, Kernel& kernel) {
+  AddFill(std::string(1, 0), Dense(address, {bytes}), kernel);
+}
+
+absl::Span<const OpPlanner> ElementPlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda

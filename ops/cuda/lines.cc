@@ -17,19 +17,6 @@ Call<gpu::ScanArguments> ScanOf(const TensorType& x, int64_t axis,
   return call;
 }
 
-}  // namespace
-
-void AddSoftmax(Address x, Address y, const TensorType& type, int64_t axis,
-                Kernel& kernel) {
-  Call<gpu::RowArguments> call({.lines = LinesAlong(type.shape, axis)});
-  call.Bind(call.x, x);
-  call.Bind(call.y, y);
-  const int64_t pack =
-      call.lines.inner == 1 ? PackFor(type.dtype, call.lines.size) : 1;
-  call.AddTo(kernel, PackedName("softmax", type.dtype, pack),
-             PerLine(call.lines, pack));
-}
-
 Kernel PlanSoftmax(const Request& op) {
   Kernel kernel{.overwritable = {0}};
   AddSoftmax(Address::Input(0), Address::Output(0), op.inputs[0],
@@ -110,5 +97,27 @@ Kernel PlanViterbi(const Request& op) {
   call.AddTo(kernel, "viterbi", PerBlock(call.batch));
   return kernel;
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {"softmax", PlanSoftmax}, {"layer_norm", PlanLayerNorm},
+    {"cumsum", PlanCumsum},   {"arg_max", PlanArgBest},
+    {"arg_min", PlanArgBest}, {"true_indices", PlanTrueIndices},
+    {"viterbi", PlanViterbi},
+};
+
+}  // namespace
+
+void AddSoftmax(Address x, Address y, const TensorType& type, int64_t axis,
+                Kernel& kernel) {
+  Call<gpu::RowArguments> call({.lines = LinesAlong(type.shape, axis)});
+  call.Bind(call.x, x);
+  call.Bind(call.y, y);
+  const int64_t pack =
+      call.lines.inner == 1 ? PackFor(type.dtype, call.lines.size) : 1;
+  call.AddTo(kernel, PackedName("softmax", type.dtype, pack),
+             PerLine(call.lines, pack));
+}
+
+absl::Span<const OpPlanner> LinePlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda

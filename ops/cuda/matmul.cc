@@ -26,8 +26,6 @@ Matrices OperandOf(const Request& op, int index) {
   return operand;
 }
 
-}  // namespace
-
 Kernel PlanMatmul(const Request& op) {
   const TensorType& type = op.outputs[0];
   const Matrices left = OperandOf(op, 0);
@@ -43,5 +41,15 @@ Kernel PlanMatmul(const Request& op) {
     return kernel;
   });
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {"matmul", PlanMatmul},
+    {"matmul_weight_grad", PlanMatmul},
+    {fused::kMatmulOp, PlanMatmul},
+};
+
+}  // namespace
+
+absl::Span<const OpPlanner> MatmulPlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda

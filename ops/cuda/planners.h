@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/types/span.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/library_calls.h"
 #include "ops/defs/op_def.h"
@@ -19,38 +20,23 @@ struct Request {
   const ir::Attrs& attrs;
 };
 
-// elements.cc
-Kernel PlanConstant(const Request& op);
-Kernel PlanView(const Request& op);
-Kernel PlanConcat(const Request& op);
-Kernel PlanPad(const Request& op);
-Kernel PlanEmptyReduction(const Request& op);
-Kernel PlanBinary(const Request& op);
-Kernel PlanRandom(const Request& op);
-void AddZeros(Address address, int64_t bytes, Kernel& kernel);
+struct OpPlanner {
+  std::string_view type;
+  Kernel (*plan)(const Request&);
+  bool needs_empty_operand = false;  // For any other, code is generated.
+};
 
-// lines.cc
-Kernel PlanSoftmax(const Request& op);
-Kernel PlanLayerNorm(const Request& op);
-Kernel PlanCumsum(const Request& op);
-Kernel PlanArgBest(const Request& op);
-Kernel PlanTrueIndices(const Request& op);
-Kernel PlanViterbi(const Request& op);
+// Each is the table at the end of one file.
+absl::Span<const OpPlanner> ElementPlanners();
+absl::Span<const OpPlanner> LinePlanners();
+absl::Span<const OpPlanner> SortingPlanners();
+absl::Span<const OpPlanner> MatmulPlanners();
+absl::Span<const OpPlanner> AttentionPlanners();
+absl::Span<const OpPlanner> WindowPlanners();
+
+void AddZeros(Address address, int64_t bytes, Kernel& kernel);
 void AddSoftmax(Address x, Address y, const TensorType& type, int64_t axis,
                 Kernel& kernel);
-
-// sorting.cc
-Kernel PlanTopK(const Request& op);
-Kernel PlanSortRows(const Request& op);
-Kernel PlanGather(const Request& op);
-Kernel PlanScatter(const Request& op);
-Kernel PlanNms(const Request& op);
-Kernel PlanDetections(const Request& op);
-
-Kernel PlanMatmul(const Request& op);     // matmul.cc
-Kernel PlanAttention(const Request& op);  // attention.cc
-Kernel PlanConv(const Request& op);       // windows.cc
-Kernel PlanPool(const Request& op);
 
 }  // namespace regatta::cuda
 

@@ -101,8 +101,6 @@ gpu::DetectArguments DetectSettings(const Request& op) {
   };
 }
 
-}  // namespace
-
 Kernel PlanTopK(const Request& op) {
   const TensorType& x = op.inputs[0];
   const gpu::Lines lines = LinesAlong(x.shape, op.attrs.Int("axis"));
@@ -239,5 +237,23 @@ Kernel PlanDetections(const Request& op) {
   call.AddTo(kernel, "detect_write_rows", PerElement(rows));
   return kernel;
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {"top_k", PlanTopK},
+    {"sort_rows", PlanSortRows},
+    {"gather", PlanGather},
+    {"gather_elements", PlanGather},
+    {"gather_elements_grad", PlanScatter},
+    {"gather_grad", PlanScatter},
+    {"scatter", PlanScatter},
+    {"scatter_elements", PlanScatter},
+    {"nms", PlanNms},
+    {"matrix_nms", PlanDetections},
+    {"multiclass_nms", PlanDetections},
+};
+
+}  // namespace
+
+absl::Span<const OpPlanner> SortingPlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda

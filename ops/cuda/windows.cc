@@ -221,8 +221,6 @@ void AddLibraryConv(const Request& op, Tier tier, Epilogue& epilogue,
   }
 }
 
-}  // namespace
-
 Kernel PlanConv(const Request& op) {
   const Convolution conv = ReadConvolution(op, 1);
   const bool has_terms =
@@ -273,5 +271,21 @@ Kernel PlanPool(const Request& op) {
   }
   return kernel;
 }
+
+constexpr OpPlanner kPlanners[] = {
+    {"conv", PlanConv},
+    {"conv_transpose", PlanConv},
+    {"conv_weight_grad", PlanConv},
+    {fused::kConvOp, PlanConv},
+    {fused::kConvTransposeOp, PlanConv},
+    {"avg_pool_grad", PlanPool},
+    {"max_pool_grad", PlanPool},
+    {"pool", PlanPool},
+    {fused::kPoolOp, PlanPool},
+};
+
+}  // namespace
+
+absl::Span<const OpPlanner> WindowPlanners() { return kPlanners; }
 
 }  // namespace regatta::cuda
