@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "framework/base/status_macros.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/open_device.h"
 
 namespace regatta::cli {
 namespace {

@@ -15,7 +15,6 @@
 #include "auto_parallel/search/search.h"
 #include "framework/base/status_macros.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/cpu/executable.h"
 #include "runtime/step/rank_trainer.h"
 
 namespace regatta::benchmarks {
@@ -48,6 +47,11 @@ std::vector<Tensor> MakeUp(const ir::Function& function,
   return tensors;
 }
 
+struct Inference {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<DeviceProgram> program;
+};
+
 absl::StatusOr<LoadedTrial> LoadInference(const ir::Function& function,
                                           const Plan& plan, Communicator& world,
                                           int threads) {
@@ -60,18 +64,20 @@ absl::StatusOr<LoadedTrial> LoadInference(const ir::Function& function,
   const ir::Function& shards = program.function;
   const std::vector<Tensor> weights = MakeUp(shards, shards.parameters);
   std::vector<Tensor> inputs = MakeUp(shards, shards.inputs);
-  REGATTA_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Executable> executable,
-      Executable::Create(std::move(program), plan.mesh,
-                         [&](int index) { return weights[index]; }, world,
-                         {threads}));
-  return LoadedTrial{[executable, inputs = std::move(inputs)] {
-                       return executable->Run(inputs).status();
+  const auto run =
+      std::make_shared<Inference>(NewCpuDevice(world, {.threads = threads}));
+  REGATTA_ASSIGN_OR_RETURN(run->program,
+                           run->device->Compile(std::move(program), plan.mesh,
+                                                {.parameters = [&](int index) {
+                                                  return weights[index];
+                                                }}));
+  return LoadedTrial{[run, inputs = std::move(inputs)] {
+                       return run->program->Run(inputs).status();
                      },
-                     [executable] {
-                       return MemoryBreakdown{
-                           .weights = executable->weight_bytes(),
-                           .transient = executable->arena_bytes()};
+                     [run] {
+                       const ProgramBytes bytes = run->program->bytes();
+                       return MemoryBreakdown{.weights = bytes.weights,
+                                              .transient = bytes.arena};
                      }};
 }
 
@@ -84,7 +90,8 @@ struct Training {
 
 absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
                                          Communicator& world, int threads) {
-  const auto run = std::make_shared<Training>(NewCpuDevice(world, threads));
+  const auto run =
+      std::make_shared<Training>(NewCpuDevice(world, {.threads = threads}));
   REGATTA_ASSIGN_OR_RETURN(run->trainer,
                            RankTrainer::Create(plan, {}, *run->device));
   RankTrainer& trainer = *run->trainer;

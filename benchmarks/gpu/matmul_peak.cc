@@ -10,7 +10,7 @@
 
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/open_device.h"
 
 namespace regatta {
 namespace {
@@ -20,15 +20,18 @@ constexpr int kRuns = 20;
 
 absl::Status PrintPeak() {
   const std::unique_ptr<Communicator> world = MakeSoloCommunicator();
-  REGATTA_ASSIGN_OR_RETURN(const auto gpu, OpenGpu(*world, {}));
+  REGATTA_ASSIGN_OR_RETURN(const auto gpu,
+                           OpenDevice(*world, {.kind = DeviceKind::kCuda}));
   REGATTA_ASSIGN_OR_RETURN(const auto mesh, ProcessMesh::Create({1}));
   const TensorType type{DataType::kBFloat16, {kSide, kSide}};
   ir::Function function;
   function.inputs = {{"a", function.AddValue(type)},
                      {"b", function.AddValue(type)}};
   function.outputs = {{"c", function.AddOp({"matmul", {0, 1}}, {type})[0]}};
-  REGATTA_ASSIGN_OR_RETURN(const auto program,
-                           gpu->Compile({function}, mesh, {}));
+  REGATTA_ASSIGN_OR_RETURN(
+      const auto program,
+      gpu->Compile({function}, mesh,
+                   {.caller = ir::AllInCallerBuffers(function)}));
 
   // Any sign and mantissa, from 0.5 to 2.
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed)
@@ -43,7 +46,8 @@ absl::Status PrintPeak() {
   for (int round = 0; round < 5; ++round) {
     const auto start = std::chrono::steady_clock::now();
     for (int run = 0; run < kRuns; ++run) {
-      REGATTA_RETURN_IF_ERROR(program->Run({a, a + bytes}, {a + 2 * bytes}));
+      REGATTA_RETURN_IF_ERROR(
+          program->Run({}, {a, a + bytes}, {a + 2 * bytes}).status());
     }
     REGATTA_RETURN_IF_ERROR(gpu->Download(a, bits.data(), 2));
     const std::chrono::duration<double> taken =

@@ -51,7 +51,7 @@ TEST(CalibrateTest, RanksAgreeOnAValidCluster) {
   ASSERT_OK(RunInProcess(2, [&](Communicator& world) {
     REGATTA_ASSIGN_OR_RETURN(
         const Calibration calibration,
-        Calibrate(*NewCpuDevice(world, 1), DeviceSpec::Kind::kCpu, world,
+        Calibrate(*NewCpuDevice(world), DeviceSpec::Kind::kCpu, world,
                   {.passes = 1, .seconds_each = 0}));
     found[world.rank()] = calibration.cluster;
     return absl::OkStatus();

@@ -82,10 +82,11 @@ absl::StatusOr<Work> Stopwatch::Prepare(ir::Function function) {
   }
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh alone,
                            ProcessMesh::Create({1}, {world_.rank()}));
-  REGATTA_ASSIGN_OR_RETURN(loaded->program,
-                           device_.Compile({std::move(function)}, alone, {}));
+  const ProgramOptions options{.caller = ir::AllInCallerBuffers(function)};
+  REGATTA_ASSIGN_OR_RETURN(
+      loaded->program, device_.Compile({std::move(function)}, alone, options));
   return [loaded] {
-    return loaded->program->Run(loaded->inputs, loaded->outputs);
+    return loaded->program->Run({}, loaded->inputs, loaded->outputs).status();
   };
 }
 

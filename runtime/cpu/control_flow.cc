@@ -23,7 +23,7 @@ namespace {
 absl::Status LowerRegion(const ir::Op& op, const std::vector<bool>& is_weight,
                          FunctionLowering lower, ir::Function& region,
                          ir::Function& outer, ir::ValueIds& operands) {
-  const size_t carried = op.type == ir::kWhileOp ? op.outputs.size() : 0;
+  const size_t carried = ir::NumCarried(op);
   std::vector<ir::ValueId> outside(region.values.size(), ir::kNoValue);
   const std::vector<ir::Binding> inputs = std::exchange(region.inputs, {});
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -71,8 +71,7 @@ bool IsTrue(const Tensor& predicate) { return *predicate.data<bool>(); }
 class ControlFlowKernel : public cpu::Kernel {
  public:
   explicit ControlFlowKernel(const ir::Op& op)
-      : is_loop_(op.type == ir::kWhileOp),
-        requests_(ir::NumLeadingOperands(op)) {}
+      : is_loop_(ir::IsLoop(op)), requests_(ir::NumLeadingOperands(op)) {}
 
   absl::Status AddRegion(const ir::Function& function,
                          absl::Span<const bool> operand_is_weight,

@@ -3,60 +3,169 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "absl/functional/bind_front.h"
 #include "framework/base/status_macros.h"
-#include "framework/base/tensor.h"
-#include "runtime/cpu/executable.h"
+#include "ops/collective/communicator.h"
+#include "ops/cpu/parallel.h"
+#include "ops/rewrite/rewrite.h"
+#include "runtime/cpu/control_flow.h"
+#include "runtime/cpu/load_weights.h"
+#include "runtime/cpu/make_kernel.h"
+#include "runtime/cpu/schedule.h"
+#include "runtime/device/arguments.h"
 #include "runtime/lower/allocate.h"
+#include "runtime/lower/lower_step.h"
+#include "runtime/lower/order.h"
+#include "runtime/lower/transfers.h"
+#include "runtime/lower/widen.h"
 
 namespace regatta {
 namespace {
 
 constexpr size_t kAlignment = 256;
 
-class CpuProgram : public DeviceProgram {
- public:
-  CpuProgram(std::unique_ptr<Executable> executable,
-             const CpuDeviceOptions& options)
-      : executable_(std::move(executable)), options_(options) {}
+absl::Status Rewrite(ir::Function& function, std::vector<bool> is_weight) {
+  return RewriteForCpu(function, std::move(is_weight));
+}
 
-  absl::Status Run(absl::Span<const std::byte* const> inputs,
-                   absl::Span<std::byte* const> outputs) override {
-    REGATTA_RETURN_IF_ERROR(executable_->RunInPlace(inputs, outputs));
-    if (options_.profile) options_.profile(executable_->profile());
+// Turns `function`, regions and all, into a step's ops in their order, and
+// returns what runs at load.
+absl::StatusOr<ir::Function> Lower(ir::Function& function,
+                                   absl::Span<const ReshardStep> steps,
+                                   const ProcessMesh& mesh,
+                                   Communicator& communicator,
+                                   Transfers& transfers,
+                                   const LoweringOptions& options) {
+  REGATTA_RETURN_IF_ERROR(
+      transfers.Prepare(steps, mesh, communicator, function));
+  REGATTA_RETURN_IF_ERROR(
+      LowerControlFlow(function, steps, [&](ir::Function& region) {
+        return Lower(region, steps, mesh, communicator, transfers,
+                     {options.fuse, options.is_observed});
+      }));
+  WidenHalves(function,
+              /*skip_roundings=*/options.fuse && !options.is_observed);
+  REGATTA_ASSIGN_OR_RETURN(ir::Function load,
+                           LowerStep(function, steps, Rewrite, options));
+  OrderByPriority(steps, function);
+  SplitCollectives(steps, function);
+  if (options.dump) options.dump("scheduled", function);
+  return load;
+}
+
+void CopyInputs(absl::Span<const Tensor> inputs, const Tensor& arena,
+                absl::Span<Tensor> places) {
+  // An earlier step's output may lie where another input is about to go.
+  const auto in_arena = [&](const Tensor& input) {
+    return !std::less()(input.bytes(), arena.bytes()) &&
+           std::less()(input.bytes(), arena.bytes() + arena.byte_size());
+  };
+  std::vector<Tensor> clones;
+  if (std::ranges::any_of(inputs, in_arena)) {
+    for (const Tensor& input : inputs) clones.push_back(input.Clone());
+    inputs = clones;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::copy_n(inputs[i].bytes(), inputs[i].byte_size(), places[i].bytes());
+  }
+}
+
+// What a device's programs share.
+struct Cpu {
+  absl::Status ReserveArena(int64_t bytes) {
+    if (arena != nullptr && arena->byte_size() >= bytes) {
+      return absl::OkStatus();
+    }
+    REGATTA_ASSIGN_OR_RETURN(
+        Tensor larger, Allocate(BytesType(bytes), "the values of one step"));
+    arena = std::make_shared<Tensor>(std::move(larger));
     return absl::OkStatus();
   }
 
- private:
-  std::unique_ptr<Executable> executable_;
-  const CpuDeviceOptions& options_;
+  Communicator& communicator;
+  DeviceOptions options;
+  WeightCache weights;
+  std::shared_ptr<Tensor> arena;  // Outputs keep a replaced one alive.
 };
 
-absl::Status CheckPairs(const ir::Function& function,
-                        const DeviceProgramOptions& options) {
-  for (const auto& [output, input] : options.in_place) {
-    if (output < 0 || output >= std::ssize(function.outputs) || input < 0 ||
-        input >= std::ssize(function.inputs) ||
-        function.TypeOf(function.outputs[output].value) !=
-            function.TypeOf(function.inputs[input].value)) {
-      return absl::InternalError(absl::StrCat(
-          "output ", output, " cannot take the place of input ", input));
-    }
-  }
-  return absl::OkStatus();
-}
-
-class CpuDevice : public Device {
+class CpuProgram final : public DeviceProgram {
  public:
-  CpuDevice(Communicator& communicator, int threads, CpuDeviceOptions options)
-      : communicator_(communicator),
-        threads_(threads),
-        options_(std::move(options)) {}
+  explicit CpuProgram(Cpu& cpu) : cpu_(cpu) {}
+
+  absl::Status Compile(RankProgram program, const ProcessMesh& mesh,
+                       const ProgramOptions& options) {
+    ir::Function& function = program.function;
+    REGATTA_RETURN_IF_ERROR(
+        CheckCompileArguments(function, cpu_.options, options));
+    const cpu::ThreadScope threads(cpu_.options.threads);
+    parameter_bytes_ = ParameterBytes(function);
+    ValueObserver observer = OfPresentValues(options.observer, function);
+    REGATTA_ASSIGN_OR_RETURN(
+        const ir::Function load,
+        Lower(function, program.steps, mesh, cpu_.communicator, transfers_,
+              {cpu_.options.fuse, observer != nullptr, options.dump}));
+    CopyDisplacedInputs(options.caller, function);
+    const auto make_kernel = absl::bind_front(MakeCpuKernel, &transfers_);
+    REGATTA_ASSIGN_OR_RETURN(
+        schedule_,
+        Schedule::Create(std::move(function), make_kernel,
+                         {.profile = options.profile,
+                          .observer = std::move(observer),
+                          .advance = [this] { cpu_.communicator.Advance(); },
+                          .caller = options.caller}));
+
+    // The arena comes first, so that a step that cannot fit fails at once.
+    REGATTA_RETURN_IF_ERROR(cpu_.ReserveArena(schedule_->arena_bytes()));
+    REGATTA_ASSIGN_OR_RETURN(
+        weights_, LoadWeights(load, schedule_->weight_requests(), options,
+                              make_kernel, cpu_.weights));
+    schedule_->SetWeights(std::move(weights_.tensors));
+    schedule_->Bind(cpu_.arena->bytes());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<Tensor>> Run(
+      absl::Span<const Tensor> host_inputs,
+      absl::Span<const std::byte* const> inputs,
+      absl::Span<std::byte* const> outputs) override {
+    REGATTA_RETURN_IF_ERROR(CheckRunArguments(schedule_->function(),
+                                              schedule_->caller(), host_inputs,
+                                              inputs.size(), outputs.size()));
+    schedule_->SetCallerBuffers(inputs, outputs);
+    schedule_->Bind(cpu_.arena->bytes());
+    CopyInputs(host_inputs, *cpu_.arena, schedule_->inputs());
+    const cpu::ThreadScope threads(cpu_.options.threads);
+    if (absl::Status status = schedule_->Run(); !status.ok()) {
+      transfers_.AbandonUnfinished();
+      return status;
+    }
+    return schedule_->HostOutputs(cpu_.arena);
+  }
+
+  ProgramBytes bytes() const override {
+    return {schedule_->arena_bytes(), parameter_bytes_, weights_.bytes};
+  }
+  absl::Span<const TaskProfile> profile() const override {
+    return schedule_->profile();
+  }
+
+ private:
+  Cpu& cpu_;
+  int64_t parameter_bytes_ = 0;
+  LoadedWeights weights_;
+  Transfers transfers_;
+  std::unique_ptr<Schedule> schedule_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(Communicator& communicator, const DeviceOptions& options)
+      : cpu_{communicator, options} {}
 
   absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
     size_t space = bytes + kAlignment;
@@ -82,40 +191,28 @@ class CpuDevice : public Device {
 
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
-      const DeviceProgramOptions& options) override {
-    REGATTA_RETURN_IF_ERROR(CheckPairs(program.function, options));
-    const auto no_parameters = [](int) -> absl::StatusOr<Tensor> {
-      return absl::InternalError("a device's program has no parameters");
-    };
-    REGATTA_ASSIGN_OR_RETURN(
-        std::unique_ptr<Executable> executable,
-        Executable::Create(
-            std::move(program), mesh, no_parameters, communicator_,
-            {.threads = threads_,
-             .fuse = options_.fuse,
-             .profile = options_.profile != nullptr,
-             .workspace = workspace_,
-             .caller_buffers = CallerBuffers{options.in_place}}));
-    arena_bytes_ = std::max(arena_bytes_, executable->arena_bytes());
-    return std::make_unique<CpuProgram>(std::move(executable), options_);
+      const ProgramOptions& options) override {
+    auto compiled = std::make_unique<CpuProgram>(cpu_);
+    REGATTA_RETURN_IF_ERROR(
+        compiled->Compile(std::move(program), mesh, options));
+    return compiled;
   }
 
-  Communicator& communicator() override { return communicator_; }
-  int64_t arena_bytes() const override { return arena_bytes_; }
+  Communicator& communicator() override { return cpu_.communicator; }
+  Communicator& host_communicator() override { return cpu_.communicator; }
+  int64_t arena_bytes() const override {
+    return cpu_.arena == nullptr ? 0 : cpu_.arena->byte_size();
+  }
 
  private:
-  Communicator& communicator_;
-  int threads_;
-  CpuDeviceOptions options_;
-  std::shared_ptr<Workspace> workspace_ = NewWorkspace();
-  int64_t arena_bytes_ = 0;
+  Cpu cpu_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> NewCpuDevice(Communicator& communicator, int threads,
-                                     CpuDeviceOptions options) {
-  return std::make_unique<CpuDevice>(communicator, threads, std::move(options));
+std::unique_ptr<Device> NewCpuDevice(Communicator& communicator,
+                                     const DeviceOptions& options) {
+  return std::make_unique<CpuDevice>(communicator, options);
 }
 
 }  // namespace regatta

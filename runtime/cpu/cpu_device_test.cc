@@ -47,7 +47,7 @@ struct Program : RankProgram {
   }
   void Output(Id value, int in_place_of = -1) {
     if (in_place_of >= 0) {
-      options.in_place.emplace_back(function.outputs.size(), in_place_of);
+      in_place.emplace_back(function.outputs.size(), in_place_of);
     }
     function.outputs.push_back({"out", value});
   }
@@ -56,8 +56,11 @@ struct Program : RankProgram {
   absl::StatusOr<std::vector<Tensor>> Run(
       Device& device,
       const ProcessMesh& mesh = ProcessMesh::Create({1}).value()) const {
-    REGATTA_ASSIGN_OR_RETURN(const auto compiled,
-                             device.Compile(*this, mesh, options));
+    REGATTA_ASSIGN_OR_RETURN(
+        const auto compiled,
+        device.Compile(*this, mesh,
+                       {.caller = ir::AllInCallerBuffers(function, in_place),
+                        .profile = true}));
     std::vector<std::shared_ptr<std::byte>> memory;
     const auto allocate = [&](const TensorType& type) {
       memory.push_back(device.Allocate(type.byte_size()).value());
@@ -77,15 +80,16 @@ struct Program : RankProgram {
       for (const ir::Binding& output : function.outputs) {
         results.push_back(allocate(function.TypeOf(output.value)));
       }
-      for (const auto& [output, input] : options.in_place) {
+      for (const auto& [output, input] : in_place) {
         results[output] = std::exchange(copies[input], inputs[input]);
       }
       std::vector<std::byte*> out;
       out.reserve(results.size());
       for (Tensor& result : results) out.push_back(result.bytes());
-      REGATTA_RETURN_IF_ERROR(compiled->Run(in, out));
+      REGATTA_RETURN_IF_ERROR(compiled->Run({}, in, out).status());
       EXPECT_TRUE(copies == inputs);
     }
+    tasks.assign(compiled->profile().begin(), compiled->profile().end());
     return results;
   }
 
@@ -99,19 +103,16 @@ struct Program : RankProgram {
   }
 
   std::vector<Tensor> inputs;
-  DeviceProgramOptions options;
+  std::vector<std::pair<int, int>> in_place;
+  mutable std::vector<TaskProfile> tasks;  // Of the last run.
 };
 
 class CpuDeviceTest : public testing::Test {
  protected:
   ops::ExampleSource source_{0};
-  std::vector<std::string> kernels_;
+
   std::unique_ptr<Communicator> solo_ = MakeSoloCommunicator();
-  std::unique_ptr<Device> device_ = NewCpuDevice(
-      *solo_, 1, {.profile = [this](absl::Span<const TaskProfile> tasks) {
-        kernels_.clear();
-        for (const TaskProfile& task : tasks) kernels_.push_back(task.kernel);
-      }});
+  std::unique_ptr<Device> device_ = NewCpuDevice(*solo_);
 };
 
 TEST_F(CpuDeviceTest, AnyOutputsMayTakeThePlacesOfAnyInputs) {
@@ -162,7 +163,7 @@ TEST_F(CpuDeviceTest, AnUpdateIsOneKernelThatNeedsNoArena) {
   program.Output(new_first, 1);
   program.Output(new_second, 2);
   program.ExpectRight(*device_);
-  EXPECT_EQ(kernels_.size(), 1);
+  EXPECT_EQ(program.tasks.size(), 1);
   EXPECT_EQ(device_->arena_bytes(), 0);
 }
 
@@ -176,8 +177,8 @@ TEST_F(CpuDeviceTest, HalvesRunOnTheFastKernels) {
     program.Output(program.Op("softmax", {y}, {{"axis", 1}}), 0);
     program.Output(program.Op("reduce_sum", {y}, {{"axes", Ints{1}}}));
     program.ExpectRight(*device_, 0.01);
-    for (const std::string& kernel : kernels_) {
-      EXPECT_FALSE(kernel.starts_with("evaluate")) << kernel;
+    for (const TaskProfile& task : program.tasks) {
+      EXPECT_FALSE(task.kernel.starts_with("evaluate")) << task.kernel;
     }
   }
 }
@@ -196,15 +197,13 @@ TEST_F(CpuDeviceTest, SomeRanksSumManyGradientsWithFewInFlight) {
           "slice", {program.AllReduce(gradient, mesh)},
           {{"starts", Ints{5}}, {"sizes", Ints{1}}, {"steps", Ints{1}}}));
     }
-    std::vector<bool> communicates;
-    const auto device = NewCpuDevice(
-        world, 1, {.profile = [&](absl::Span<const TaskProfile> tasks) {
-          communicates = {tasks[1].communicates, tasks[2].communicates};
-        }});
+    const auto device = NewCpuDevice(world);
     REGATTA_ASSIGN_OR_RETURN(const auto sums, program.Run(*device, mesh));
     for (int i = 0; i < kGradients; ++i) {
       EXPECT_EQ(sums[i].ToDoubles()[0], i % 2 == 0 ? -4 : 4);
     }
+    const std::vector communicates = {program.tasks[1].communicates,
+                                      program.tasks[2].communicates};
     EXPECT_EQ(communicates, (std::vector{true, false}));
     EXPECT_LE(device->arena_bytes(), kGradients * type.byte_size() / 2);
     return absl::OkStatus();

@@ -22,6 +22,7 @@
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
+#include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
 #include "paddle2cinn/cpu/compiled_loop.h"
 #include "paddle2cinn/cpu/kernel_cache.h"
@@ -98,8 +99,10 @@ class FusionKernel : public cpu::Kernel {
   std::string name() const override {
     std::vector<std::string_view> types;
     for (const ir::Op& op : region_->ops) {
-      if (op.type != "constant" && op.type != "reshape")
+      const ops::OpKind kind = ops::KindOf(op);
+      if (kind != ops::OpKind::kConstant && kind != ops::OpKind::kAlias) {
         types.push_back(op.type);
+      }
     }
     return absl::StrCat("jit:", absl::StrJoin(types, "+"));
   }

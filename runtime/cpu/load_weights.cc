@@ -6,12 +6,12 @@
 #include <memory>
 #include <ranges>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/fixed_array.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -21,9 +21,10 @@
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
+#include "ops/defs/queries.h"
 #include "runtime/cpu/kernel_factory.h"
 #include "runtime/cpu/schedule.h"
-#include "runtime/cpu/workspace.h"
+#include "runtime/cpu/weight_cache.h"
 #include "runtime/lower/allocate.h"
 
 namespace regatta {
@@ -56,14 +57,13 @@ struct ValueState {
 
 class Loader {
  public:
-  Loader(const ir::Function& load,
-         absl::FunctionRef<absl::StatusOr<Tensor>(int)> read_parameter,
-         KernelFactory make_kernel, Workspace& workspace,
+  Loader(const ir::Function& load, const ProgramOptions& options,
+         KernelFactory make_kernel, WeightCache& cache,
          const WeightPlacer& place)
       : load_(load),
-        read_parameter_(read_parameter),
+        options_(options),
         make_kernel_(make_kernel),
-        workspace_(workspace),
+        cache_(cache),
         place_(place),
         values_(load.values.size()) {}
 
@@ -92,18 +92,22 @@ class Loader {
 
  private:
   const std::shared_ptr<SharedWeight>& Intern(Recipe recipe) {
-    return result_.recipes.emplace_back(workspace_.Intern(std::move(recipe)));
+    return result_.recipes.emplace_back(cache_.Intern(std::move(recipe)));
   }
 
   void InternValues() {
+    absl::flat_hash_map<std::string_view, int> namesakes;
     for (int i = 0; i < std::ssize(load_.parameters); ++i) {
       const auto& [name, value] = load_.parameters[i];
       values_[value].parameter = i;
       values_[value].id =
-          Intern({.type = "parameter",
-                  .attrs = {{"name", name},
-                            {"type", load_.TypeOf(value).ToString()}},
-                  .result = i})
+          Intern(
+              {.type = "parameter",
+               .attrs = {{"name", name},
+                         {"type", load_.TypeOf(value).ToString()},
+                         {"shard",
+                          options_.shards.empty() ? "" : options_.shards[i]}},
+               .result = namesakes[name]++})
               ->id;
     }
     for (const ir::Op& op : load_.ops) {
@@ -184,7 +188,7 @@ class Loader {
 
   absl::StatusOr<Tensor> Read(int index) {
     const auto& [name, value] = load_.parameters[index];
-    REGATTA_ASSIGN_OR_RETURN(Tensor tensor, read_parameter_(index));
+    REGATTA_ASSIGN_OR_RETURN(Tensor tensor, options_.parameters(index));
     if (tensor.type() != load_.TypeOf(value)) {
       return absl::InvalidArgumentError(absl::StrCat(
           "parameter '", name, "' is ", tensor.type().ToString(),
@@ -228,10 +232,10 @@ class Loader {
                                            : std::exchange(value.tensor, {}));
     }
     const ir::ValueId first = op.outputs[0];
-    if (op.type == "constant") {
-      return Define(first, op.attrs.Literal("value"), /*borrowed=*/false);
+    if (const Tensor* value = ops::ConstantValue(op)) {
+      return Define(first, *value, /*borrowed=*/false);
     }
-    if (op.type == "reshape") {
+    if (ops::KindOf(op) == ops::OpKind::kAlias) {
       return Define(first, inputs[0].Reshaped(load_.TypeOf(first).shape),
                     values_[op.inputs[0]].borrowed);
     }
@@ -267,9 +271,9 @@ class Loader {
   }
 
   const ir::Function& load_;
-  absl::FunctionRef<absl::StatusOr<Tensor>(int)> read_parameter_;
+  const ProgramOptions& options_;
   KernelFactory make_kernel_;
-  Workspace& workspace_;
+  WeightCache& cache_;
   const WeightPlacer& place_;
   std::vector<ValueState> values_;
   std::vector<Form> forms_;
@@ -281,11 +285,12 @@ class Loader {
 
 absl::StatusOr<LoadedWeights> LoadWeights(
     const ir::Function& load, absl::Span<const WeightRequest> requests,
-    absl::FunctionRef<absl::StatusOr<Tensor>(int)> read_parameter,
-    KernelFactory make_kernel, Workspace& workspace,
-    const WeightPlacer& place) {
-  workspace.ForgetUnusedWeights();
-  return Loader(load, read_parameter, make_kernel, workspace, place)
+    const ProgramOptions& options, KernelFactory make_kernel,
+    WeightCache& cache, const WeightPlacer& place) {
+  cache.ForgetUnused();
+  WeightCache own;
+  const bool shares = options.shards.size() == load.parameters.size();
+  return Loader(load, options, make_kernel, shares ? cache : own, place)
       .Load(requests);
 }
 

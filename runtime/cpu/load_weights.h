@@ -6,14 +6,14 @@
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "runtime/cpu/kernel_factory.h"
 #include "runtime/cpu/schedule.h"
-#include "runtime/cpu/workspace.h"
+#include "runtime/cpu/weight_cache.h"
+#include "runtime/device/device.h"
 
 namespace regatta {
 
@@ -21,7 +21,7 @@ struct LoadedWeights {
   std::vector<Tensor> tensors;  // One for each request.
   int64_t bytes = 0;            // Counting a shared tensor once.
 
-  // While these are held, later loads find the tensors in the workspace.
+  // While these are held, later loads find the tensors in the cache.
   std::vector<std::shared_ptr<SharedWeight>> recipes;
 };
 
@@ -29,13 +29,12 @@ struct LoadedWeights {
 using WeightPlacer = std::function<absl::StatusOr<Tensor>(const Tensor&)>;
 
 // Gives each request the output of `load` that it names, in the form that it
-// asks for. Only what `workspace` lacks is computed. A parameter is read when
+// asks for. Only what `cache` lacks is computed. A parameter is read when
 // it is first needed, and it and what is made of it go as soon as they can.
 absl::StatusOr<LoadedWeights> LoadWeights(
     const ir::Function& load, absl::Span<const WeightRequest> requests,
-    absl::FunctionRef<absl::StatusOr<Tensor>(int)> read_parameter,
-    KernelFactory make_kernel, Workspace& workspace,
-    const WeightPlacer& place = nullptr);
+    const ProgramOptions& options, KernelFactory make_kernel,
+    WeightCache& cache, const WeightPlacer& place = nullptr);
 
 }  // namespace regatta
 

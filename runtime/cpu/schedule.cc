@@ -15,11 +15,12 @@
 #include "absl/types/span.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
+#include "ir/analysis/arena_plan.h"
+#include "ir/analysis/buffers.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
+#include "ops/defs/queries.h"
 #include "runtime/cpu/kernel_factory.h"
-#include "runtime/lower/arena_plan.h"
-#include "runtime/lower/buffers.h"
 #include "runtime/lower/order.h"
 #include "runtime/lower/profile.h"
 
@@ -30,6 +31,22 @@ int64_t NowInNanoseconds() {
   return std::chrono::nanoseconds(
              std::chrono::steady_clock::now().time_since_epoch())
       .count();
+}
+
+ir::MemoryUse MemoryUseOf(const ir::Op& op, const cpu::Kernel* kernel) {
+  using Kind = ir::MemoryUse::Kind;
+  if (kernel == nullptr || ReshardPartOf(op) == ReshardPart::kWait) {
+    return {op.inputs.empty() ? Kind::kConstant : Kind::kAlias};
+  }
+  ir::MemoryUse use{.scratch_bytes = kernel->scratch_bytes()};
+  for (int input = 0; input < std::ssize(op.inputs); ++input) {
+    for (int output = 0; output < std::ssize(op.outputs); ++output) {
+      if (kernel->CanOverwriteWith(input, output)) {
+        use.may_overwrite.emplace_back(input, output);
+      }
+    }
+  }
+  return use;
 }
 
 }  // namespace
@@ -79,17 +96,18 @@ absl::Status Schedule::MakeTasks(KernelFactory make_kernel) {
   int in_flight = 0;
   for (int index = 0; index < std::ssize(function_.ops); ++index) {
     const ir::Op& op = function_.ops[index];
-    if (op.type == "constant") {
+    if (ops::ConstantValue(op) != nullptr) {
       homes_[op.outputs[0]] = {Source::Kind::kConstant, index};
       observe_first(op.outputs[0]);
       continue;
     }
-    if (op.type == kWaitOp) --in_flight;
+    const ReshardPart part = ReshardPartOf(op);
+    if (part == ReshardPart::kWait) --in_flight;
     Task& task = tasks_.emplace_back(
         Task{.op = index, .overlaps_collective = in_flight > 0});
-    if (op.type == kStartOp) ++in_flight;
+    if (part == ReshardPart::kStart) ++in_flight;
 
-    if (op.type != "reshape" ||
+    if (ops::KindOf(op) != ops::OpKind::kAlias ||
         homes_[op.inputs[0]].kind != Source::Kind::kArena) {
       absl::FixedArray<bool> is_weight(op.inputs.size());
       for (size_t i = 0; i < op.inputs.size(); ++i) {
@@ -117,10 +135,15 @@ absl::Status Schedule::MakeTasks(KernelFactory make_kernel) {
 absl::Status Schedule::PlaceValues() {
   std::vector<const cpu::Kernel*> kernels(function_.ops.size());
   for (const Task& task : tasks_) kernels[task.op] = task.kernel.get();
-  const BufferAssignment assigned =
-      AssignBuffers(function_, kernels, options_.caller_buffers);
+  std::vector<ir::MemoryUse> uses;
+  std::ranges::transform(function_.ops, kernels, std::back_inserter(uses),
+                         MemoryUseOf);
+  const ir::BufferAssignment assigned =
+      ir::AssignBuffers(function_, uses, options_.caller);
+  destinations_ = assigned.destinations;
   caller_buffers_.resize(assigned.caller_count);
-  REGATTA_ASSIGN_OR_RETURN(const ArenaPlan plan, PlanArena(assigned.buffers));
+  REGATTA_ASSIGN_OR_RETURN(const ir::ArenaPlan plan,
+                           ir::PlanArena(assigned.buffers));
   arena_bytes_ = plan.bytes;
   for (size_t value = 0; value < homes_.size(); ++value) {
     const int buffer = assigned.of_value[value];
@@ -140,10 +163,12 @@ absl::Status Schedule::PlaceValues() {
 void Schedule::DescribeTasks() {
   for (const Task& task : tasks_) {
     const ir::Op& op = function_.ops[task.op];
+    const ReshardPart part = ReshardPartOf(op);
     TaskProfile& entry = profile_.emplace_back(
         TaskProfile{.op_type = op.type,
                     .kernel = task.kernel ? task.kernel->name() : "alias",
-                    .communicates = op.type == kStartOp || op.type == kWaitOp,
+                    .communicates = part == ReshardPart::kStart ||
+                                    part == ReshardPart::kWait,
                     .flops = task.kernel ? task.kernel->flops() : 0});
     if (op.origin != nullptr) {
       entry.op_type = op.origin->op_type;
@@ -177,7 +202,7 @@ void Schedule::Resolve(Operands& operands) const {
         break;
       case Source::Kind::kConstant:
         operands.tensors.push_back(
-            function_.ops[source.index].attrs.Literal("value"));
+            *ops::ConstantValue(function_.ops[source.index]));
         break;
     }
   }
@@ -194,9 +219,9 @@ void Schedule::SetCallerBuffers(absl::Span<const std::byte* const> inputs,
 }
 
 void Schedule::CopyOutputsToCaller() {
-  auto place = caller_buffers_.begin() + std::ssize(function_.inputs);
-  for (const Tensor& output : outputs_.tensors) {
-    std::byte* to = *place++;
+  auto destination = destinations_.begin();
+  for (const Tensor& output : outputs().last(destinations_.size())) {
+    std::byte* to = caller_buffers_[*destination++];
     if (output.bytes() != to)
       std::copy_n(output.bytes(), output.byte_size(), to);
   }
@@ -213,12 +238,16 @@ void Schedule::Bind(std::byte* arena) {
   }
 }
 
-std::vector<Tensor> Schedule::SharedOutputs(
+std::vector<Tensor> Schedule::HostOutputs(
     const std::shared_ptr<const void>& owner) const {
-  std::vector<Tensor> outputs = outputs_.tensors;
+  std::vector<Tensor> outputs(outputs_.tensors.begin(),
+                              outputs_.tensors.end() - options_.caller.outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs_.sources[i].kind == Source::Kind::kArena) {
+    const Source::Kind kind = homes_[outputs_.sources[i].value].kind;
+    if (kind == Source::Kind::kArena) {
       outputs[i] = Tensor(outputs[i].type(), outputs[i].bytes(), owner);
+    } else if (kind == Source::Kind::kCaller) {
+      outputs[i] = outputs[i].Clone();
     }
   }
   return outputs;
@@ -248,9 +277,11 @@ absl::Status Schedule::Run() {
       profile_[i].duration_ns = NowInNanoseconds() - profile_[i].start_ns;
     }
     if (task.overlaps_collective && options_.advance) options_.advance();
-    if (options_.observer && op.type != kStartOp) Observe(task.outputs);
+    if (options_.observer && ReshardPartOf(op) != ReshardPart::kStart) {
+      Observe(task.outputs);
+    }
   }
-  if (options_.caller_buffers) CopyOutputsToCaller();
+  CopyOutputsToCaller();
   return absl::OkStatus();
 }
 

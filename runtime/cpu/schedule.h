@@ -11,10 +11,10 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
+#include "ir/analysis/caller_buffers.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
 #include "runtime/cpu/kernel_factory.h"
-#include "runtime/lower/caller_buffers.h"
 #include "runtime/lower/profile.h"
 
 namespace regatta {
@@ -33,7 +33,7 @@ struct ScheduleOptions {
   // Called after each kernel that runs while a collective is in flight.
   std::function<void()> advance;
 
-  std::optional<CallerBuffers> caller_buffers;
+  ir::CallerBuffers caller;
 };
 
 // A function's ops, in its order, as kernels on buffers at fixed offsets. It
@@ -48,6 +48,7 @@ class Schedule {
       ScheduleOptions options = {});
 
   const ir::Function& function() const { return function_; }
+  const ir::CallerBuffers& caller() const { return options_.caller; }
   int64_t arena_bytes() const { return arena_bytes_; }
 
   absl::Span<const WeightRequest> weight_requests() const { return requests_; }
@@ -57,16 +58,15 @@ class Schedule {
   // same one costs nothing.
   void Bind(std::byte* arena);
 
-  // With `caller_buffers`, comes before `Bind` and takes the place of filling
-  // `inputs()` and reading `outputs()`.
+  // Comes before `Bind`. These inputs and outputs need no filling or reading.
   void SetCallerBuffers(absl::Span<const std::byte* const> inputs,
                         absl::Span<std::byte* const> outputs);
 
   absl::Span<Tensor> inputs() { return absl::MakeSpan(inputs_.tensors); }
   absl::Span<const Tensor> outputs() const { return outputs_.tensors; }
 
-  // The same, but keeping the arena's `owner` alive.
-  std::vector<Tensor> SharedOutputs(
+  // Those before the caller's, which keep the arena's `owner` alive.
+  std::vector<Tensor> HostOutputs(
       const std::shared_ptr<const void>& owner) const;
 
   absl::Status Run();
@@ -119,6 +119,7 @@ class Schedule {
   std::vector<WeightRequest> requests_;
   std::vector<Tensor> weights_;
   std::vector<std::byte*> caller_buffers_;  // Inputs, and then outputs.
+  std::vector<int> destinations_;           // As in ir::BufferAssignment.
   std::vector<TaskProfile> profile_;
   int64_t arena_bytes_ = 0;
   std::optional<std::byte*> arena_;

@@ -6,14 +6,14 @@
 #include "absl/status/statusor.h"
 #include "ops/collective/communicator.h"
 #include "runtime/cuda/platform.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/device.h"
 
 namespace regatta::cuda {
 
-// As regatta::OpenGpu, on a platform that outlives the result.
-absl::StatusOr<std::unique_ptr<Gpu>> OpenGpuOn(Platform& platform,
-                                               Communicator& world,
-                                               const GpuOptions& options);
+// As OpenDevice, on a platform that outlives the result.
+absl::StatusOr<std::unique_ptr<Device>> OpenGpuOn(Platform& platform,
+                                                  Communicator& world,
+                                                  const DeviceOptions& options);
 
 }  // namespace regatta::cuda
 

@@ -3,20 +3,17 @@
 #include "framework/base/status_macros.h"
 #include "runtime/cpu/control_flow.h"
 #include "runtime/cuda/rewrite.h"
-#include "runtime/lower/lower_step.h"
 
 namespace regatta::cuda {
 
 absl::StatusOr<ir::Function> Lower(ir::Function& function,
                                    absl::Span<const ReshardStep> steps,
-                                   const ExecutableOptions& options) {
+                                   const LoweringOptions& options) {
   REGATTA_RETURN_IF_ERROR(
       LowerControlFlow(function, steps, [&](ir::Function& region) {
-        return Lower(region, steps,
-                     {.fuse = options.fuse, .observer = options.observer});
+        return Lower(region, steps, {options.fuse, options.is_observed});
       }));
-  return LowerStep(function, steps, Rewrite,
-                   {options.fuse, options.observer != nullptr, options.dump});
+  return LowerStep(function, steps, Rewrite, options);
 }
 
 }  // namespace regatta::cuda

@@ -5,16 +5,15 @@
 #include "absl/types/span.h"
 #include "auto_parallel/reshard/step.h"
 #include "ir/core/function.h"
-#include "runtime/cpu/executable.h"
+#include "runtime/lower/lower_step.h"
 
 namespace regatta::cuda {
 
 // Turns a rank's function, regions and all, into the ops that a GPU has kernels
-// for, and returns what runs at load. Of `options` it reads `fuse`, `observer`
-// and `dump`.
+// for, and returns what runs at load.
 absl::StatusOr<ir::Function> Lower(ir::Function& function,
                                    absl::Span<const ReshardStep> steps,
-                                   const ExecutableOptions& options);
+                                   const LoweringOptions& options);
 
 }  // namespace regatta::cuda
 

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
+#include "ops/defs/queries.h"
 #include "runtime/cuda/kernels/plan_kernel.h"
-#include "runtime/lower/buffers.h"
 #include "runtime/lower/order.h"
 
 namespace regatta::cuda {
@@ -29,9 +29,8 @@ struct Program::Work {
   int64_t flops = 0;
   std::unique_ptr<LoadedKernel> kernel;
   int32_t* error_flag = nullptr;
-  std::unique_ptr<cpu::Kernel> transfer;  // On addresses of the GPU.
-  std::unique_ptr<cpu::Kernel> wait;      // If that is a start.
-  ir::ValueId awaited = ir::kNoValue;     // The result of that wait.
+  Transfers::Entry* transfer = nullptr;
+  ir::ValueId awaited = ir::kNoValue;  // For a start, the result of its wait.
   std::vector<std::unique_ptr<Program>> regions;
   OwnedEvent start;  // These two are for profiles.
   OwnedEvent end;
@@ -56,18 +55,17 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(
   CopyDisplacedInputs(wanted.caller, step);
 
   const std::vector<int> producers = step.Producers();
-  std::vector<OpNeeds> needs;
+  std::vector<ir::MemoryUse> uses;
   program->work_.resize(step.ops.size());
   for (const ir::Op& op : step.ops) {
-    const absl::StatusOr<OpNeeds> loaded =
-        program->LoadOp(op, steps, mesh, program->work_[needs.size()]);
+    const absl::StatusOr<ir::MemoryUse> loaded =
+        program->LoadOp(op, steps, mesh, program->work_[uses.size()]);
     if (!loaded.ok()) return Annotate(loaded.status(), ir::DescribeOp(op));
-    needs.push_back(*loaded);
+    uses.push_back(*loaded);
     program->communicates_ |= IsCollective(op, steps);
-    if (op.type != kWaitOp) continue;
-    Work& start = program->work_[producers[op.inputs[0]]];
-    start.wait = program->transfers_.MakeKernel(op);
-    start.awaited = op.outputs[0];
+    if (ReshardPartOf(op) == ReshardPart::kWait) {
+      program->work_[producers[op.inputs[0]]].awaited = op.outputs[0];
+    }
   }
   program->is_capturable_ =
       !wanted.profile && !wanted.observer &&
@@ -75,7 +73,7 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(
       std::ranges::none_of(step.ops, ir::IsControlFlow);
 
   REGATTA_ASSIGN_OR_RETURN(program->plan_,
-                           PlanStreams(step, needs, wanted.caller));
+                           PlanStreams(step, std::move(uses), wanted.caller));
   for (const Task& task : program->plan_.tasks) {
     gpu.StreamAt(task.stream);
     program->events_.push_back(
@@ -85,35 +83,41 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(
   return program;
 }
 
-absl::StatusOr<OpNeeds> Program::LoadOp(const ir::Op& op,
-                                        absl::Span<const ReshardStep> steps,
-                                        const ProcessMesh& mesh, Work& work) {
-  if (op.type == "constant" || op.type == kWaitOp ||
-      (op.type == "reshape" && !options_.observer)) {
-    return OpNeeds();
+absl::StatusOr<ir::MemoryUse> Program::LoadOp(
+    const ir::Op& op, absl::Span<const ReshardStep> steps,
+    const ProcessMesh& mesh, Work& work) {
+  const ReshardPart part = ReshardPartOf(op);
+  if (ops::ConstantValue(op) != nullptr)
+    return ir::MemoryUse{ir::MemoryUse::Kind::kConstant};
+  if (part == ReshardPart::kWait ||
+      (ops::KindOf(op) == ops::OpKind::kAlias && !options_.observer)) {
+    return ir::MemoryUse{ir::MemoryUse::Kind::kAlias};
   }
   if (options_.profile) {
     work.start = gpu_.driver().NewEvent(/*timed=*/true);
     work.end = gpu_.driver().NewEvent(/*timed=*/true);
   }
-  OpNeeds needs{.runs = true};
-  work.transfer = transfers_.MakeKernel(op);
+  ir::MemoryUse use;
+  work.transfer = transfers_.Find(op);
   if (work.transfer != nullptr) {
-    work.name = StepKindName(steps[op.attrs.Int("step")].kind);
-    needs.scratch_bytes = work.transfer->scratch_bytes();
+    work.name = work.transfer->name;
+    if (part == ReshardPart::kWhole) {
+      use.scratch_bytes = work.transfer->transfer.scratch_bytes();
+    }
   } else if (ir::IsControlFlow(op)) {
     // A loop's body replaces the carried values where they lie.
-    ProgramOptions inner;
-    for (int i = 0; op.type == ir::kWhileOp && i < std::ssize(op.outputs);
-         ++i) {
-      inner.caller.in_place.emplace_back(i, i);
+    std::vector<std::pair<int, int>> carried;
+    for (int i = 0; std::cmp_less(i, ir::NumCarried(op)); ++i) {
+      carried.emplace_back(i, i);
     }
-    work.name = op.type == ir::kWhileOp ? "loop" : "branch";
+    work.name = ir::IsLoop(op) ? "loop" : "branch";
     for (const auto& region : op.regions) {
-      REGATTA_ASSIGN_OR_RETURN(work.regions.emplace_back(),
-                               Create(*region, steps, mesh, gpu_, inner));
-      needs.scratch_bytes =
-          std::max(needs.scratch_bytes, work.regions.back()->arena_bytes());
+      REGATTA_ASSIGN_OR_RETURN(
+          work.regions.emplace_back(),
+          Create(*region, steps, mesh, gpu_,
+                 {.caller = ir::AllInCallerBuffers(*region, carried)}));
+      use.scratch_bytes =
+          std::max(use.scratch_bytes, work.regions.back()->arena_bytes());
     }
   } else {
     REGATTA_ASSIGN_OR_RETURN(const Kernel kernel, PlanKernel(function_, op));
@@ -124,19 +128,21 @@ absl::StatusOr<OpNeeds> Program::LoadOp(const ir::Op& op,
       work.error_flag = gpu_.ErrorFlagFor(
           absl::StrCat(ir::DescribeOp(op), ": ", kernel.failure));
     }
-    needs.scratch_bytes = work.kernel->scratch_bytes();
-    needs.overwritable = kernel.overwritable;
+    use.scratch_bytes = work.kernel->scratch_bytes();
+    for (const int input : kernel.overwritable) {
+      use.may_overwrite.emplace_back(input, 0);
+    }
   }
-  return needs;
+  return use;
 }
 
 absl::Status Program::UploadConstants() {
   if (plan_.constant_bytes == 0) return gpu_.driver().TakeFailure();
   std::vector<std::byte> all(plan_.constant_bytes);
   for (const ir::Op& op : function_.ops) {
-    if (op.type != "constant") continue;
-    const Tensor& value = op.attrs.Literal("value");
-    std::copy_n(value.bytes(), value.byte_size(),
+    const Tensor* value = ops::ConstantValue(op);
+    if (value == nullptr) continue;
+    std::copy_n(value->bytes(), value->byte_size(),
                 all.begin() + plan_.places[op.outputs[0]].position);
   }
   REGATTA_ASSIGN_OR_RETURN(constants_, gpu_.Allocate(plan_.constant_bytes));
@@ -162,13 +168,9 @@ absl::Status Program::Run(const Addresses& addresses) {
   if (!is_capturable_ || (communicates_ && !captures_collectives_)) {
     return Enqueue(addresses);
   }
-  std::vector<std::byte*> key = addresses.caller;
-  key.insert(key.end(), addresses.parameters.begin(),
-             addresses.parameters.end());
-  key.push_back(addresses.arena);
-  const auto found = graphs_.find(key);
+  const auto found = graphs_.find(addresses);
   if (found == graphs_.end()) {
-    if (graphs_.size() < kMostGraphs) graphs_.emplace(std::move(key), nullptr);
+    if (graphs_.size() < kMostGraphs) graphs_.emplace(addresses, nullptr);
     return Enqueue(addresses);
   }
   Driver& driver = gpu_.driver();
@@ -230,20 +232,11 @@ absl::Status Program::EnqueueTask(const Task& task,
 // The wait only enqueues the unpacking, unless the host carries the data.
 absl::Status Program::EnqueueTransfer(const Task& task,
                                       const Buffers& buffers) {
-  const ir::Op& op = function_.ops[task.op];
-  const Work& work = work_[task.op];
-  const Tensor input(function_.TypeOf(op.inputs[0]),
-                     const_cast<std::byte*>(buffers.inputs[0]));
-  std::vector<Tensor> outputs;
-  outputs.reserve(op.outputs.size());
-  for (size_t i = 0; i < op.outputs.size(); ++i) {
-    outputs.emplace_back(function_.TypeOf(op.outputs[i]), buffers.outputs[i]);
-  }
-  REGATTA_RETURN_IF_ERROR(
-      work.transfer->Run({input}, absl::MakeSpan(outputs), buffers.scratch));
-  if (work.wait == nullptr) return absl::OkStatus();
-  return work.wait->Run({outputs[0], input, outputs[1]},
-                        absl::MakeSpan(outputs).first(1), nullptr);
+  Transfers::Entry& entry = *work_[task.op].transfer;
+  const bool is_start = task.stream == kCollectiveStream;
+  entry.Start(buffers.inputs[0], buffers.outputs[0],
+              is_start ? buffers.outputs[1] : buffers.scratch);
+  return entry.Finish();
 }
 
 absl::Status Program::EnqueueControlFlow(const Task& task,
@@ -259,7 +252,7 @@ absl::Status Program::EnqueueControlFlow(const Task& task,
     }
   };
   bool is_true = false;
-  if (op.type == ir::kIfOp) {
+  if (!ir::IsLoop(op)) {
     REGATTA_RETURN_IF_ERROR(gpu_.Download(buffers.inputs[0], &is_true, 1));
     Program& region = *regions[is_true ? 0 : 1];
     pass(region, 1 + (is_true ? 0 : regions[0]->function().parameters.size()));
@@ -310,7 +303,7 @@ absl::Status Program::EnqueueTimed(const Addresses& addresses) {
 absl::Status Program::Observe(ir::ValueId value, const Addresses& addresses,
                               int stream) {
   Tensor copy(function_.TypeOf(value));
-  gpu_.driver().Download(Find(plan_.places[value], addresses), copy.bytes(),
+  gpu_.driver().Download(AddressOf(value, addresses), copy.bytes(),
                          copy.byte_size(), gpu_.StreamAt(stream));
   REGATTA_RETURN_IF_ERROR(gpu_.driver().Synchronize(gpu_.StreamAt(stream)));
   options_.observer(value, copy);
@@ -326,7 +319,7 @@ absl::Status Program::ObserveResults(const Task& task,
       for (const ir::Binding& binding : *given) values.push_back(binding.value);
     }
     for (const ir::Op& op : function_.ops) {
-      if (op.type == "constant") values.push_back(op.outputs[0]);
+      if (ops::ConstantValue(op) != nullptr) values.push_back(op.outputs[0]);
     }
   } else if (task.stream == kCollectiveStream) {
     values = {work_[task.op].awaited};

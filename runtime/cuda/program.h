@@ -3,10 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -17,24 +16,24 @@
 #include "auto_parallel/reshard/step.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
-#include "runtime/cpu/transfers.h"
 #include "runtime/cuda/rank_gpu.h"
 #include "runtime/cuda/stream_plan.h"
-#include "runtime/lower/profile.h"
+#include "runtime/device/device.h"
+#include "runtime/lower/transfers.h"
 
 namespace regatta::cuda {
-
-struct ProgramOptions {
-  CallerBuffers caller;
-  bool profile = false;
-  std::function<void(ir::ValueId, const Tensor&)> observer;
-};
 
 // Where one run's values are, in the GPU's memory.
 struct Addresses {
   std::vector<std::byte*> caller;  // The inputs, and then the outputs.
   std::vector<std::byte*> parameters;
   std::byte* arena = nullptr;
+
+  bool operator==(const Addresses&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H hash, const Addresses& at) {
+    return H::combine(std::move(hash), at.caller, at.parameters, at.arena);
+  }
 };
 
 // A lowered function's kernels, which it enqueues as its StreamPlan says. It
@@ -42,19 +41,20 @@ struct Addresses {
 // flow.
 class Program {
  public:
-  // Ranks create the programs that communicate in the same order.
+  // Ranks create the programs that communicate in the same order. Of `options`
+  // it reads `caller`, `profile` and `observer`.
   static absl::StatusOr<std::unique_ptr<Program>> Create(
       ir::Function function, absl::Span<const ReshardStep> steps,
       const ProcessMesh& mesh, RankGpu& gpu, ProgramOptions options);
   ~Program();
 
   const ir::Function& function() const { return function_; }
+  const ir::CallerBuffers& caller() const { return options_.caller; }
   const StreamPlan& plan() const { return plan_; }
   int64_t arena_bytes() const { return plan_.arena_bytes; }
 
   // Whether a run enqueues work and never waits for it.
   bool is_capturable() const { return is_capturable_; }
-  bool communicates() const { return communicates_; }
 
   // NCCL needs all ranks to capture a collective, or none. So a program that
   // communicates is captured only if all call this, and their addresses stay.
@@ -67,6 +67,10 @@ class Program {
   // addresses is captured as a CUDA graph, which later ones launch.
   absl::Status Run(const Addresses& addresses);
 
+  std::byte* AddressOf(ir::ValueId value, const Addresses& addresses) const {
+    return Find(plan_.places[value], addresses);
+  }
+
   // Of the last run. Empty unless profiling.
   absl::Span<const TaskProfile> profile() const { return profile_; }
 
@@ -75,9 +79,9 @@ class Program {
 
   Program(ir::Function function, RankGpu& gpu, ProgramOptions options);
 
-  absl::StatusOr<OpNeeds> LoadOp(const ir::Op& op,
-                                 absl::Span<const ReshardStep> steps,
-                                 const ProcessMesh& mesh, Work& work);
+  absl::StatusOr<ir::MemoryUse> LoadOp(const ir::Op& op,
+                                       absl::Span<const ReshardStep> steps,
+                                       const ProcessMesh& mesh, Work& work);
   absl::Status UploadConstants();
   absl::Status Enqueue(const Addresses& addresses);
   absl::Status EnqueueTask(const Task& task, const Addresses& addresses);
@@ -103,7 +107,7 @@ class Program {
   bool captures_collectives_ = false;
 
   // By the addresses of earlier runs. Null after only one.
-  absl::flat_hash_map<std::vector<std::byte*>, OwnedGraph> graphs_;
+  absl::flat_hash_map<Addresses, OwnedGraph> graphs_;
 };
 
 }  // namespace regatta::cuda

@@ -3,26 +3,23 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <deque>
 #include <iterator>
 #include <numeric>
-#include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "framework/base/status_macros.h"
+#include "ir/analysis/arena_plan.h"
 #include "ir/core/control_flow.h"
-#include "ops/cpu/kernel.h"
 #include "ops/cuda/kernel.h"
 #include "runtime/cuda/stream_order.h"
-#include "runtime/lower/arena_plan.h"
-#include "runtime/lower/buffers.h"
 #include "runtime/lower/order.h"
 
 namespace regatta::cuda {
 namespace {
 
+using Kind = ir::MemoryUse::Kind;
 using Space = Place::Space;
 
 // Further names share these.
@@ -30,32 +27,13 @@ constexpr int kNamedStreams = 14;
 constexpr int kFirstNamedStream = 2;
 constexpr int kMostStreams = kFirstNamedStream + kNamedStreams;
 
-// An op's needs, in the form in which buffers are assigned.
-class NeedsOnly final : public cpu::Kernel {
- public:
-  explicit NeedsOnly(OpNeeds needs) : needs_(std::move(needs)) {}
-
-  std::string name() const override { return ""; }
-  int64_t scratch_bytes() const override { return needs_.scratch_bytes; }
-  bool CanOverwrite(int input) const override {
-    return std::ranges::count(needs_.overwritable, input) > 0;
-  }
-  absl::Status Run(absl::Span<const Tensor>, absl::Span<Tensor>,
-                   std::byte*) override {
-    return absl::InternalError("a GPU's kernel was run on the host");
-  }
-
- private:
-  OpNeeds needs_;
-};
-
 class Planner {
  public:
-  Planner(const ir::Function& function, absl::Span<const OpNeeds> needs,
-          const CallerBuffers& caller)
+  Planner(const ir::Function& function, std::vector<ir::MemoryUse> uses,
+          const ir::CallerBuffers& caller)
       : function_(function),
         ops_(function.ops),
-        needs_(needs),
+        uses_(std::move(uses)),
         caller_(caller) {}
 
   absl::StatusOr<StreamPlan> Plan() && {
@@ -70,8 +48,10 @@ class Planner {
 
  private:
   int count() const { return static_cast<int>(ops_.size()); }
-  bool IsAlias(int op) const {
-    return !needs_[op].runs && !ops_[op].inputs.empty();
+  bool Runs(int op) const { return uses_[op].kind == Kind::kKernel; }
+  bool IsAlias(int op) const { return uses_[op].kind == Kind::kAlias; }
+  static bool IsStart(const ir::Op& op) {
+    return ReshardPartOf(op) == ReshardPart::kStart;
   }
 
   // Collectives count as the main stream's here: their buffers are kept from
@@ -82,7 +62,7 @@ class Planner {
     for (const ir::Op& op : ops_) {
       int& stream = streams_.emplace_back(kMainStream);
       if (op.origin == nullptr || op.origin->execution_stream.empty() ||
-          op.type == kStartOp || ir::IsControlFlow(op)) {
+          IsStart(op) || ir::IsControlFlow(op)) {
         continue;
       }
       const int next = kFirstNamedStream + named.size() % kNamedStreams;
@@ -98,22 +78,18 @@ class Planner {
     std::vector<unsigned> readers(roots.size());
     for (int op = 0; op < count(); ++op) {
       if (IsAlias(op)) roots[ops_[op].outputs[0]] = roots[ops_[op].inputs[0]];
-      if (!needs_[op].runs) continue;
+      if (!Runs(op)) continue;
       for (const ir::ValueId input : ops_[op].inputs) {
         readers[roots[input]] |= 1U << streams_[op];
       }
     }
-    std::deque<NeedsOnly> owned;
-    std::vector<const cpu::Kernel*> kernels(ops_.size());
     for (int op = 0; op < count(); ++op) {
-      if (!needs_[op].runs) continue;
-      OpNeeds needs = needs_[op];
-      std::erase_if(needs.overwritable, [&](int input) {
-        return !std::has_single_bit(readers[roots[ops_[op].inputs[input]]]);
+      std::erase_if(uses_[op].may_overwrite, [&](std::pair<int, int> pair) {
+        return !std::has_single_bit(
+            readers[roots[ops_[op].inputs[pair.first]]]);
       });
-      kernels[op] = &owned.emplace_back(std::move(needs));
     }
-    assigned_ = AssignBuffers(function_, kernels, caller_);
+    assigned_ = ir::AssignBuffers(function_, uses_, caller_);
   }
 
   // For each op, the ops of the main stream that it may run alongside.
@@ -124,13 +100,13 @@ class Planner {
     std::array<int, kMostStreams> latest{};
     latest.fill(-1);
     const auto is_main = [&](int op) {
-      return needs_[op].runs && streams_[op] == kMainStream;
+      return Runs(op) && streams_[op] == kMainStream;
     };
     for (int op = 0; op < count(); ++op) {
       for (const ir::ValueId input : ops_[op].inputs) {
         before[op].push_back(producers[input]);
       }
-      if (needs_[op].runs) {
+      if (Runs(op)) {
         before[op].push_back(std::exchange(latest[streams_[op]], op));
       }
       std::erase(before[op], -1);
@@ -152,7 +128,7 @@ class Planner {
   template <typename Visit>
   void ForEachUse(Visit visit) const {
     for (int op = 0; op < count(); ++op) {
-      if (!needs_[op].runs) continue;
+      if (!Runs(op)) continue;
       const auto use = [&](int buffer) {
         if (buffer >= assigned_.caller_count) visit(op, buffer);
       };
@@ -166,7 +142,7 @@ class Planner {
   // The others lie in the main stream's, and are kept for as long as any stream
   // might be using them, so that reusing memory makes no stream wait.
   absl::Status PlaceBuffers() {
-    std::vector<Buffer>& buffers = assigned_.buffers;
+    std::vector<ir::Buffer>& buffers = assigned_.buffers;
     std::vector<unsigned> users(buffers.size());
     ForEachUse(
         [&](int op, int buffer) { users[buffer] |= 1U << streams_[op]; });
@@ -185,12 +161,13 @@ class Planner {
     }
     offsets_.resize(buffers.size());
     for (const std::vector<int>& part : parts) {
-      std::vector<Buffer> members;
+      std::vector<ir::Buffer> members;
       members.reserve(part.size());
       for (const int i : part) {
         members.push_back({Aligned(buffers[i].bytes), buffers[i].range});
       }
-      REGATTA_ASSIGN_OR_RETURN(const ArenaPlan arena, PlanArena(members));
+      REGATTA_ASSIGN_OR_RETURN(const ir::ArenaPlan arena,
+                               ir::PlanArena(members));
       for (size_t i = 0; i < part.size(); ++i) {
         offsets_[part[i]] = plan_.arena_bytes + arena.offsets[i];
       }
@@ -219,7 +196,7 @@ class Planner {
       places[value] = {Space::kParameter, i, bytes(value)};
     }
     for (int op = 0; op < count(); ++op) {
-      if (needs_[op].runs) continue;
+      if (Runs(op)) continue;
       const ir::ValueId value = ops_[op].outputs[0];
       if (IsAlias(op)) {
         places[value] = places[ops_[op].inputs[0]];
@@ -234,24 +211,23 @@ class Planner {
     std::vector<Task>& tasks = plan_.tasks;
     tasks.emplace_back();
     for (int index = 0; index < count(); ++index) {
-      if (!needs_[index].runs) continue;
+      if (!Runs(index)) continue;
       const ir::Op& op = ops_[index];
       Task& task = tasks.emplace_back(
-          index, op.type == kStartOp ? kCollectiveStream : streams_[index]);
+          index, IsStart(op) ? kCollectiveStream : streams_[index]);
       for (const ir::ValueId v : op.inputs)
         task.reads.push_back(plan_.places[v]);
       for (const ir::ValueId v : op.outputs)
         task.writes.push_back(plan_.places[v]);
       if (const int buffer = assigned_.of_scratch[index]; buffer >= 0) {
-        task.scratch = PlaceOf(buffer, needs_[index].scratch_bytes);
+        task.scratch = PlaceOf(buffer, uses_[index].scratch_bytes);
       }
     }
-    std::vector<int> targets(function_.outputs.size());
-    std::iota(targets.begin(), targets.end(), function_.inputs.size());
-    for (const auto& [output, input] : caller_.in_place)
-      targets[output] = input;
+    const std::vector<int>& targets = assigned_.destinations;
+    const auto outputs =
+        absl::MakeConstSpan(function_.outputs).last(targets.size());
     for (size_t i = 0; i < targets.size(); ++i) {
-      const ir::ValueId value = function_.outputs[i].value;
+      const ir::ValueId value = outputs[i].value;
       const Place& place = plan_.places[value];
       if (assigned_.of_value[value] == targets[i] || place.bytes == 0) continue;
       tasks.push_back(
@@ -262,10 +238,10 @@ class Planner {
 
   const ir::Function& function_;
   const std::vector<ir::Op>& ops_;
-  absl::Span<const OpNeeds> needs_;
-  const CallerBuffers& caller_;
+  std::vector<ir::MemoryUse> uses_;
+  const ir::CallerBuffers& caller_;
   std::vector<int> streams_;  // For each op.
-  BufferAssignment assigned_;
+  ir::BufferAssignment assigned_;
   std::vector<int64_t> offsets_;  // For each buffer.
   StreamPlan plan_;
 };
@@ -277,9 +253,9 @@ int64_t Aligned(int64_t bytes) {
 }
 
 absl::StatusOr<StreamPlan> PlanStreams(const ir::Function& function,
-                                       absl::Span<const OpNeeds> needs,
-                                       const CallerBuffers& caller) {
-  return Planner(function, needs, caller).Plan();
+                                       std::vector<ir::MemoryUse> uses,
+                                       const ir::CallerBuffers& caller) {
+  return Planner(function, std::move(uses), caller).Plan();
 }
 
 }  // namespace regatta::cuda

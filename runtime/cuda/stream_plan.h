@@ -6,18 +6,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "ir/analysis/buffers.h"
 #include "ir/core/function.h"
 #include "runtime/cuda/task.h"
-#include "runtime/lower/caller_buffers.h"
 
 namespace regatta::cuda {
-
-// What planning needs to know of an op's kernel.
-struct OpNeeds {
-  bool runs = false;  // Not so a constant, a wait, or a reshape that aliases.
-  int64_t scratch_bytes = 0;
-  std::vector<int> overwritable;  // As in Kernel.
-};
 
 // A step's memory, streams and events, as data.
 struct StreamPlan {
@@ -30,12 +23,12 @@ struct StreamPlan {
 // Rounds up to the alignment that kernels need.
 int64_t Aligned(int64_t bytes);
 
-// For a function whose collectives are split, and whose inputs and outputs are
-// the caller's. A collective is one task of the collective stream: its start.
-// Each `execution_stream` gets a stream, and memory that it need not wait for.
+// For a function whose collectives are split. A collective is one task of the
+// collective stream: its start. Each `execution_stream` gets a stream, and
+// memory that it need not wait for.
 absl::StatusOr<StreamPlan> PlanStreams(const ir::Function& function,
-                                       absl::Span<const OpNeeds> needs,
-                                       const CallerBuffers& caller);
+                                       std::vector<ir::MemoryUse> uses,
+                                       const ir::CallerBuffers& caller);
 
 }  // namespace regatta::cuda
 

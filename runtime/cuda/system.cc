@@ -11,6 +11,7 @@
 #include "ops/cuda/driver/cuda_driver.h"
 #include "paddle2cinn/cuda/nvrtc.h"
 #include "runtime/cuda/cuda_gpu.h"
+#include "runtime/device/open_device.h"
 
 namespace regatta::cuda {
 namespace {
@@ -49,8 +50,8 @@ class System final : public Platform {
   }
 };
 
-absl::StatusOr<std::unique_ptr<Gpu>> OpenSystemGpu(Communicator& world,
-                                                   const GpuOptions& options) {
+absl::StatusOr<std::unique_ptr<Device>> OpenSystemGpu(
+    Communicator& world, const DeviceOptions& options) {
   if (options.may_pipeline && world.size() > 1) {
     // NCCL requires this of communicators that are in use at the same time.
     setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*overwrite=*/0);

@@ -15,7 +15,7 @@ struct Place {
   enum class Space : uint8_t {
     kArena,      // `position` is an offset.
     kConstants,  // Likewise.
-    kCaller,     // It counts the step's inputs, and then its outputs.
+    kCaller,     // It counts the caller's inputs, and then its outputs.
     kParameter,  // It is an index.
   };
 

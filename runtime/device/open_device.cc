@@ -2,20 +2,33 @@
 
 #include <memory>
 
+#include "framework/base/status_macros.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/device/gpu.h"
 
 namespace regatta {
+namespace {
+
+constinit GpuOpener registered_opener = nullptr;
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(
     Communicator& world, const DeviceOptions& options) {
-  if (options.kind == DeviceKind::kCpu) {
-    return NewCpuDevice(world, options.threads, {.fuse = options.fuse});
-  }
-  return OpenGpu(world, {.threads = options.threads,
-                         .fuse = options.fuse,
-                         .timeout_seconds = options.timeout_seconds,
-                         .may_pipeline = true});
+  if (options.kind == DeviceKind::kCpu) return NewCpuDevice(world, options);
+  REGATTA_RETURN_IF_ERROR(RequireGpuSupport());
+  return registered_opener(world, options);
+}
+
+absl::Status RequireGpuSupport() {
+  if (registered_opener != nullptr) return absl::OkStatus();
+  return absl::UnimplementedError(
+      "this Regatta has no CUDA support; use --device=cpu, or build it with "
+      "`tools/bazel build --config=cuda //:regatta`");
+}
+
+bool RegisterGpuOpener(GpuOpener opener) {
+  registered_opener = opener;
+  return true;
 }
 
 }  // namespace regatta

@@ -1,8 +1,5 @@
 #include "runtime/lower/lower_step.h"
 
-#include <iterator>
-#include <utility>
-
 #include "framework/base/status_macros.h"
 #include "runtime/cpu/fusion_kernel.h"
 #include "runtime/lower/split_weights.h"
@@ -34,15 +31,6 @@ absl::StatusOr<ir::Function> LowerStep(ir::Function& function,
     dump("fused", function);
   }
   return load;
-}
-
-ValueObserver OfPresentValues(ValueObserver observer,
-                              const ir::Function& function) {
-  if (!observer) return nullptr;
-  return [observer = std::move(observer), count = std::ssize(function.values)](
-             ir::ValueId value, const Tensor& tensor) {
-    if (value < count) observer(value, tensor);
-  };
 }
 
 }  // namespace regatta

@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "auto_parallel/reshard/step.h"
-#include "framework/base/tensor.h"
 #include "ir/core/function.h"
 
 // The passes between a rank's function and its kernels that all devices share.
@@ -21,7 +20,7 @@ namespace regatta {
 using Rewrites =
     absl::FunctionRef<absl::Status(ir::Function&, std::vector<bool>)>;
 
-// As in ExecutableOptions.
+// As in DeviceOptions and ProgramOptions.
 struct LoweringOptions {
   bool fuse = true;
   bool is_observed = false;
@@ -34,13 +33,6 @@ absl::StatusOr<ir::Function> LowerStep(ir::Function& function,
                                        absl::Span<const ReshardStep> steps,
                                        Rewrites rewrite,
                                        const LoweringOptions& options);
-
-using ValueObserver = std::function<void(ir::ValueId, const Tensor&)>;
-
-// Hides from `observer`, which may be null, the values that `function` gains
-// from now on: its caller knows nothing of those.
-ValueObserver OfPresentValues(ValueObserver observer,
-                              const ir::Function& function);
 
 }  // namespace regatta
 

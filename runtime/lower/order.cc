@@ -12,10 +12,14 @@
 #include "auto_parallel/partition/rank_program.h"
 #include "auto_parallel/reshard/step.h"
 #include "ir/core/function.h"
+#include "ops/defs/queries.h"
 #include "runtime/lower/allocate.h"
 
 namespace regatta {
 namespace {
+
+constexpr std::string_view kStartOp = "reshard_start";
+constexpr std::string_view kWaitOp = "reshard_wait";
 
 int64_t PriorityOf(const ir::Op& op) {
   return op.origin == nullptr ? 0 : op.origin->scheduling_priority;
@@ -135,6 +139,12 @@ class Splitter {
 
 }  // namespace
 
+ReshardPart ReshardPartOf(const ir::Op& op) {
+  if (op.type == kReshardOp) return ReshardPart::kWhole;
+  if (op.type == kStartOp) return ReshardPart::kStart;
+  return op.type == kWaitOp ? ReshardPart::kWait : ReshardPart::kNone;
+}
+
 bool IsCollective(const ir::Op& op, absl::Span<const ReshardStep> steps) {
   if (op.type == kStartOp) return true;  // In a region that is lowered.
   if (op.type == kReshardOp) {
@@ -187,6 +197,27 @@ void OrderByPriority(absl::Span<const ReshardStep> steps,
 void SplitCollectives(absl::Span<const ReshardStep> steps,
                       ir::Function& function, int64_t max_bytes_in_flight) {
   Splitter(steps, function, max_bytes_in_flight).Split();
+}
+
+void CopyDisplacedInputs(const ir::CallerBuffers& caller,
+                         ir::Function& function) {
+  const auto inputs = absl::MakeConstSpan(function.inputs).last(caller.inputs);
+  const int host_outputs = std::ssize(function.outputs) - caller.outputs;
+  std::vector<int> displacer(function.values.size(), -1);
+  for (const auto& [output, input] : caller.in_place) {
+    displacer[inputs[input].value] = host_outputs + output;
+  }
+  for (const ir::Op& op : function.ops) {
+    if (ops::KindOf(op) == ops::OpKind::kAlias)
+      displacer[op.outputs[0]] = displacer[op.inputs[0]];
+  }
+  for (int i = 0; i < std::ssize(function.outputs); ++i) {
+    ir::ValueId& value = function.outputs[i].value;
+    if (displacer[value] < 0 || displacer[value] == i) continue;
+    const TensorType type = function.TypeOf(value);
+    value = function.AddOp({"broadcast", {value}, {}, {{"shape", type.shape}}},
+                           {type})[0];
+  }
 }
 
 }  // namespace regatta

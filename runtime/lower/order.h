@@ -2,22 +2,23 @@
 #define REGATTA_RUNTIME_LOWER_ORDER_H_
 
 #include <cstdint>
-#include <string_view>
 
 #include "absl/types/span.h"
 #include "auto_parallel/reshard/step.h"
+#include "ir/analysis/caller_buffers.h"
 #include "ir/core/function.h"
 
 namespace regatta {
 
-// The two halves of a collective. Both keep its attributes.
+// A reshard op, or one of the two halves of a collective. Both keep its
+// attributes.
 //
 //   start(x) -> unfinished, staging
 //   wait(unfinished, x, staging) -> the result, in `unfinished`'s buffer
 //
 // The wait reads `x` and `staging` so that they stay live until then.
-inline constexpr std::string_view kStartOp = "reshard_start";
-inline constexpr std::string_view kWaitOp = "reshard_wait";
+enum class ReshardPart : uint8_t { kNone, kWhole, kStart, kWait };
+ReshardPart ReshardPartOf(const ir::Op& op);
 
 // Whether `op` exchanges data with other ranks, in its regions or itself.
 bool IsCollective(const ir::Op& op, absl::Span<const ReshardStep> steps);
@@ -36,6 +37,11 @@ void OrderByPriority(absl::Span<const ReshardStep> steps,
 void SplitCollectives(absl::Span<const ReshardStep> steps,
                       ir::Function& function,
                       int64_t max_bytes_in_flight = int64_t{16} << 20);
+
+// Where an output is an input whose place another output takes, appends an op
+// that copies it. Buffers are assigned after this.
+void CopyDisplacedInputs(const ir::CallerBuffers& caller,
+                         ir::Function& function);
 
 }  // namespace regatta
 

@@ -16,6 +16,7 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_gpu.h"
 #include "runtime/cuda/testing/machine.h"
 #include "runtime/session/compile.h"
@@ -116,18 +117,18 @@ class ControlFlowTest : public testing::Test {
   }
 
   absl::StatusOr<Outcome> RunRank(int64_t n, const ProcessMesh& mesh,
-                                  const ExecutableOptions& options,
-                                  Communicator& world, Gpu* gpu) const {
+                                  Device& device) const {
     REGATTA_ASSIGN_OR_RETURN(CompiledModel segment,
                              Compile(model_, {}, mesh, pins_));
     std::vector<Tensor> values = {
         x_, Tensor::FromInts({DataType::kInt64, {1}}, {n})};
     for (int segments = 1;; ++segments) {
       REGATTA_ASSIGN_OR_RETURN(
-          RankRunner runner, RankRunner::Create(
-                                 segment.function, segment.plan,
-                                 [&](int) { return w_; }, world, options, gpu));
+          RankRunner runner,
+          RankRunner::Create(
+              segment.function, segment.plan, [&](int) { return w_; }, device));
       if (segments == 1) values = runner.ShardInputs(values);
+      for (Tensor& value : values) value = value.Clone();
       // The second step meets what the first left in the arena.
       REGATTA_RETURN_IF_ERROR(runner.executable().Run(values).status());
       REGATTA_ASSIGN_OR_RETURN(values, runner.executable().Run(values));
@@ -150,13 +151,13 @@ class ControlFlowTest : public testing::Test {
     REGATTA_RETURN_IF_ERROR(RunInProcess(
         static_cast<int>(mesh.size()),
         [&](Communicator& world) -> absl::Status {
-          std::unique_ptr<Gpu> gpu;
+          std::unique_ptr<Device> device = NewCpuDevice(world, {.fuse = fuse});
           if (on_gpu) {
-            REGATTA_ASSIGN_OR_RETURN(gpu, cuda::OpenGpuOn(machine, world, {}));
+            REGATTA_ASSIGN_OR_RETURN(
+                device, cuda::OpenGpuOn(machine, world, {.fuse = fuse}));
           }
-          REGATTA_ASSIGN_OR_RETURN(
-              const Outcome outcome,
-              RunRank(n, mesh, {.fuse = fuse}, world, gpu.get()));
+          REGATTA_ASSIGN_OR_RETURN(const Outcome outcome,
+                                   RunRank(n, mesh, *device));
           if (world.rank() == 0) first = outcome;
           return absl::OkStatus();
         }));

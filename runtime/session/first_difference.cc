@@ -9,6 +9,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
 #include "ops/defs/queries.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/session/compare.h"
 #include "runtime/session/rank_runner.h"
 #include "runtime/transfer/transfer.h"
@@ -20,16 +21,16 @@ namespace {
 absl::StatusOr<std::vector<Tensor>> RecordValues(
     const ir::Function& function, const Plan& plan,
     const ParameterLoader& parameters, absl::Span<const Tensor> inputs,
-    Communicator& communicator, int threads, Gpu* gpu) {
+    Device& device) {
   std::vector<Tensor> values(function.values.size());
   const std::vector<int> producers = function.Producers();
-  const ExecutableOptions options{
-      .threads = threads, .observer = [&](ir::ValueId id, const Tensor& value) {
+  const ProgramOptions options{
+      .observer = [&](ir::ValueId id, const Tensor& value) {
         if (producers[id] >= 0) values[id] = value.Clone();
       }};
-  REGATTA_ASSIGN_OR_RETURN(RankRunner runner,
-                           RankRunner::Create(function, plan, parameters,
-                                              communicator, options, gpu));
+  REGATTA_ASSIGN_OR_RETURN(
+      RankRunner runner,
+      RankRunner::Create(function, plan, parameters, device, options));
   REGATTA_RETURN_IF_ERROR(
       runner.executable().Run(runner.ShardInputs(inputs)).status());
   return values;
@@ -55,17 +56,19 @@ absl::StatusOr<Tensor> Assemble(Tensor shard, const Layout& layout,
 absl::StatusOr<std::string> FindFirstDifference(
     const ir::Function& function, const Plan& plan,
     const ParameterLoader& parameters, absl::Span<const Tensor> inputs,
-    double tolerance, Communicator& communicator, int threads, Gpu* gpu) {
-  REGATTA_ASSIGN_OR_RETURN(std::vector<Tensor> shards,
-                           RecordValues(function, plan, parameters, inputs,
-                                        communicator, threads, gpu));
+    double tolerance, Device& device, int threads) {
+  Communicator& communicator = device.host_communicator();
+  REGATTA_ASSIGN_OR_RETURN(
+      std::vector<Tensor> shards,
+      RecordValues(function, plan, parameters, inputs, device));
   std::vector<Tensor> expected;
   if (communicator.rank() == 0) {
     REGATTA_ASSIGN_OR_RETURN(ProcessMesh one_device, ProcessMesh::Create({1}));
     REGATTA_ASSIGN_OR_RETURN(
-        expected, RecordValues(function, Plan(function, std::move(one_device)),
-                               parameters, inputs, *MakeSoloCommunicator(),
-                               threads, nullptr));
+        expected,
+        RecordValues(
+            function, Plan(function, std::move(one_device)), parameters, inputs,
+            *NewCpuDevice(*MakeSoloCommunicator(), {.threads = threads})));
   }
 
   std::string first;

@@ -9,8 +9,7 @@
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "ops/collective/communicator.h"
-#include "runtime/cpu/executable.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/device.h"
 
 namespace regatta {
 
@@ -22,8 +21,7 @@ namespace regatta {
 absl::StatusOr<std::string> FindFirstDifference(
     const ir::Function& function, const Plan& plan,
     const ParameterLoader& parameters, absl::Span<const Tensor> inputs,
-    double tolerance, Communicator& communicator, int threads,
-    Gpu* gpu = nullptr);
+    double tolerance, Device& device, int threads);
 
 }  // namespace regatta
 

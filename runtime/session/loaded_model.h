@@ -9,7 +9,7 @@
 #include "framework/io/model.h"
 #include "framework/io/weights.h"
 #include "ir/core/function.h"
-#include "runtime/cpu/executable.h"
+#include "runtime/device/device.h"
 
 namespace regatta {
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/layout/shard.h"
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/partition/workload.h"
@@ -30,35 +31,14 @@ Observer ByWholeValue(const RankProgram& program, Observer observer) {
   };
 }
 
-class CpuExecutable final : public RankExecutable {
- public:
-  explicit CpuExecutable(std::unique_ptr<Executable> executable)
-      : executable_(std::move(executable)) {}
-
-  absl::StatusOr<std::vector<Tensor>> Run(
-      absl::Span<const Tensor> inputs) override {
-    return executable_->Run(inputs);
-  }
-  int64_t arena_bytes() const override { return executable_->arena_bytes(); }
-  int64_t parameter_bytes() const override {
-    return executable_->parameter_bytes();
-  }
-  absl::Span<const TaskProfile> profile() const override {
-    return executable_->profile();
-  }
-
- private:
-  std::unique_ptr<Executable> executable_;
-};
-
 }  // namespace
 
 absl::StatusOr<RankRunner> RankRunner::Create(const ir::Function& function,
                                               const Plan& plan,
                                               const ParameterLoader& parameters,
-                                              Communicator& communicator,
-                                              ExecutableOptions options,
-                                              Gpu* gpu) {
+                                              Device& device,
+                                              ProgramOptions options) {
+  Communicator& communicator = device.host_communicator();
   REGATTA_ASSIGN_OR_RETURN(const int64_t position,
                            plan.mesh.FindPosition(communicator.rank()));
   REGATTA_ASSIGN_OR_RETURN(RankProgram program,
@@ -78,22 +58,19 @@ absl::StatusOr<RankRunner> RankRunner::Create(const ir::Function& function,
   runner.output_layouts_ = program.output_layouts;
   runner.flops_ = CountFlops(program.function);
 
-  const auto load_shard = [&](int index) -> absl::StatusOr<Tensor> {
+  options.parameters = [&](int index) -> absl::StatusOr<Tensor> {
     REGATTA_ASSIGN_OR_RETURN(const Tensor whole, parameters(index));
     return ShardOf(whole, plan.LayoutOf(function.parameters[index].value),
                    runner.device_);
   };
-  if (gpu != nullptr) {
-    REGATTA_ASSIGN_OR_RETURN(
-        runner.executable_,
-        gpu->Load(std::move(program), plan.mesh, load_shard, options));
-    return runner;
+  for (const ir::Binding& weight : function.parameters) {
+    options.shards.push_back(
+        LayoutToString(plan.LayoutOf(weight.value), plan.mesh));
   }
+  options.is_whole_step = true;
   REGATTA_ASSIGN_OR_RETURN(
-      std::unique_ptr<Executable> executable,
-      Executable::Create(std::move(program), plan.mesh, load_shard,
-                         communicator, options));
-  runner.executable_ = std::make_unique<CpuExecutable>(std::move(executable));
+      runner.executable_,
+      device.Compile(std::move(program), plan.mesh, options));
   return runner;
 }
 

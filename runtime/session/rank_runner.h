@@ -12,8 +12,7 @@
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "ops/collective/communicator.h"
-#include "runtime/cpu/executable.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/device.h"
 
 namespace regatta {
 
@@ -22,14 +21,12 @@ namespace regatta {
 class RankRunner {
  public:
   // `parameters` gives whole tensors, of which only this rank's shard is read.
-  // The ids that `options.observer` sees are those of `function`. Without a
-  // `gpu`, it runs on the CPU.
+  // The ids that `options.observer` sees are those of `function`.
   static absl::StatusOr<RankRunner> Create(const ir::Function& function,
                                            const Plan& plan,
                                            const ParameterLoader& parameters,
-                                           Communicator& communicator,
-                                           ExecutableOptions options = {},
-                                           Gpu* gpu = nullptr);
+                                           Device& device,
+                                           ProgramOptions options = {});
 
   std::vector<Tensor> ShardInputs(absl::Span<const Tensor> inputs) const;
 
@@ -41,7 +38,7 @@ class RankRunner {
   // All three steps: shards the inputs, runs once and gathers.
   absl::StatusOr<std::vector<Tensor>> Run(absl::Span<const Tensor> inputs);
 
-  RankExecutable& executable() { return *executable_; }
+  DeviceProgram& executable() { return *executable_; }
   int64_t flops() const { return flops_; }
 
  private:
@@ -52,7 +49,7 @@ class RankRunner {
   Ints device_;
   std::vector<Layout> input_layouts_;
   std::vector<Layout> output_layouts_;
-  std::unique_ptr<RankExecutable> executable_;
+  std::unique_ptr<DeviceProgram> executable_;
   int64_t flops_ = 0;
 };
 

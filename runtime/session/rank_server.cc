@@ -13,7 +13,7 @@
 #include "ir/passes/fingerprint.h"
 #include "ops/import/import.h"
 #include "ops/import/step_input.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/open_device.h"
 #include "runtime/session/call.pb.h"
 #include "runtime/session/call_fields.h"
 #include "runtime/session/compile.h"
@@ -36,9 +36,9 @@ namespace {
 void Describe(RankRunner& runner, call::RankReport& report) {
   report.set_flops(report.flops() + runner.flops());
   report.set_parameter_bytes(report.parameter_bytes() +
-                             runner.executable().parameter_bytes());
+                             runner.executable().bytes().parameters);
   report.set_arena_bytes(
-      std::max(report.arena_bytes(), runner.executable().arena_bytes()));
+      std::max(report.arena_bytes(), runner.executable().bytes().arena));
   for (const TaskProfile& task : runner.executable().profile()) {
     *report.add_tasks() = EncodeTask(task);
   }
@@ -85,12 +85,15 @@ class RankServer {
   absl::Status Load(const WorkerContext& context, const call::Job& job) {
     job_ = job;
     runners_ = RunnerCache();
-    gpu_ = nullptr;
-    if (job.on_gpu()) {
-      REGATTA_ASSIGN_OR_RETURN(
-          gpu_, OpenGpu(context.communicator,
-                        {.timeout_seconds = job.timeout_seconds()}));
-    }
+    device_ = nullptr;
+    REGATTA_ASSIGN_OR_RETURN(
+        device_,
+        OpenDevice(context.communicator,
+                   {.kind = job.on_gpu() ? DeviceKind::kCuda : DeviceKind::kCpu,
+                    .threads = context.threads,
+                    .fuse = job.fuse(),
+                    .timeout_seconds = job.timeout_seconds(),
+                    .may_pipeline = false}));
     REGATTA_ASSIGN_OR_RETURN(
         loaded_, OpenOnRanks(job.model_path(), job.model_fingerprint(),
                              context.communicator));
@@ -151,15 +154,10 @@ class RankServer {
             key.segment == 0 ? "" : absl::StrCat("-stage", key.segment)));
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner,
-        RankRunner::Create(compiled.function, compiled.plan,
-                           loaded_.ParametersOf(compiled.function),
-                           context.communicator,
-                           {.threads = context.threads,
-                            .fuse = job_.fuse(),
-                            .profile = job_.profile(),
-                            .workspace = runners_.WorkspaceFor(compiled),
-                            .dump = dump.Observer()},
-                           gpu_.get()));
+        RankRunner::Create(
+            compiled.function, compiled.plan,
+            loaded_.ParametersOf(compiled.function), *device_,
+            {.profile = job_.profile(), .dump = dump.Observer()}));
     REGATTA_RETURN_IF_ERROR(dump.status());
     return runners_.Add(key, {std::move(runner), compiled.next,
                               ops::TakesStep(compiled.function)});
@@ -242,8 +240,7 @@ class RankServer {
           const std::string found,
           FindFirstDifference(segment.function, segment.plan,
                               loaded_.ParametersOf(segment.function), whole,
-                              request.tolerance(), context.communicator,
-                              context.threads, gpu_.get()));
+                              request.tolerance(), *device_, context.threads));
       if (first.empty()) first = found;
       return absl::OkStatus();
     };
@@ -269,7 +266,7 @@ class RankServer {
   SharedPlan plan_;
   std::vector<Pin> pins_;
   Annotations annotations_;
-  std::unique_ptr<Gpu> gpu_;  // Null on the CPU.
+  std::unique_ptr<Device> device_;
   RunnerCache runners_;
 };
 

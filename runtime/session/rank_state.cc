@@ -80,6 +80,62 @@ class ShardSource {
   absl::flat_hash_map<std::string_view, int> parameters_;
 };
 
+// Appends the tasks of each program that it runs to a list.
+class ProfiledDevice final : public Device {
+ public:
+  ProfiledDevice(std::unique_ptr<Device> inner, std::vector<TaskProfile>& tasks)
+      : inner_(std::move(inner)), tasks_(tasks) {}
+
+  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
+    return inner_->Allocate(bytes);
+  }
+  absl::Status Upload(const void* from, std::byte* to, int64_t bytes) override {
+    return inner_->Upload(from, to, bytes);
+  }
+  absl::Status Download(const std::byte* from, void* to,
+                        int64_t bytes) override {
+    return inner_->Download(from, to, bytes);
+  }
+  absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
+      RankProgram program, const ProcessMesh& mesh,
+      const ProgramOptions& options) override {
+    ProgramOptions profiling = options;
+    profiling.profile = true;
+    auto profiled = std::make_unique<Program>();
+    profiled->tasks = &tasks_;
+    REGATTA_ASSIGN_OR_RETURN(
+        profiled->inner, inner_->Compile(std::move(program), mesh, profiling));
+    return profiled;
+  }
+  Communicator& communicator() override { return inner_->communicator(); }
+  Communicator& host_communicator() override {
+    return inner_->host_communicator();
+  }
+  int64_t arena_bytes() const override { return inner_->arena_bytes(); }
+
+ private:
+  struct Program : DeviceProgram {
+    absl::StatusOr<std::vector<Tensor>> Run(
+        absl::Span<const Tensor> host_inputs,
+        absl::Span<const std::byte* const> inputs,
+        absl::Span<std::byte* const> outputs) override {
+      auto results = inner->Run(host_inputs, inputs, outputs);
+      tasks->insert(tasks->end(), profile().begin(), profile().end());
+      return results;
+    }
+    ProgramBytes bytes() const override { return inner->bytes(); }
+    absl::Span<const TaskProfile> profile() const override {
+      return inner->profile();
+    }
+
+    std::vector<TaskProfile>* tasks = nullptr;
+    std::unique_ptr<DeviceProgram> inner;
+  };
+
+  std::unique_ptr<Device> inner_;
+  std::vector<TaskProfile>& tasks_;
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
@@ -99,14 +155,10 @@ absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
       new RankState(world, std::move(planned.plan)));
   DeviceOptions device = job.device;
   device.threads = context.threads;
+  REGATTA_ASSIGN_OR_RETURN(state->device_, OpenDevice(world, device));
   if (job.profile) {
-    const auto record =
-        [&all = state->tasks_](absl::Span<const TaskProfile> tasks) {
-          all.insert(all.end(), tasks.begin(), tasks.end());
-        };
-    state->device_ = NewCpuDevice(world, device.threads, {device.fuse, record});
-  } else {
-    REGATTA_ASSIGN_OR_RETURN(state->device_, OpenDevice(world, device));
+    state->device_ = std::make_unique<ProfiledDevice>(std::move(state->device_),
+                                                      state->tasks_);
   }
   REGATTA_RETURN_IF_ERROR(state->Start(model, job));
   if (job.check_tolerance && world.rank() == 0) {
@@ -137,7 +189,8 @@ absl::Status RankState::StartReference(const LoadedModel& model,
                            ReferencePlan(std::move(loss.module), plan_));
   solo_ = MakeSoloCommunicator();
   reference_.reset(new RankState(*solo_, std::move(plan)));
-  reference_->device_ = NewCpuDevice(*solo_, threads, {.fuse = false});
+  reference_->device_ =
+      NewCpuDevice(*solo_, {.threads = threads, .fuse = false});
   return reference_->Start(model, job);
 }
 

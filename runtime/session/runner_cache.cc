@@ -12,23 +12,6 @@ std::shared_ptr<ReadySegment> RunnerCache::Find(const Key& key) {
   return found->second;
 }
 
-std::shared_ptr<Workspace> RunnerCache::WorkspaceFor(
-    const CompiledModel& compiled) {
-  const auto is_split_as_before = [&](const ir::Binding& weight) {
-    const auto before = weight_layouts_.find(weight.name);
-    return before == weight_layouts_.end() ||
-           before->second == compiled.plan.LayoutOf(weight.value);
-  };
-  if (!std::ranges::all_of(compiled.function.parameters, is_split_as_before)) {
-    *this = RunnerCache();
-  }
-  for (const ir::Binding& weight : compiled.function.parameters) {
-    weight_layouts_.try_emplace(weight.name,
-                                compiled.plan.LayoutOf(weight.value));
-  }
-  return workspace_;
-}
-
 std::shared_ptr<ReadySegment> RunnerCache::Add(Key key, ReadySegment segment) {
   if (Find(key) != nullptr) latest_first_.pop_front();
   latest_first_.emplace_front(

@@ -3,14 +3,11 @@
 
 #include <cstddef>
 #include <list>
-#include <map>
 #include <memory>
 #include <string>
 #include <utility>
 
-#include "auto_parallel/layout/layout.h"
 #include "ops/import/import.h"
-#include "runtime/cpu/executable.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/rank_runner.h"
 
@@ -39,17 +36,11 @@ class RunnerCache {
   // Null if there is none.
   std::shared_ptr<ReadySegment> Find(const Key& key);
 
-  // The workspace for a new runner of `compiled`. It is a new one if `compiled`
-  // splits a weight in another way than the runners so far.
-  std::shared_ptr<Workspace> WorkspaceFor(const CompiledModel& compiled);
-
   // Replaces any that has this key.
   std::shared_ptr<ReadySegment> Add(Key key, ReadySegment segment);
 
  private:
   std::list<std::pair<Key, std::shared_ptr<ReadySegment>>> latest_first_;
-  std::shared_ptr<Workspace> workspace_ = NewWorkspace();
-  std::map<std::string, Layout> weight_layouts_;
 };
 
 }  // namespace regatta

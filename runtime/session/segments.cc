@@ -11,6 +11,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
 #include "ops/import/step_input.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/session/rank_runner.h"
 
 namespace regatta {
@@ -61,6 +62,7 @@ absl::StatusOr<std::vector<Tensor>> RunUnsplit(
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_device,
                            ProcessMesh::Create({1}));
   const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
+  const auto cpu = NewCpuDevice(*solo, {.threads = threads, .fuse = false});
   CompiledModel segment = std::move(first);
   std::vector<Tensor> values(inputs.begin(), inputs.end());
   while (true) {
@@ -69,8 +71,7 @@ absl::StatusOr<std::vector<Tensor>> RunUnsplit(
     REGATTA_ASSIGN_OR_RETURN(
         RankRunner runner,
         RankRunner::Create(segment.function, Plan(segment.function, one_device),
-                           loaded.ParametersOf(segment.function), *solo,
-                           {.threads = threads, .fuse = false}));
+                           loaded.ParametersOf(segment.function), *cpu));
     REGATTA_ASSIGN_OR_RETURN(values, runner.Run(values));
     if (segment.next.rest == nullptr) return values;
     const std::vector<Tensor> answers = TakeAnswers(segment.next, values);

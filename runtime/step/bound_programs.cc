@@ -83,10 +83,11 @@ absl::Status ProgramBinder::Compile(RankProgram program, BoundProgram& bound) {
   for (int i = 0; i < std::ssize(bound.input_offsets); ++i) {
     inputs[bound.input_offsets[i]] = i;
   }
-  DeviceProgramOptions options;
+  ProgramOptions options{.caller = ir::AllInCallerBuffers(program.function)};
   for (int i = 0; i < std::ssize(bound.output_offsets); ++i) {
     const auto input = inputs.find(bound.output_offsets[i]);
-    if (input != inputs.end()) options.in_place.emplace_back(i, input->second);
+    if (input != inputs.end())
+      options.caller.in_place.emplace_back(i, input->second);
   }
   REGATTA_ASSIGN_OR_RETURN(bound.program,
                            device_.Compile(std::move(program), mesh_, options));

@@ -25,7 +25,8 @@ struct BoundProgram {
   void Place(std::byte* block);
 
   absl::Status Run() const {
-    return outputs.empty() ? absl::OkStatus() : program->Run(inputs, outputs);
+    return outputs.empty() ? absl::OkStatus()
+                           : program->Run({}, inputs, outputs).status();
   }
 
   std::shared_ptr<DeviceProgram> program;

@@ -515,7 +515,7 @@ class HookedDevice : public Device {
   }
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
-      const DeviceProgramOptions& options) override {
+      const ProgramOptions& options) override {
     auto hooked = std::make_unique<Program>();
     hooked->hook = &hook_;
     REGATTA_ASSIGN_OR_RETURN(hooked->inner,
@@ -523,14 +523,23 @@ class HookedDevice : public Device {
     return hooked;
   }
   Communicator& communicator() override { return inner_.communicator(); }
+  Communicator& host_communicator() override {
+    return inner_.host_communicator();
+  }
   int64_t arena_bytes() const override { return inner_.arena_bytes(); }
 
  private:
   struct Program : DeviceProgram {
-    absl::Status Run(absl::Span<const std::byte* const> inputs,
-                     absl::Span<std::byte* const> outputs) override {
+    absl::StatusOr<std::vector<Tensor>> Run(
+        absl::Span<const Tensor> host_inputs,
+        absl::Span<const std::byte* const> inputs,
+        absl::Span<std::byte* const> outputs) override {
       (*hook)();
-      return inner->Run(inputs, outputs);
+      return inner->Run(host_inputs, inputs, outputs);
+    }
+    ProgramBytes bytes() const override { return inner->bytes(); }
+    absl::Span<const TaskProfile> profile() const override {
+      return inner->profile();
     }
     std::function<void()>* hook = nullptr;
     std::unique_ptr<DeviceProgram> inner;

@@ -43,13 +43,16 @@ class FaultyDevice : public Device {
   }
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
-      const DeviceProgramOptions& options) override {
+      const ProgramOptions& options) override {
     if (fault_.rank < 0 || fault_.rank == communicator().rank()) {
       Plant(program.function);
     }
     return inner_.Compile(std::move(program), mesh, options);
   }
   Communicator& communicator() override { return inner_.communicator(); }
+  Communicator& host_communicator() override {
+    return inner_.host_communicator();
+  }
   int64_t arena_bytes() const override { return inner_.arena_bytes(); }
 
  private:

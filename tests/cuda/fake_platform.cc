@@ -1,5 +1,6 @@
 #include "runtime/cuda/cuda_gpu.h"
 #include "runtime/cuda/testing/machine.h"
+#include "runtime/device/open_device.h"
 #include "tests/cuda/test_platform.h"
 
 namespace regatta::cuda {
@@ -8,7 +9,7 @@ namespace {
 // The command's ranks are processes, which the fake NCCL cannot join, so they
 // share one GPU.
 [[maybe_unused]] const bool kIsRegistered =
-    RegisterGpuOpener([](Communicator& world, const GpuOptions& options) {
+    RegisterGpuOpener([](Communicator& world, const DeviceOptions& options) {
       static fake::Machine& machine = *new fake::Machine({.gpus = 1});
       return OpenGpuOn(machine, world, options);
     });

@@ -31,7 +31,7 @@ namespace {
 void ExpectOk(const absl::Status& status) { EXPECT_OK(status); }
 
 absl::Status OnGpus(fake::Machine& machine, int ranks,
-                    absl::FunctionRef<absl::Status(Gpu&)> body,
+                    absl::FunctionRef<absl::Status(Device&)> body,
                     double timeout_seconds = 60) {
   return RunInProcess(ranks, [&](Communicator& world) -> absl::Status {
     REGATTA_ASSIGN_OR_RETURN(
@@ -43,7 +43,7 @@ absl::Status OnGpus(fake::Machine& machine, int ranks,
 
 absl::Status Open(const fake::MachineOptions& options) {
   fake::Machine machine(options);
-  return OnGpus(machine, 2, [](Gpu&) { return absl::OkStatus(); });
+  return OnGpus(machine, 2, [](Device&) { return absl::OkStatus(); });
 }
 
 TEST(MachineTest, SaysWhyItHasNoGpuToUse) {
@@ -81,7 +81,7 @@ TEST(CommunicatorTest, DoesEveryOperationWithNcclAndThroughTheHost) {
   for (const auto& [ranks, gpus] : {std::pair(2, 2), {3, 3}, {5, 8}, {3, 1}}) {
     fake::Machine machine({.gpus = gpus, .blocks = true});
     testing::internal::CaptureStderr();
-    ExpectOk(OnGpus(machine, ranks, [&](Gpu& gpu) {
+    ExpectOk(OnGpus(machine, ranks, [&](Device& gpu) {
       REGATTA_RETURN_IF_ERROR(gpu.communicator().Connect(
           absl::MakeConstSpan({0, 1, 2, 3, 4}).first(ranks)));
       REGATTA_RETURN_IF_ERROR(CheckEveryOperation(gpu.communicator(), 0));
@@ -97,7 +97,7 @@ TEST(CommunicatorTest, DoesEveryOperationWithNcclAndThroughTheHost) {
 TEST(CommunicatorTest, ALongMaxKeepsItsNans) {
   constexpr int64_t kCount = (1 << 18) + 3;  // Two pieces.
   fake::Machine machine({.blocks = true});
-  ExpectOk(OnGpus(machine, 2, [&](Gpu& gpu) {
+  ExpectOk(OnGpus(machine, 2, [&](Device& gpu) {
     std::vector<double> values(kCount, gpu.communicator().rank());
     if (values[0] == 0) values.back() = NAN;
     Tensor data = Tensor::FromDoubles({DataType::kFloat64, {kCount}}, values);
@@ -131,7 +131,7 @@ TEST(NcclCallsTest, OnlyUnevenBlocksTakeACallEach) {
 }
 
 // Sums `count` numbers over the ranks, and waits for the result.
-absl::Status Sum(Gpu& gpu, int64_t count) {
+absl::Status Sum(Device& gpu, int64_t count) {
   REGATTA_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(count));
   REGATTA_RETURN_IF_ERROR(gpu.communicator()
                               .AllReduce(memory.get(), memory.get(), count,
@@ -145,7 +145,7 @@ TEST(FailureTest, EveryRankThatWaitsForAStalledOneTimesOut) {
   fake::Machine machine;
   const absl::Status status = OnGpus(
       machine, 3,
-      [](Gpu& gpu) {
+      [](Device& gpu) {
         if (gpu.communicator().rank() == 2) return absl::OkStatus();
         const absl::Status waited = Sum(gpu, 4);
         EXPECT_TRUE(absl::IsDeadlineExceeded(waited));
@@ -159,7 +159,7 @@ TEST(FailureTest, EveryRankThatWaitsForAStalledOneTimesOut) {
 TEST(FailureTest, AnAsynchronousErrorStopsEveryRank) {
   fake::Machine machine;
   std::latch opened(2);
-  ExpectOk(OnGpus(machine, 2, [&](Gpu& gpu) {
+  ExpectOk(OnGpus(machine, 2, [&](Device& gpu) {
     opened.arrive_and_wait();
     machine.nccl().Break(absl::InternalError("the link is down"));
     EXPECT_TRUE(FailsWith(Sum(gpu, 4), "the link is down"));
@@ -170,7 +170,7 @@ TEST(FailureTest, AnAsynchronousErrorStopsEveryRank) {
 // This is what makes each run on the fake a check that the ranks' calls match.
 TEST(FailureTest, CallsThatDifferAreCaught) {
   fake::Machine machine;
-  const auto sum = [](Gpu& gpu) {
+  const auto sum = [](Device& gpu) {
     return Sum(gpu, 4 + gpu.communicator().rank());
   };
   EXPECT_TRUE(FailsWith(OnGpus(machine, 2, sum), "do not match"));
@@ -179,7 +179,7 @@ TEST(FailureTest, CallsThatDifferAreCaught) {
 // And this makes serial_training_test a check of the order of messages.
 TEST(FailureTest, SendsThatCrossStallWhereStreamsRunAsOne) {
   fake::Machine machine({.serializes = true});
-  const auto exchange = [](Gpu& gpu) {
+  const auto exchange = [](Device& gpu) {
     Communicator& world = gpu.communicator();
     const int peer = 1 - world.rank();
     REGATTA_RETURN_IF_ERROR(world.Connect({peer}));
@@ -212,8 +212,8 @@ TEST(FailureTest, ARankThatIsStuckInsideNcclExits) {
 // The sum over rows of x w, where w is 1 MiB of ones.
 class StepTest : public testing::Test {
  protected:
-  absl::StatusOr<std::unique_ptr<RankExecutable>> Load(
-      Gpu& gpu, int64_t rows, const ExecutableOptions& options = {}) const {
+  absl::StatusOr<std::unique_ptr<DeviceProgram>> Load(Device& gpu,
+                                                      int64_t rows) const {
     ir::Function function;
     ops::Builder builder(function);
     const ir::ValueId x = function.AddValue({DataType::kFloat32, {rows, 512}});
@@ -229,11 +229,13 @@ class StepTest : public testing::Test {
     REGATTA_ASSIGN_OR_RETURN(
         RankProgram program,
         Partition(function, Propagate(function, mesh, {}), world.rank()));
-    return gpu.Load(
-        std::move(program), mesh, [&](int) { return ones_; }, options);
+    return gpu.Compile(std::move(program), mesh,
+                       {.parameters = [&](int) { return ones_; },
+                        .shards = {"whole"},
+                        .is_whole_step = true});
   }
 
-  static void ExpectSum(RankExecutable& step, int64_t own_rows, double x,
+  static void ExpectSum(DeviceProgram& step, int64_t own_rows, double x,
                         double sum) {
     ASSERT_OK_AND_ASSIGN(
         const auto outputs,
@@ -247,7 +249,7 @@ class StepTest : public testing::Test {
 TEST_F(StepTest, IsAGraphFromItsSecondRunUnlessTheHostCarriesItsCollectives) {
   for (const int gpus : {2, 1}) {
     fake::Machine machine({.gpus = gpus});
-    ExpectOk(OnGpus(machine, 2, [&](Gpu& gpu) -> absl::Status {
+    ExpectOk(OnGpus(machine, 2, [&](Device& gpu) -> absl::Status {
       REGATTA_ASSIGN_OR_RETURN(const auto step, Load(gpu, 2));
       for (const double x : {1, 2, 3}) ExpectSum(*step, 1, x, 1024 * x);
       return absl::OkStatus();
@@ -258,12 +260,11 @@ TEST_F(StepTest, IsAGraphFromItsSecondRunUnlessTheHostCarriesItsCollectives) {
 
 TEST_F(StepTest, OtherSizesShareItsWeightsAndMayMoveItsArena) {
   fake::Machine machine;
-  ExpectOk(OnGpus(machine, 1, [&](Gpu& gpu) -> absl::Status {
-    const ExecutableOptions options{.workspace = NewWorkspace()};
-    REGATTA_ASSIGN_OR_RETURN(const auto small, Load(gpu, 1, options));
+  ExpectOk(OnGpus(machine, 1, [&](Device& gpu) -> absl::Status {
+    REGATTA_ASSIGN_OR_RETURN(const auto small, Load(gpu, 1));
     for (const double x : {1, 2}) ExpectSum(*small, 1, x, 512 * x);
-    REGATTA_ASSIGN_OR_RETURN(const auto large, Load(gpu, 4, options));
-    EXPECT_EQ(gpu.arena_bytes(), large->arena_bytes());
+    REGATTA_ASSIGN_OR_RETURN(const auto large, Load(gpu, 4));
+    EXPECT_EQ(gpu.arena_bytes(), large->bytes().arena);
     for (const double x : {3, 4, 5}) {
       ExpectSum(*large, 4, x, 2048 * x);
       ExpectSum(*small, 1, x, 512 * x);
@@ -282,13 +283,13 @@ TEST_F(StepTest, AllRanksCaptureAgainIfOnlyOneHasMovedItsArena) {
   squares.outputs = {
       {"y", builder.Emit("matmul", {builder.Emit("matmul", {x, x}), x})}};
   fake::Machine machine;
-  ExpectOk(OnGpus(machine, 2, [&](Gpu& gpu) -> absl::Status {
+  ExpectOk(OnGpus(machine, 2, [&](Device& gpu) -> absl::Status {
     REGATTA_ASSIGN_OR_RETURN(const auto step, Load(gpu, 2));
     for (const double value : {1, 2}) ExpectSum(*step, 1, value, 1024 * value);
     if (gpu.communicator().rank() == 0) {
       REGATTA_RETURN_IF_ERROR(
           gpu.Compile({squares}, *ProcessMesh::Create({1}), {}).status());
-      EXPECT_GT(gpu.arena_bytes(), step->arena_bytes());
+      EXPECT_GT(gpu.arena_bytes(), step->bytes().arena);
     }
     for (const double value : {3, 4}) ExpectSum(*step, 1, value, 1024 * value);
     return absl::OkStatus();
@@ -298,7 +299,7 @@ TEST_F(StepTest, AllRanksCaptureAgainIfOnlyOneHasMovedItsArena) {
 
 TEST_F(StepTest, TooLittleMemorySaysWhatThePlanNeeds) {
   fake::Machine machine({.bytes = 4 << 20});
-  ExpectOk(OnGpus(machine, 1, [&](Gpu& gpu) -> absl::Status {
+  ExpectOk(OnGpus(machine, 1, [&](Device& gpu) -> absl::Status {
     // The input and the product are 4 MiB each, and scratch takes a little.
     const absl::Status status = Load(gpu, 2048).status();
     EXPECT_TRUE(FailsWith(status, "the plan needs 9."));
@@ -327,7 +328,7 @@ absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
       const StepPlan plan,
       PropagateStep(module, {.mesh = *ProcessMesh::Create({1})}));
   fake::Machine machine({.bytes = gpu_bytes});
-  return OnGpus(machine, 1, [&](Gpu& gpu) {
+  return OnGpus(machine, 1, [&](Device& gpu) {
     return RankTrainer::Create(
                plan, ops::DefaultOptimizer(ops::OptimizerKind::kAdam), gpu)
         .status();

@@ -40,22 +40,28 @@ class GpuTest : public testing::Test {
   }
 
   static absl::Status OnGpus(int ranks,
-                             absl::FunctionRef<absl::Status(Gpu&)> body) {
+                             absl::FunctionRef<absl::Status(Device&)> body,
+                             bool fuse = true) {
     return RunInProcess(ranks, [&](Communicator& world) -> absl::Status {
       REGATTA_ASSIGN_OR_RETURN(
-          const auto gpu,
-          OpenGpuOn(TestPlatform(), world, {.timeout_seconds = 60}));
+          const auto gpu, OpenGpuOn(TestPlatform(), world,
+                                    {.fuse = fuse, .timeout_seconds = 60}));
       return body(*gpu);
     });
   }
 
   static absl::Status RunTrials(const std::vector<Trial>& trials) {
-    return OnGpus(trials[0].plan.mesh.size(), [&](Gpu& gpu) {
-      for (const Trial& trial : trials) {
-        REGATTA_RETURN_IF_ERROR(RunTrial(trial, gpu.communicator(), &gpu));
-      }
-      return absl::OkStatus();
-    });
+    for (const bool fuse : {false, true}) {
+      const auto run = [&](Device& gpu) {
+        for (const Trial& trial : trials) {
+          if (trial.fuse != fuse) continue;
+          REGATTA_RETURN_IF_ERROR(RunTrial(trial, gpu.communicator(), &gpu));
+        }
+        return absl::OkStatus();
+      };
+      REGATTA_RETURN_IF_ERROR(OnGpus(trials[0].plan.mesh.size(), run, fuse));
+    }
+    return absl::OkStatus();
   }
 
   ir::ValueId Input(Tensor value) {
@@ -87,12 +93,13 @@ class GpuTest : public testing::Test {
     const Tensor expected =
         ops::Evaluate(function_, inputs_, weights_).value()[0];
     std::vector<ir::Op> step;
-    ExpectOk(OnGpus(1, [&](Gpu& gpu) -> absl::Status {
+    ExpectOk(OnGpus(1, [&](Device& gpu) -> absl::Status {
       REGATTA_ASSIGN_OR_RETURN(
           const auto executable,
-          gpu.Load(
-              program, one_device_, [&](int i) { return weights_[i]; },
-              {.dump = [&](auto, const ir::Function& f) { step = f.ops; }}));
+          gpu.Compile(
+              program, one_device_,
+              {.parameters = [&](int i) { return weights_[i]; },
+               .dump = [&](auto, const ir::Function& f) { step = f.ops; }}));
       REGATTA_ASSIGN_OR_RETURN(const auto outputs, executable->Run(inputs_));
       const Difference difference = Compare(outputs[0], expected);
       EXPECT_FALSE(difference.Exceeds(tolerance)) << difference.max_abs_error;
@@ -209,9 +216,9 @@ TEST_F(GpuTest, AnIndexOutOfRangeFailsThatStepAlone) {
   builder_.SetOrigin(std::make_shared<ir::Origin>("embedding", "tokens"));
   function_.outputs = {
       {"", builder_.Emit("gather", {table, Input(ids(0))}, {{"axis", 0}})}};
-  ExpectOk(OnGpus(1, [&](Gpu& gpu) -> absl::Status {
+  ExpectOk(OnGpus(1, [&](Device& gpu) -> absl::Status {
     REGATTA_ASSIGN_OR_RETURN(const auto executable,
-                             gpu.Load({function_}, one_device_, nullptr, {}));
+                             gpu.Compile({function_}, one_device_, {}));
     const absl::Status status = executable->Run({inputs_[0], ids(4)}).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status));
     EXPECT_TRUE(FailsWith(status, "embedding 'tokens'"));
@@ -224,10 +231,10 @@ TEST_F(GpuTest, ADeviceProgramUpdatesItsCallersMemory) {
   const ir::ValueId a = Input({1});
   const ir::ValueId b = Input({1});
   function_.outputs = {{"", b}, {"", builder_.Emit("add", {a, b})}};
-  ExpectOk(OnGpus(1, [&](Gpu& gpu) -> absl::Status {
-    REGATTA_ASSIGN_OR_RETURN(
-        const auto program,
-        gpu.Compile({function_}, one_device_, {{{0, 0}, {1, 1}}}));
+  ExpectOk(OnGpus(1, [&](Device& gpu) -> absl::Status {
+    REGATTA_ASSIGN_OR_RETURN(const auto program,
+                             gpu.Compile({function_}, one_device_,
+                                         {.caller = {2, 2, {{0, 0}, {1, 1}}}}));
     REGATTA_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(1024));
     std::vector<float> host(256);
     host[64] = 1;
@@ -236,7 +243,7 @@ TEST_F(GpuTest, ADeviceProgramUpdatesItsCallersMemory) {
     for (int64_t run = 0; run < 20; ++run) {
       std::byte* pair = memory.get() + run % 2 * 512;
       REGATTA_RETURN_IF_ERROR(
-          program->Run({pair, pair + 256}, {pair, pair + 256}));
+          program->Run({}, {pair, pair + 256}, {pair, pair + 256}).status());
     }
     REGATTA_RETURN_IF_ERROR(gpu.Download(memory.get(), host.data(), 1024));
     EXPECT_EQ((Doubles{host[0], host[64], host[128], host[192]}),
@@ -247,7 +254,7 @@ TEST_F(GpuTest, ADeviceProgramUpdatesItsCallersMemory) {
 
 // As in a pipeline, neighbours both send before either receives.
 TEST_F(GpuTest, MessagesBetweenConnectedRanksPassEachOther) {
-  ExpectOk(OnGpus(3, [&](Gpu& gpu) -> absl::Status {
+  ExpectOk(OnGpus(3, [&](Device& gpu) -> absl::Status {
     Communicator& world = gpu.communicator();
     const int rank = world.rank();
     const std::vector<int> peers =

@@ -13,7 +13,7 @@
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 #include "ops/passes/builder.h"
-#include "runtime/cuda/loaded_step.h"
+#include "runtime/cuda/gpu_program.h"
 #include "runtime/cuda/testing/machine.h"
 #include "runtime/session/compile.h"
 #include "runtime/session/loaded_model.h"
@@ -117,10 +117,12 @@ std::vector<Scheduled> Schedule(const ir::Function& function, const Plan& plan,
       const ir::Function& own = program.function;
       return Tensor::Full(own.TypeOf(own.parameters[i].value), 1);
     };
-    REGATTA_ASSIGN_OR_RETURN(
-        const auto step,
-        LoadedStep::Create(program, plan.mesh, ones, *gpu, {.fuse = fuse}));
-    ranks[world.rank()] = {step->program().function(), step->program().plan()};
+    const DeviceOptions options{.fuse = fuse};
+    WeightCache cache;
+    GpuProgram step(*gpu, options, cache);
+    REGATTA_RETURN_IF_ERROR(
+        step.Compile(program, plan.mesh, {.parameters = ones}));
+    ranks[world.rank()] = {step.program().function(), step.program().plan()};
     return absl::OkStatus();
   }));
   return ranks;

@@ -52,7 +52,7 @@ void ExpectTheCpusSteps(const StepRequest& strategy) {
   ASSERT_OK_AND_ASSIGN(TrainingProblem problem, SmallGpt());
   // The bundle has no LLVM, and so no fused kernels for the CPU.
   problem.wrap = [](Device& cpu) {
-    return NewCpuDevice(cpu.communicator(), 1, {.fuse = false});
+    return NewCpuDevice(cpu.communicator(), {.fuse = false});
   };
   ASSERT_OK_AND_ASSIGN(const Trained expected, Train(problem, On("1")));
   problem.wrap = [](Device& cpu) {

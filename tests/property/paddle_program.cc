@@ -4,6 +4,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
 #include "ops/import/step_input.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/session/rank_runner.h"
 
 namespace regatta {
@@ -51,9 +52,10 @@ absl::StatusOr<std::vector<Tensor>> PaddleProgram::Run(
   }
   std::vector<Tensor> outputs;
   const auto run_rank = [&](Communicator& world) -> absl::Status {
+    const auto cpu = NewCpuDevice(world, {.fuse = fuse});
     REGATTA_ASSIGN_OR_RETURN(
-        RankRunner runner, RankRunner::Create(compiled.function, compiled.plan,
-                                              nullptr, world, {.fuse = fuse}));
+        RankRunner runner,
+        RankRunner::Create(compiled.function, compiled.plan, nullptr, *cpu));
     REGATTA_ASSIGN_OR_RETURN(const auto results, runner.Run(inputs));
     if (world.rank() != 0) return absl::OkStatus();
     for (const Tensor& result : results) outputs.push_back(result.Clone());

@@ -11,8 +11,7 @@
 #include "ops/collective/in_process.h"
 #include "ops/defs/example.h"
 #include "ops/passes/evaluate.h"
-#include "runtime/cpu/executable.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/session/compare.h"
 
 namespace regatta {
@@ -65,18 +64,18 @@ Tensor Deal(const Tensor& whole, const Layout& layout, Coordinates device,
 absl::StatusOr<std::vector<Tensor>> RunProgram(RankProgram program,
                                                const Trial& trial,
                                                absl::Span<const Tensor> shards,
-                                               Communicator& world, Gpu* gpu) {
+                                               Communicator& world,
+                                               Device* gpu) {
   const ProcessMesh& mesh = trial.plan.mesh;
-  const ExecutableOptions options{.fuse = trial.fuse};
   if (gpu == nullptr) {
-    REGATTA_ASSIGN_OR_RETURN(
-        const auto executable,
-        Executable::Create(std::move(program), mesh, nullptr, world, options));
+    const auto cpu = NewCpuDevice(world, {.fuse = trial.fuse});
+    REGATTA_ASSIGN_OR_RETURN(const auto executable,
+                             cpu->Compile(std::move(program), mesh, {}));
     return executable->Run(shards);
   }
   REGATTA_ASSIGN_OR_RETURN(
       const auto executable,
-      gpu->Load(std::move(program), mesh, nullptr, options));
+      gpu->Compile(std::move(program), mesh, {.is_whole_step = true}));
   // Other inputs, so that nothing that this run leaves can pass for a result.
   std::vector<Tensor> zeros;
   for (const Tensor& shard : shards)
@@ -87,7 +86,7 @@ absl::StatusOr<std::vector<Tensor>> RunProgram(RankProgram program,
 
 }  // namespace
 
-absl::Status RunTrial(const Trial& trial, Communicator& world, Gpu* gpu) {
+absl::Status RunTrial(const Trial& trial, Communicator& world, Device* gpu) {
   const Plan& plan = trial.plan;
   const Ints device = plan.mesh.CoordinatesAt(world.rank());
   REGATTA_ASSIGN_OR_RETURN(RankProgram program,

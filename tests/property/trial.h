@@ -11,7 +11,7 @@
 
 namespace regatta {
 
-class Gpu;
+class Device;
 
 // A function without parameters, a way to split it, and what the interpreter
 // gives for it on one device. Outputs are named for the failure message.
@@ -25,9 +25,10 @@ struct Trial {
 
 // Runs this rank's part, and compares its shard of each output, so that every
 // replica is checked. A partial input is dealt out in random parts. With a
-// `gpu`, it runs there, and what is compared is a launch of its CUDA graph.
+// `gpu`, which must fuse as the trial says, it runs there, and what is compared
+// is a launch of its CUDA graph.
 absl::Status RunTrial(const Trial& trial, Communicator& world,
-                      Gpu* gpu = nullptr);
+                      Device* gpu = nullptr);
 
 absl::Status RunTrialInProcess(const Trial& trial);
 

@@ -14,6 +14,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/cuda/kernels.h"
 #include "ops/cuda/launch.h"
+#include "ops/defs/queries.h"
 #include "paddle2cinn/cuda/cuda_program.h"
 #include "paddle2cinn/cuda/emit_cuda.h"
 #include "paddle2cinn/fusion/fuse.h"
@@ -27,23 +28,25 @@ namespace {
 std::string NameOf(const ir::Function& region) {
   std::vector<std::string_view> types;
   for (const ir::Op& op : region.ops) {
-    if (op.type != "constant" && op.type != "reshape") types.push_back(op.type);
+    const ops::OpKind kind = ops::KindOf(op);
+    if (kind != ops::OpKind::kConstant && kind != ops::OpKind::kAlias) {
+      types.push_back(op.type);
+    }
   }
   return "nvrtc:" + absl::StrJoin(types, "+");
 }
 
 std::string FailureOf(const ir::Function& region) {
-  const auto has = [&](auto is_culprit) {
-    return std::ranges::any_of(region.ops, is_culprit);
+  const auto may_meet = [&](ops::Failure failure) {
+    return std::ranges::any_of(region.ops, [&](const ir::Op& op) {
+      return ops::FailureOf(region, op) == failure;
+    });
   };
   std::vector<std::string_view> causes;
-  if (has([](const ir::Op& op) { return op.type.starts_with("gather"); })) {
+  if (may_meet(ops::Failure::kIndexOutOfRange)) {
     causes.emplace_back("an index is out of range");
   }
-  if (has([&](const ir::Op& op) {
-        return (op.type.ends_with("div") || op.type == "mod") &&
-               !IsFloat(region.TypeOf(op.outputs[0]).dtype);
-      })) {
+  if (may_meet(ops::Failure::kDivisionByZero)) {
     causes.emplace_back("an integer is divided by zero");
   }
   return absl::StrJoin(causes, ", or ");

@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<RankTrainer>> StartTrainer(
 absl::Status TakeCheckedSteps(const TrainingProblem& problem, StepCheck check,
                               RankOutcome& outcome) {
   const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
-  const std::unique_ptr<Device> cpu = NewCpuDevice(*solo, 1, {.fuse = false});
+  const std::unique_ptr<Device> cpu = NewCpuDevice(*solo, {.fuse = false});
   std::unique_ptr<RankTrainer> reference;
   if (check.world.rank() == 0) {
     REGATTA_ASSIGN_OR_RETURN(const StepPlan unsplit,
@@ -71,7 +71,7 @@ absl::Status TakeCheckedSteps(const TrainingProblem& problem, StepCheck check,
 
 absl::Status TrainRank(const TrainingProblem& problem, const StepPlan& plan,
                        Communicator& world, RankOutcome& outcome) {
-  const std::unique_ptr<Device> cpu = NewCpuDevice(world, 1);
+  const std::unique_ptr<Device> cpu = NewCpuDevice(world);
   const std::unique_ptr<Device> wrapped =
       problem.wrap ? problem.wrap(*cpu) : nullptr;
   REGATTA_ASSIGN_OR_RETURN(

@@ -1,5 +1,3 @@
-#include "runtime/cpu/executable.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -33,6 +31,7 @@
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "runtime/cpu/cpu_device.h"
 #include "runtime/lower/profile.h"
 
 namespace regatta {
@@ -76,19 +75,25 @@ class Program {
   }
   void Output(Id value) { function.outputs.push_back({"out", value}); }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Create(
-      const ExecutableOptions& options = {}, Communicator* world = nullptr) {
-    if (world == nullptr) world = solo_.get();
-    const auto load = [&](int index) -> absl::StatusOr<Tensor> {
+  absl::StatusOr<std::unique_ptr<DeviceProgram>> Create(
+      ProgramOptions options = {}, Device* device = nullptr) {
+    if (device == nullptr) device = cpu_.get();
+    options.parameters = [&](int index) -> absl::StatusOr<Tensor> {
       ++loads;
       return cpu::Unaligned(weights[index]);
     };
-    return Executable::Create({.function = function, .steps = steps},
-                              ProcessMesh::Create({world->size()}).value(),
-                              load, *world, options);
+    return device->Compile(
+        {.function = function, .steps = steps},
+        ProcessMesh::Create({device->communicator().size()}).value(), options);
   }
 
-  void ExpectRight(Executable& executable) const {
+  // For the programs created from now on.
+  Program& On(const DeviceOptions& options, Communicator* world = nullptr) {
+    cpu_ = NewCpuDevice(world == nullptr ? *solo_ : *world, options);
+    return *this;
+  }
+
+  void ExpectRight(DeviceProgram& executable) const {
     ASSERT_OK_AND_ASSIGN(const auto expected,
                          ops::Evaluate(function, inputs, weights));
     ASSERT_OK_AND_ASSIGN(const auto actual, executable.Run(inputs));
@@ -115,10 +120,11 @@ class Program {
   }
 
   std::unique_ptr<Communicator> solo_ = MakeSoloCommunicator();
+  std::unique_ptr<Device> cpu_ = NewCpuDevice(*solo_);
 };
 
 // The tasks' names, with "+" for a collective's start and "-" for its wait.
-std::string TaskOrder(const Executable& executable) {
+std::string TaskOrder(const DeviceProgram& executable) {
   return absl::StrJoin(executable.profile(), " ",
                        [](std::string* out, const TaskProfile& task) {
                          absl::StrAppend(out, task.name);
@@ -165,18 +171,18 @@ Program RandomProgram(int seed) {
   return p;
 }
 
-TEST(ExecutableTest, RandomProgramsMatchTheInterpreter) {
+TEST(ProgramTest, RandomProgramsMatchTheInterpreter) {
   for (int seed = 0; seed < 90 && !HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Program p = RandomProgram(seed);
     ASSERT_OK_AND_ASSIGN(const auto executable,
-                         p.Create({.fuse = seed % 2 == 0}));
+                         p.On({.fuse = seed % 2 == 0}).Create());
     p.ExpectRight(*executable);
     p.ExpectRight(*executable);
   }
 }
 
-TEST(ExecutableTest, AnObserverSeesEveryValue) {
+TEST(ProgramTest, AnObserverSeesEveryValue) {
   for (int seed = 0; seed < 10; ++seed) {
     Program p = RandomProgram(seed);
     std::map<Id, Tensor> seen;
@@ -209,29 +215,47 @@ Program TiedModel(int64_t tokens) {
   return p;
 }
 
-TEST(ExecutableTest, OtherSizesReuseWeightsWhileAnyoneHoldsThem) {
-  const ExecutableOptions options = {.workspace = NewWorkspace()};
+TEST(ProgramTest, OtherSizesReuseWeightsWhileAnyoneHoldsThem) {
+  const auto solo = MakeSoloCommunicator();
+  const auto cpu = NewCpuDevice(*solo);
+  const ProgramOptions options = {.shards = {"whole", "whole"}};
   Program small = TiedModel(40);
   Program large = TiedModel(41);
-  ASSERT_OK_AND_ASSIGN(auto first, small.Create(options));
+  ASSERT_OK_AND_ASSIGN(auto first, small.Create(options, cpu.get()));
   ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> early,
                        first->Run(small.inputs));
   const Tensor early_copy = early[0].Clone();
-  ASSERT_OK_AND_ASSIGN(auto second, large.Create(options));
+  ASSERT_OK_AND_ASSIGN(auto second, large.Create(options, cpu.get()));
   EXPECT_GT(small.loads, 0);
   EXPECT_EQ(large.loads, 0);
   EXPECT_EQ(early[0], early_copy);  // The arena was replaced, but not freed.
   large.ExpectRight(*second);
   small.ExpectRight(*first);
-  EXPECT_EQ(first->parameter_bytes(), (48 * 32 + 48) * 4);
+  EXPECT_EQ(first->bytes().parameters, (48 * 32 + 48) * 4);
 
   first.reset();
   second.reset();
-  ASSERT_OK(large.Create(options).status());
+  ASSERT_OK(large.Create(options, cpu.get()).status());
   EXPECT_EQ(large.loads, small.loads);
 }
 
-TEST(ExecutableTest, HoldsOneParameterAtATime) {
+TEST(ProgramTest, OtherShardsOfAWeightAreNotShared) {
+  const auto solo = MakeSoloCommunicator();
+  const auto cpu = NewCpuDevice(*solo);
+  std::vector<std::unique_ptr<DeviceProgram>> kept;
+  using Shards = std::vector<std::string>;
+  for (const Shards& shards : {Shards{"a", "a"}, Shards{"b", "b"}, {}, {}}) {
+    Program p = TiedModel(3);
+    for (Tensor& weight : p.weights) {
+      weight = Tensor::Full(weight.type(), static_cast<double>(kept.size()));
+    }
+    ASSERT_OK_AND_ASSIGN(kept.emplace_back(),
+                         p.Create({.shards = shards}, cpu.get()));
+    p.ExpectRight(*kept.back());
+  }
+}
+
+TEST(ProgramTest, HoldsOneParameterAtATime) {
   Program p;
   Id x = p.Input({4, 16});
   for (int i = 0; i < 5; ++i) {
@@ -244,17 +268,18 @@ TEST(ExecutableTest, HoldsOneParameterAtATime) {
     return Tensor(p.weights[index].type(), p.weights[index].bytes(), token);
   };
   const auto world = MakeSoloCommunicator();
-  ASSERT_OK_AND_ASSIGN(const auto executable,
-                       Executable::Create({.function = p.function},
-                                          ProcessMesh::Create({1}).value(),
-                                          load, *world, {.profile = true}));
+  const auto cpu = NewCpuDevice(*world);
+  ASSERT_OK_AND_ASSIGN(
+      const auto executable,
+      cpu->Compile({.function = p.function}, ProcessMesh::Create({1}).value(),
+                   {.parameters = load, .profile = true}));
   EXPECT_EQ(token.use_count(), 1);
   EXPECT_EQ(executable->profile().size(), 5);
   EXPECT_EQ(executable->profile()[0].flops, 2 * 4 * 16 * 16);
   p.ExpectRight(*executable);
 }
 
-TEST(ExecutableTest, AChainOfInPlaceOpsAndReshapesNeedsOneBuffer) {
+TEST(ProgramTest, AChainOfInPlaceOpsAndReshapesNeedsOneBuffer) {
   Program p;
   Id x = p.Input({8, 32});
   const Id scale = p.Weight({32});
@@ -265,11 +290,11 @@ TEST(ExecutableTest, AChainOfInPlaceOpsAndReshapesNeedsOneBuffer) {
   }
   p.Output(x);
   ASSERT_OK_AND_ASSIGN(const auto executable, p.Create());
-  EXPECT_LT(executable->arena_bytes(), 2 * 8 * 32 * 4);
+  EXPECT_LT(executable->bytes().arena, 2 * 8 * 32 * 4);
   p.ExpectRight(*executable);
 }
 
-TEST(ExecutableTest, OutputsMayBeFedBack) {
+TEST(ProgramTest, OutputsMayBeFedBack) {
   Program p;
   const Id a = p.Input({16});
   const Id b = p.Input({16});
@@ -281,9 +306,9 @@ TEST(ExecutableTest, OutputsMayBeFedBack) {
   EXPECT_EQ(restored, p.inputs);
 }
 
-TEST(ExecutableTest, ErrorsNameTheirCause) {
+TEST(ProgramTest, ErrorsNameTheirCause) {
   Program p = TiedModel(3);
-  EXPECT_TRUE(FailsWith(p.Create({.threads = 0}), "threads"));
+  EXPECT_TRUE(FailsWith(TiedModel(3).On({.threads = 0}).Create(), "threads"));
   ASSERT_OK_AND_ASSIGN(const auto executable, p.Create());
   EXPECT_TRUE(FailsWith(executable->Run({}), "takes 1 inputs"));
   EXPECT_TRUE(FailsWith(executable->Run({Tensor::Full({kFloat, {3}}, 0)}),
@@ -302,7 +327,7 @@ TEST(ExecutableTest, ErrorsNameTheirCause) {
   EXPECT_TRUE(FailsWith(huge.Create(), "cannot allocate 2814749767"));
 }
 
-TEST(ExecutableTest, RunsACustomOpsEvaluate) {
+TEST(ProgramTest, RunsACustomOpsEvaluate) {
   ASSERT_OK(ops::RegisterOp(
       {.type = "first_doubled",
        .infer =
@@ -321,7 +346,7 @@ TEST(ExecutableTest, RunsACustomOpsEvaluate) {
   EXPECT_EQ(outputs[0], Tensor::Full({kFloat, {}}, 8));
 }
 
-TEST(ExecutableTest, ProfilesAndDumps) {
+TEST(ProgramTest, ProfilesAndDumps) {
   Program p = TiedModel(3);
   std::vector<std::string> stages;
   const auto dump = [&](std::string_view stage, const ir::Function&) {
@@ -340,7 +365,7 @@ TEST(ExecutableTest, ProfilesAndDumps) {
   }
 }
 
-TEST(ExecutableTest, PrioritiesOrderOpsButNotCollectives) {
+TEST(ProgramTest, PrioritiesOrderOpsButNotCollectives) {
   const ProcessMesh mesh = ProcessMesh::Create({2}).value();
   std::string orders[2];
   std::vector<double> sums[2];
@@ -360,7 +385,7 @@ TEST(ExecutableTest, PrioritiesOrderOpsButNotCollectives) {
     p.Output(rank == 0 ? p.Op("mul", {both, b}, {}, named("mul")) : both);
     REGATTA_ASSIGN_OR_RETURN(
         const auto executable,
-        p.Create({.fuse = false, .profile = true}, &world));
+        p.On({.fuse = false}, &world).Create({.profile = true}));
     REGATTA_ASSIGN_OR_RETURN(const auto outputs, executable->Run(p.inputs));
     orders[rank] = TaskOrder(*executable);
     sums[rank] = outputs[0].ToDoubles();
@@ -372,7 +397,7 @@ TEST(ExecutableTest, PrioritiesOrderOpsButNotCollectives) {
   EXPECT_EQ(sums[1], std::vector<double>(2, -3 + 2));
 }
 
-TEST(ExecutableTest, AFailureWhileCommunicatingEndsEveryRank) {
+TEST(ProgramTest, AFailureWhileCommunicatingEndsEveryRank) {
   const ProcessMesh mesh = ProcessMesh::Create({2}).value();
   const absl::Status status =
       RunInProcess(2, [&](Communicator& world) -> absl::Status {
@@ -384,7 +409,7 @@ TEST(ExecutableTest, AFailureWhileCommunicatingEndsEveryRank) {
         const Id picked = p.Op("gather", {x, index}, {{"axis", 0}});
         p.Output(p.AllReduce(p.Op("add", {sum, picked}), mesh, {}));
         REGATTA_ASSIGN_OR_RETURN(const auto executable,
-                                 p.Create({.fuse = false}, &world));
+                                 p.On({.fuse = false}, &world).Create());
         const absl::Status failure = executable->Run(p.inputs).status();
         EXPECT_TRUE(FailsWith(failure, world.rank() == 1 ? "index 9" : ""));
         EXPECT_FALSE(executable->Run(p.inputs).ok());

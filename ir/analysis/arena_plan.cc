@@ -1,4 +1,4 @@
-#include "runtime/lower/arena_plan.h"
+#include "ir/analysis/arena_plan.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 
-namespace regatta {
+namespace regatta::ir {
 namespace {
 
 // Far beyond any machine, and far below where sums of sizes would overflow.
@@ -110,4 +110,4 @@ absl::StatusOr<ArenaPlan> PlanArena(absl::Span<const Buffer> buffers) {
   return plan;
 }
 
-}  // namespace regatta
+}  // namespace regatta::ir

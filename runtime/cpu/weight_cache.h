@@ -1,5 +1,5 @@
-#ifndef REGATTA_RUNTIME_CPU_WORKSPACE_H_
-#define REGATTA_RUNTIME_CPU_WORKSPACE_H_
+#ifndef REGATTA_RUNTIME_CPU_WEIGHT_CACHE_H_
+#define REGATTA_RUNTIME_CPU_WEIGHT_CACHE_H_
 
 #include <cstdint>
 #include <memory>
@@ -8,8 +8,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/status/status.h"
-#include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
 
@@ -35,23 +33,30 @@ struct SharedWeight {
   std::weak_ptr<Tensor> contents;  // Kept alive by the schedules that read it.
 };
 
-// See runtime/cpu/executable.h.
-class Workspace {
+// The folded and packed weights that a device's programs share.
+class WeightCache {
  public:
   // The one SharedWeight for `recipe`, for as long as anyone holds it.
-  std::shared_ptr<SharedWeight> Intern(Recipe recipe);
-  void ForgetUnusedWeights();
+  std::shared_ptr<SharedWeight> Intern(Recipe recipe) {
+    std::weak_ptr<SharedWeight>& entry = weights_[std::move(recipe)];
+    std::shared_ptr<SharedWeight> weight = entry.lock();
+    if (weight == nullptr) {
+      weight = std::make_shared<SharedWeight>(SharedWeight{.id = next_id_++});
+      entry = weight;
+    }
+    return weight;
+  }
 
-  // Replaces the arena if it has fewer than `bytes`.
-  absl::Status ReserveArena(int64_t bytes);
-  const std::shared_ptr<Tensor>& arena() const { return arena_; }
+  void ForgetUnused() {
+    absl::erase_if(weights_,
+                   [](const auto& entry) { return entry.second.expired(); });
+  }
 
  private:
   absl::flat_hash_map<Recipe, std::weak_ptr<SharedWeight>> weights_;
   int64_t next_id_ = 0;
-  std::shared_ptr<Tensor> arena_;
 };
 
 }  // namespace regatta
 
-#endif  // REGATTA_RUNTIME_CPU_WORKSPACE_H_
+#endif  // REGATTA_RUNTIME_CPU_WEIGHT_CACHE_H_

@@ -1,25 +1,28 @@
-#include "runtime/lower/arena_plan.h"
+#include "ir/analysis/arena_plan.h"
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <vector>
 
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/defs/example.h"
 
-namespace regatta {
+namespace regatta::ir {
 namespace {
 
 TEST(ArenaPlanTest, LiveBuffersNeverOverlap) {
   for (int seed = 0; seed < 100; ++seed) {
-    ops::ExampleSource source(seed);
+    std::mt19937 random(seed);
+    const auto between = [&](int low, int high) {
+      return std::uniform_int_distribution(low, high)(random);
+    };
     std::vector<Buffer> buffers(40);
     for (Buffer& buffer : buffers) {
-      const int first = source.Int(-1, 30);
-      buffer = {source.Int(0, 9) * source.Int(0, 99),
-                {first, first + static_cast<int>(source.Int(0, 8))}};
+      const int first = between(-1, 30);
+      buffer = {int64_t{between(0, 9)} * between(0, 99),
+                {first, first + between(0, 8)}};
     }
     ASSERT_OK_AND_ASSIGN(const ArenaPlan plan, PlanArena(buffers));
     const auto end = [&](size_t i) {
@@ -64,4 +67,4 @@ TEST(ArenaPlanTest, RefusesASizeThatWouldOverflow) {
 }
 
 }  // namespace
-}  // namespace regatta
+}  // namespace regatta::ir

@@ -1,5 +1,5 @@
-#ifndef REGATTA_RUNTIME_LOWER_ARENA_PLAN_H_
-#define REGATTA_RUNTIME_LOWER_ARENA_PLAN_H_
+#ifndef REGATTA_IR_ANALYSIS_ARENA_PLAN_H_
+#define REGATTA_IR_ANALYSIS_ARENA_PLAN_H_
 
 #include <cstdint>
 #include <vector>
@@ -8,13 +8,13 @@
 #include "absl/types/span.h"
 #include "ir/analysis/liveness.h"
 
-namespace regatta {
+namespace regatta::ir {
 
 inline constexpr int64_t kArenaAlignment = 64;
 
 struct Buffer {
   int64_t bytes = 0;
-  ir::LiveRange range;
+  LiveRange range;
 };
 
 struct ArenaPlan {
@@ -26,6 +26,6 @@ struct ArenaPlan {
 // the smallest gap that is free when it is born, in O(n log n) for all.
 absl::StatusOr<ArenaPlan> PlanArena(absl::Span<const Buffer> buffers);
 
-}  // namespace regatta
+}  // namespace regatta::ir
 
-#endif  // REGATTA_RUNTIME_LOWER_ARENA_PLAN_H_
+#endif  // REGATTA_IR_ANALYSIS_ARENA_PLAN_H_
