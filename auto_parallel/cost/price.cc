@@ -10,6 +10,8 @@
 #include "auto_parallel/cost/placed_terms.h"
 #include "auto_parallel/cost/sum_terms.h"
 #include "auto_parallel/step/pipeline_schedule.h"
+#include "framework/base/status_macros.h"
+#include "ops/autodiff/differentiate.h"
 
 namespace regatta {
 namespace cost {
@@ -84,6 +86,26 @@ PlanPrice SumTerms(const PlacedTerms& placed, const ArenaProfile& arena,
 }
 
 }  // namespace cost
+
+Pipelining PipeliningOf(const StepPlan& plan) {
+  return {plan.stages(), plan.interleave, plan.batches.count, plan.op_chunks};
+}
+
+absl::StatusOr<CostTerms> TermsOf(const StepPlan& plan, const Cluster& cluster,
+                                  const CostOptions& options) {
+  const ir::Module& module = plan.module();
+  if (!module.trains()) {
+    return CostTerms(StepGraph::ForInference(module.function,
+                                             cluster.device.target(), options),
+                     cluster, plan.mesh, plan.stage_axis);
+  }
+  REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
+                           ops::Differentiate(module));
+  return CostTerms(StepGraph::ForTraining(module, gradients, plan.recomputed,
+                                          plan.batches.count,
+                                          cluster.device.target(), options),
+                   cluster, plan.mesh, plan.stage_axis, plan.zero);
+}
 
 PlanPrice PricePlan(const CostTerms& terms, const Plan& plan,
                     const Pipelining& pipelining) {

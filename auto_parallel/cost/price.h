@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/cost/terms.h"
 #include "auto_parallel/propagate/plan.h"
+#include "auto_parallel/step/step_plan.h"
 
 namespace regatta {
 
@@ -24,13 +26,18 @@ struct MemoryBreakdown {
   }
 };
 
-// As in StepPlan. The default is inference, or training without a pipeline.
+// As in StepPlan.
 struct Pipelining {
   int stages = 1;
   int interleave = 1;
   int64_t microbatches = 1;
   absl::Span<const int> op_chunks;  // May be empty if there is one chunk.
 };
+
+// Both refer to `plan`, which must outlive them.
+Pipelining PipeliningOf(const StepPlan& plan);
+absl::StatusOr<CostTerms> TermsOf(const StepPlan& plan, const Cluster& cluster,
+                                  const CostOptions& options = {});
 
 struct PlanPrice {
   double step_seconds = 0;

@@ -16,7 +16,6 @@
 #include "auto_parallel/cost/timeline.h"
 #include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
-#include "ops/autodiff/differentiate.h"
 
 namespace regatta {
 namespace {
@@ -77,35 +76,6 @@ int64_t BytesOfBusiestStage(const CostReport& report) {
   return static_cast<int64_t>(std::min(std::ranges::max(bytes), 9e18));
 }
 
-absl::StatusOr<CostReport> Report(const CostTerms& terms, const Plan& plan,
-                                  const Pipelining& pipelining,
-                                  int stage_axis) {
-  const StepGraph& graph = terms.graph();
-  const double gamma = terms.network().cluster().gamma;
-  const cost::PlacedTerms placed = cost::PlaceTerms(terms, plan, pipelining);
-  const cost::ArenaProfile arena = cost::ProfileArena(terms, plan, placed);
-  const PlanPrice price = cost::SumTerms(placed, arena, pipelining, gamma);
-  CostReport report{
-      .step_seconds = price.step_seconds,
-      .peak_bytes_per_device = price.peak_bytes_per_device,
-      .microbatches = pipelining.microbatches,
-      .gamma = gamma,
-      .fused_attention = graph.work().options.fused_attention.value_or(false),
-      .ops = std::vector<Cost>(graph.function().ops.size())};
-  for (const cost::PlacedTerm& term : placed.terms) {
-    report.ops[term.op] += placed.costs[term.cost];
-  }
-  AddStages(price, report);
-  AddLayers(graph.function(), pipelining, report);
-  REGATTA_RETURN_IF_ERROR(cost::AddTimelines(price, arena, pipelining,
-                                             graph.is_training(), report));
-  REGATTA_ASSIGN_OR_RETURN(
-      report.collectives,
-      cost::ListCollectives(terms, plan, placed, pipelining, stage_axis));
-  report.communicated_bytes = BytesOfBusiestStage(report);
-  return report;
-}
-
 }  // namespace
 
 TimeBreakdown TimeOf(const Cost& cost, int64_t microbatches, double gamma) {
@@ -123,31 +93,39 @@ TimeBreakdown TimeOf(const Cost& cost, int64_t microbatches, double gamma) {
       .optimizer = cost.update};
 }
 
-absl::StatusOr<CostReport> ReportInference(const ir::Function& function,
-                                           const Plan& plan,
-                                           const Cluster& cluster,
-                                           const CostOptions& options) {
+absl::StatusOr<CostReport> ReportStep(const StepPlan& plan,
+                                      const Cluster& cluster,
+                                      const CostOptions& options) {
   REGATTA_RETURN_IF_ERROR(CheckFits(plan.mesh, cluster));
-  const CostTerms terms(
-      StepGraph::ForInference(function, cluster.device.target(), options),
-      cluster, plan.mesh);
-  return Report(terms, plan, {}, -1);
-}
-
-absl::StatusOr<CostReport> ReportTraining(const StepPlan& plan,
-                                          const Cluster& cluster,
-                                          const CostOptions& options) {
-  REGATTA_RETURN_IF_ERROR(CheckFits(plan.mesh, cluster));
-  const Microbatches& batches = plan.batches;
-  REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
-                           ops::Differentiate(batches.module));
-  const CostTerms terms(
-      StepGraph::ForTraining(batches.module, gradients, plan.recomputed,
-                             batches.count, cluster.device.target(), options),
-      cluster, plan.mesh, plan.stage_axis, plan.zero);
-  return Report(terms, plan.forward,
-                {plan.stages(), plan.interleave, batches.count, plan.op_chunks},
-                plan.stage_axis);
+  REGATTA_ASSIGN_OR_RETURN(const CostTerms terms,
+                           TermsOf(plan, cluster, options));
+  const Pipelining pipelining = PipeliningOf(plan);
+  const StepGraph& graph = terms.graph();
+  const double gamma = cluster.gamma;
+  const cost::PlacedTerms placed =
+      cost::PlaceTerms(terms, plan.forward, pipelining);
+  const cost::ArenaProfile arena =
+      cost::ProfileArena(terms, plan.forward, placed);
+  const PlanPrice price = cost::SumTerms(placed, arena, pipelining, gamma);
+  CostReport report{
+      .step_seconds = price.step_seconds,
+      .peak_bytes_per_device = price.peak_bytes_per_device,
+      .microbatches = pipelining.microbatches,
+      .gamma = gamma,
+      .fused_attention = graph.work().options.fused_attention.value_or(false),
+      .ops = std::vector<Cost>(graph.function().ops.size())};
+  for (const cost::PlacedTerm& term : placed.terms) {
+    report.ops[term.op] += placed.costs[term.cost];
+  }
+  AddStages(price, report);
+  AddLayers(graph.function(), pipelining, report);
+  REGATTA_RETURN_IF_ERROR(cost::AddTimelines(price, arena, pipelining,
+                                             graph.is_training(), report));
+  REGATTA_ASSIGN_OR_RETURN(report.collectives,
+                           cost::ListCollectives(terms, plan.forward, placed,
+                                                 pipelining, plan.stage_axis));
+  report.communicated_bytes = BytesOfBusiestStage(report);
+  return report;
 }
 
 }  // namespace regatta

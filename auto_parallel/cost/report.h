@@ -9,7 +9,6 @@
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/cost/price.h"
-#include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/reshard/step.h"
 #include "auto_parallel/step/pipeline_schedule.h"
 #include "auto_parallel/step/step_plan.h"
@@ -82,7 +81,7 @@ struct StageReport {
   TimeBreakdown time;  // Its total is the step's.
   MemoryBreakdown memory;
 
-  // The update follows the last task. Inference has one forward task.
+  // The update follows the last task. Inference has only forward tasks.
   std::vector<PipelineTask> timeline;
 
   // Bytes in use from each time on. There are at most a few thousand samples.
@@ -112,14 +111,10 @@ struct CostReport {
   std::vector<CollectiveCost> collectives;  // In the order of their ops.
 };
 
-// PricePlan, in full detail. These refuse a mesh larger than the cluster.
-absl::StatusOr<CostReport> ReportInference(const ir::Function& function,
-                                           const Plan& plan,
-                                           const Cluster& cluster,
-                                           const CostOptions& options = {});
-absl::StatusOr<CostReport> ReportTraining(const StepPlan& plan,
-                                          const Cluster& cluster,
-                                          const CostOptions& options = {});
+// PricePlan, in full detail. It refuses a mesh larger than the cluster.
+absl::StatusOr<CostReport> ReportStep(const StepPlan& plan,
+                                      const Cluster& cluster,
+                                      const CostOptions& options = {});
 
 }  // namespace regatta
 

@@ -129,12 +129,17 @@ CostReport Train(const ir::Module& graph, const StepRequest& strategy,
                  const CostOptions& options = {}) {
   const absl::StatusOr<StepPlan> plan = PropagateStep(graph, strategy);
   EXPECT_TRUE(IsOk(plan.status()));
-  return ReportTraining(plan.value(), Ideal(), options).value();
+  return ReportStep(plan.value(), Ideal(), options).value();
 }
 
 Plan PlanOf(const ir::Function& function, const StepRequest& strategy) {
   return Propagate(function, strategy.mesh,
                    *ResolvePins(strategy.pins, function, strategy.mesh));
+}
+
+absl::StatusOr<CostReport> Infer(const ir::Function& function, const Plan& plan,
+                                 const Cluster& cluster) {
+  return ReportStep(SingleStagePlan({function}, plan), cluster);
 }
 
 // The loss's own few bytes and operations are what is left over.
@@ -150,8 +155,7 @@ constexpr double kAllWeights = 2 * kBlocks * kWeightBytes;
 TEST(InferenceTest, TensorParallelismReducesOnceForEachBlock) {
   const ir::Function function = Mlp().function;
   const Plan plan = PlanOf(function, On("tp=4", kTensorParallel));
-  ASSERT_OK_AND_ASSIGN(const CostReport report,
-                       ReportInference(function, plan, Ideal()));
+  ASSERT_OK_AND_ASSIGN(const CostReport report, Infer(function, plan, Ideal()));
   const double bytes = kBlocks * 2 * 0.75 * kRowsBytes;
   EXPECT_ABOUT(report.time.forward, kForward / 4);
   EXPECT_ABOUT(report.time.communication, bytes / 1e9);
@@ -172,8 +176,7 @@ TEST(InferenceTest, MovesWhatThePartitionMovesWithHalosToo) {
        {"groups", 1}});
   const ir::Function function = w.Finish(image, {0, 1, 2, 3}).function;
   const Plan plan = PlanOf(function, On("4", "x=[_,_,x,_]"));
-  ASSERT_OK_AND_ASSIGN(const CostReport report,
-                       ReportInference(function, plan, Ideal()));
+  ASSERT_OK_AND_ASSIGN(const CostReport report, Infer(function, plan, Ideal()));
   ASSERT_OK_AND_ASSIGN(const RankProgram program, Partition(function, plan, 0));
   const std::vector<Collective> real = ListCollectives(program);
   ASSERT_EQ(report.collectives.size(), real.size());
@@ -193,9 +196,8 @@ TEST(InferenceTest, AChainOfElementwiseOpsTouchesMemoryTwice) {
   Cluster cluster = Ideal();
   cluster.device.memory_bandwidth = 1e6;
   cluster.device.launch_seconds = 0.5;
-  ASSERT_OK_AND_ASSIGN(
-      const CostReport report,
-      ReportInference(function, PlanOf(function, On("1")), cluster));
+  ASSERT_OK_AND_ASSIGN(const CostReport report,
+                       Infer(function, PlanOf(function, On("1")), cluster));
   EXPECT_ABOUT(report.step_seconds, 0.5 + 2 * kRowsBytes / 1e6);
   EXPECT_ABOUT(report.peak_bytes_per_device, kRowsBytes);  // In place.
 }
@@ -222,7 +224,7 @@ TEST(InferenceTest, ABranchCostsItsCostlierSideAsItIsSplit) {
       {TensorType{DataType::kFloat32, {kRows, kWidth}}})[0];
   ASSERT_OK_AND_ASSIGN(
       const CostReport report,
-      ReportInference(function, PlanOf(function, On("4", "x=[x,_]")), Ideal()));
+      Infer(function, PlanOf(function, On("4", "x=[x,_]")), Ideal()));
   EXPECT_ABOUT(report.step_seconds, 3 * kMatmulSeconds / 4);
 }
 
@@ -231,18 +233,16 @@ TEST(InferenceTest, AFunctionWithoutOpsIsFree) {
   function.inputs.push_back(
       {"x", function.AddValue({DataType::kFloat32, {0}})});
   function.outputs = function.inputs;
-  ASSERT_OK_AND_ASSIGN(
-      const CostReport report,
-      ReportInference(function, PlanOf(function, On("2")), Ideal()));
+  ASSERT_OK_AND_ASSIGN(const CostReport report,
+                       Infer(function, PlanOf(function, On("2")), Ideal()));
   EXPECT_EQ(report.step_seconds, 0);
   EXPECT_EQ(report.peak_bytes_per_device, 0);
 }
 
 TEST(InferenceTest, RefusesAMeshLargerThanTheCluster) {
   const ir::Function function = Mlp().function;
-  EXPECT_TRUE(
-      FailsWith(ReportInference(function, PlanOf(function, On("16")), Ideal()),
-                "the cluster has only 8"));
+  EXPECT_TRUE(FailsWith(Infer(function, PlanOf(function, On("16")), Ideal()),
+                        "the cluster has only 8"));
 }
 
 TEST(TrainingTest, GammaWeighsOnlyTheGradientsOfParameters) {
@@ -369,8 +369,7 @@ TEST(OneModelTest, APlansPriceIsTheSumOfItsTerms) {
       sum += terms.Value(value, plan.forward.layouts[produced[value]],
                          plan.forward.LayoutOf(value), uses[value]);
     }
-    ASSERT_OK_AND_ASSIGN(const CostReport report,
-                         ReportTraining(plan, Ideal()));
+    ASSERT_OK_AND_ASSIGN(const CostReport report, ReportStep(plan, Ideal()));
     EXPECT_NEAR(report.step_seconds, StepSeconds({sum}, 1, 1, 0.25), 1e-12);
     EXPECT_NEAR(report.step_seconds, report.time.total(), 1e-12);
     EXPECT_EQ(report.peak_bytes_per_device - report.memory.transient -
@@ -393,8 +392,7 @@ TEST(OneModelTest, TrainingMovesWhatItsRanksProgramsMove) {
                            TaskProgram(layout, task, {.reduces = true}, 0));
       for (const Collective& one : ListCollectives(program)) real += one.bytes;
     }
-    ASSERT_OK_AND_ASSIGN(const CostReport report,
-                         ReportTraining(plan, Ideal()));
+    ASSERT_OK_AND_ASSIGN(const CostReport report, ReportStep(plan, Ideal()));
     EXPECT_ABOUT(report.communicated_bytes, real) << strategy.mesh.ToString();
   }
 }

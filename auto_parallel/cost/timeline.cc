@@ -113,12 +113,17 @@ void SampleMemory(const PlanPrice& price, const Curves& curves,
 // The schedule's own length differs a little from the closed form where stages
 // are uneven, so it is stretched to that.
 absl::StatusOr<std::vector<std::vector<PipelineTask>>> Schedule(
-    const PlanPrice& price, const Pipelining& pipelining, double gamma) {
+    const PlanPrice& price, const Pipelining& pipelining, bool is_training,
+    double gamma) {
   std::vector<ChunkTimes> times;
-  for (const Cost& chunk : price.chunks) times.push_back(TimesOf(chunk, gamma));
+  for (const Cost& chunk : price.chunks) {
+    times.push_back(is_training
+                        ? TimesOf(chunk, gamma)
+                        : ChunkTimes{chunk.MicrobatchSeconds(gamma), 0});
+  }
   REGATTA_ASSIGN_OR_RETURN(
-      auto stages,
-      SchedulePipeline(pipelining.stages, times, pipelining.microbatches));
+      auto stages, SchedulePipeline(pipelining.stages, times,
+                                    pipelining.microbatches, is_training));
   double end = 0;
   double once = 0;
   for (int stage = 0; stage < pipelining.stages; ++stage) {
@@ -140,11 +145,8 @@ absl::StatusOr<std::vector<std::vector<PipelineTask>>> Schedule(
 absl::Status AddTimelines(const PlanPrice& price, const ArenaProfile& arena,
                           const Pipelining& pipelining, bool is_training,
                           CostReport& report) {
-  std::vector<std::vector<PipelineTask>> tasks = {
-      {{.end = price.step_seconds}}};
-  if (is_training) {
-    REGATTA_ASSIGN_OR_RETURN(tasks, Schedule(price, pipelining, report.gamma));
-  }
+  REGATTA_ASSIGN_OR_RETURN(
+      auto tasks, Schedule(price, pipelining, is_training, report.gamma));
   const Curves curves(report, arena, price, pipelining,
                       std::clamp<size_t>(kMostSamples / 2 / tasks[0].size(), 1,
                                          kMostSamplesOfTask));

@@ -52,10 +52,10 @@ absl::StatusOr<Alternatives> FindAlternatives(const PlannedModel& planned,
                                               std::string_view name) {
   const CostOptions& pricing = planned.stored.pricing;
   if (const StepPlan* training = planned.training()) {
-    return TrainingAlternatives(*training, planned.cluster, pricing, name);
+    return FindAlternatives(*training, planned.cluster, pricing, name);
   }
-  return InferenceAlternatives(planned.function(), planned.plan(),
-                               planned.cluster, pricing, name);
+  return FindAlternatives(SingleStagePlan({planned.function()}, planned.plan()),
+                          planned.cluster, pricing, name);
 }
 
 std::string AlternativesToText(const PlannedModel& planned,

@@ -26,9 +26,9 @@ void TrainingChoices::ApplyTo(StoredTraining& training) const {
   }
 }
 
-TrainingRequest TrainingChoices::Request(SearchOptions options,
-                                         std::vector<Pin> pins) const {
-  return {.options = std::move(options),
+StepRequest TrainingChoices::Request(ProcessMesh mesh,
+                                     std::vector<Pin> pins) const {
+  return {.mesh = std::move(mesh),
           .pins = std::move(pins),
           .stage_axis = stage_axis,
           .interleave = interleave,
@@ -67,7 +67,6 @@ absl::StatusOr<SearchOptions> SearchOptionsFor(const PlanSource& source,
   }
   SearchOptions options{.memory_limit = source.memory_limit,
                         .effort = source.effort};
-  if (!mesh.empty()) options.mesh = mesh;
   if (source.cluster.empty()) {
     options.cluster = LocalCluster(mesh.size(), kind);
   } else {

@@ -15,7 +15,7 @@
 
 namespace regatta {
 
-// The choices of training that a user has made. See TrainingRequest.
+// The choices of training that a user has made. See StepRequest.
 struct TrainingChoices {
   std::optional<std::string> stage_axis;
   std::optional<int> interleave;
@@ -27,7 +27,7 @@ struct TrainingChoices {
   // Overrides a stored plan's, and drops what of it then no longer holds.
   void ApplyTo(StoredTraining& training) const;
 
-  TrainingRequest Request(SearchOptions options, std::vector<Pin> pins) const;
+  StepRequest Request(ProcessMesh mesh, std::vector<Pin> pins) const;
 
   bool operator==(const TrainingChoices&) const = default;
 };

@@ -57,27 +57,18 @@ std::optional<CostReport> IfPriced(absl::StatusOr<CostReport> report) {
   return *std::move(report);
 }
 
-std::optional<CostReport> PriceDataParallelInference(
-    const ir::Function& function, const SearchOptions& options) {
-  const absl::StatusOr<InferenceResult> result = PlanInferenceBaseline(
-      function, {.options = options}, Baseline::kDataParallel);
-  if (!result.ok()) return std::nullopt;
-  return IfPriced(
-      ReportInference(function, result->plan, options.cluster, options.cost));
-}
-
-std::optional<CostReport> PriceDataParallelTraining(const ir::Module& module,
-                                                    TrainingRequest request) {
-  absl::StatusOr<TrainingResult> result =
-      PlanTrainingBaseline(module, request, Baseline::kDataParallel);
-  if (result.ok() && !result->summary.fits) {
+std::optional<CostReport> PriceDataParallel(const ir::Module& module,
+                                            const StepRequest& request,
+                                            SearchOptions options) {
+  absl::StatusOr<SearchResult> result =
+      PlanBaseline(module, request, options, Baseline::kDataParallel);
+  if (module.trains() && result.ok() && !result->summary.fits) {
     // The leanest may leave devices idle, which would flatter the other plan.
-    request.options.memory_limit = int64_t{1} << 60;
-    result = PlanTrainingBaseline(module, request, Baseline::kDataParallel);
+    options.memory_limit = int64_t{1} << 60;
+    result = PlanBaseline(module, request, options, Baseline::kDataParallel);
   }
   if (!result.ok()) return std::nullopt;
-  return IfPriced(ReportTraining(result->plan, request.options.cluster,
-                                 request.options.cost));
+  return IfPriced(ReportStep(result->plan, options.cluster, options.cost));
 }
 
 class Planner {
@@ -114,11 +105,9 @@ class Planner {
   }
 
   // What data parallelism is asked. It is planned on a second thread.
-  SearchOptions OnOneAxis() const {
-    SearchOptions options = search_;
-    options.mesh = *ProcessMesh::Create(
+  ProcessMesh OnOneAxis() const {
+    return *ProcessMesh::Create(
         {step_.mesh.empty() ? search_.cluster.devices : step_.mesh.size()});
-    return options;
   }
 
   absl::StatusOr<ops::Segment> ImportForInference() const {
@@ -135,36 +124,36 @@ class Planner {
     return stage;
   }
 
-  absl::StatusOr<Plan> Choose(const ir::Function& function,
-                              const InferenceRequest& request,
+  absl::StatusOr<Plan> Choose(const ir::Module& module,
+                              const StepRequest& request,
                               absl::Span<const ir::Binding> other_segments) {
     if (!searches_ || !other_segments.empty()) {
       if (step_.mesh.empty()) {
-        step_.mesh = *OnOneAxis().mesh;
+        step_.mesh = OnOneAxis();
       }
-      return RestoreInference(function, step_, options_.pins, other_segments);
+      return RestoreInference(module.function, step_, options_.pins,
+                              other_segments);
     }
-    REGATTA_ASSIGN_OR_RETURN(InferenceResult result,
-                             SearchInference(function, request));
+    REGATTA_ASSIGN_OR_RETURN(SearchResult result,
+                             SearchPlan(module, request, search_));
     summary_ = std::move(result.summary);
-    return std::move(result.plan);
+    return std::move(result.plan.forward);
   }
 
   absl::StatusOr<PlannedModel> PlanForInference() {
     REGATTA_ASSIGN_OR_RETURN(ops::Segment stage, ImportForInference());
     const std::vector<ir::Binding> other_segments =
         stage.rest ? NamesInAllStages(model_) : std::vector<ir::Binding>();
-    InferenceRequest request{.options = search_};
-    REGATTA_ASSIGN_OR_RETURN(request.pins,
-                             ResolvePins(options_.pins, stage.module.function,
-                                         step_.mesh, other_segments));
+    const StepRequest request{.mesh = step_.mesh,
+                              .pins = options_.pins,
+                              .stage_axis = "",
+                              .microbatches = 1};
     auto data_parallel =
-        std::async(std::launch::async, PriceDataParallelInference,
-                   stage.module.function, OnOneAxis());
-    REGATTA_ASSIGN_OR_RETURN(
-        Plan chosen, Choose(stage.module.function, request, other_segments));
-    PlannedModel planned{InferencePlan{std::move(stage.module.function),
-                                       std::move(chosen),
+        std::async(std::launch::async, PriceDataParallel, stage.module,
+                   StepRequest{OnOneAxis()}, search_);
+    REGATTA_ASSIGN_OR_RETURN(Plan chosen,
+                             Choose(stage.module, request, other_segments));
+    PlannedModel planned{InferencePlan{stage.module.function, std::move(chosen),
                                        stage.rest != nullptr}};
     const ir::Function& function = planned.function();
     step_.pins.insert(step_.pins.end(), options_.pins.begin(),
@@ -172,23 +161,25 @@ class Planner {
     REGATTA_ASSIGN_OR_RETURN(
         planned.stored,
         StoreInference(function, planned.plan(), step_, other_segments));
-    REGATTA_ASSIGN_OR_RETURN(planned.report,
-                             ReportInference(function, planned.plan(),
-                                             search_.cluster, search_.cost));
+    REGATTA_ASSIGN_OR_RETURN(
+        planned.report,
+        ReportStep(SingleStagePlan(stage.module, planned.plan()),
+                   search_.cluster, search_.cost));
     Finish(planned);
 
     if (summary_ && !summary_->fits) {
-      planned.shortfall = DiagnoseInference(function, request, *summary_);
+      planned.shortfall =
+          DiagnoseShortfall(stage.module, request, search_, *summary_);
     }
     planned.data_parallel = data_parallel.get();
     return planned;
   }
 
   absl::StatusOr<StepPlan> Choose(const ir::Module& module,
-                                  const TrainingRequest& request) {
+                                  const StepRequest& request) {
     if (!searches_) return RestoreTraining(module, step_, options_.pins);
-    REGATTA_ASSIGN_OR_RETURN(TrainingResult result,
-                             SearchTraining(module, request));
+    REGATTA_ASSIGN_OR_RETURN(SearchResult result,
+                             SearchPlan(module, request, search_));
     summary_ = std::move(result.summary);
     return std::move(result.plan);
   }
@@ -196,24 +187,26 @@ class Planner {
   absl::StatusOr<PlannedModel> PlanForTraining() {
     REGATTA_ASSIGN_OR_RETURN(const ir::Module module,
                              ImportStoredLoss(model_, step_));
-    const TrainingRequest request =
-        options_.source.kept.Request(search_, options_.pins);
-    auto data_parallel = std::async(
-        std::launch::async, PriceDataParallelTraining, std::cref(module),
-        TrainingRequest{
-            .options = OnOneAxis(),
-            .allow_batch_statistics = step_.training->allow_batch_statistics});
+    const StepRequest request =
+        options_.source.kept.Request(step_.mesh, options_.pins);
+    auto data_parallel =
+        std::async(std::launch::async, PriceDataParallel, std::cref(module),
+                   StepRequest{.mesh = OnOneAxis(),
+                               .allow_batch_statistics =
+                                   step_.training->allow_batch_statistics},
+                   search_);
     REGATTA_ASSIGN_OR_RETURN(StepPlan chosen, Choose(module, request));
     PlannedModel planned{std::move(chosen)};
     REGATTA_ASSIGN_OR_RETURN(planned.stored,
                              StoreTraining(*planned.training(), step_));
     REGATTA_ASSIGN_OR_RETURN(
         planned.report,
-        ReportTraining(*planned.training(), search_.cluster, search_.cost));
+        ReportStep(*planned.training(), search_.cluster, search_.cost));
     Finish(planned);
 
     if (summary_ && !summary_->fits) {
-      planned.shortfall = DiagnoseTraining(module, request, *summary_);
+      planned.shortfall =
+          DiagnoseShortfall(module, request, search_, *summary_);
     }
     planned.data_parallel = data_parallel.get();
     return planned;

@@ -5,11 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/search/elimination.h"
+#include "auto_parallel/search/evaluator.h"
 #include "auto_parallel/search/layout_problem.h"
-#include "auto_parallel/search/trial.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
-#include "ops/autodiff/differentiate.h"
 
 namespace regatta {
 namespace search {
@@ -31,35 +30,36 @@ class Explainer {
         limit_(std::max<size_t>(limit, 1)),
         candidates_(workload, plan, budget_),
         terms_(candidates_, terms, budget_),
-        chosen_(candidates_.BasePicks()) {}
+        chosen_(candidates_.FoldedBase()) {}
 
   Alternatives Run(ir::ValueId value) {
     const Folding& folding = workload_.folding;
     Alternatives found{.value = value};
-    const auto star =
-        std::ranges::find(folding.stars, value, &Folding::Star::value);
+    const auto group = std::ranges::find(folding.value_groups, value,
+                                         &Folding::ValueGroup::value);
     std::vector<int> neighbours;
-    if (star->producer >= 0) neighbours.push_back(star->producer);
-    for (const Folding::Reader& reader : star->readers) {
+    if (group->producer >= 0) neighbours.push_back(group->producer);
+    for (const Folding::Reader& reader : group->readers) {
       if (neighbours.size() < kMaxNeighbours) neighbours.push_back(reader.node);
     }
 
-    Menu menu = MenuAround(neighbours);
-    menu.AddLayouts(star->node,
-                    candidates_.axes().size() > kMaxJointAxes
-                        ? std::vector<LayoutId>()
-                        : candidates_.EveryLayout(value, {}, false));
-    for (const Picks& picks :
-         Best(menu, static_cast<int>(menu.splits.size()) + star->node)) {
-      found.of_value.push_back(Priced(picks));
+    Domains domains = DomainsAround(neighbours);
+    domains.AddLayouts(group->node,
+                       candidates_.axes().size() > kMaxJointAxes
+                           ? std::vector<LayoutId>()
+                           : candidates_.EveryLayout(value, {}, false));
+    for (const FoldedPlan& folded :
+         Best(domains, static_cast<int>(domains.splits.size()) + group->node)) {
+      found.of_value.push_back(Priced(folded));
       found.of_value.back().results = {
-          candidates_.LayoutOf(picks.held[star->node])};
+          candidates_.LayoutOf(folded.held[group->node])};
     }
     if (!neighbours.empty()) {
       found.op = neighbours[0];
-      for (const Picks& picks : Best(MenuAround({found.op}), found.op)) {
-        const OpSplit& split = candidates_.Split(picks.splits[found.op]);
-        Alternative& alternative = found.of_op.emplace_back(Priced(picks));
+      for (const FoldedPlan& folded :
+           Best(DomainsAround({found.op}), found.op)) {
+        const OpSplit& split = candidates_.Split(folded.splits[found.op]);
+        Alternative& alternative = found.of_op.emplace_back(Priced(folded));
         alternative.operands = LayoutsOf(split.operands);
         alternative.results = LayoutsOf(split.results);
       }
@@ -78,35 +78,37 @@ class Explainer {
   }
 
   // Frees these ops, and the values that they read or give.
-  Menu MenuAround(const std::vector<int>& ops) {
-    Menu menu(chosen_);
+  Domains DomainsAround(const std::vector<int>& ops) {
+    Domains domains(chosen_);
     for (const int op : ops) {
       if (candidates_.IsFixedOp(op)) continue;
       if (candidates_.axes().size() <= kMaxJointAxes) {
-        menu.AddSplits(op, candidates_.EverySplit(op, false));
+        domains.AddSplits(op, candidates_.EverySplit(op, false));
       }
       for (const AxisPart& axis : candidates_.axes()) {
-        menu.AddSplits(op, candidates_.Moves(op, chosen_.splits[op], axis));
+        domains.AddSplits(op, candidates_.Moves(op, chosen_.splits[op], axis));
       }
     }
     const auto is_free = [&](int op) {
       return std::ranges::count(ops, op) > 0;
     };
-    menu.AddNeighbourLayouts(candidates_, [&](const Folding::Star& star) {
-      return is_free(star.producer) ||
-             std::ranges::any_of(star.readers, is_free, &Folding::Reader::node);
-    });
-    return menu;
+    domains.AddNeighbourLayouts(
+        candidates_, [&](const Folding::ValueGroup& group) {
+          return is_free(group.producer) ||
+                 std::ranges::any_of(group.readers, is_free,
+                                     &Folding::Reader::node);
+        });
+    return domains;
   }
 
   // The plan as it is, and the best with each of the variable's best options.
-  std::vector<Picks> Best(const Menu& menu, int variable) {
+  std::vector<FoldedPlan> Best(const Domains& domains, int variable) {
     const Pipeline pipeline{pipelining_.stages, pipelining_.interleave,
                             pipelining_.microbatches};
-    const Weights weights{terms_.terms().network().cluster().gamma,
-                          pipeline.Periods()};
+    const Coefficients coefficients{terms_.terms().network().cluster().gamma,
+                                    pipeline.Periods()};
     ChoiceProblem problem =
-        Tabulate(terms_, menu, {weights, false, 0}, budget_).problem;
+        Tabulate(terms_, domains, {coefficients, false, 0}, budget_).problem;
     std::erase_if(problem.tables,
                   [](const Table& table) { return table.scores.size() == 1; });
     std::vector<std::pair<double, Choices>> found;
@@ -118,9 +120,9 @@ class Explainer {
     }
     std::ranges::sort(found);
     found.resize(std::min(found.size(), limit_ - 1));
-    std::vector<Picks> best = {chosen_};
+    std::vector<FoldedPlan> best = {chosen_};
     for (const auto& [seconds, choices] : found)
-      best.push_back(menu.Pick(choices));
+      best.push_back(domains.Pick(choices));
     return best;
   }
 
@@ -145,11 +147,11 @@ class Explainer {
     return fixed;
   }
 
-  Alternative Priced(const Picks& picks) const {
-    const bool is_chosen = picks == chosen_;
+  Alternative Priced(const FoldedPlan& folded) const {
+    const bool is_chosen = folded == chosen_;
     const PlanPrice price = PricePlan(
-        terms_.terms(), is_chosen ? plan_ : candidates_.Expand(Blend(picks)),
-        pipelining_);
+        terms_.terms(),
+        is_chosen ? plan_ : candidates_.Expand(MixedPlan(folded)), pipelining_);
     return {.step_seconds = price.step_seconds,
             .peak_bytes_per_device = price.peak_bytes_per_device,
             .is_chosen = is_chosen};
@@ -159,10 +161,10 @@ class Explainer {
   const Plan& plan_;
   const Pipelining& pipelining_;
   const size_t limit_;
-  Budget budget_{kNever};
+  Budget budget_{kInfinity};
   Candidates candidates_;
   TermTable terms_;
-  const Picks chosen_;
+  const FoldedPlan chosen_;
 };
 
 absl::StatusOr<ir::ValueId> FindNamed(const ir::Function& function,
@@ -188,49 +190,27 @@ absl::StatusOr<ir::ValueId> FindNamed(const ir::Function& function,
                    DidYouMean(name, names)));
 }
 
-absl::StatusOr<Alternatives> Explain(const CostTerms& terms, const Plan& plan,
-                                     const Pipelining& pipelining,
-                                     std::string_view name, size_t limit) {
-  const ir::Function& function = terms.graph().function();
-  REGATTA_ASSIGN_OR_RETURN(const ir::ValueId value, FindNamed(function, name));
-  const Outline outline(function, {}, {});
-  const Workload workload(outline, terms.graph(), terms.network().cluster(),
-                          false);
-  if (workload.folding.value_nodes[value] < 0) {
-    return absl::NotFoundError(absl::StrCat("'", name, "' is not computed"));
-  }
-  return Explainer(workload, plan, terms, pipelining, limit).Run(value);
-}
-
 }  // namespace
 }  // namespace search
 
-absl::StatusOr<Alternatives> InferenceAlternatives(
-    const ir::Function& function, const Plan& plan, const Cluster& cluster,
-    const CostOptions& options, std::string_view name, size_t limit) {
-  const CostTerms terms(
-      StepGraph::ForInference(function, cluster.device.target(), options),
-      cluster, plan.mesh);
-  return search::Explain(terms, plan, {}, name, limit);
-}
-
-absl::StatusOr<Alternatives> TrainingAlternatives(const StepPlan& plan,
-                                                  const Cluster& cluster,
-                                                  const CostOptions& options,
-                                                  std::string_view name,
-                                                  size_t limit) {
-  const ir::Module& graph = plan.batches.module;
-  REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
-                           ops::Differentiate(graph));
-  const CostTerms terms(
-      StepGraph::ForTraining(graph, gradients, plan.recomputed,
-                             plan.batches.count, cluster.device.target(),
-                             options),
-      cluster, plan.mesh, plan.stage_axis, plan.zero);
-  return search::Explain(
-      terms, plan.forward,
-      {plan.stages(), plan.interleave, plan.batches.count, plan.op_chunks},
-      name, limit);
+absl::StatusOr<Alternatives> FindAlternatives(const StepPlan& plan,
+                                              const Cluster& cluster,
+                                              const CostOptions& options,
+                                              std::string_view name,
+                                              size_t limit) {
+  const ir::Function& function = plan.module().function;
+  REGATTA_ASSIGN_OR_RETURN(const ir::ValueId value,
+                           search::FindNamed(function, name));
+  REGATTA_ASSIGN_OR_RETURN(const CostTerms terms,
+                           TermsOf(plan, cluster, options));
+  const search::FunctionInfo info(function, {}, {});
+  const search::Workload workload(info, terms.graph(), cluster, /*fold=*/false);
+  if (workload.folding.value_nodes[value] < 0) {
+    return absl::NotFoundError(absl::StrCat("'", name, "' is not computed"));
+  }
+  return search::Explainer(workload, plan.forward, terms, PipeliningOf(plan),
+                           limit)
+      .Run(value);
 }
 
 }  // namespace regatta

@@ -11,7 +11,6 @@
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/layout/layout.h"
-#include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/step/step_plan.h"
 #include "ir/core/function.h"
 
@@ -38,14 +37,11 @@ struct Alternatives {
 // `name` is that of an input, a weight, an output or an activation, or of the
 // first output of a Paddle op. Each list has the chosen alternative, and at
 // most `limit` in all. Layouts are on the mesh of the forward plan.
-absl::StatusOr<Alternatives> InferenceAlternatives(
-    const ir::Function& function, const Plan& plan, const Cluster& cluster,
-    const CostOptions& options, std::string_view name, size_t limit = 12);
-absl::StatusOr<Alternatives> TrainingAlternatives(const StepPlan& plan,
-                                                  const Cluster& cluster,
-                                                  const CostOptions& options,
-                                                  std::string_view name,
-                                                  size_t limit = 12);
+absl::StatusOr<Alternatives> FindAlternatives(const StepPlan& plan,
+                                              const Cluster& cluster,
+                                              const CostOptions& options,
+                                              std::string_view name,
+                                              size_t limit = 12);
 
 }  // namespace regatta
 

@@ -5,7 +5,6 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"
-#include "ir/core/function.h"
 #include "ir/core/module.h"
 
 namespace regatta {
@@ -15,13 +14,12 @@ std::string_view BaselineName(Baseline baseline);
 
 // The recipe at its best under the cost model, over the mesh, stages,
 // microbatches and recomputation that the request leaves open. Pins are
-// ignored, and the summary has no bound.
-absl::StatusOr<InferenceResult> PlanInferenceBaseline(
-    const ir::Function& function, const InferenceRequest& request,
-    Baseline baseline);
-absl::StatusOr<TrainingResult> PlanTrainingBaseline(
-    const ir::Module& module, const TrainingRequest& request,
-    Baseline baseline);
+// ignored, and the summary has no bound. Inference gets stages and microbatches
+// only if they are asked for.
+absl::StatusOr<SearchResult> PlanBaseline(const ir::Module& module,
+                                          StepRequest request,
+                                          const SearchOptions& options,
+                                          Baseline baseline);
 
 }  // namespace regatta
 

@@ -2,10 +2,13 @@
 #define REGATTA_AUTO_PARALLEL_SEARCH_BUDGET_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "framework/base/stop.h"
 
 namespace regatta::search {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Counts work, so that where the search stops does not depend on the machine.
 // A unit is about one term of the cost model, which takes a microsecond.

@@ -6,21 +6,21 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "auto_parallel/propagate/propagate.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::search {
 namespace {
 
 constexpr double kSplitWork = 3;
 
-Plan BaseOn(const Outline& outline, const ProcessMesh& mesh, Budget& budget) {
-  const auto ops = static_cast<double>(outline.function().ops.size());
-  if (outline.is_constrained()) {
+Plan BaseOn(const FunctionInfo& info, const ProcessMesh& mesh, Budget& budget) {
+  const auto ops = static_cast<double>(info.function().ops.size());
+  if (info.is_constrained()) {
     budget.Spend(ops);
-    return Propagate(outline.function(), mesh, outline.pins(),
-                     outline.input_layouts());
+    return Propagate(info.function(), mesh, info.pins(), info.input_layouts());
   }
-  budget.Spend(10 * static_cast<double>(outline.unsplit().splits.size()));
-  Plan plan = outline.unsplit();
+  budget.Spend(10 * static_cast<double>(info.unsplit().splits.size()));
+  Plan plan = info.unsplit();
   plan.mesh = mesh;
   return plan;
 }
@@ -80,7 +80,7 @@ Candidates::Candidates(const Workload& workload, Plan base, Budget& budget)
 
 Candidates::Candidates(const Workload& workload, const ProcessMesh& mesh,
                        Budget& budget)
-    : Candidates(workload, BaseOn(workload.outline, mesh, budget), budget) {}
+    : Candidates(workload, BaseOn(workload.info, mesh, budget), budget) {}
 
 int Candidates::AddSplit(int op_node, Assignment assignment) {
   budget_.Spend(kSplitWork);
@@ -97,41 +97,41 @@ int Candidates::AddSplit(int op_node, Assignment assignment) {
 bool Candidates::IsFixedOp(int op_node) const {
   const ir::Op& op =
       workload_.function().ops[workload_.folding.first_ops[op_node]];
-  return !op.regions.empty() || op.type == "constant";
+  return !op.regions.empty() || ops::ConstantValue(op) != nullptr;
 }
 
 bool Candidates::IsFixedValue(int value_node) const {
   const ir::ValueId value = workload_.folding.first_values[value_node];
-  return workload_.outline.pin_marks()[value] != 0;
+  return workload_.info.pin_marks()[value] != 0;
 }
 
-Picks Candidates::BasePicks() {
+FoldedPlan Candidates::FoldedBase() {
   const Folding& folding = workload_.folding;
-  Picks picks;
+  FoldedPlan folded;
   for (int node = 0; node < std::ssize(folding.first_ops); ++node) {
     const size_t op = folding.first_ops[node];
-    picks.splits.push_back(IsFixedOp(node)
-                               ? base_.op_splits[op]
-                               : AddSplit(node, base_.SplitOf(op).assignment));
+    folded.splits.push_back(IsFixedOp(node)
+                                ? base_.op_splits[op]
+                                : AddSplit(node, base_.SplitOf(op).assignment));
   }
   for (const ir::ValueId value : folding.first_values) {
-    picks.held.push_back(base_.value_layouts[value]);
+    folded.held.push_back(base_.value_layouts[value]);
   }
-  return picks;
+  return folded;
 }
 
-Plan Candidates::Expand(const Blend& blend) const {
+Plan Candidates::Expand(const MixedPlan& mixed_plan) const {
   const Folding& folding = workload_.folding;
   Plan plan = base_;
   // Ops of one node may differ in attributes, and then share no split.
   absl::flat_hash_map<std::pair<int, int>, int> splits;
   for (int layer = 0; layer < std::ssize(folding.layers); ++layer) {
-    const Picks& picks = blend.Of(layer);
+    const FoldedPlan& folded = mixed_plan.Of(layer);
     for (size_t op = folding.layers[layer].begin;
          op < folding.layers[layer].end; ++op) {
       if (!workload_.function().ops[op].regions.empty()) continue;
       const int signature = base_.SplitOf(op).signature;
-      const int split = picks.splits[folding.op_nodes[op]];
+      const int split = folded.splits[folding.op_nodes[op]];
       const auto [entry, is_new] = splits.try_emplace({signature, split});
       if (is_new) {
         entry->second = plan.AddSplit(signature, Split(split).assignment);
@@ -143,7 +143,7 @@ Plan Candidates::Expand(const Blend& blend) const {
   for (size_t value = 0; value < folding.value_nodes.size(); ++value) {
     const int node = folding.value_nodes[value];
     if (node < 0 || IsFixedValue(node)) continue;
-    const LayoutId held = blend.Of(folding.value_layers[value]).held[node];
+    const LayoutId held = mixed_plan.Of(folding.value_layers[value]).held[node];
     if (layouts[held] == kNoLayout) {
       layouts[held] = plan.layouts.Add(LayoutOf(held));
     }
@@ -164,7 +164,7 @@ int Candidates::FormOf(int op_node) {
       const ops::Factor& factor = form.signature->factors[dims[dim][0]];
       if (factor.contiguous || factor.window) continue;
       form.inner_factors[dims[dim][0]] =
-          workload_.outline.structure().FactorsOf(value, dim);
+          workload_.info.structure().FactorsOf(value, dim);
     }
   };
   for (size_t i = 0; i < op.inputs.size(); ++i) {
@@ -174,7 +174,7 @@ int Candidates::FormOf(int op_node) {
     look_at(op.outputs[i], form.signature->results[i]);
   }
   for (int i = 0; i < std::ssize(form.signature->linear); ++i) {
-    if (workload_.outline.MayPassPartial(index, i)) {
+    if (workload_.info.MayPassPartial(index, i)) {
       form.linearities.push_back(i);
     }
   }
@@ -274,7 +274,7 @@ std::vector<LayoutId> Candidates::EveryLayout(
   Form form{&identity};
   ops::TensorFactors& dims = identity.results.emplace_back();
   for (const int64_t size : workload_.function().TypeOf(value).shape) {
-    form.inner_factors.push_back(workload_.outline.structure().FactorsOf(
+    form.inner_factors.push_back(workload_.info.structure().FactorsOf(
         value, static_cast<int>(dims.size())));
     dims.push_back({identity.AddFactor(size)});
   }

@@ -18,25 +18,26 @@
 namespace regatta::search {
 
 // A folded plan: a split for each op node, and a layout for each value node.
-struct Picks {
+struct FoldedPlan {
   std::vector<int> splits;
   std::vector<LayoutId> held;
 
-  bool operator==(const Picks&) const = default;
+  bool operator==(const FoldedPlan&) const = default;
 };
 
 // The layers that `is_lean` marks follow `lean`, and the others `fast`.
-struct Blend {
-  explicit Blend(const Picks& all) : fast(all), lean(all) {}
-  Blend(const Picks& fast, const Picks& lean, std::vector<bool> is_lean)
+struct MixedPlan {
+  explicit MixedPlan(const FoldedPlan& all) : fast(all), lean(all) {}
+  MixedPlan(const FoldedPlan& fast, const FoldedPlan& lean,
+            std::vector<bool> is_lean)
       : fast(fast), lean(lean), is_lean(std::move(is_lean)) {}
 
-  const Picks& Of(int layer) const {
+  const FoldedPlan& Of(int layer) const {
     return layer < std::ssize(is_lean) && is_lean[layer] ? lean : fast;
   }
 
-  const Picks& fast;
-  const Picks& lean;
+  const FoldedPlan& fast;
+  const FoldedPlan& lean;
   std::vector<bool> is_lean;
 };
 
@@ -63,8 +64,8 @@ class Candidates {
   bool IsFixedOp(int op_node) const;
   bool IsFixedValue(int value_node) const;
 
-  Picks BasePicks();
-  Plan Expand(const Blend& blend) const;
+  FoldedPlan FoldedBase();
+  Plan Expand(const MixedPlan& mixed_plan) const;
 
   // The splits that differ from `split` only in what `axis` does. Axes that
   // share a factor keep the mesh's order.

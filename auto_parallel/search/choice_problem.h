@@ -14,8 +14,8 @@ struct Score {
   double seconds = 0;
   double bytes = 0;
 
-  // With memory paid for, at so many seconds a byte.
-  double At(double byte_price) const { return seconds + byte_price * bytes; }
+  // The Lagrangian, for a multiplier of memory in seconds a byte.
+  double At(double multiplier) const { return seconds + multiplier * bytes; }
 
   Score& operator+=(const Score& other) {
     seconds += other.seconds;

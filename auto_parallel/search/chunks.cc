@@ -32,29 +32,29 @@ Load LoadOf(const Cost& cost, double gamma) {
           cost.StateBytes(), cost.saved_bytes};
 }
 
-struct Verdict {
+struct Evaluation {
   // What decides between two arrangements.
-  double Badness(double stiffness) const {
-    return seconds * (1 + stiffness * (excess > 0 ? 0.01 + excess : 0));
+  double PenalizedSeconds(double penalty) const {
+    return seconds * (1 + penalty * (excess > 0 ? 0.01 + excess : 0));
   }
 
   // What moves follow. Unevenness leads across the plateaus where several
-  // stages are slowest, and a low `stiffness` through arrangements that do not
+  // stages are slowest, and a low `penalty` through arrangements that do not
   // fit.
-  double Energy(double stiffness) const {
+  double Energy(double penalty) const {
     constexpr double kUnevenness = 0.2;
-    return seconds * (1 + kUnevenness * unevenness + stiffness * excess);
+    return seconds * (1 + kUnevenness * unevenness + penalty * excess);
   }
 
   double seconds = 0;
   double unevenness = 0;  // The sum of squares, as shares of the mean stage.
-  double excess = 0;      // Over the rooms, as shares of them.
+  double excess = 0;      // Over the capacities, as shares of them.
 };
 
 // Cuts and lean layers, with what each stage then carries.
 class Arrangement {
  public:
-  // Starts from even cuts, with no layer lean.
+  // MultiStart from even cuts, with no layer lean.
   explicit Arrangement(const CutProblem& problem)
       : problem_(&problem),
         stages_(problem.pipeline.stages),
@@ -124,22 +124,23 @@ class Arrangement {
       order.emplace_back(seconds / -bytes, layer);
     }
     std::ranges::sort(order);
-    for (const auto& [price, layer] : order) {
+    for (const auto& [seconds_per_byte, layer] : order) {
       const int stage = stage_of_layer_[layer];
-      if (BytesOf(stage) > problem_->rooms[stage]) Flip(layer);
+      if (BytesOf(stage) > problem_->capacities[stage]) Flip(layer);
     }
   }
 
-  Verdict Judge() const {
+  Evaluation Evaluate() const {
     const double per_mean = stages() / (total_ + 1e-30);
-    Verdict verdict{Seconds()};
+    Evaluation evaluation{Seconds()};
     for (int stage = 0; stage < stages(); ++stage) {
-      const double spread = stages_[stage].microbatch * per_mean - 1;
-      verdict.unevenness += spread * spread;
-      const double room = std::max(problem_->rooms[stage], 1.0);
-      if (BytesOf(stage) > room) verdict.excess += BytesOf(stage) / room - 1;
+      const double deviation = stages_[stage].microbatch * per_mean - 1;
+      evaluation.unevenness += deviation * deviation;
+      const double capacity = std::max(problem_->capacities[stage], 1.0);
+      if (BytesOf(stage) > capacity)
+        evaluation.excess += BytesOf(stage) / capacity - 1;
     }
-    return verdict;
+    return evaluation;
   }
 
   Chunking Result() const {
@@ -222,7 +223,7 @@ class Cutter {
   explicit Cutter(const CutProblem& problem)
       : problem_(problem), now_(problem) {
     if (problem.lean) now_.MakeRoom();
-    verdict_ = now_.Judge();
+    evaluation_ = now_.Evaluate();
   }
 
   Chunking Run(Cuts cuts, Budget& budget) {
@@ -238,7 +239,7 @@ class Cutter {
       }
     }
     best_ = now_.Result();
-    least_ = verdict_.Badness(problem_.stiffness);
+    least_ = evaluation_.PenalizedSeconds(problem_.penalty);
     if (cuts != Cuts::kQuick && now_.stages() > 1) {
       constexpr int kFinalRounds = 16;
       const int64_t each =
@@ -258,15 +259,16 @@ class Cutter {
   void Anneal(int64_t tries) {
     // About a third of what one more layer adds to a stage.
     const double first_threshold = 0.3 * now_.stages() / now_.layers();
-    constexpr double kFirstStiffness = 0.1;
+    constexpr double kFirstPenalty = 0.1;
     for (int64_t left = tries; left > 0; --left) {
       const double heat =
           static_cast<double>(left) / static_cast<double>(tries);
-      stiffness_ = std::lerp(kFirstStiffness, problem_.stiffness,
-                             (1 - heat) * (1 - heat));
+      penalty_ =
+          std::lerp(kFirstPenalty, problem_.penalty, (1 - heat) * (1 - heat));
       TryAnyMove(first_threshold * heat * heat);
-      if (verdict_.Badness(problem_.stiffness) < least_ * (1 - 1e-9)) {
-        least_ = verdict_.Badness(problem_.stiffness);
+      if (evaluation_.PenalizedSeconds(problem_.penalty) <
+          least_ * (1 - 1e-9)) {
+        least_ = evaluation_.PenalizedSeconds(problem_.penalty);
         best_ = now_.Result();
       }
     }
@@ -313,21 +315,21 @@ class Cutter {
   }
 
   bool Accepts(double threshold) {
-    const Verdict verdict = now_.Judge();
-    if (verdict.Energy(stiffness_) >=
-        verdict_.Energy(stiffness_) * (1 + threshold)) {
+    const Evaluation evaluation = now_.Evaluate();
+    if (evaluation.Energy(penalty_) >=
+        evaluation_.Energy(penalty_) * (1 + threshold)) {
       return false;
     }
-    verdict_ = verdict;
+    evaluation_ = evaluation;
     return true;
   }
 
   const CutProblem& problem_;
   Arrangement now_;
-  Verdict verdict_;
-  double stiffness_ = problem_.stiffness;
+  Evaluation evaluation_;
+  double penalty_ = problem_.penalty;
   Chunking best_;
-  double least_ = 0;  // Its badness.
+  double least_ = 0;  // Its PenalizedSeconds.
   ops::ExampleSource random_{0};
 };
 

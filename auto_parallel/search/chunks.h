@@ -33,10 +33,11 @@ struct CutProblem {
   const LayerCosts* lean = nullptr;  // What any layer may cost instead.
   Pipeline pipeline;
   double gamma = 1;
-  std::vector<double> rooms;  // For each stage, its memory without the arena.
+  std::vector<double>
+      capacities;  // For each stage, its memory without the arena.
 
-  // What going over a room by a share of it counts as, in shares of the step.
-  double stiffness = 1;
+  // Exceeding a capacity by a share x counts as a step longer by penalty * x.
+  double penalty = 1;
 };
 
 struct Chunking {
@@ -52,7 +53,8 @@ enum class Cuts : uint8_t {
   kFinal,     // The same, many times over.
 };
 
-// Cuts the layers so that the step is short and each stage keeps to its room.
+// Cuts the layers so that the step is short and each stage keeps to its
+// capacity.
 Chunking CutIntoChunks(const CutProblem& problem, Cuts cuts, Budget& budget);
 
 }  // namespace regatta::search

@@ -20,101 +20,105 @@ constexpr size_t kMaxRounds = 3;
 constexpr double kOverrun = 1.25;
 
 struct Point {
-  Picks picks;
+  FoldedPlan folded;
   Score score;  // The step if the stages were even, and the peak.
-  double byte_price = 0;
+  double multiplier = 0;
 };
 
 class Descent {
  public:
-  explicit Descent(Trial& trial)
-      : trial_(trial),
-        candidates_(trial.terms().candidates()),
-        limit_(trial.contest().limit()) {}
+  explicit Descent(Evaluator& evaluator)
+      : evaluator_(evaluator),
+        candidates_(evaluator.terms().candidates()),
+        limit_(evaluator.incumbent().limit()) {}
 
-  Bracket Run(const Picks& start) {
+  Tradeoff Run(const FoldedPlan& start) {
     Point fast = At(0, start);
-    if (Fits(fast) || IsBeaten(fast)) return {fast.picks};
+    if (Fits(fast) || IsBeaten(fast)) return {fast.folded};
 
-    std::optional<Point> lean = RaisePrice(start, fast);
-    if (!lean) return {fast.picks};
-    // Where the line between the two is level, any point below it is better.
+    std::optional<Point> lean = RaiseMultiplier(start, fast);
+    if (!lean) return {fast.folded};
+    // At the multiplier where the two tie, any better point lies between them.
     for (int i = 0;
          i < 2 && lean->score.seconds > fast.score.seconds && HasBudget();
          ++i) {
       Point between = At((lean->score.seconds - fast.score.seconds) /
                              (fast.score.bytes - lean->score.bytes),
-                         lean->picks);
-      if (between.picks == lean->picks || between.picks == fast.picks) break;
+                         lean->folded);
+      if (between.folded == lean->folded || between.folded == fast.folded)
+        break;
       (Fits(between) ? *lean : fast) = std::move(between);
     }
-    const Bracket bracket{fast.picks, lean->picks, LeanInside(fast, *lean)};
-    TryMixes(trial_, bracket, Cuts::kThorough);
-    return bracket;
+    const Tradeoff tradeoff{fast.folded, lean->folded, LeanInside(fast, *lean)};
+    TryMixes(evaluator_, tradeoff, Cuts::kThorough);
+    return tradeoff;
   }
 
  private:
   bool Fits(const Point& point) const { return point.score.bytes <= limit_; }
   bool IsBeaten(const Point& point) const {
-    return point.score.seconds >= trial_.contest().seconds();
+    return point.score.seconds >= evaluator_.incumbent().seconds();
   }
   bool HasBudget() const {
-    return trial_.budget().Allows(StepWork(candidates_.workload()), kOverrun);
+    return evaluator_.budget().Allows(StepWork(candidates_.workload()),
+                                      kOverrun);
   }
 
   // Returns whether that gained enough to look at the other axes again.
-  bool Step(const AxisPart& axis, double byte_price, Picks& picks) {
-    Menu menu(picks);
-    for (int node = 0; node < std::ssize(picks.splits); ++node) {
+  bool Step(const AxisPart& axis, double multiplier, FoldedPlan& folded) {
+    Domains domains(folded);
+    for (int node = 0; node < std::ssize(folded.splits); ++node) {
       if (candidates_.IsFixedOp(node)) continue;
-      menu.AddSplits(node, candidates_.Moves(node, picks.splits[node], axis));
+      domains.AddSplits(node,
+                        candidates_.Moves(node, folded.splits[node], axis));
     }
-    menu.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
-    return Choose(menu, byte_price, picks);
+    domains.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
+    return Choose(domains, multiplier, folded);
   }
 
-  // `picks` are the menu's first options.
-  bool Choose(const Menu& menu, double byte_price, Picks& picks) {
+  // `folded` are the domains' first options.
+  bool Choose(const Domains& domains, double multiplier, FoldedPlan& folded) {
     const ChoiceProblem problem =
-        Tabulate(trial_.terms(), menu,
-                 {trial_.weights(), byte_price > 0, kMaxReaderEntries},
-                 trial_.budget())
+        Tabulate(evaluator_.terms(), domains,
+                 {evaluator_.coefficients(), multiplier > 0, kMaxReaderEntries},
+                 evaluator_.budget())
             .problem;
-    Elimination elimination(problem, byte_price);
+    Elimination elimination(problem, multiplier);
     const Choices choices =
         elimination.Approximate(kMaxTableEntries, kBeamWidth);
-    trial_.budget().Spend(3 * static_cast<double>(problem.sizes.size()));
-    trial_.budget().SpendEntries(elimination.entries_summed());
+    evaluator_.budget().Spend(3 * static_cast<double>(problem.sizes.size()));
+    evaluator_.budget().SpendEntries(elimination.entries_summed());
 
     const double before =
-        problem.ScoreOf(Choices(choices.size())).At(byte_price);
-    const double after = problem.ScoreOf(choices).At(byte_price);
-    if (after < before * (1 - 1e-9)) picks = menu.Pick(choices);
+        problem.ScoreOf(Choices(choices.size())).At(multiplier);
+    const double after = problem.ScoreOf(choices).At(multiplier);
+    if (after < before * (1 - 1e-9)) folded = domains.Pick(choices);
     return after < before * (1 - 2e-4);
   }
 
-  Point At(double byte_price, Picks picks) {
+  Point At(double multiplier, FoldedPlan folded) {
     const Axes& axes = candidates_.axes();
     size_t settled = 0;
     for (size_t step = 0; settled < axes.size() &&
                           step < kMaxRounds * axes.size() && HasBudget();
          ++step) {
       const AxisPart& axis = axes[axes.size() - 1 - step % axes.size()];
-      settled = Step(axis, byte_price, picks) ? 1 : settled + 1;
+      settled = Step(axis, multiplier, folded) ? 1 : settled + 1;
     }
-    const LayerCosts layers = trial_.terms().OfLayers(picks);
-    const Score score{trial_.EvenSeconds(layers),
-                      trial_.Try(Blend(picks), layers, Cuts::kThorough).bytes};
-    return {std::move(picks), score, byte_price};
+    const LayerCosts layers = evaluator_.terms().OfLayers(folded);
+    const Score score{
+        evaluator_.EvenSeconds(layers),
+        evaluator_.Try(MixedPlan(folded), layers, Cuts::kThorough).bytes};
+    return {std::move(folded), score, multiplier};
   }
 
   // The first point that fits. `fast` becomes the last that does not.
-  std::optional<Point> RaisePrice(Picks picks, Point& fast) {
+  std::optional<Point> RaiseMultiplier(FoldedPlan folded, Point& fast) {
     const double unit = fast.score.seconds / fast.score.bytes;
     double share = 0.05;
     for (int round = 0; round < 8 && HasBudget(); ++round, share *= 4) {
-      Point point = At(share * unit, std::move(picks));
-      picks = point.picks;
+      Point point = At(share * unit, std::move(folded));
+      folded = point.folded;
       if (Fits(point)) return point;
       fast = std::move(point);
       if (IsBeaten(fast)) break;
@@ -122,42 +126,42 @@ class Descent {
     return std::nullopt;
   }
 
-  // Each op is split as in one of the two. The price is high enough for those
-  // of `lean` to win unless they cost much more now.
-  Picks LeanInside(const Point& fast, const Point& lean) {
+  // Each op is split as in one of the two. The multiplier is high enough for
+  // those of `lean` to win unless they cost much more now.
+  FoldedPlan LeanInside(const Point& fast, const Point& lean) {
     const Folding& folding = candidates_.workload().folding;
-    Menu menu(fast.picks);
-    for (int node = 0; node < std::ssize(menu.splits); ++node) {
-      menu.AddSplits(node, {lean.picks.splits[node]});
+    Domains domains(fast.folded);
+    for (int node = 0; node < std::ssize(domains.splits); ++node) {
+      domains.AddSplits(node, {lean.folded.splits[node]});
     }
-    for (int node = 0; node < std::ssize(menu.held); ++node) {
-      menu.AddLayouts(node, {lean.picks.held[node]});
+    for (int node = 0; node < std::ssize(domains.held); ++node) {
+      domains.AddLayouts(node, {lean.folded.held[node]});
     }
-    menu.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
+    domains.AddNeighbourLayouts(candidates_, [](const auto&) { return true; });
     const ir::Function& function = candidates_.workload().function();
     for (int index = 0; index < std::ssize(folding.layers); ++index) {
       const Folding::Layer& layer = folding.layers[index];
       for (size_t op = layer.begin; op < layer.end; ++op) {
         for (const ir::ValueId value : function.ops[op].inputs) {
           if (folding.value_layers[value] == index) continue;
-          menu.held[folding.value_nodes[value]].resize(1);
+          domains.held[folding.value_nodes[value]].resize(1);
         }
       }
     }
-    Picks picks = fast.picks;
-    Choose(menu, 2 * lean.byte_price, picks);
-    return picks;
+    FoldedPlan folded = fast.folded;
+    Choose(domains, 2 * lean.multiplier, folded);
+    return folded;
   }
 
-  Trial& trial_;
+  Evaluator& evaluator_;
   Candidates& candidates_;
   const double limit_;
 };
 
 }  // namespace
 
-Bracket Descend(Trial& trial, const Picks& start) {
-  return Descent(trial).Run(start);
+Tradeoff Descend(Evaluator& evaluator, const FoldedPlan& start) {
+  return Descent(evaluator).Run(start);
 }
 
 double StepWork(const Workload& workload) {

@@ -16,7 +16,7 @@ int64_t WeightOf(double entries) {
 
 }  // namespace
 
-Elimination::Elimination(const ChoiceProblem& problem, double byte_price)
+Elimination::Elimination(const ChoiceProblem& problem, double multiplier)
     : variables_(problem.sizes.size()) {
   for (int i = 0; i < std::ssize(variables_); ++i) {
     variables_[i].size = problem.sizes[i];
@@ -33,7 +33,7 @@ Elimination::Elimination(const ChoiceProblem& problem, double byte_price)
     }
     term.values.reserve(table.scores.size());
     for (const Score& score : table.scores) {
-      term.values.push_back(score.At(byte_price));
+      term.values.push_back(score.At(multiplier));
     }
     first_options_sum_ += term.values[0];
     AddTerm(std::move(term));
@@ -302,17 +302,16 @@ Choices Elimination::Complete(Choices choices) const {
 }
 
 bool Elimination::ForEachUnder(
-    const double& ceiling,
-    absl::FunctionRef<bool(const Choices&)> visit) const {
+    const double& cutoff, absl::FunctionRef<bool(const Choices&)> visit) const {
   Choices choices(variables_.size());
-  return Visit(order_.size(), constant_, ceiling, visit, choices);
+  return Visit(order_.size(), constant_, cutoff, visit, choices);
 }
 
 // `sum` is the least that the choices so far allow, so no branch is in vain.
-bool Elimination::Visit(size_t remaining, double sum, const double& ceiling,
+bool Elimination::Visit(size_t remaining, double sum, const double& cutoff,
                         absl::FunctionRef<bool(const Choices&)> visit,
                         Choices& choices) const {
-  if (sum >= ceiling) return true;
+  if (sum >= cutoff) return true;
   if (remaining == 0) return visit(choices);
   const int variable = order_[remaining - 1];
   const std::vector<double> sums = SumsFor(variable, choices);
@@ -322,7 +321,7 @@ bool Elimination::Visit(size_t remaining, double sum, const double& ceiling,
   for (const int option : options) {
     choices[variable] = option;
     const double excess = sums[option] - sums[options[0]];
-    if (!Visit(remaining - 1, sum + excess, ceiling, visit, choices)) {
+    if (!Visit(remaining - 1, sum + excess, cutoff, visit, choices)) {
       return false;
     }
   }

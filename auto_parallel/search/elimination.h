@@ -18,7 +18,7 @@ namespace regatta::search {
 // over its neighbours, which has the least of their sum over its options.
 class Elimination {
  public:
-  Elimination(const ChoiceProblem& problem, double byte_price);
+  Elimination(const ChoiceProblem& problem, double multiplier);
 
   // Eliminates variables, cheapest first, while that takes at most
   // `max_entries` sums and they have at most `max_neighbours`. Returns whether
@@ -37,9 +37,9 @@ class Elimination {
   // The best choices for the eliminated variables, given those of the others.
   Choices Complete(Choices choices) const;
 
-  // Once none is left: visits all the choices whose sum is under `ceiling`,
+  // Once none is left: visits all the choices whose sum is under `cutoff`,
   // which `visit` may lower. Returns false if `visit` did, to stop.
-  bool ForEachUnder(const double& ceiling,
+  bool ForEachUnder(const double& cutoff,
                     absl::FunctionRef<bool(const Choices&)> visit) const;
 
   int64_t entries_summed() const { return entries_summed_; }
@@ -81,7 +81,7 @@ class Elimination {
                             size_t width);
   void ChooseBest(size_t eliminated, Choices& choices) const;
   std::vector<double> SumsFor(int variable, const Choices& choices) const;
-  bool Visit(size_t remaining, double sum, const double& ceiling,
+  bool Visit(size_t remaining, double sum, const double& cutoff,
              absl::FunctionRef<bool(const Choices&)> visit,
              Choices& choices) const;
 

@@ -63,14 +63,14 @@ TEST(EliminationTest, FindsTheMinimumAndAllUnderACeiling) {
     const double least = priced(std::ranges::min(scores, {}, priced));
     EXPECT_EQ(priced(problem.ScoreOf(elimination.Complete({}))), least);
 
-    const double ceiling = least + 15;
+    const double cutoff = least + 15;
     int visited = 0;
-    EXPECT_TRUE(elimination.ForEachUnder(ceiling, [&](const Choices& choices) {
-      EXPECT_LT(priced(problem.ScoreOf(choices)), ceiling);
+    EXPECT_TRUE(elimination.ForEachUnder(cutoff, [&](const Choices& choices) {
+      EXPECT_LT(priced(problem.ScoreOf(choices)), cutoff);
       return ++visited > 0;
     }));
     EXPECT_EQ(visited, std::ranges::count_if(scores, [&](const Score& score) {
-                return priced(score) < ceiling;
+                return priced(score) < cutoff;
               }));
   }
 }

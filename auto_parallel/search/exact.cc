@@ -42,15 +42,16 @@ double PairsToPrice(const Candidates& candidates) {
   return pairs;
 }
 
-Menu EveryOption(Candidates& candidates, const Picks& start) {
-  Menu menu(start);
-  for (int node = 0; node < std::ssize(menu.splits); ++node) {
+Domains EveryOption(Candidates& candidates, const FoldedPlan& start) {
+  Domains domains(start);
+  for (int node = 0; node < std::ssize(domains.splits); ++node) {
     if (candidates.IsFixedOp(node)) continue;
-    menu.AddSplits(node, candidates.EverySplit(node, true));
+    domains.AddSplits(node, candidates.EverySplit(node, true));
   }
-  menu.AddNeighbourLayouts(candidates, [](const auto&) { return true; });
-  for (const Folding::Star& star : candidates.workload().folding.stars) {
-    if (candidates.IsFixedValue(star.node) || !star.is_paid()) continue;
+  domains.AddNeighbourLayouts(candidates, [](const auto&) { return true; });
+  for (const Folding::ValueGroup& group :
+       candidates.workload().folding.value_groups) {
+    if (candidates.IsFixedValue(group.node) || !group.is_paid()) continue;
     // Only a reduction that is on its way somewhere is worth holding.
     std::vector<Reduction> reductions;
     const auto note = [&](LayoutId id) {
@@ -60,31 +61,31 @@ Menu EveryOption(Candidates& candidates, const Picks& start) {
         reductions.push_back(layout.reduction());
       }
     };
-    if (star.producer >= 0) {
-      std::ranges::for_each(menu.held[star.node], note);
-      for (const Folding::Reader& reader : star.readers) {
-        for (const int split : menu.splits[reader.node]) {
+    if (group.producer >= 0) {
+      std::ranges::for_each(domains.held[group.node], note);
+      for (const Folding::Reader& reader : group.readers) {
+        for (const int split : domains.splits[reader.node]) {
           note(candidates.Split(split).operands[reader.operand]);
         }
       }
     }
-    menu.AddLayouts(star.node,
-                    candidates.EveryLayout(star.value, reductions, true));
+    domains.AddLayouts(group.node,
+                       candidates.EveryLayout(group.value, reductions, true));
   }
-  return menu;
+  return domains;
 }
 
 class ExactSolver {
  public:
-  ExactSolver(Trial& trial, const Picks& start, double effort)
-      : trial_(trial),
-        contest_(trial.contest()),
+  ExactSolver(Evaluator& evaluator, const FoldedPlan& start, double effort)
+      : evaluator_(evaluator),
+        incumbent_(evaluator.incumbent()),
         effort_(effort),
         max_entries_(kMaxTableEntries * std::min(effort, 100.0)),
-        menu_(EveryOption(trial.terms().candidates(), start)),
-        tables_(Tabulate(trial.terms(), menu_,
-                         {trial.weights(), false, max_entries_},
-                         trial.budget())),
+        domains_(EveryOption(evaluator.terms().candidates(), start)),
+        tables_(Tabulate(evaluator.terms(), domains_,
+                         {evaluator.coefficients(), false, max_entries_},
+                         evaluator.budget())),
         problem_(tables_.problem) {}
 
   bool Run() {
@@ -96,8 +97,8 @@ class ExactSolver {
 
     // Tables hold all memory but the arena, so with the limit as it is the
     // program is a relaxation, and with room left for an arena a good guess.
-    if (problem_.ScoreOf(fastest->choices).bytes > contest_.limit()) {
-      if (const auto within = Program(problem_, contest_.limit())) {
+    if (problem_.ScoreOf(fastest->choices).bytes > incumbent_.limit()) {
+      if (const auto within = Program(problem_, incumbent_.limit())) {
         if (Fits(within->choices) || IsBeaten(within->choices)) {
           return tables_.is_exact && within->is_exact;
         }
@@ -105,7 +106,7 @@ class ExactSolver {
     }
     for (int attempt = 0; attempt < 2; ++attempt) {
       const auto guess =
-          Program(problem_, contest_.limit() - trial_.arena_bytes());
+          Program(problem_, incumbent_.limit() - evaluator_.arena_bytes());
       if (!guess || Fits(guess->choices)) break;
     }
     return tables_.is_exact && PriceAllFaster();
@@ -113,11 +114,12 @@ class ExactSolver {
 
  private:
   bool Fits(const Choices& choices) {
-    return trial_.Price(Blend(menu_.Pick(choices))).bytes <= contest_.limit();
+    return evaluator_.Price(MixedPlan(domains_.Pick(choices))).bytes <=
+           incumbent_.limit();
   }
 
   bool IsBeaten(const Choices& choices) const {
-    return problem_.ScoreOf(choices).seconds >= contest_.seconds();
+    return problem_.ScoreOf(choices).seconds >= incumbent_.seconds();
   }
 
   std::optional<Minimum> Program(const ChoiceProblem& problem,
@@ -125,17 +127,17 @@ class ExactSolver {
     const auto entries = static_cast<double>(problem.Entries());
     if (entries > kMaxProgramEntries * effort_ || StopRequested())
       return std::nullopt;
-    trial_.budget().Spend(kProgramWork * entries);
+    evaluator_.budget().Spend(kProgramWork * entries);
     return SolveIntegerProgram(
         problem, max_bytes,
         static_cast<int>(std::min(kMaxProgramNodes * effort_, 1e6)));
   }
 
-  std::optional<Elimination> EliminateAll(double byte_price) const {
+  std::optional<Elimination> EliminateAll(double multiplier) const {
     if (StopRequested()) return std::nullopt;
-    Elimination elimination(problem_, byte_price);
+    Elimination elimination(problem_, multiplier);
     const bool is_done = elimination.Run(max_entries_);
-    trial_.budget().SpendEntries(elimination.entries_summed());
+    evaluator_.budget().SpendEntries(elimination.entries_summed());
     if (!is_done) return std::nullopt;
     return elimination;
   }
@@ -151,40 +153,41 @@ class ExactSolver {
     return core;
   }
 
-  // The price of memory at which the Lagrangian bound is about highest.
-  double BestBytePrice(double seconds) const {
+  // The multiplier at which the Lagrangian bound is about highest.
+  double BestMultiplier(double seconds) const {
     double best = 0;
-    double price = seconds / contest_.limit() / 64;
-    for (int round = 0; round < 8; ++round, price *= 4) {
-      const std::optional<Elimination> all = EliminateAll(price);
+    double multiplier = seconds / incumbent_.limit() / 64;
+    for (int round = 0; round < 8; ++round, multiplier *= 4) {
+      const std::optional<Elimination> all = EliminateAll(multiplier);
       if (!all ||
-          problem_.ScoreOf(all->Complete({})).bytes <= contest_.limit()) {
+          problem_.ScoreOf(all->Complete({})).bytes <= incumbent_.limit()) {
         break;
       }
-      best = price;
+      best = multiplier;
     }
     return best;
   }
 
   // Only pricing a whole plan shows its arena. One that fits and is faster than
-  // the best has, at any price of memory, a sum under the ceiling.
+  // the best has, at any multiplier, a Lagrangian under the cutoff.
   bool PriceAllFaster() {
-    const double byte_price =
-        BestBytePrice(problem_.ScoreOf(Choices(problem_.sizes.size())).seconds);
-    const std::optional<Elimination> all = EliminateAll(byte_price);
+    const double multiplier = BestMultiplier(
+        problem_.ScoreOf(Choices(problem_.sizes.size())).seconds);
+    const std::optional<Elimination> all = EliminateAll(multiplier);
     if (!all) return false;
-    const auto ceiling_now = [&] {
-      return contest_.seconds() * (1 - 1e-10) + byte_price * contest_.limit();
+    const auto cutoff_now = [&] {
+      return incumbent_.seconds() * (1 - 1e-10) +
+             multiplier * incumbent_.limit();
     };
-    double ceiling = ceiling_now();
+    double cutoff = cutoff_now();
     double allowed = kMaxPricedOps * effort_;
-    const auto ops = static_cast<double>(menu_.splits.size());
-    return all->ForEachUnder(ceiling, [&](const Choices& choices) {
+    const auto ops = static_cast<double>(domains_.splits.size());
+    return all->ForEachUnder(cutoff, [&](const Choices& choices) {
       const Score score = problem_.ScoreOf(choices);
-      if (score.bytes <= contest_.limit() &&
-          score.seconds < contest_.seconds()) {
+      if (score.bytes <= incumbent_.limit() &&
+          score.seconds < incumbent_.seconds()) {
         Fits(choices);
-        ceiling = ceiling_now();
+        cutoff = cutoff_now();
         allowed -= 10 + ops;
       }
       allowed -= 0.05 * ops;
@@ -192,25 +195,26 @@ class ExactSolver {
     });
   }
 
-  Trial& trial_;
-  Contest& contest_;
+  Evaluator& evaluator_;
+  Incumbent& incumbent_;
   const double effort_;
   const double max_entries_;
-  const Menu menu_;
+  const Domains domains_;
   const LayoutProblem tables_;
   const ChoiceProblem& problem_;
 };
 
 }  // namespace
 
-bool SolveExactly(Trial& trial, const Picks& start, double effort) {
-  const Workload& workload = *trial.setting().workload;
-  if (trial.setting().pipeline().chunks() > 1 || StopRequested() ||
-      PairsToPrice(trial.terms().candidates()) > kMaxPairs * effort) {
+bool SolveExactly(Evaluator& evaluator, const FoldedPlan& start,
+                  double effort) {
+  const Workload& workload = *evaluator.setting().workload;
+  if (evaluator.setting().pipeline().chunks() > 1 || StopRequested() ||
+      PairsToPrice(evaluator.terms().candidates()) > kMaxPairs * effort) {
     return false;
   }
-  const bool is_proven = ExactSolver(trial, start, effort).Run();
-  return is_proven && !workload.outline.has_regions() &&
+  const bool is_proven = ExactSolver(evaluator, start, effort).Run();
+  return is_proven && !workload.info.has_regions() &&
          workload.folding.first_ops.size() == workload.function().ops.size();
 }
 

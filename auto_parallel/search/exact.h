@@ -2,14 +2,14 @@
 #define REGATTA_AUTO_PARALLEL_SEARCH_EXACT_H_
 
 #include "auto_parallel/search/candidates.h"
-#include "auto_parallel/search/trial.h"
+#include "auto_parallel/search/evaluator.h"
 
 namespace regatta::search {
 
 // Minimises over all candidates at once, if the problem is small enough for
-// `effort`, and enters the result. Returns whether it proved that no plan of
-// the trial's setting beats the contest's best. `start` has what is fixed.
-bool SolveExactly(Trial& trial, const Picks& start, double effort);
+// `effort`, and offers the result. Returns whether it proved that no plan of
+// the evaluator's setting beats the incumbent. `start` has what is fixed.
+bool SolveExactly(Evaluator& evaluator, const FoldedPlan& start, double effort);
 
 }  // namespace regatta::search
 

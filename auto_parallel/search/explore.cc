@@ -10,11 +10,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "auto_parallel/search/bound/frontier.h"
-#include "auto_parallel/search/check_request.h"
-#include "auto_parallel/search/openings.h"
-#include "auto_parallel/search/starts.h"
-#include "auto_parallel/search/trial.h"
+#include "auto_parallel/search/bound/lower_bounds.h"
+#include "auto_parallel/search/checked_request.h"
+#include "auto_parallel/search/evaluator.h"
+#include "auto_parallel/search/multi_start.h"
+#include "auto_parallel/search/search_space.h"
 #include "auto_parallel/search/workloads.h"
 #include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
@@ -40,6 +40,9 @@ constexpr double kForRecipes = 0.62;
 // What the baselines' recipes may take on top, as a share of the budget.
 constexpr double kForBaselines = 2;
 
+// Keeps the bound below a plan that meets it, whatever the order of the sums.
+constexpr double kDoubleRounding = 1e-9;
+
 // Each op also brings enough to be priced a few times.
 double WorkFor(int64_t devices, const ir::Function& function) {
   constexpr double kWorkForEachOp = 20;
@@ -48,49 +51,70 @@ double WorkFor(int64_t devices, const ir::Function& function) {
          kWorkForEachOp * static_cast<double>(function.ops.size());
 }
 
+// What no plan can beat, whatever its microbatches: the forward pass's matmuls
+// at the peak rate. A convolution may take fewer FLOPs than it counts.
+double LeastMatmulSeconds(const Workload& workload, const DeviceSpec& device,
+                          int64_t devices) {
+  const ir::Function& function = workload.function();
+  const std::vector<bool> is_activation = FindActivations(function);
+  double flops = 0;
+  for (size_t index = 0; index < function.ops.size(); ++index) {
+    const ir::Op& op = function.ops[index];
+    const bool has_window = std::ranges::any_of(
+        workload.graph.SignatureOf(index).factors,
+        [](const ops::Factor& factor) { return factor.window.has_value(); });
+    if (!ops::HasFlops(op) || has_window || !is_activation[op.outputs[0]])
+      continue;
+    flops += static_cast<double>(ops::FlopsOf(function, op));
+  }
+  return flops * static_cast<double>(workload.microbatches) /
+         static_cast<double>(devices) /
+         std::max(device.float16_flops, device.float32_flops);
+}
+
+// Searches the plans that one request allows, and offers them to the incumbent.
 class Explorer {
  public:
-  Explorer(Workloads& workloads, const Aim& aim)
+  Explorer(Workloads& workloads, const CheckedRequest& request,
+           const Goal& goal, Incumbent& incumbent)
       : workloads_(workloads),
-        request_(workloads.request()),
-        options_(request_.options),
-        aim_(aim),
-        devices_(options_.mesh ? options_.mesh->size()
-                               : options_.cluster.devices),
-        memory_limit_(options_.memory_limit.value_or(
-            options_.cluster.device.memory_bytes)),
-        budget_(aim.baseline ? kNever
-                             : options_.effort *
-                                   WorkFor(devices_, workloads.function())),
-        contest_(memory_limit_),
-        frontier_(request_, contest_.limit(), budget_),
-        starts_(request_, aim.baseline.has_value(), frontier_, contest_,
+        request_(request),
+        options_(request.options),
+        goal_(goal),
+        devices_(request.devices()),
+        budget_(goal.baseline ? kInfinity
+                              : options_.effort *
+                                    WorkFor(devices_, workloads.function())),
+        incumbent_(incumbent),
+        bounds_(request, incumbent.limit(), budget_),
+        starts_(request, goal.baseline.has_value(), bounds_, incumbent,
                 budget_) {}
 
-  absl::StatusOr<PricedPlan> Run() {
+  // Gives the summary of the incumbent, with this request's lower bound.
+  absl::StatusOr<SearchSummary> Run() {
     REGATTA_RETURN_IF_ERROR(AddBranches());
-    if (!aim_.baseline && !aim_.is_any_fit) RaiseBounds();
-    OpenBranches();
-    if (aim_.baseline) {
-      starts_.TakeBest();
+    if (!goal_.baseline && !goal_.is_any_fit) RaiseBounds();
+    TryBranches();
+    if (goal_.baseline) {
+      starts_.ImproveBest();
     } else {
-      starts_.TakeAll(aim_.is_any_fit);
+      starts_.ImproveAll(goal_.is_any_fit);
     }
-    return *std::move(contest_.best());
+    return Summarize(*incumbent_.best());
   }
 
-  SearchSummary Summarize(const PricedPlan& plan) const {
-    const double seconds = plan.price.step_seconds;
-    SearchSummary summary{
-        .price = plan.price,
-        .memory_limit = memory_limit_,
-        .fits = plan.price.peak_bytes_per_device <= memory_limit_};
-    if (aim_.baseline) return summary;
-    summary.is_exact = starts_.IsSolved(plan.setting);
-    summary.lower_bound_seconds = frontier_.Lowest() * (1 - 1e-9);
+ private:
+  SearchSummary Summarize(const Solution& best) const {
+    const double seconds = best.price.step_seconds;
+    SearchSummary summary{.price = best.price,
+                          .memory_limit = options_.MemoryLimit(),
+                          .fits = incumbent_.fits()};
+    if (goal_.baseline) return summary;
+    summary.is_exact = starts_.IsSolved(best.setting);
+    summary.lower_bound_seconds = bounds_.Lowest() * (1 - kDoubleRounding);
     // One device has only one plan.
     if (!summary.fits ||
-        (devices_ == 1 && frontier_.branches().size() == 1 && request_.zero)) {
+        (devices_ == 1 && bounds_.branches().size() == 1 && request_.zero)) {
       summary.lower_bound_seconds = seconds;
     }
     if (seconds > 0)
@@ -98,27 +122,19 @@ class Explorer {
     return summary;
   }
 
- private:
-  bool IsDone() const { return aim_.is_any_fit && contest_.fits(); }
+  bool IsDone() const { return goal_.is_any_fit && incumbent_.fits(); }
 
-  // What no plan can beat, whatever its microbatches.
-  double ForwardFlopSeconds() const {
-    const ir::Function& function = workloads_.function();
-    const std::vector<bool> is_activation = FindActivations(function);
-    double flops = 0;
-    for (const ir::Op& op : function.ops) {
-      if (op.type != "matmul" || !is_activation[op.outputs[0]]) continue;
-      flops += static_cast<double>(ops::FlopsOf(function, op));
-    }
-    const DeviceSpec& device = options_.cluster.device;
-    return flops / static_cast<double>(devices_) /
-           std::max(device.float16_flops, device.float32_flops);
+  // The counts of microbatches to try, in increasing order.
+  std::vector<int64_t> Counts() const {
+    if (request_.microbatches) return {*request_.microbatches};
+    const Shape batch = BatchShape(workloads_.function());
+    return Divisors(batch.empty() ? 1 : batch[0]);
   }
 
   absl::Status AddBranches() {
     std::vector<const Workload*> all;
-    std::vector<int64_t> counts = workloads_.Counts();
-    if (aim_.baseline && aim_.baseline != Baseline::kMegatron) {
+    std::vector<int64_t> counts = Counts();
+    if (goal_.baseline && goal_.baseline != Baseline::kMegatron) {
       // These split only rows, and gain nothing once each device has one.
       const int64_t rows = counts.back();
       const auto last = std::ranges::find_if(
@@ -128,10 +144,12 @@ class Explorer {
     // If work runs out, the two ends are the quickest and the leanest.
     if (counts.size() > 2)
       std::rotate(counts.begin() + 1, counts.end() - 1, counts.end());
-    Budget budget(aim_.baseline ? kNever : kWorkForWorkloads * options_.effort);
+    Budget budget(goal_.baseline ? kInfinity
+                                 : kWorkForWorkloads * options_.effort);
     for (const int64_t count : counts) {
-      if (!budget.Allows(0) && frontier_.Lowest() < kNever) {
-        frontier_.AddUnexplored(ForwardFlopSeconds());
+      if (!budget.Allows(0) && bounds_.Lowest() < kInfinity) {
+        bounds_.AddUnexplored(
+            LeastMatmulSeconds(*all[0], options_.cluster.device, devices_));
         break;
       }
       const auto made = workloads_.Make(count, budget);
@@ -142,39 +160,41 @@ class Explorer {
       }
       for (const Workload* workload : *made) {
         all.push_back(workload);
-        AddStagings(*workload, /*any_count=*/false);
+        AddPlacements(*workload, /*any_count=*/false);
       }
     }
-    if (frontier_.branches().empty()) {
+    if (bounds_.branches().empty()) {
       for (const Workload* workload : all) {
-        AddStagings(*workload, /*any_count=*/true);
+        AddPlacements(*workload, /*any_count=*/true);
       }
     }
-    if (!frontier_.branches().empty()) return absl::OkStatus();
+    if (!bounds_.branches().empty()) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
         "there is no such pipeline: it needs an axis that no pin uses, and no "
         "more chunks than the model's ",
         all.back()->folding.layers.size(), " layers"));
   }
 
-  void AddStagings(const Workload& workload, bool any_count) {
-    for (Staging& staging : ListStagings(workload, request_, any_count)) {
-      frontier_.Add(workload, std::move(staging));
+  void AddPlacements(const Workload& workload, bool any_count) {
+    for (StagePlacement& placement :
+         ListStagePlacements(workload, request_, any_count)) {
+      bounds_.Add(workload, std::move(placement));
     }
   }
 
-  // A branch that its bound cannot rule out is opened, for a plan to rule out
-  // others with. The first has the lowest bound, so its plan is also improved.
+  // A branch that its bound cannot rule out gets its recipes tried, for a plan
+  // to rule out others with. The first has the lowest bound, so its plan is
+  // also improved.
   void RaiseBounds() {
     while (Allows(kForBounds)) {
-      const Frontier::Step step =
-          frontier_.Raise(kCloseEnough * contest_.seconds());
+      const LowerBounds::Step step =
+          bounds_.Raise(kCloseEnough * incumbent_.seconds());
       if (step.branch < 0) return;
       if (!step.is_final) continue;
-      starts_.Open(step.branch, std::nullopt);
-      if (starts_.descents() > 0 || !contest_.fits()) continue;
+      starts_.TryRecipes(step.branch, std::nullopt);
+      if (starts_.descents() > 0 || !incumbent_.fits()) continue;
       const double before = budget_.spent();
-      starts_.TakeBest();
+      starts_.ImproveBest();
       early_work_ = budget_.spent() - before;
     }
   }
@@ -183,9 +203,9 @@ class Explorer {
     return budget_.Allows(-early_work_, share);
   }
 
-  void OpenBranches() {
-    if (aim_.baseline) frontier_.CountAllCompute();
-    const std::vector<double> bounds = frontier_.BranchBounds();
+  void TryBranches() {
+    if (goal_.baseline) bounds_.CountAllCompute();
+    const std::vector<double> bounds = bounds_.BranchBounds();
     std::vector<int> order(bounds.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {},
@@ -194,73 +214,98 @@ class Explorer {
     // a budget of their own, so that no baseline is better for lack of work.
     double more_work = 0;
     for (const int branch : order) {
-      if (bounds[branch] >= contest_.seconds() || IsDone() ||
+      if (bounds[branch] >= incumbent_.seconds() || IsDone() ||
           more_work > kForBaselines * budget_.units() ||
-          (StopRequested() && contest_.best())) {
+          (StopRequested() && incumbent_.best())) {
         break;
       }
       if (Allows(kForRecipes)) {
-        starts_.Open(branch, aim_.baseline);
+        starts_.TryRecipes(branch, goal_.baseline);
         continue;
       }
       const double before = budget_.spent();
-      starts_.Open(branch, Baseline::kMegatron);
+      starts_.TryRecipes(branch, Baseline::kMegatron);
       more_work += budget_.spent() - before;
       budget_.Spend(before - budget_.spent());
     }
     std::ranges::stable_sort(order, {}, [&](int branch) {
-      return frontier_.branches()[branch].least_bytes;
+      return bounds_.branches()[branch].least_bytes;
     });
     constexpr size_t kLeanBranches = 6;
     for (size_t i = 0;
-         i < std::min(order.size(), kLeanBranches) && !contest_.fits(); ++i) {
-      if (i == 0 || budget_.Allows(0)) starts_.Open(order[i], aim_.baseline);
+         i < std::min(order.size(), kLeanBranches) && !incumbent_.fits(); ++i) {
+      if (i == 0 || budget_.Allows(0))
+        starts_.TryRecipes(order[i], goal_.baseline);
     }
   }
 
   Workloads& workloads_;
-  const TrainingRequest& request_;
+  const CheckedRequest& request_;
   const SearchOptions& options_;
-  const Aim& aim_;
+  const Goal& goal_;
   const int64_t devices_;
-  const int64_t memory_limit_;
   Budget budget_;
-  Contest contest_;
-  Frontier frontier_;
-  Starts starts_;
+  Incumbent& incumbent_;
+  LowerBounds bounds_;
+  MultiStart starts_;
   double early_work_ = 0;  // Of the first descent, if the bounds waited for it.
 };
 
-}  // namespace
-
-absl::StatusOr<InferenceResult> ExploreInference(
-    const ir::Function& function, const InferenceRequest& request,
-    const Aim& aim) {
-  REGATTA_RETURN_IF_ERROR(CheckRequest(function, request));
-  Workloads workloads(function, request);
-  Explorer explorer(workloads, aim);
-  REGATTA_ASSIGN_OR_RETURN(PricedPlan best, explorer.Run());
-  return InferenceResult{std::move(best.plan), explorer.Summarize(best)};
+// Inference without the stages and microbatches that were not asked for. It has
+// no gradients to reduce, so those seldom gain anything but memory.
+CheckedRequest WithoutOptionalPipeline(CheckedRequest request) {
+  if (request.interleave.value_or(1) == 1) {
+    request.stage_axis = request.stage_axis.value_or("");
+  }
+  if (request.stage_axis == "") {
+    request.microbatches = request.microbatches.value_or(1);
+  }
+  return request;
 }
 
-absl::StatusOr<TrainingResult> ExploreTraining(const ir::Module& module,
-                                               TrainingRequest request,
-                                               const Aim& aim) {
-  REGATTA_RETURN_IF_ERROR(CheckRequest(request));
-  Workloads workloads(module, std::move(request));
-  Explorer explorer(workloads, aim);
-  REGATTA_ASSIGN_OR_RETURN(PricedPlan best, explorer.Run());
+}  // namespace
+
+absl::StatusOr<SearchResult> Explore(const ir::Module& module,
+                                     const StepRequest& request,
+                                     const SearchOptions& options,
+                                     const Goal& goal) {
+  REGATTA_ASSIGN_OR_RETURN(const CheckedRequest all,
+                           CheckRequest(module, request, options));
+  const CheckedRequest first =
+      module.trains() ? all : WithoutOptionalPipeline(all);
+  Workloads workloads(module, all);
+  Incumbent incumbent(options.MemoryLimit());
+  REGATTA_ASSIGN_OR_RETURN(SearchSummary summary,
+                           Explorer(workloads, first, goal, incumbent).Run());
+
+  const Setting first_setting = incumbent.best()->setting;
+  const bool has_more = first.stage_axis != all.stage_axis ||
+                        first.microbatches != all.microbatches;
+  const bool wants_more =
+      !summary.fits || (options.effort > 1 && !goal.is_any_fit);
+  // No pipeline divides the weights by more than the number of devices.
+  const bool weights_fit =
+      first_setting.workload->whole.StateBytes() <=
+      incumbent.limit() * static_cast<double>(all.devices());
+  if (has_more && wants_more && weights_fit && !goal.baseline) {
+    const bool was_exact = summary.is_exact;
+    REGATTA_ASSIGN_OR_RETURN(summary,
+                             Explorer(workloads, all, goal, incumbent).Run());
+    summary.is_exact |= was_exact && incumbent.best()->setting == first_setting;
+  }
+
+  Solution& best = *incumbent.best();
   const Setting& setting = best.setting;
-  return TrainingResult{.plan = {.batches = *setting.workload->batches,
-                                 .mesh = setting.mesh,
-                                 .stage_axis = setting.stage_axis,
-                                 .forward = std::move(best.plan),
-                                 .interleave = setting.interleave,
-                                 .op_chunks = std::move(best.op_chunks),
-                                 .recomputed = setting.workload->recomputed,
-                                 .zero = setting.zero},
-                        .recompute = setting.workload->recompute,
-                        .summary = explorer.Summarize(best)};
+  return SearchResult{.plan = {.batches = std::move(*setting.workload->batches),
+                               .mesh = setting.mesh,
+                               .stage_axis = setting.stage_axis,
+                               .forward = std::move(best.plan),
+                               .interleave = setting.interleave,
+                               .op_chunks = std::move(best.op_chunks),
+                               .recomputed = setting.workload->recomputed,
+                               .zero = setting.zero},
+                      .recompute = setting.workload->recompute,
+                      .summary = std::move(summary)};
 }
 
 }  // namespace regatta::search

@@ -5,23 +5,20 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"
-#include "ir/core/function.h"
 #include "ir/core/module.h"
 
 namespace regatta::search {
 
-struct Aim {
+struct Goal {
   std::optional<Baseline> baseline;  // Only its recipes are tried.
   bool is_any_fit = false;           // The first plan that fits will do.
 };
 
 // The search behind the public headers.
-absl::StatusOr<InferenceResult> ExploreInference(
-    const ir::Function& function, const InferenceRequest& request,
-    const Aim& aim);
-absl::StatusOr<TrainingResult> ExploreTraining(const ir::Module& module,
-                                               TrainingRequest request,
-                                               const Aim& aim);
+absl::StatusOr<SearchResult> Explore(const ir::Module& module,
+                                     const StepRequest& request,
+                                     const SearchOptions& options,
+                                     const Goal& goal);
 
 }  // namespace regatta::search
 

@@ -47,9 +47,9 @@ class Folder {
     for (int index = 0; index < std::ssize(folding_.layers); ++index) {
       Folding::Layer& layer = folding_.layers[index];
       for (const ir::ValueId value : owned_[index]) {
-        layer.stars.push_back(AddToStar(value));
+        layer.value_groups.push_back(AddToGroup(value));
       }
-      layer.twin = twins.try_emplace(layer.stars, index).first->second;
+      layer.twin = twins.try_emplace(layer.value_groups, index).first->second;
     }
     return std::move(folding_);
   }
@@ -136,30 +136,31 @@ class Folder {
     return static_cast<int>(folding_.first_values.size()) - 1;
   }
 
-  int AddToStar(ir::ValueId value) {
-    Folding::Star star{.value = value, .node = folding_.value_nodes[value]};
+  int AddToGroup(ir::ValueId value) {
+    Folding::ValueGroup group{.value = value,
+                              .node = folding_.value_nodes[value]};
     for (const Folding::Reader& reader : readers_[value]) {
-      star.readers.push_back({folding_.op_nodes[reader.node], reader.operand});
+      group.readers.push_back({folding_.op_nodes[reader.node], reader.operand});
     }
-    std::ranges::sort(star.readers);
-    star.readers.erase(std::ranges::unique(star.readers).begin(),
-                       star.readers.end());
-    Key key = {star.node};
-    for (const Folding::Reader& reader : star.readers) {
+    std::ranges::sort(group.readers);
+    group.readers.erase(std::ranges::unique(group.readers).begin(),
+                        group.readers.end());
+    Key key = {group.node};
+    for (const Folding::Reader& reader : group.readers) {
       key.insert(key.end(), {reader.node, reader.operand});
     }
     const auto [entry, is_new] =
-        stars_.try_emplace(std::move(key), folding_.stars.size());
+        value_groups_.try_emplace(std::move(key), folding_.value_groups.size());
     if (is_new) {
       if (const int producer = producers_[value]; producer >= 0) {
         const ir::ValueIds& outputs = function_.ops[producer].outputs;
-        star.producer = folding_.op_nodes[producer];
-        star.result = static_cast<int>(std::ranges::find(outputs, value) -
-                                       outputs.begin());
+        group.producer = folding_.op_nodes[producer];
+        group.result = static_cast<int>(std::ranges::find(outputs, value) -
+                                        outputs.begin());
       }
-      folding_.stars.push_back(std::move(star));
+      folding_.value_groups.push_back(std::move(group));
     }
-    ++folding_.stars[entry->second].count;
+    ++folding_.value_groups[entry->second].count;
     return entry->second;
   }
 
@@ -174,7 +175,7 @@ class Folder {
 
   std::vector<std::vector<ir::ValueId>> owned_;  // By each layer.
   absl::flat_hash_map<Key, int> likes_;
-  absl::flat_hash_map<Key, int> stars_;
+  absl::flat_hash_map<Key, int> value_groups_;
   Folding folding_;
 };
 

@@ -23,7 +23,7 @@ struct Folding {
 
   // Values of one node and class whose readers have the same nodes too. They
   // cost the same, whatever is chosen.
-  struct Star {
+  struct ValueGroup {
     // Nothing is paid for an input or a parameter that no op reads.
     bool is_paid() const { return producer >= 0 || !readers.empty(); }
 
@@ -43,12 +43,12 @@ struct Folding {
     ir::ValueId exit = ir::kNoValue;
 
     // The first layer that has the same nodes, and the first that also has the
-    // same stars.
+    // same value groups.
     int like = 0;
     int twin = 0;
 
     // Of the values that it gives, and the sources that it is first to read.
-    std::vector<int> stars;
+    std::vector<int> value_groups;
   };
 
   std::vector<int> op_nodes;
@@ -60,7 +60,7 @@ struct Folding {
   std::vector<int> value_layers;
   std::vector<ir::ValueId> first_values;
 
-  std::vector<Star> stars;
+  std::vector<ValueGroup> value_groups;
   std::vector<Layer> layers;
 };
 

@@ -24,36 +24,36 @@ double BytesOf(const TensorType& type) {
 
 class Tabulator {
  public:
-  Tabulator(TermTable& terms, const Menu& menu, const Tabulation& how)
+  Tabulator(TermTable& terms, const Domains& domains, const Tabulation& how)
       : terms_(terms),
         candidates_(terms.candidates()),
         folding_(candidates_.workload().folding),
         function_(candidates_.workload().function()),
-        menu_(menu),
+        domains_(domains),
         how_(how) {
-    for (const Folding::Star& star : folding_.stars) {
+    for (const Folding::ValueGroup& group : folding_.value_groups) {
       largest_bytes_ =
-          std::max(largest_bytes_, BytesOf(function_.TypeOf(star.value)));
+          std::max(largest_bytes_, BytesOf(function_.TypeOf(group.value)));
     }
   }
 
   LayoutProblem Run(Budget& budget) && {
     ChoiceProblem& problem = result_.problem;
-    for (int node = 0; node < std::ssize(menu_.splits); ++node) {
-      problem.sizes.push_back(static_cast<int>(menu_.splits[node].size()));
+    for (int node = 0; node < std::ssize(domains_.splits); ++node) {
+      problem.sizes.push_back(static_cast<int>(domains_.splits[node].size()));
       Table& table = problem.tables.emplace_back(Table{{node}});
-      for (const int split : menu_.splits[node]) {
-        table.scores.push_back(how_.weights.Of(terms_.Op(node, split)) *
+      for (const int split : domains_.splits[node]) {
+        table.scores.push_back(how_.coefficients.Of(terms_.Op(node, split)) *
                                folding_.op_counts[node]);
       }
     }
-    for (const std::vector<LayoutId>& layouts : menu_.held) {
+    for (const std::vector<LayoutId>& layouts : domains_.held) {
       problem.sizes.push_back(static_cast<int>(layouts.size()));
     }
-    for (const Folding::Star& star : folding_.stars) {
-      if (!star.is_paid() || IsCutShort()) continue;
-      AddHold(star);
-      AddReaders(star);
+    for (const Folding::ValueGroup& group : folding_.value_groups) {
+      if (!group.is_paid() || IsCutShort()) continue;
+      AddHold(group);
+      AddReaders(group);
     }
     const size_t work = problem.tables.size() + lookups_ / 20;
     budget.Spend(static_cast<double>(work));
@@ -76,65 +76,66 @@ class Tabulator {
     return true;
   }
 
-  int VariableOf(const Folding::Star& star) const {
-    return static_cast<int>(menu_.splits.size()) + star.node;
+  int VariableOf(const Folding::ValueGroup& group) const {
+    return static_cast<int>(domains_.splits.size()) + group.node;
   }
 
   // The arena holds a few of the largest tensors at once.
-  Score Transient(const Folding::Star& star, LayoutId layout) const {
+  Score Transient(const Folding::ValueGroup& group, LayoutId layout) const {
     if (!how_.counts_transients) return {};
-    const TensorType& type = function_.TypeOf(star.value);
+    const TensorType& type = function_.TypeOf(group.value);
     const double shard =
         BytesOf({type.dtype, LargestShardShape(candidates_.LayoutOf(layout))});
     return {.bytes = shard * BytesOf(type) / largest_bytes_ / 2};
   }
 
-  void AddHold(const Folding::Star& star) {
-    Table table{{VariableOf(star)}};
-    if (star.producer >= 0) table.variables.push_back(star.producer);
-    for (const LayoutId held : menu_.held[star.node]) {
+  void AddHold(const Folding::ValueGroup& group) {
+    Table table{{VariableOf(group)}};
+    if (group.producer >= 0) table.variables.push_back(group.producer);
+    for (const LayoutId held : domains_.held[group.node]) {
       if (IsCutShort()) return;
-      const Score transient = Transient(star, held);
+      const Score transient = Transient(group, held);
       const auto add = [&](LayoutId produced) {
         table.scores.push_back(
-            how_.weights.Of(terms_.Hold(star.value, produced, held)) *
-            star.count);
+            how_.coefficients.Of(terms_.Hold(group.value, produced, held)) *
+            group.count);
         table.scores.back() += transient;
       };
-      if (star.producer < 0) {
+      if (group.producer < 0) {
         add(held);
         continue;
       }
-      for (const int split : menu_.splits[star.producer]) {
-        add(candidates_.Split(split).results[star.result]);
+      for (const int split : domains_.splits[group.producer]) {
+        add(candidates_.Split(split).results[group.result]);
       }
     }
     lookups_ += table.scores.size();
     result_.problem.tables.push_back(std::move(table));
   }
 
-  void AddReaders(const Folding::Star& star) {
+  void AddReaders(const Folding::ValueGroup& group) {
     constexpr size_t kMaxReaders = 16;
-    absl::Span<const Folding::Reader> rest = star.readers;
+    absl::Span<const Folding::Reader> rest = group.readers;
     while (!rest.empty()) {
-      auto entries = static_cast<double>(menu_.held[star.node].size());
+      auto entries = static_cast<double>(domains_.held[group.node].size());
       size_t count = 0;
       for (; count < rest.size(); ++count) {
         if (count > 0 && rest[count].node == rest[count - 1].node) continue;
-        entries *= static_cast<double>(menu_.splits[rest[count].node].size());
+        entries *=
+            static_cast<double>(domains_.splits[rest[count].node].size());
         if (count > 0 && (entries > how_.max_entries || count > kMaxReaders)) {
           result_.is_exact = false;
           break;
         }
       }
-      AddReaderTable(star, rest.first(count));
+      AddReaderTable(group, rest.first(count));
       rest.remove_prefix(count);
     }
   }
 
-  void AddReaderTable(const Folding::Star& star,
+  void AddReaderTable(const Folding::ValueGroup& group,
                       absl::Span<const Folding::Reader> readers) {
-    Table table{{VariableOf(star)}};
+    Table table{{VariableOf(group)}};
     std::vector<std::vector<Read>> reads;
     std::vector<Score> transients;
     for (const Folding::Reader& reader : readers) {
@@ -142,25 +143,25 @@ class Tabulator {
         table.variables.push_back(reader.node);
       }
       std::vector<Read>& options = reads.emplace_back();
-      for (const int split : menu_.splits[reader.node]) {
+      for (const int split : domains_.splits[reader.node]) {
         options.push_back({terms_.UseOf(reader, split)});
-        transients.push_back(Transient(star, options.back().use.layout));
+        transients.push_back(Transient(group, options.back().use.layout));
       }
     }
     std::vector<const Read*> chosen;
-    for (const LayoutId held : menu_.held[star.node]) {
+    for (const LayoutId held : domains_.held[group.node]) {
       if (IsCutShort()) return;
       auto transient = transients.begin();
       for (std::vector<Read>& options : reads) {
         for (Read& read : options) {
           read.fetch =
-              how_.weights.Of(terms_.Fetch(star.value, held, read.use)) *
-              star.count;
+              how_.coefficients.Of(terms_.Fetch(group.value, held, read.use)) *
+              group.count;
           if (read.use.layout != held) read.fetch += *transient;
           ++transient;
           read.gradient =
-              how_.weights.Of(terms_.Return(star.value, held, read.use)) *
-              star.count;
+              how_.coefficients.Of(terms_.Return(group.value, held, read.use)) *
+              group.count;
         }
       }
       lookups_ += 2 * transients.size();
@@ -216,7 +217,7 @@ class Tabulator {
   const Candidates& candidates_;
   const Folding& folding_;
   const ir::Function& function_;
-  const Menu& menu_;
+  const Domains& domains_;
   const Tabulation& how_;
   double largest_bytes_ = 1;
   size_t lookups_ = 0;
@@ -225,39 +226,40 @@ class Tabulator {
 
 }  // namespace
 
-Menu::Menu(const Picks& picks) {
-  for (const int split : picks.splits) splits.push_back({split});
-  for (const LayoutId layout : picks.held) held.push_back({layout});
+Domains::Domains(const FoldedPlan& folded) {
+  for (const int split : folded.splits) splits.push_back({split});
+  for (const LayoutId layout : folded.held) held.push_back({layout});
 }
 
-void Menu::AddSplits(int op_node, const std::vector<int>& more) {
+void Domains::AddSplits(int op_node, const std::vector<int>& more) {
   for (const int split : more) AddOnce(splits[op_node], split);
 }
 
-void Menu::AddLayouts(int value_node, const std::vector<LayoutId>& more) {
+void Domains::AddLayouts(int value_node, const std::vector<LayoutId>& more) {
   for (const LayoutId layout : more) AddOnce(held[value_node], layout);
 }
 
-void Menu::AddNeighbourLayouts(
+void Domains::AddNeighbourLayouts(
     Candidates& candidates,
-    absl::FunctionRef<bool(const Folding::Star&)> open) {
-  for (const Folding::Star& star : candidates.workload().folding.stars) {
-    if (candidates.IsFixedValue(star.node) || !open(star)) continue;
-    std::vector<LayoutId>& layouts = held[star.node];
+    absl::FunctionRef<bool(const Folding::ValueGroup&)> open) {
+  for (const Folding::ValueGroup& group :
+       candidates.workload().folding.value_groups) {
+    if (candidates.IsFixedValue(group.node) || !open(group)) continue;
+    std::vector<LayoutId>& layouts = held[group.node];
     const auto add_reduced = [&](LayoutId id) {
       const Layout& layout = candidates.LayoutOf(id);
       AddOnce(layouts, layout.is_partial()
                            ? candidates.AddLayout(layout.WithoutPartial())
                            : id);
     };
-    if (star.producer >= 0) {
-      for (const int split : splits[star.producer]) {
-        const LayoutId result = candidates.Split(split).results[star.result];
+    if (group.producer >= 0) {
+      for (const int split : splits[group.producer]) {
+        const LayoutId result = candidates.Split(split).results[group.result];
         add_reduced(result);
         AddOnce(layouts, result);
       }
     }
-    for (const Folding::Reader& reader : star.readers) {
+    for (const Folding::Reader& reader : group.readers) {
       for (const int split : splits[reader.node]) {
         add_reduced(candidates.Split(split).operands[reader.operand]);
       }
@@ -265,17 +267,18 @@ void Menu::AddNeighbourLayouts(
   }
 }
 
-Picks Menu::Pick(const Choices& choices) const {
-  Picks picks;
+FoldedPlan Domains::Pick(const Choices& choices) const {
+  FoldedPlan folded;
   auto choice = choices.begin();
-  for (const auto& options : splits) picks.splits.push_back(options[*choice++]);
-  for (const auto& options : held) picks.held.push_back(options[*choice++]);
-  return picks;
+  for (const auto& options : splits)
+    folded.splits.push_back(options[*choice++]);
+  for (const auto& options : held) folded.held.push_back(options[*choice++]);
+  return folded;
 }
 
-LayoutProblem Tabulate(TermTable& terms, const Menu& menu,
+LayoutProblem Tabulate(TermTable& terms, const Domains& domains,
                        const Tabulation& how, Budget& budget) {
-  return Tabulator(terms, menu, how).Run(budget);
+  return Tabulator(terms, domains, how).Run(budget);
 }
 
 }  // namespace regatta::search

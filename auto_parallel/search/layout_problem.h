@@ -7,33 +7,34 @@
 #include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/candidates.h"
 #include "auto_parallel/search/choice_problem.h"
+#include "auto_parallel/search/coefficients.h"
 #include "auto_parallel/search/term_table.h"
-#include "auto_parallel/search/weights.h"
 
 namespace regatta::search {
 
 // What each node may choose from. The variables of its problem are the op
 // nodes, and then the value nodes.
-struct Menu {
-  // Only what `picks` has. That stays each node's first option.
-  explicit Menu(const Picks& picks);
+struct Domains {
+  // Only what `folded` has. That stays each node's first option.
+  explicit Domains(const FoldedPlan& folded);
 
   void AddSplits(int op_node, const std::vector<int>& more);
   void AddLayouts(int value_node, const std::vector<LayoutId>& more);
 
   // Lets the values that are `open` be held in any layout that their op may
   // give, reduced or not, or that a reader may want.
-  void AddNeighbourLayouts(Candidates& candidates,
-                           absl::FunctionRef<bool(const Folding::Star&)> open);
+  void AddNeighbourLayouts(
+      Candidates& candidates,
+      absl::FunctionRef<bool(const Folding::ValueGroup&)> open);
 
-  Picks Pick(const Choices& choices) const;
+  FoldedPlan Pick(const Choices& choices) const;
 
   std::vector<std::vector<int>> splits;
   std::vector<std::vector<LayoutId>> held;
 };
 
 struct Tabulation {
-  Weights weights;
+  Coefficients coefficients;
 
   // Whether large tensors count as memory, to stand for the arena.
   bool counts_transients = false;
@@ -48,7 +49,7 @@ struct LayoutProblem {
   bool is_exact = true;
 };
 
-LayoutProblem Tabulate(TermTable& terms, const Menu& menu,
+LayoutProblem Tabulate(TermTable& terms, const Domains& domains,
                        const Tabulation& how, Budget& budget);
 
 }  // namespace regatta::search

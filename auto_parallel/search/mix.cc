@@ -12,11 +12,11 @@ namespace {
 constexpr int kAttempts = 3;
 
 // The first layers are lean, so the layouts between layers change only once.
-void TryLeanStart(Trial& trial, const Picks& fast, const Picks& lean,
-                  Cuts cuts) {
-  const double limit = trial.contest().limit();
-  const LayerCosts lean_costs = trial.terms().OfLayers(lean);
-  const LayerCosts fast_costs = trial.terms().OfLayers(fast);
+void TryLeanStart(Evaluator& evaluator, const FoldedPlan& fast,
+                  const FoldedPlan& lean, Cuts cuts) {
+  const double limit = evaluator.incumbent().limit();
+  const LayerCosts lean_costs = evaluator.terms().OfLayers(lean);
+  const LayerCosts fast_costs = evaluator.terms().OfLayers(fast);
   const auto mixed = [&](int count) {
     LayerCosts costs = fast_costs;
     std::copy_n(lean_costs.own.begin(), count, costs.own.begin());
@@ -29,56 +29,61 @@ void TryLeanStart(Trial& trial, const Picks& fast, const Picks& lean,
     int enough = layers;
     while (enough - too_few > 1) {
       const int count = (too_few + enough) / 2;
-      (trial.Estimate(mixed(count)).bytes <= limit ? enough : too_few) = count;
+      (evaluator.Estimate(mixed(count)).bytes <= limit ? enough : too_few) =
+          count;
     }
-    const Blend blend(fast, lean, std::vector<bool>(enough, true));
-    if (trial.Try(blend, mixed(enough), cuts).bytes <= limit) return;
+    const MixedPlan mixed_plan(fast, lean, std::vector<bool>(enough, true));
+    if (evaluator.Try(mixed_plan, mixed(enough), cuts).bytes <= limit) return;
     too_few = enough;
   }
 }
 
-// The cuts and any lean layers are chosen together. Each price shows how much
-// room each stage has beside its arena.
-void TryAnywhere(Trial& trial, const Picks& fast,
-                 const std::optional<Picks>& lean, Cuts cuts) {
-  const double limit = trial.contest().limit();
-  const LayerCosts fast_costs = trial.terms().OfLayers(fast);
-  CutProblem problem = trial.ProblemOf(fast_costs);
+// The cuts and any lean layers are chosen together. Pricing a plan shows what
+// capacity each stage has beside its arena.
+void TryAnywhere(Evaluator& evaluator, const FoldedPlan& fast,
+                 const std::optional<FoldedPlan>& lean, Cuts cuts) {
+  const double limit = evaluator.incumbent().limit();
+  const LayerCosts fast_costs = evaluator.terms().OfLayers(fast);
+  CutProblem problem = evaluator.ProblemOf(fast_costs);
   LayerCosts lean_costs;
   if (lean) {
-    lean_costs = trial.terms().OfLayers(*lean);
+    lean_costs = evaluator.terms().OfLayers(*lean);
     problem.lean = &lean_costs;
   }
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const Chunking chunking = CutIntoChunks(problem, cuts, trial.budget());
-    if (chunking.score.seconds >= trial.contest().seconds() ||
-        (chunking.score.bytes > limit && trial.contest().fits())) {
+    const Chunking chunking = CutIntoChunks(problem, cuts, evaluator.budget());
+    if (chunking.score.seconds >= evaluator.incumbent().seconds() ||
+        (chunking.score.bytes > limit && evaluator.incumbent().fits())) {
       return;
     }
-    const Score score = trial.Price(
-        Blend(fast, lean ? *lean : fast, chunking.is_lean), chunking.ends);
+    const Score score = evaluator.Price(
+        MixedPlan(fast, lean ? *lean : fast, chunking.is_lean), chunking.ends);
     if (score.bytes <= limit && (attempt > 0 || !lean)) return;
-    if (score.bytes > limit && !trial.contest().fits()) problem.stiffness *= 10;
-    for (size_t stage = 0; stage < problem.rooms.size(); ++stage) {
-      const double room =
-          limit - trial.stage_bytes()[stage] + chunking.stage_bytes[stage];
-      problem.rooms[stage] =
-          attempt == 0 ? room : std::min(room, problem.rooms[stage]);
+    if (score.bytes > limit && !evaluator.incumbent().fits())
+      problem.penalty *= 10;
+    for (size_t stage = 0; stage < problem.capacities.size(); ++stage) {
+      const double capacity =
+          limit - evaluator.stage_bytes()[stage] + chunking.stage_bytes[stage];
+      problem.capacities[stage] =
+          attempt == 0 ? capacity
+                       : std::min(capacity, problem.capacities[stage]);
     }
   }
 }
 
 }  // namespace
 
-void TryMixes(Trial& trial, const Bracket& bracket, Cuts cuts) {
+void TryMixes(Evaluator& evaluator, const Tradeoff& tradeoff, Cuts cuts) {
   const bool has_choice =
-      bracket.lean_inside || trial.setting().pipeline().stages > 1;
-  if (has_choice && trial.ChoosesCuts()) {
-    TryAnywhere(trial, bracket.fast, bracket.lean_inside, cuts);
-  } else if (!bracket.lean) {
-    trial.Try(Blend(bracket.fast), trial.terms().OfLayers(bracket.fast), cuts);
+      tradeoff.lean_inside || evaluator.setting().pipeline().stages > 1;
+  if (has_choice && evaluator.ChoosesCuts()) {
+    TryAnywhere(evaluator, tradeoff.fast, tradeoff.lean_inside, cuts);
+  } else if (!tradeoff.lean) {
+    evaluator.Try(MixedPlan(tradeoff.fast),
+                  evaluator.terms().OfLayers(tradeoff.fast), cuts);
   }
-  if (bracket.lean) TryLeanStart(trial, bracket.fast, *bracket.lean, cuts);
+  if (tradeoff.lean)
+    TryLeanStart(evaluator, tradeoff.fast, *tradeoff.lean, cuts);
 }
 
 }  // namespace regatta::search

@@ -5,24 +5,25 @@
 
 #include "auto_parallel/search/candidates.h"
 #include "auto_parallel/search/chunks.h"
-#include "auto_parallel/search/trial.h"
+#include "auto_parallel/search/evaluator.h"
 
 namespace regatta::search {
 
-// The picks on both sides of the memory limit.
-struct Bracket {
-  Picks fast;
+// Plans on both sides of the memory limit. A *lean* one is slower, and needs
+// less memory.
+struct Tradeoff {
+  FoldedPlan fast;
 
   // Unless `fast` fits, or nothing does.
-  std::optional<Picks> lean;
+  std::optional<FoldedPlan> lean;
 
   // Like `lean`, but holding what passes between layers as `fast` does, so that
   // any layer can follow either.
-  std::optional<Picks> lean_inside;
+  std::optional<FoldedPlan> lean_inside;
 };
 
 // Tries plans in which no more layers are lean than need be.
-void TryMixes(Trial& trial, const Bracket& bracket, Cuts cuts);
+void TryMixes(Evaluator& evaluator, const Tradeoff& tradeoff, Cuts cuts);
 
 }  // namespace regatta::search
 

@@ -10,6 +10,7 @@
 #include "auto_parallel/factors/infer.h"
 #include "auto_parallel/step/step_plan.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::search {
 namespace {
@@ -17,30 +18,34 @@ namespace {
 // Columns narrower than this, such as a router's, are not worth splitting.
 constexpr int64_t kLeastColumns = 4;
 
+bool IsLookup(const ir::Op& op) {
+  return ops::PropertiesOf(op).picks == ops::Picks::kRows;
+}
+
 bool HasFactor(const ops::TensorFactors& tensor, int factor) {
   return std::ranges::any_of(tensor, [&](const ops::DimFactors& dim) {
     return std::ranges::count(dim, factor) > 0;
   });
 }
 
-class Cook {
+class RecipeFollower {
  public:
-  Cook(const Recipe& recipe, Candidates& candidates)
+  RecipeFollower(const Recipe& recipe, Candidates& candidates)
       : recipe_(recipe),
         candidates_(candidates),
-        outline_(candidates.workload().outline),
+        info_(candidates.workload().info),
         folding_(candidates.workload().folding),
-        function_(outline_.function()),
-        picks_(candidates.BasePicks()),
-        wanted_(picks_.held.size(), kNoLayout) {
+        function_(info_.function()),
+        folded_(candidates.FoldedBase()),
+        wanted_(folded_.held.size(), kNoLayout) {
     for (const AxisPart& axis : candidates.axes()) {
       (IsTensorAxis(axis) ? tensor_axes_ : data_axes_).push_back(axis);
     }
   }
 
-  Picks Run() && {
+  FoldedPlan Run() && {
     SplitInputs();
-    const int nodes = static_cast<int>(picks_.splits.size());
+    const int nodes = static_cast<int>(folded_.splits.size());
     for (int node = 0; node < nodes; ++node) Forward(node);
     for (int node = nodes; node-- > 0;) Backward(node);
     for (const ir::Binding& parameter : function_.parameters) {
@@ -53,7 +58,7 @@ class Cook {
                                 ? ZeroLayout(wanted, candidates_.mesh())
                                 : wanted);
     }
-    return std::move(picks_);
+    return std::move(folded_);
   }
 
  private:
@@ -66,7 +71,7 @@ class Cook {
   void Hold(ir::ValueId value, const Layout& layout) {
     const int node = folding_.value_nodes[value];
     if (candidates_.IsFixedValue(node)) return;
-    picks_.held[node] = candidates_.AddLayout(layout);
+    folded_.held[node] = candidates_.AddLayout(layout);
   }
 
   void SplitInputs() {
@@ -97,9 +102,9 @@ class Cook {
   // The operand that is the weight of a product or the table of a lookup.
   std::optional<size_t> WeightOf(const ir::Op& op) const {
     if (tensor_axes_.empty() || op.inputs.size() != 2) return std::nullopt;
-    const bool is_first = !outline_.DependsOnInput(op.inputs[0]);
-    if (is_first == !outline_.DependsOnInput(op.inputs[1])) return std::nullopt;
-    if (op.type == "gather" ? !is_first : ops::FlopsOf(function_, op) == 0) {
+    const bool is_first = !info_.DependsOnInput(op.inputs[0]);
+    if (is_first == !info_.DependsOnInput(op.inputs[1])) return std::nullopt;
+    if (IsLookup(op) ? !is_first : ops::FlopsOf(function_, op) == 0) {
       return std::nullopt;
     }
     return is_first ? 0 : 1;
@@ -120,8 +125,8 @@ class Cook {
         }
         const ops::Factor& info = signature.factors[factor];
         const bool suits =
-            info.kind == (op.type == "gather" ? ops::FactorKind::kSum
-                                              : ops::FactorKind::kParallel) &&
+            info.kind == (IsLookup(op) ? ops::FactorKind::kSum
+                                       : ops::FactorKind::kParallel) &&
             !HasFactor(signature.operands[1 - weight], factor) &&
             info.size >= kLeastColumns * DeviceCount(tensor_axes_);
         if (suits &&
@@ -148,7 +153,7 @@ class Cook {
     if (dims[chosen_dim].size() == 1 && !signature.factors[chosen].contiguous) {
       const Layout plain = OperandLayout(signature, split, weight);
       split.factors[chosen] =
-          outline_.structure().Align(op.inputs[weight], plain).dim(chosen_dim);
+          info_.structure().Align(op.inputs[weight], plain).dim(chosen_dim);
     }
     if (IsValid(signature, split)) assignment = std::move(split);
   }
@@ -172,18 +177,18 @@ class Cook {
       LayoutIds held;
       std::vector<const Layout*> operands;
       for (const ir::ValueId input : op.inputs) {
-        held.push_back(picks_.held[folding_.value_nodes[input]]);
+        held.push_back(folded_.held[folding_.value_nodes[input]]);
         operands.push_back(&candidates_.LayoutOf(held.back()));
       }
       const auto [entry, is_new] = inferred_.try_emplace(
-          {outline_.unsplit().op_splits[index], weight ? node : -1, held});
+          {info_.unsplit().op_splits[index], weight ? node : -1, held});
       if (is_new) {
-        const ops::Signature& signature = outline_.unsplit().SignatureOf(index);
+        const ops::Signature& signature = info_.unsplit().SignatureOf(index);
         Assignment assignment{InferAssignment(signature, {operands}).factors};
         if (weight) SplitWeight(op, signature, *weight, assignment);
         entry->second = candidates_.AddSplit(node, std::move(assignment));
       }
-      picks_.splits[node] = entry->second;
+      folded_.splits[node] = entry->second;
     }
     HoldResults(node, weight && recipe_.sequence_parallel);
   }
@@ -192,7 +197,7 @@ class Cook {
     const ir::Op& op = function_.ops[folding_.first_ops[node]];
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const Layout& result = candidates_.LayoutOf(
-          candidates_.Split(picks_.splits[node]).results[i]);
+          candidates_.Split(folded_.splits[node]).results[i]);
       Hold(op.outputs[i],
            result.is_partial() ? Reduced(result, scatters) : result);
     }
@@ -204,18 +209,18 @@ class Cook {
     const ir::Op& op = function_.ops[index];
     if (!candidates_.IsFixedOp(node) && op.outputs.size() == 1) {
       const LayoutId wanted = wanted_[folding_.value_nodes[op.outputs[0]]];
-      const OpSplit& split = candidates_.Split(picks_.splits[node]);
+      const OpSplit& split = candidates_.Split(folded_.splits[node]);
       if (wanted >= 0 && wanted != split.results[0]) {
         Assignment finer =
-            RefineAssignment(outline_.unsplit().SignatureOf(index),
+            RefineAssignment(info_.unsplit().SignatureOf(index),
                              split.assignment, 0, candidates_.LayoutOf(wanted));
         if (finer != split.assignment) {
-          picks_.splits[node] = candidates_.AddSplit(node, std::move(finer));
+          folded_.splits[node] = candidates_.AddSplit(node, std::move(finer));
           HoldResults(node, false);
         }
       }
     }
-    const OpSplit& split = candidates_.Split(picks_.splits[node]);
+    const OpSplit& split = candidates_.Split(folded_.splits[node]);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       LayoutId& wanted = wanted_[folding_.value_nodes[op.inputs[i]]];
       wanted = wanted == kNoLayout || wanted == split.operands[i]
@@ -226,20 +231,20 @@ class Cook {
 
   const Recipe& recipe_;
   Candidates& candidates_;
-  const Outline& outline_;
+  const FunctionInfo& info_;
   const Folding& folding_;
   const ir::Function& function_;
   Axes tensor_axes_;
   Axes data_axes_;
-  Picks picks_;
+  FoldedPlan folded_;
   std::vector<LayoutId> wanted_;  // By all the readers of each value node.
   absl::flat_hash_map<std::tuple<int, int, LayoutIds>, int> inferred_;
 };
 
 }  // namespace
 
-Picks FollowRecipe(const Recipe& recipe, Candidates& candidates) {
-  return Cook(recipe, candidates).Run();
+FoldedPlan FollowRecipe(const Recipe& recipe, Candidates& candidates) {
+  return RecipeFollower(recipe, candidates).Run();
 }
 
 }  // namespace regatta::search

@@ -20,14 +20,14 @@ struct Recipe {
   // Axes that do not divide what is left of the batch split the next dimension.
   bool splits_context = false;
 
-  // Weights are held split over all axes, and gathered to be read.
+  // Coefficients are held split over all axes, and gathered to be read.
   bool splits_weights = false;
 
   bool operator==(const Recipe&) const = default;
 };
 
 // What is fixed stays as in the candidates' base.
-Picks FollowRecipe(const Recipe& recipe, Candidates& candidates);
+FoldedPlan FollowRecipe(const Recipe& recipe, Candidates& candidates);
 
 }  // namespace regatta::search
 

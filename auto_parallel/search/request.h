@@ -3,57 +3,33 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/layout/layout.h"
-#include "auto_parallel/layout/process_mesh.h"
-#include "auto_parallel/propagate/pins.h"
-#include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/step/step_plan.h"
 
 // What the search is asked, and what it answers.
 
 namespace regatta {
 
-// What is set is kept, and the search chooses the rest.
+// What the search is given besides a StepRequest.
 struct SearchOptions {
+  int64_t MemoryLimit() const {
+    return memory_limit.value_or(cluster.device.memory_bytes);
+  }
+
   Cluster cluster;
   CostOptions cost;
   std::optional<int64_t> memory_limit;  // By default, the device's memory.
-  std::optional<ProcessMesh> mesh;      // By default, of all the devices.
 
   // Multiplies the limits on work.
   double effort = 1;
-};
 
-struct InferenceRequest {
-  SearchOptions options;
-
-  // Both as for Propagate, and both need a mesh. A pin fixes the layout in
-  // which its value is held.
-  std::vector<PinnedValue> pins;
+  // As for Propagate. They need a mesh, and rule out stages and microbatches.
   std::vector<Layout> input_layouts;
-};
-
-// See StepRequest.
-struct TrainingRequest {
-  SearchOptions options;
-  std::vector<Pin> pins;  // They need a mesh.
-
-  // Empty for no pipeline; a name needs a mesh. If it is not set, any axis that
-  // no pin uses may hold stages.
-  std::optional<std::string> stage_axis;
-  std::optional<int> interleave;
-  std::vector<std::string> chunk_ends;  // They need a stage axis.
-
-  std::optional<int64_t> microbatches;
-  bool allow_batch_statistics = false;
-  std::optional<int> zero;
-  std::optional<Recompute> recompute;
 };
 
 struct SearchSummary {
@@ -76,12 +52,7 @@ struct SearchSummary {
   bool is_exact = false;
 };
 
-struct InferenceResult {
-  Plan plan;
-  SearchSummary summary;
-};
-
-struct TrainingResult {
+struct SearchResult {
   StepPlan plan;
   Recompute recompute = Recompute::kNone;
   SearchSummary summary;

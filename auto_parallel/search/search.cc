@@ -4,14 +4,10 @@
 
 namespace regatta {
 
-absl::StatusOr<InferenceResult> SearchInference(
-    const ir::Function& function, const InferenceRequest& request) {
-  return search::ExploreInference(function, request, {});
-}
-
-absl::StatusOr<TrainingResult> SearchTraining(const ir::Module& module,
-                                              const TrainingRequest& request) {
-  return search::ExploreTraining(module, request, {});
+absl::StatusOr<SearchResult> SearchPlan(const ir::Module& module,
+                                        const StepRequest& request,
+                                        const SearchOptions& options) {
+  return search::Explore(module, request, options, {});
 }
 
 }  // namespace regatta

@@ -3,7 +3,6 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/request.h"  // IWYU pragma: export
-#include "ir/core/function.h"
 #include "ir/core/module.h"
 
 // Finds the fastest plan that fits in memory. The same request always gives the
@@ -11,11 +10,14 @@
 
 namespace regatta {
 
-// A plan that does not fit is not an error.
-absl::StatusOr<InferenceResult> SearchInference(
-    const ir::Function& function, const InferenceRequest& request);
-absl::StatusOr<TrainingResult> SearchTraining(const ir::Module& module,
-                                              const TrainingRequest& request);
+// It keeps what `request` sets. Without a mesh it uses all the cluster's
+// devices, and without a stage axis any axis that no pin uses may hold stages.
+// Inference gets stages or microbatches only if they are asked for, if nothing
+// fits without them, or at an effort above 1. A plan that does not fit is not
+// an error.
+absl::StatusOr<SearchResult> SearchPlan(const ir::Module& module,
+                                        const StepRequest& request,
+                                        const SearchOptions& options);
 
 }  // namespace regatta
 

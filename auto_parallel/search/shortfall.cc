@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "auto_parallel/search/explore.h"
@@ -15,34 +14,41 @@ namespace {
 
 constexpr int64_t kMostDevices = 16384;
 
-// The least memory that the search finds for so many devices.
-using PeakFor = absl::FunctionRef<int64_t(const SearchOptions&)>;
-
 // Counts go by one within a node, and then by whole nodes. It doubles them
 // until a plan fits or memory stops falling, and then bisects.
-std::optional<int64_t> FewestDevices(const SearchOptions& options,
-                                     const SearchSummary& summary,
-                                     PeakFor peak_for) {
+std::optional<int64_t> FewestDevices(const ir::Module& module,
+                                     StepRequest request,
+                                     SearchOptions options) {
+  const int64_t limit = options.MemoryLimit();
+  const int64_t first =
+      request.mesh.empty() ? options.cluster.devices : request.mesh.size();
+  request.mesh = ProcessMesh();
+  request.pins.clear();
+  if (request.stage_axis != "") request.stage_axis.reset();
+  request.interleave.reset();
+  request.chunk_ends.clear();
+  options.input_layouts.clear();
+
   const int64_t node = options.cluster.devices_per_node;
   const auto devices_at = [&](int64_t step) {
     return step <= node ? step : (step - node + 1) * node;
   };
   const auto peak_at = [&](int64_t step) {
-    SearchOptions trial = options;
-    trial.mesh.reset();
-    trial.cluster.devices = devices_at(step);
-    return peak_for(trial);
+    options.cluster.devices = devices_at(step);
+    const absl::StatusOr<SearchResult> result =
+        search::Explore(module, request, options, {.is_any_fit = true});
+    return result.ok() ? result->summary.price.peak_bytes_per_device
+                       : INT64_MAX;
   };
   const auto step_of = [&](int64_t devices) {
     return devices <= node ? devices : node - 1 + (devices + node - 1) / node;
   };
   int64_t too_few = 0;
-  int64_t enough =
-      step_of(options.mesh ? options.mesh->size() : options.cluster.devices);
+  int64_t enough = step_of(first);
   int stalls = 0;
   for (int64_t least = INT64_MAX;;) {
     const int64_t peak = peak_at(enough);
-    if (peak <= summary.memory_limit) break;
+    if (peak <= limit) break;
     stalls = peak > least - least / 20 ? stalls + 1 : 0;
     least = std::min(least, peak);
     if (stalls == 2 || devices_at(enough) >= kMostDevices) return std::nullopt;
@@ -50,23 +56,9 @@ std::optional<int64_t> FewestDevices(const SearchOptions& options,
   }
   while (enough - too_few > 1) {
     const int64_t step = (too_few + enough) / 2;
-    (peak_at(step) <= summary.memory_limit ? enough : too_few) = step;
+    (peak_at(step) <= limit ? enough : too_few) = step;
   }
   return devices_at(enough);
-}
-
-Shortfall Diagnose(const SearchOptions& options, const SearchSummary& summary,
-                   PeakFor peak_for) {
-  return {
-      summary.memory_limit,
-      summary.price.peak_bytes_per_device - summary.memory_limit,
-      std::ranges::max(summary.price.stage_memory, {}, &MemoryBreakdown::total),
-      FewestDevices(options, summary, peak_for)};
-}
-
-template <typename Result>
-int64_t PeakOf(const absl::StatusOr<Result>& result) {
-  return result.ok() ? result->summary.price.peak_bytes_per_device : INT64_MAX;
 }
 
 }  // namespace
@@ -99,28 +91,15 @@ std::string Shortfall::ToString() const {
           : "More devices would not help.");
 }
 
-Shortfall DiagnoseInference(const ir::Function& function,
-                            const InferenceRequest& request,
+Shortfall DiagnoseShortfall(const ir::Module& module,
+                            const StepRequest& request,
+                            const SearchOptions& options,
                             const SearchSummary& summary) {
-  return Diagnose(request.options, summary, [&](const SearchOptions& options) {
-    return PeakOf(
-        search::ExploreInference(function, {options}, {.is_any_fit = true}));
-  });
-}
-
-Shortfall DiagnoseTraining(const ir::Module& module,
-                           const TrainingRequest& request,
-                           const SearchSummary& summary) {
-  return Diagnose(request.options, summary, [&](const SearchOptions& options) {
-    TrainingRequest free{
-        .options = options,
-        .microbatches = request.microbatches,
-        .allow_batch_statistics = request.allow_batch_statistics,
-        .zero = request.zero,
-        .recompute = request.recompute};
-    if (request.stage_axis == "") free.stage_axis = "";
-    return PeakOf(search::ExploreTraining(module, free, {.is_any_fit = true}));
-  });
+  return {
+      summary.memory_limit,
+      summary.price.peak_bytes_per_device - summary.memory_limit,
+      std::ranges::max(summary.price.stage_memory, {}, &MemoryBreakdown::total),
+      FewestDevices(module, request, options)};
 }
 
 }  // namespace regatta

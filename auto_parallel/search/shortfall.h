@@ -7,7 +7,6 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/search/request.h"
-#include "ir/core/function.h"
 #include "ir/core/module.h"
 
 namespace regatta {
@@ -26,14 +25,12 @@ struct Shortfall {
   std::string ToString() const;
 };
 
-// `summary` is from `request`, and does not fit. These search again, for
-// several device counts.
-Shortfall DiagnoseInference(const ir::Function& function,
-                            const InferenceRequest& request,
+// `summary` is what SearchPlan gave for the other arguments, and does not fit.
+// This searches again, for several device counts.
+Shortfall DiagnoseShortfall(const ir::Module& module,
+                            const StepRequest& request,
+                            const SearchOptions& options,
                             const SearchSummary& summary);
-Shortfall DiagnoseTraining(const ir::Module& module,
-                           const TrainingRequest& request,
-                           const SearchSummary& summary);
 
 }  // namespace regatta
 

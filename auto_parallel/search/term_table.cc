@@ -67,21 +67,21 @@ const Cost& TermTable::Return(ir::ValueId value, LayoutId held,
   return OfValue(Kind::kReturn, value, held, use.gradient);
 }
 
-TermTable::StarCost TermTable::OfStar(const Folding::Star& star,
-                                      const Picks& picks) {
-  if (!star.is_paid()) return {};
-  const LayoutId held = picks.held[star.node];
-  Cost hold = Hold(
-      star.value,
-      star.producer < 0
-          ? held
-          : candidates_.Split(picks.splits[star.producer]).results[star.result],
-      held);
+TermTable::GroupCost TermTable::OfGroup(const Folding::ValueGroup& group,
+                                        const FoldedPlan& folded) {
+  if (!group.is_paid()) return {};
+  const LayoutId held = folded.held[group.node];
+  Cost hold =
+      Hold(group.value,
+           group.producer < 0 ? held
+                              : candidates_.Split(folded.splits[group.producer])
+                                    .results[group.result],
+           held);
   Cost cost{.saved_bytes = std::exchange(hold.saved_bytes, 0)};
   absl::InlinedVector<Use, 4> fetches;
   LayoutIds gradients;
-  for (const Folding::Reader& reader : star.readers) {
-    const Use& use = UseOf(reader, picks.splits[reader.node]);
+  for (const Folding::Reader& reader : group.readers) {
+    const Use& use = UseOf(reader, folded.splits[reader.node]);
     const auto shared = std::ranges::find(fetches, use.layout, &Use::layout);
     if (shared == fetches.end()) {
       fetches.push_back(use);
@@ -90,20 +90,20 @@ TermTable::StarCost TermTable::OfStar(const Folding::Star& star,
     }
     if (std::ranges::count(gradients, use.gradient) == 0) {
       gradients.push_back(use.gradient);
-      cost += Return(star.value, held, use);
+      cost += Return(group.value, held, use);
     }
   }
-  for (const Use& use : fetches) cost += Fetch(star.value, held, use);
+  for (const Use& use : fetches) cost += Fetch(group.value, held, use);
   return {hold, cost};
 }
 
-LayerCosts TermTable::OfLayers(const Picks& picks) {
+LayerCosts TermTable::OfLayers(const FoldedPlan& folded) {
   const Folding& folding = candidates_.workload().folding;
-  budget_.Spend(0.2 * static_cast<double>(folding.stars.size()));
-  std::vector<StarCost> stars;
-  stars.reserve(folding.stars.size());
-  for (const Folding::Star& star : folding.stars) {
-    stars.push_back(OfStar(star, picks));
+  budget_.Spend(0.2 * static_cast<double>(folding.value_groups.size()));
+  std::vector<GroupCost> value_groups;
+  value_groups.reserve(folding.value_groups.size());
+  for (const Folding::ValueGroup& group : folding.value_groups) {
+    value_groups.push_back(OfGroup(group, folded));
   }
   LayerCosts costs{std::vector<Cost>(folding.layers.size()),
                    std::vector<Cost>(folding.layers.size())};
@@ -119,19 +119,19 @@ LayerCosts TermTable::OfLayers(const Picks& picks) {
     }
     for (size_t op = layer.begin; op < layer.end; ++op) {
       const int node = folding.op_nodes[op];
-      costs.own[i] += Op(node, picks.splits[node]);
+      costs.own[i] += Op(node, folded.splits[node]);
     }
-    for (const int star : layer.stars) {
+    for (const int group : layer.value_groups) {
       const bool is_exit =
           layer.exit != ir::kNoValue &&
-          folding.stars[star].node == folding.value_nodes[layer.exit];
-      costs.own[i] += stars[star].hold;
-      (is_exit ? passed : costs.own)[i] += stars[star].reads;
+          folding.value_groups[group].node == folding.value_nodes[layer.exit];
+      costs.own[i] += value_groups[group].hold;
+      (is_exit ? passed : costs.own)[i] += value_groups[group].reads;
     }
     if (layer.exit != ir::kNoValue) {
       costs.send[i] = terms_.Send(
           layer.exit,
-          candidates_.LayoutOf(picks.held[folding.value_nodes[layer.exit]]));
+          candidates_.LayoutOf(folded.held[folding.value_nodes[layer.exit]]));
     }
   }
   for (size_t i = 1; i < passed.size(); ++i) costs.own[i] += passed[i - 1];

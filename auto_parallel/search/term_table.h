@@ -48,14 +48,14 @@ class TermTable {
   const Cost& Fetch(ir::ValueId value, LayoutId held, const Use& use);
   const Cost& Return(ir::ValueId value, LayoutId held, const Use& use);
 
-  LayerCosts OfLayers(const Picks& picks);
+  LayerCosts OfLayers(const FoldedPlan& folded);
 
  private:
   struct SplitTerms {
     Cost cost;
     absl::InlinedVector<Use, 3> uses;
   };
-  struct StarCost {
+  struct GroupCost {
     Cost hold;
     Cost reads;  // With saving the value for its readers.
   };
@@ -64,7 +64,7 @@ class TermTable {
   const SplitTerms& OfSplit(int op_node, int split);
   const Cost& OfValue(Kind kind, ir::ValueId value, LayoutId held,
                       LayoutId other);
-  StarCost OfStar(const Folding::Star& star, const Picks& picks);
+  GroupCost OfGroup(const Folding::ValueGroup& group, const FoldedPlan& folded);
 
   Candidates& candidates_;
   const CostTerms terms_;

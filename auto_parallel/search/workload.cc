@@ -9,8 +9,9 @@
 
 namespace regatta::search {
 
-Outline::Outline(const ir::Function& function, std::vector<PinnedValue> pins,
-                 std::vector<Layout> input_layouts)
+FunctionInfo::FunctionInfo(const ir::Function& function,
+                           std::vector<PinnedValue> pins,
+                           std::vector<Layout> input_layouts)
     : function_(function),
       unsplit_(function, ProcessMesh()),
       pins_(std::move(pins)),
@@ -41,7 +42,7 @@ Outline::Outline(const ir::Function& function, std::vector<PinnedValue> pins,
   }
 }
 
-bool Outline::MayPassPartial(size_t op, int linearity) const {
+bool FunctionInfo::MayPassPartial(size_t op, int linearity) const {
   const ops::Linearity& linear = unsplit_.SignatureOf(op).linear[linearity];
   const ir::ValueIds& inputs = function_.ops[op].inputs;
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -53,23 +54,23 @@ bool Outline::MayPassPartial(size_t op, int linearity) const {
   return true;
 }
 
-Workload::Workload(const Outline& outline, StepGraph graph,
+Workload::Workload(const FunctionInfo& info, StepGraph graph,
                    const Cluster& cluster, bool fold)
-    : outline(outline),
+    : info(info),
       graph(std::move(graph)),
-      folding(Fold(this->graph, outline.pin_marks(), fold)) {
+      folding(Fold(this->graph, info.pin_marks(), fold)) {
   const CostTerms terms(this->graph, cluster, *ProcessMesh::Create({1}));
-  for (const Folding::Star& star : folding.stars) {
-    if (!star.is_paid()) continue;
-    const Layout& layout = outline.unsplit().LayoutOf(star.value);
-    whole += terms.Hold(star.value, layout, layout) * star.count;
+  for (const Folding::ValueGroup& group : folding.value_groups) {
+    if (!group.is_paid()) continue;
+    const Layout& layout = info.unsplit().LayoutOf(group.value);
+    whole += terms.Hold(group.value, layout, layout) * group.count;
   }
   // A pipeline with a stage for each layer shows what each layer needs.
   std::vector<size_t> ends;
   for (const Folding::Layer& layer : folding.layers) ends.push_back(layer.end);
   const std::vector<int> op_chunks = ChunksFromEnds(ends);
   const PlanPrice price = PricePlan(
-      terms, outline.unsplit(),
+      terms, info.unsplit(),
       {.stages = static_cast<int>(ends.size()), .op_chunks = op_chunks});
   for (const MemoryBreakdown& memory : price.stage_memory) {
     arena_bytes.push_back(static_cast<double>(memory.transient));

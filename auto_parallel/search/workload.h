@@ -21,10 +21,10 @@
 namespace regatta::search {
 
 // What the search knows of a function on every mesh. The function outlives it.
-class Outline {
+class FunctionInfo {
  public:
-  Outline(const ir::Function& function, std::vector<PinnedValue> pins,
-          std::vector<Layout> input_layouts);
+  FunctionInfo(const ir::Function& function, std::vector<PinnedValue> pins,
+               std::vector<Layout> input_layouts);
 
   const ir::Function& function() const { return function_; }
   const Plan& unsplit() const { return unsplit_; }
@@ -69,12 +69,12 @@ class Outline {
 
 // One microbatch's work under one policy of recomputation.
 struct Workload {
-  Workload(const Outline& outline, StepGraph graph, const Cluster& cluster,
+  Workload(const FunctionInfo& info, StepGraph graph, const Cluster& cluster,
            bool fold);
 
-  const ir::Function& function() const { return outline.function(); }
+  const ir::Function& function() const { return info.function(); }
 
-  const Outline& outline;
+  const FunctionInfo& info;
   StepGraph graph;
   Folding folding;
 
@@ -82,8 +82,8 @@ struct Workload {
   Cost whole;
   std::vector<double> arena_bytes;
 
-  // As in StepPlan. Inference leaves these alone.
-  const Microbatches* batches = nullptr;
+  // As in StepPlan.
+  Microbatches* batches = nullptr;
   int64_t microbatches = 1;
   Recompute recompute = Recompute::kNone;
   std::vector<bool> recomputed;

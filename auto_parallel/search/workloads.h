@@ -3,45 +3,37 @@
 
 #include <cstdint>
 #include <deque>
-#include <optional>
+#include <map>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/search/budget.h"
-#include "auto_parallel/search/request.h"
+#include "auto_parallel/search/checked_request.h"
 #include "auto_parallel/search/workload.h"
 #include "auto_parallel/step/microbatch.h"
-#include "ir/core/function.h"
 #include "ir/core/module.h"
 
 namespace regatta::search {
 
-// Makes and owns the workloads that a request allows. The function or the
-// module outlives it.
+// Makes and owns the workloads of a module under a request. Both outlive it.
 class Workloads {
  public:
-  Workloads(const ir::Function& function, const InferenceRequest& request);
-  Workloads(const ir::Module& module, TrainingRequest request);
+  Workloads(const ir::Module& module, const CheckedRequest& request)
+      : module_(module), request_(request) {}
 
-  // For inference, a request that fixes all but the mesh and the layouts.
-  const TrainingRequest& request() const { return request_; }
-  const ir::Function& function() const { return function_; }
+  const ir::Function& function() const { return module_.function; }
 
-  // The counts of microbatches to try, in increasing order.
-  std::vector<int64_t> Counts() const;
-
-  // One for each distinct way to recompute.
+  // For so many microbatches, one for each distinct way to recompute. They are
+  // made only once.
   absl::StatusOr<std::vector<const Workload*>> Make(int64_t count,
                                                     Budget& budget);
 
  private:
-  bool Folds() const;
-
-  const ir::Function& function_;
-  const ir::Module* module_ = nullptr;
-  TrainingRequest request_;
+  const ir::Module& module_;
+  const CheckedRequest& request_;
+  std::map<int64_t, std::vector<const Workload*>> made_;
   std::deque<Microbatches> batches_;
-  std::deque<Outline> outlines_;
+  std::deque<FunctionInfo> infos_;
   std::deque<Workload> workloads_;
 };
 

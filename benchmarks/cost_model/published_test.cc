@@ -36,7 +36,7 @@ TEST_P(PublishedTest, IsPredictedWithinEightPercent) {
   ASSERT_OK_AND_ASSIGN(const StepPlan plan, RestoreTraining(graph, stored));
   ASSERT_OK_AND_ASSIGN(const Cluster cluster, FindCluster(stored.cluster));
   ASSERT_OK_AND_ASSIGN(const CostReport report,
-                       ReportTraining(plan, cluster, stored.pricing));
+                       ReportStep(plan, cluster, stored.pricing));
   EXPECT_NEAR(report.step_seconds, run.seconds, 0.08 * run.seconds);
   // They did run, so they must fit.
   EXPECT_LE(report.peak_bytes_per_device, cluster.device.memory_bytes);

@@ -142,14 +142,15 @@ absl::StatusOr<Trial> SearchTrial(const Workload& workload,
                                   const Cluster& cluster) {
   const std::string name(kSearched);
   if (workload.is_training) {
-    REGATTA_ASSIGN_OR_RETURN(TrainingResult found,
-                             SearchTraining(workload.module, {{cluster}}));
+    REGATTA_ASSIGN_OR_RETURN(SearchResult found,
+                             SearchPlan(workload.module, {}, {cluster}));
     return Trial{&workload, name, std::move(found.plan)};
   }
   REGATTA_ASSIGN_OR_RETURN(
-      InferenceResult found,
-      SearchInference(workload.module.function, {{cluster}}));
-  return Trial{&workload, name, std::move(found.plan)};
+      SearchResult found,
+      SearchPlan({workload.module.function},
+                 {.stage_axis = "", .microbatches = 1}, {cluster}));
+  return Trial{&workload, name, std::move(found.plan.forward)};
 }
 
 std::string Describe(const Trial& trial) {
@@ -165,9 +166,10 @@ std::string Describe(const Trial& trial) {
 
 absl::StatusOr<CostReport> Predict(const Trial& trial, const Cluster& cluster) {
   if (const Plan* plan = std::get_if<Plan>(&trial.plan)) {
-    return ReportInference(trial.workload->module.function, *plan, cluster);
+    return ReportStep(SingleStagePlan({trial.workload->module.function}, *plan),
+                      cluster);
   }
-  return ReportTraining(std::get<StepPlan>(trial.plan), cluster);
+  return ReportStep(std::get<StepPlan>(trial.plan), cluster);
 }
 
 absl::StatusOr<LoadedTrial> Load(const Trial& trial, Communicator& world,

@@ -22,18 +22,18 @@ TEST_P(BaselinesTest, NoneBeatsTheSearch) {
   const auto [model, cluster] = GetParam();
   ASSERT_OK_AND_ASSIGN(const ir::Module module,
                        PlanningModel(model, testing::TempDir(), 2));
-  const TrainingRequest request{
-      {.cluster = *FindCluster(cluster), .memory_limit = int64_t{8} << 30}};
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(module, request));
+  const SearchOptions options{.cluster = *FindCluster(cluster),
+                              .memory_limit = int64_t{8} << 30};
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(module, {}, options));
   ASSERT_TRUE(found.summary.fits);
   const double seconds = found.summary.price.step_seconds;
   EXPECT_LE(found.summary.lower_bound_seconds, seconds);
   int fitting = 0;
   for (const Baseline baseline :
        {Baseline::kDataParallel, Baseline::kFsdp, Baseline::kMegatron}) {
-    ASSERT_OK_AND_ASSIGN(const TrainingResult recipe,
-                         PlanTrainingBaseline(module, request, baseline));
+    ASSERT_OK_AND_ASSIGN(const SearchResult recipe,
+                         PlanBaseline(module, {}, options, baseline));
     if (!recipe.summary.fits) continue;
     ++fitting;
     EXPECT_LE(seconds, recipe.summary.price.step_seconds * (1 + 1e-9))
@@ -48,21 +48,20 @@ INSTANTIATE_TEST_SUITE_P(Models, BaselinesTest,
                                          std::pair("moe", "a100:8"),
                                          std::pair("resnet50", "h100:24")));
 
-absl::StatusOr<TrainingResult> PlanWhole(
-    const char* model, const char* cluster,
-    std::optional<Baseline> baseline = {}) {
+absl::StatusOr<SearchResult> PlanWhole(const char* model, const char* cluster,
+                                       std::optional<Baseline> baseline = {}) {
   REGATTA_ASSIGN_OR_RETURN(const ir::Module module,
                            PlanningModel(model, testing::TempDir()));
-  const TrainingRequest request{{.cluster = *FindCluster(cluster)}};
-  return baseline ? PlanTrainingBaseline(module, request, *baseline)
-                  : SearchTraining(module, request);
+  const SearchOptions options{.cluster = *FindCluster(cluster)};
+  return baseline ? PlanBaseline(module, {}, options, *baseline)
+                  : SearchPlan(module, {}, options);
 }
 
 // Few settings fit, and their bounds are too close to say which.
 TEST(WholeModelTest, MegatronDoesNotWinWhenTheBudgetRunsOut) {
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
                        PlanWhole("gpt3-175b", "a100:64"));
-  ASSERT_OK_AND_ASSIGN(const TrainingResult recipe,
+  ASSERT_OK_AND_ASSIGN(const SearchResult recipe,
                        PlanWhole("gpt3-175b", "a100:64", Baseline::kMegatron));
   ASSERT_TRUE(found.summary.fits && recipe.summary.fits);
   EXPECT_LE(found.summary.price.step_seconds,
@@ -73,7 +72,7 @@ TEST(WholeModelTest, GapsAreWithinOnePercent) {
   for (const auto& [model, cluster] : {std::pair("llama3-8b", "a100:64"),
                                        std::pair("gpt3-175b", "a100:1024")}) {
     SCOPED_TRACE(model);
-    ASSERT_OK_AND_ASSIGN(const TrainingResult found, PlanWhole(model, cluster));
+    ASSERT_OK_AND_ASSIGN(const SearchResult found, PlanWhole(model, cluster));
     const SearchSummary& summary = found.summary;
     EXPECT_TRUE(summary.fits);
     EXPECT_LE(summary.lower_bound_seconds, summary.price.step_seconds);

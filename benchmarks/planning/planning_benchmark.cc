@@ -32,7 +32,7 @@ double CpuSeconds() {
   return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
 }
 
-std::string Describe(const TrainingResult& result) {
+std::string Describe(const SearchResult& result) {
   const StepPlan& plan = result.plan;
   return absl::StrCat(plan.mesh.ToString(), "; ", plan.batches.count, " x ",
                       plan.interleave, "; ZeRO ", plan.zero, "; ",
@@ -41,11 +41,11 @@ std::string Describe(const TrainingResult& result) {
 
 absl::Status PrintRow(const ir::Module& module, std::string_view model,
                       std::string_view cluster) {
-  TrainingRequest request{.options = {.effort = FLAGS_effort}};
-  REGATTA_ASSIGN_OR_RETURN(request.options.cluster, FindCluster(cluster));
+  SearchOptions options{.effort = FLAGS_effort};
+  REGATTA_ASSIGN_OR_RETURN(options.cluster, FindCluster(cluster));
   const double start = CpuSeconds();
-  REGATTA_ASSIGN_OR_RETURN(const TrainingResult found,
-                           SearchTraining(module, request));
+  REGATTA_ASSIGN_OR_RETURN(const SearchResult found,
+                           SearchPlan(module, {}, options));
   const double seconds = found.summary.price.step_seconds;
   absl::PrintF("| %s | %s | %s | %s | %.2f%% | %.2f s |", model, cluster,
                Describe(found),
@@ -54,8 +54,8 @@ absl::Status PrintRow(const ir::Module& module, std::string_view model,
   for (const Baseline baseline :
        {Baseline::kDataParallel, Baseline::kFsdp, Baseline::kMegatron}) {
     if (!FLAGS_baselines) break;
-    REGATTA_ASSIGN_OR_RETURN(const TrainingResult recipe,
-                             PlanTrainingBaseline(module, request, baseline));
+    REGATTA_ASSIGN_OR_RETURN(const SearchResult recipe,
+                             PlanBaseline(module, {}, options, baseline));
     absl::PrintF(" %s |",
                  recipe.summary.fits
                      ? absl::StrFormat(

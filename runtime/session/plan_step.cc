@@ -81,12 +81,13 @@ int64_t ChooseMicrobatches(const ir::Module& module,
 
 absl::StatusOr<StepPlan> Search(const ir::Module& module,
                                 const PlanSource& source,
-                                const TrainingRequest& request) {
-  REGATTA_ASSIGN_OR_RETURN(TrainingResult result,
-                           SearchTraining(module, request));
+                                const StepRequest& request,
+                                const SearchOptions& options) {
+  REGATTA_ASSIGN_OR_RETURN(SearchResult result,
+                           SearchPlan(module, request, options));
   if (source.StatesLimit() && !result.summary.fits) {
     return absl::ResourceExhaustedError(
-        DiagnoseTraining(module, request, result.summary).ToString());
+        DiagnoseShortfall(module, request, options, result.summary).ToString());
   }
   return std::move(result.plan);
 }
@@ -150,11 +151,11 @@ absl::StatusOr<PlannedStep> PlanStep(const Model& model,
       StepPlan plan,
       source.Searches()
           ? Search(loss.module, source,
-                   source.kept.Request(search, strategy.pins))
+                   source.kept.Request(strategy.mesh, strategy.pins), search)
           : Complete(std::move(loss.module), shapes, source, strategy));
   if (source.StatesLimit() && !source.Searches()) {
     REGATTA_ASSIGN_OR_RETURN(const CostReport report,
-                             ReportTraining(plan, search.cluster, pricing));
+                             ReportStep(plan, search.cluster, pricing));
     REGATTA_RETURN_IF_ERROR(
         CheckFits(report.peak_bytes_per_device, MemoryLimitOf(search)));
   }

@@ -103,7 +103,8 @@ absl::StatusOr<Plan> Session::PlanSegment(const SegmentToPlan& segment) {
     search.cluster = GuessJobCluster(options_.mesh.size(), kind);
   }
   REGATTA_ASSIGN_OR_RETURN(
-      Plan plan, ChoosePlan(segment, options_.source, search, options_.pins));
+      Plan plan, ChoosePlan(segment, options_.source, options_.mesh, search,
+                            options_.pins));
   REGATTA_ASSIGN_OR_RETURN(plan_, SharedPlan::Of(segment, plan));
   options_.mesh = plan.mesh;
   return plan;

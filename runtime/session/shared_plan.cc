@@ -24,23 +24,36 @@ bool HasSizesOf(const PlanFile& stored, const ir::Function& function) {
   });
 }
 
+ir::Module ModuleOf(const ir::Function& function) {
+  return {function, {}, static_cast<int>(function.outputs.size())};
+}
+
 absl::StatusOr<Plan> Search(const SegmentToPlan& segment, bool must_fit,
+                            const ProcessMesh& mesh,
                             const SearchOptions& options) {
-  const InferenceRequest request{
-      .options = options,
-      .pins = {segment.pinned.begin(), segment.pinned.end()}};
-  REGATTA_ASSIGN_OR_RETURN(InferenceResult result,
-                           SearchInference(segment.function, request));
+  const ir::Module module = ModuleOf(segment.function);
+  const ir::Function& function = module.function;
+  StepRequest request{.mesh = mesh, .stage_axis = "", .microbatches = 1};
+  for (const auto* names : {&function.inputs, &function.parameters,
+                            &function.outputs, &function.activations}) {
+    for (const auto& [name, value] : *names) {
+      const auto pin =
+          std::ranges::find(segment.pinned, value, &PinnedValue::value);
+      if (name.empty() || pin == segment.pinned.end()) continue;
+      request.pins.push_back({name, LayoutToString(pin->layout, mesh)});
+    }
+  }
+  REGATTA_ASSIGN_OR_RETURN(SearchResult result,
+                           SearchPlan(module, request, options));
   if (must_fit && !result.summary.fits) {
     return absl::ResourceExhaustedError(
-        DiagnoseInference(segment.function, request, result.summary)
-            .ToString());
+        DiagnoseShortfall(module, request, options, result.summary).ToString());
   }
-  return std::move(result.plan);
+  return std::move(result.plan.forward);
 }
 
 absl::StatusOr<Plan> Complete(const SegmentToPlan& segment,
-                              const PlanSource& source,
+                              const PlanSource& source, const ProcessMesh& mesh,
                               const SearchOptions& options,
                               absl::Span<const Pin> pins) {
   if (source.stored && source.stored->training) {
@@ -50,30 +63,33 @@ absl::StatusOr<Plan> Complete(const SegmentToPlan& segment,
     return RestoreInference(segment.function, *source.stored, pins,
                             segment.other_segments);
   }
-  if (options.mesh) {
-    return Propagate(segment.function, *options.mesh, segment.pinned);
+  if (!mesh.empty()) {
+    return Propagate(segment.function, mesh, segment.pinned);
   }
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh,
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh line,
                            ProcessMesh::Create({options.cluster.devices}));
-  return Propagate(segment.function, mesh, segment.pinned);
+  return Propagate(segment.function, line, segment.pinned);
 }
 
 }  // namespace
 
 absl::StatusOr<Plan> ChoosePlan(const SegmentToPlan& segment,
                                 const PlanSource& source,
+                                const ProcessMesh& mesh,
                                 const SearchOptions& options,
                                 absl::Span<const Pin> pins) {
-  const bool has_choice = !options.mesh || options.mesh->size() > 1;
+  const bool has_choice = mesh.empty() || mesh.size() > 1;
   if (source.Searches() && segment.other_segments.empty() &&
       (has_choice || source.StatesLimit())) {
-    return Search(segment, source.StatesLimit(), options);
+    return Search(segment, source.StatesLimit(), mesh, options);
   }
-  REGATTA_ASSIGN_OR_RETURN(Plan plan, Complete(segment, source, options, pins));
+  REGATTA_ASSIGN_OR_RETURN(Plan plan,
+                           Complete(segment, source, mesh, options, pins));
   if (source.StatesLimit()) {
     REGATTA_ASSIGN_OR_RETURN(
         const CostReport report,
-        ReportInference(segment.function, plan, options.cluster, options.cost));
+        ReportStep(SingleStagePlan(ModuleOf(segment.function), plan),
+                   options.cluster, options.cost));
     REGATTA_RETURN_IF_ERROR(
         CheckFits(report.peak_bytes_per_device, MemoryLimitOf(options)));
   }

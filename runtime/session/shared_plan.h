@@ -20,6 +20,7 @@ namespace regatta {
 // follow, so a model that has some is planned by propagation.
 absl::StatusOr<Plan> ChoosePlan(const SegmentToPlan& segment,
                                 const PlanSource& source,
+                                const ProcessMesh& mesh,
                                 const SearchOptions& options,
                                 absl::Span<const Pin> pins);
 

@@ -32,11 +32,10 @@ TEST(BoundTest, HoldsWithEveryValuePinned) {
     const ProcessMesh mesh = RandomMesh(random);
     const ir::Module module =
         RandomGraph(static_cast<int>(random.Int(1, 2)), true, random);
-    TrainingRequest request{
-        .options = {.cluster = RandomCluster(mesh.size(), random),
-                    .mesh = mesh},
-        .microbatches = random.Int(1, 2),
-        .zero = random.Int(0, 3)};
+    const SearchOptions options{RandomCluster(mesh.size(), random)};
+    StepRequest request{.mesh = mesh,
+                        .microbatches = random.Int(1, 2),
+                        .zero = random.Int(0, 3)};
     const auto batches = SplitBatch(module, *request.microbatches);
     if (!batches.ok()) continue;
     const ir::Function& function = batches->module.function;
@@ -54,8 +53,8 @@ TEST(BoundTest, HoldsWithEveryValuePinned) {
       }
     }
     request.stage_axis = "";
-    ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                         SearchTraining(module, request));
+    ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                         SearchPlan(module, request, options));
     EXPECT_LE(found.summary.lower_bound_seconds,
               found.summary.price.step_seconds);
     tight += found.summary.gap < 0.05 ? 1 : 0;
@@ -71,13 +70,12 @@ TEST(BoundTest, HoldsForRandomProgramsOnOtherMeshes) {
     Cluster cluster = RandomCluster(mesh.size(), random);
     cluster.device.element_operations = cluster.device.float32_flops = 1e6;
     ASSERT_OK_AND_ASSIGN(const Trial trial, ProgramTrial(mesh, seed));
-    ASSERT_OK_AND_ASSIGN(
-        const InferenceResult free,
-        SearchInference(trial.function, {{.cluster = cluster, .effort = 0.1}}));
-    ASSERT_OK_AND_ASSIGN(
-        const InferenceResult fixed,
-        SearchInference(trial.function,
-                        {{.cluster = cluster, .mesh = mesh, .effort = 0.1}}));
+    ASSERT_OK_AND_ASSIGN(const SearchResult free,
+                         SearchPlan(InferenceOf(trial.function), {},
+                                    {.cluster = cluster, .effort = 0.1}));
+    ASSERT_OK_AND_ASSIGN(const SearchResult fixed,
+                         SearchPlan(InferenceOf(trial.function), {mesh},
+                                    {.cluster = cluster, .effort = 0.1}));
     EXPECT_LE(free.summary.lower_bound_seconds,
               free.summary.price.step_seconds);
     EXPECT_LE(free.summary.lower_bound_seconds,
@@ -93,25 +91,25 @@ TEST(BoundTest, HoldsWhenLayersDifferUnderAMemoryLimit) {
   for (uint64_t seed = 0; seed < 10; ++seed) {
     SCOPED_TRACE(seed);
     ops::ExampleSource random(seed);
-    TrainingRequest request{
-        {.cluster = RandomCluster(random.Pick({4, 6, 8}), random),
-         .effort = 0.3}};
-    ASSERT_OK_AND_ASSIGN(const TrainingResult fastest,
-                         SearchTraining(module, request));
-    request.options.memory_limit = 1;
-    ASSERT_OK_AND_ASSIGN(const TrainingResult leanest,
-                         SearchTraining(module, request));
-    request.options.memory_limit =
+    SearchOptions options{
+        .cluster = RandomCluster(random.Pick({4, 6, 8}), random),
+        .effort = 0.3};
+    ASSERT_OK_AND_ASSIGN(const SearchResult fastest,
+                         SearchPlan(module, {}, options));
+    options.memory_limit = 1;
+    ASSERT_OK_AND_ASSIGN(const SearchResult leanest,
+                         SearchPlan(module, {}, options));
+    options.memory_limit =
         std::midpoint(fastest.summary.price.peak_bytes_per_device,
                       leanest.summary.price.peak_bytes_per_device);
-    ASSERT_OK_AND_ASSIGN(const TrainingResult folded,
-                         SearchTraining(module, request));
-    request.options.effort = 0.4;
-    ASSERT_OK_AND_ASSIGN(const TrainingResult unfolded,
-                         SearchTraining(module, request));
+    ASSERT_OK_AND_ASSIGN(const SearchResult folded,
+                         SearchPlan(module, {}, options));
+    options.effort = 0.4;
+    ASSERT_OK_AND_ASSIGN(const SearchResult unfolded,
+                         SearchPlan(module, {}, options));
     if (!folded.summary.fits || !unfolded.summary.fits) continue;
     ++fitting;
-    for (const TrainingResult* bounded : {&folded, &unfolded}) {
+    for (const SearchResult* bounded : {&folded, &unfolded}) {
       EXPECT_LE(bounded->summary.lower_bound_seconds,
                 folded.summary.price.step_seconds);
       EXPECT_LE(bounded->summary.lower_bound_seconds,

@@ -36,6 +36,11 @@ struct Step {
   StepGraph work;
 };
 
+// What the brute force of inference covers.
+StepRequest OneTask(const ProcessMesh& mesh) {
+  return {.mesh = mesh, .stage_axis = "", .microbatches = 1};
+}
+
 bool IsSmall(const CostTerms& terms, bool has_limit) {
   const BruteForceSize size = SizeOfBruteForce(terms);
   return size.splits * size.layouts <= 6000 &&
@@ -54,12 +59,11 @@ void ExpectOptimal(const SearchSummary& summary, double best) {
 
 struct Case {
   Case(uint64_t seed, bool is_training, bool has_limit) : random(seed) {
-    const char* mesh = random.Pick({"2", "2", "3", "4", "2x2", "3x2"});
-    options.mesh = *ProcessMesh::Parse(mesh);
-    options.cluster = RandomCluster(options.mesh->size(), random);
+    mesh = *ProcessMesh::Parse(random.Pick({"2", "2", "3", "4", "2x2", "3x2"}));
+    options.cluster = RandomCluster(mesh.size(), random);
     options.effort = kEffort;
-    const int most = (options.mesh->ndim() == 1 ? 4 : 2) -
-                     (is_training ? 1 : 0) - (has_limit ? 1 : 0);
+    const int most = (mesh.ndim() == 1 ? 4 : 2) - (is_training ? 1 : 0) -
+                     (has_limit ? 1 : 0);
     graph = RandomGraph(static_cast<int>(random.Int(1, std::max(most, 1))),
                         is_training, random);
   }
@@ -79,6 +83,7 @@ struct Case {
   }
 
   ops::ExampleSource random;
+  ProcessMesh mesh;
   SearchOptions options;
   ir::Module graph;
 };
@@ -92,19 +97,21 @@ TEST_P(ExactTest, InferenceEqualsBruteForce) {
     SCOPED_TRACE(seed);
     Case test(seed, false, has_limit);
     const ir::Function& function = test.graph.function;
+    const ir::Module module = InferenceOf(function);
+    const StepRequest request = OneTask(test.mesh);
     const CostTerms terms(
         StepGraph::ForInference(function, test.options.cluster.device.target()),
-        test.options.cluster, *test.options.mesh);
+        test.options.cluster, test.mesh);
     if (!IsSmall(terms, has_limit)) continue;
     const auto peak = [&](const SearchOptions& options) {
-      return SearchInference(function, {options})
+      return SearchPlan(module, request, options)
           ->summary.price.peak_bytes_per_device;
     };
     if (has_limit && !test.Tighten(peak)) continue;
-    ASSERT_OK_AND_ASSIGN(const InferenceResult found,
-                         SearchInference(function, {test.options}));
+    ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                         SearchPlan(module, request, test.options));
     ExpectOptimal(found.summary, BruteForce(terms, found.summary.memory_limit));
-    EXPECT_EQ(PricePlan(terms, found.plan).step_seconds,
+    EXPECT_EQ(PricePlan(terms, found.plan.forward).step_seconds,
               found.summary.price.step_seconds);
     fitting += found.summary.fits ? 1 : 0;
   }
@@ -116,8 +123,8 @@ TEST_P(ExactTest, TrainingEqualsBruteForce) {
   for (uint64_t seed = 10000; fitting < (has_limit ? 40 : 80); ++seed) {
     SCOPED_TRACE(seed);
     Case test(seed, true, has_limit);
-    TrainingRequest request{
-        .options = test.options,
+    StepRequest request{
+        .mesh = test.mesh,
         .stage_axis = "",
         .microbatches = test.random.Int(1, 2),
         .zero = test.random.Int(0, 3),
@@ -125,18 +132,16 @@ TEST_P(ExactTest, TrainingEqualsBruteForce) {
     const auto batches = SplitBatch(test.graph, *request.microbatches);
     if (!batches.ok()) continue;
     const Step step(*batches, *request.recompute, test.options.cluster);
-    const CostTerms terms(step.work, test.options.cluster, *test.options.mesh,
-                          -1, *request.zero);
+    const CostTerms terms(step.work, test.options.cluster, test.mesh, -1,
+                          *request.zero);
     if (!IsSmall(terms, has_limit)) continue;
     const auto peak = [&](const SearchOptions& options) {
-      request.options = options;
-      return SearchTraining(test.graph, request)
+      return SearchPlan(test.graph, request, options)
           ->summary.price.peak_bytes_per_device;
     };
     if (has_limit && !test.Tighten(peak)) continue;
-    request.options = test.options;
-    ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                         SearchTraining(test.graph, request));
+    ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                         SearchPlan(test.graph, request, test.options));
     ExpectOptimal(found.summary, BruteForce(terms, found.summary.memory_limit,
                                             {.microbatches = batches->count}));
     fitting += found.summary.fits ? 1 : 0;
@@ -160,8 +165,9 @@ TEST(FreeMeshTest, InferenceEqualsBruteForceOverMeshes) {
           best, BruteForce({work, options.cluster, *ProcessMesh::Parse(mesh)},
                            kNoLimit));
     }
-    ASSERT_OK_AND_ASSIGN(const InferenceResult found,
-                         SearchInference(function, {options}));
+    ASSERT_OK_AND_ASSIGN(
+        const SearchResult found,
+        SearchPlan(InferenceOf(function), OneTask({}), options));
     ExpectOptimal(found.summary, best);
   }
 }
@@ -201,8 +207,8 @@ TEST(FreeMeshTest, BoundHoldsOverStagesMicrobatchesAndZero) {
         best = std::min(best, BestOnFourDevices(step, cluster, zero));
     }
     ASSERT_OK_AND_ASSIGN(
-        const TrainingResult found,
-        SearchTraining(graph, {{.cluster = cluster, .effort = 20}}));
+        const SearchResult found,
+        SearchPlan(graph, {}, {.cluster = cluster, .effort = 20}));
     EXPECT_LE(found.summary.lower_bound_seconds, best);
     EXPECT_LE(found.summary.price.step_seconds, best * 1.02);
   }

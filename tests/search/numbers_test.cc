@@ -30,16 +30,15 @@ TEST(NumbersTest, RandomPrograms) {
         *ProcessMesh::Parse(random.Pick({"2", "3", "2x2", "2x3"}));
     ASSERT_OK_AND_ASSIGN(Trial trial, ProgramTrial(mesh, seed));
     ASSERT_OK_AND_ASSIGN(
-        InferenceResult found,
-        SearchInference(trial.function,
-                        {{.cluster = SlowCluster(mesh.size(), random),
-                          .mesh = mesh,
-                          .effort = 0.2}}));
-    split +=
-        found.plan.Fingerprint() != Plan(trial.function, mesh).Fingerprint()
-            ? 1
-            : 0;
-    trial.plan = std::move(found.plan);
+        SearchResult found,
+        SearchPlan(
+            InferenceOf(trial.function), {mesh},
+            {.cluster = SlowCluster(mesh.size(), random), .effort = 0.2}));
+    split += found.plan.forward.Fingerprint() !=
+                     Plan(trial.function, mesh).Fingerprint()
+                 ? 1
+                 : 0;
+    trial.plan = std::move(found.plan.forward);
     EXPECT_OK(RunTrialInProcess(trial));
   }
   EXPECT_GT(split, 100);
@@ -65,15 +64,14 @@ TEST(NumbersTest, Training) {
         WithData(ResidualBlocks(std::vector<int64_t>(random.Int(1, 4), 4),
                                 random.Pick({1, 3, 4}), random.Pick({5, 6})),
                  random);
-    TrainingRequest request{
-        {.cluster = SlowCluster(random.Pick({2, 3, 4, 6}), random),
-         .effort = 0.3}};
-    ASSERT_OK_AND_ASSIGN(TrainingResult found,
-                         SearchTraining(problem.module, request));
+    SearchOptions options{
+        .cluster = SlowCluster(random.Pick({2, 3, 4, 6}), random),
+        .effort = 0.3};
+    ASSERT_OK_AND_ASSIGN(SearchResult found,
+                         SearchPlan(problem.module, {}, options));
     if (random.Bool()) {
-      request.options.memory_limit =
-          found.summary.price.peak_bytes_per_device * 3 / 4;
-      ASSERT_OK_AND_ASSIGN(found, SearchTraining(problem.module, request));
+      options.memory_limit = found.summary.price.peak_bytes_per_device * 3 / 4;
+      ASSERT_OK_AND_ASSIGN(found, SearchPlan(problem.module, {}, options));
     }
     ASSERT_OK_AND_ASSIGN(const Trained expected, Train(problem, On("1")));
     ASSERT_OK_AND_ASSIGN(const Trained trained, Train(problem, found.plan));

@@ -13,7 +13,6 @@
 #include "auto_parallel/step/layers.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ops/autodiff/differentiate.h"
 #include "tests/search/random_case.h"
 
 namespace regatta {
@@ -32,9 +31,9 @@ struct Case {
                            random.Pick({8, 32}));
     const ProcessMesh mesh = *ProcessMesh::Create(
         {stages, stage_devices}, {}, std::vector<std::string>{"pp", "x"});
-    request = {.options = {.cluster = RandomCluster(mesh.size(), random),
-                           .mesh = mesh,
-                           .effort = random.Pick({0.3, 1.0})},
+    options = {.cluster = RandomCluster(mesh.size(), random),
+               .effort = random.Pick({0.3, 1.0})};
+    request = {.mesh = mesh,
                .stage_axis = "pp",
                .interleave = random.Int(1, 2),
                .microbatches = stages * random.Pick({1, 2, 4}),
@@ -44,19 +43,15 @@ struct Case {
 
   ops::ExampleSource random;
   ir::Module graph;
-  TrainingRequest request;
+  StepRequest request;
+  SearchOptions options;
 };
 
 // Appends the price of the plan's layouts under every cut.
 void PriceEveryCut(const StepPlan& plan, const Cluster& cluster,
                    std::vector<PlanPrice>& prices) {
-  const ir::Module& graph = plan.batches.module;
-  const ops::GradientGraph gradients = *ops::Differentiate(graph);
-  const CostTerms terms(
-      StepGraph::ForTraining(graph, gradients, plan.recomputed,
-                             plan.batches.count, cluster.device.target()),
-      cluster, plan.mesh, plan.stage_axis, plan.zero);
-  const std::vector<size_t> layer_ends = FindLayerEnds(graph.function);
+  const CostTerms terms = *TermsOf(plan, cluster);
+  const std::vector<size_t> layer_ends = FindLayerEnds(plan.module().function);
   std::vector<bool> is_cut(layer_ends.size() - 1);
   std::fill_n(is_cut.begin(), plan.stages() * plan.interleave - 1, true);
   do {
@@ -90,20 +85,20 @@ TEST_P(PipelineTest, NoCutBeatsTheBound) {
   for (uint64_t seed = 0; seed < kCases; ++seed) {
     SCOPED_TRACE(seed);
     Case test(seed, GetParam());
-    SearchOptions& options = test.request.options;
+    SearchOptions& options = test.options;
     std::vector<PlanPrice> prices;
     for (const int64_t limit : {int64_t{1}, int64_t{1} << 40}) {
       options.memory_limit = limit;
-      ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                           SearchTraining(test.graph, test.request));
+      ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                           SearchPlan(test.graph, test.request, options));
       PriceEveryCut(found.plan, options.cluster, prices);
     }
     std::ranges::sort(prices, {}, &PlanPrice::peak_bytes_per_device);
     const int64_t limit = prices[test.random.Int(0, std::ssize(prices) / 2)]
                               .peak_bytes_per_device;
     options.memory_limit = limit;
-    ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                         SearchTraining(test.graph, test.request));
+    ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                         SearchPlan(test.graph, test.request, options));
     // A stage of one device has no layouts to choose, so the cuts are all.
     const bool has_all_plans = GetParam() == 1;
     EXPECT_TRUE(found.summary.fits || !has_all_plans);

@@ -134,4 +134,8 @@ ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
   return maker.Finish(true);
 }
 
+ir::Module InferenceOf(const ir::Function& function) {
+  return {function, {}, static_cast<int>(function.outputs.size())};
+}
+
 }  // namespace regatta

@@ -22,6 +22,9 @@ ir::Module RandomGraph(int steps, bool has_loss, ops::ExampleSource& random);
 ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
                           int64_t width);
 
+// The module that only runs `function`, whose outputs are all results.
+ir::Module InferenceOf(const ir::Function& function);
+
 }  // namespace regatta
 
 #endif  // REGATTA_TESTS_SEARCH_RANDOM_CASE_H_

@@ -21,11 +21,11 @@
 namespace regatta {
 namespace {
 
-SearchOptions On(const char* cluster, const char* mesh = nullptr) {
-  SearchOptions options{.cluster = *FindCluster(cluster), .effort = 0.2};
-  if (mesh != nullptr) options.mesh = *ProcessMesh::Parse(mesh);
-  return options;
+SearchOptions On(const char* cluster) {
+  return {.cluster = *FindCluster(cluster), .effort = 0.2};
 }
+
+ProcessMesh Mesh(const char* text) { return *ProcessMesh::Parse(text); }
 
 std::string LayoutOf(const ir::Binding& name, const Plan& plan) {
   return LayoutToString(plan.LayoutOf(name.value), plan.mesh);
@@ -34,15 +34,16 @@ std::string LayoutOf(const ir::Binding& name, const Plan& plan) {
 TEST(RequestTest, KeepsWhatIsFixed) {
   const ir::Module module =
       ResidualBlocks(std::vector<int64_t>(8, 4), 64, 1024);
-  const TrainingRequest request{.options = On("a100:8", "2x2x2"),
-                                .pins = {{"w3", "[_,z]"}, {"t6", "[y,_,z]"}},
-                                .stage_axis = "x",
-                                .interleave = 2,
-                                .microbatches = 4,
-                                .zero = 2,
-                                .recompute = Recompute::kFull};
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(module, request));
+  const SearchOptions options = On("a100:8");
+  const StepRequest request{.mesh = Mesh("2x2x2"),
+                            .pins = {{"w3", "[_,z]"}, {"t6", "[y,_,z]"}},
+                            .stage_axis = "x",
+                            .interleave = 2,
+                            .microbatches = 4,
+                            .zero = 2,
+                            .recompute = Recompute::kFull};
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(module, request, options));
   const StepPlan& plan = found.plan;
   EXPECT_EQ(plan.stage_axis, 0);
   EXPECT_EQ(plan.op_chunks.back(), 3);
@@ -57,19 +58,20 @@ TEST(RequestTest, KeepsWhatIsFixed) {
             "[y,_,z]");
 
   ASSERT_OK_AND_ASSIGN(const CostReport report,
-                       ReportTraining(plan, request.options.cluster));
+                       ReportStep(plan, options.cluster));
   EXPECT_EQ(report.step_seconds, found.summary.price.step_seconds);
   EXPECT_EQ(report.peak_bytes_per_device,
             found.summary.price.peak_bytes_per_device);
 }
 
 TEST(RequestTest, KeepsChunkEndsWithinLayers) {
-  const TrainingRequest request{
-      .options = On("a100:4", "2x2"), .stage_axis = "x", .chunk_ends = {"t2"}};
+  const SearchOptions options = On("a100:4");
+  const StepRequest request{
+      .mesh = Mesh("2x2"), .stage_axis = "x", .chunk_ends = {"t2"}};
   ASSERT_OK_AND_ASSIGN(
-      const TrainingResult found,
-      SearchTraining(ResidualBlocks(std::vector<int64_t>(1, 4), 8, 64),
-                     request));
+      const SearchResult found,
+      SearchPlan(ResidualBlocks(std::vector<int64_t>(1, 4), 8, 64), request,
+                 options));
   EXPECT_EQ(std::ranges::count(found.plan.op_chunks, 0), 2);
   EXPECT_LE(found.summary.lower_bound_seconds,
             found.summary.price.step_seconds);
@@ -78,33 +80,33 @@ TEST(RequestTest, KeepsChunkEndsWithinLayers) {
 TEST(RequestTest, KeepsTheLayoutsOfAnEarlierStage) {
   const ir::Function function =
       ResidualBlocks(std::vector<int64_t>(2, 4), 64, 1024).function;
-  InferenceRequest request{On("a100:4", "2x2")};
-  request.input_layouts = {
+  SearchOptions options = On("a100:4");
+  const StepRequest request{Mesh("2x2")};
+  options.input_layouts = {
       *ParseLayout("[_,_,y]+x", {64, 4, 1024}, *ProcessMesh::Parse("2x2"))};
-  ASSERT_OK_AND_ASSIGN(const InferenceResult found,
-                       SearchInference(function, request));
-  EXPECT_EQ(LayoutOf(function.inputs[0], found.plan), "[_,_,y]+x");
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(InferenceOf(function), request, options));
+  EXPECT_EQ(LayoutOf(function.inputs[0], found.plan.forward), "[_,_,y]+x");
 }
 
 TEST(RequestTest, RefusesWhatCannotBe) {
   const ir::Module module = ResidualBlocks(std::vector<int64_t>(2, 4), 6, 64);
-  const SearchOptions meshed = On("a100:8", "8");
-  SearchOptions no_memory = meshed;
+  const ProcessMesh mesh = Mesh("8");
+  SearchOptions no_memory = On("a100:8");
   no_memory.memory_limit = 0;
-  const std::vector<std::pair<TrainingRequest, std::string>> cases = {
-      {{On("a100:8", "4x4")}, "the mesh has 16 devices, but the cluster has 8"},
-      {{no_memory}, "memory limit"},
-      {{.options = On("a100:8"), .pins = {{"w0", "[_,x]"}}},
-       "pins need a mesh"},
-      {{.options = meshed, .pins = {{"nothing", "[x]"}}}, "nothing"},
-      {{.options = On("a100:8"), .stage_axis = "x"}, "needs a mesh"},
-      {{.options = meshed, .stage_axis = "q"}, "q"},
-      {{.options = meshed, .stage_axis = "x"}, "no such pipeline"},
-      {{.options = meshed, .chunk_ends = {"t1"}}, "need a stage axis"},
-      {{.options = meshed, .microbatches = 4}, "4"},
-      {{.options = meshed, .zero = 4}, "ZeRO"}};
+  EXPECT_TRUE(FailsWith(SearchPlan(module, {mesh}, no_memory), "memory limit"));
+  const std::vector<std::pair<StepRequest, std::string>> cases = {
+      {{Mesh("4x4")}, "the mesh has 16 devices, but the cluster has 8"},
+      {{.pins = {{"w0", "[_,x]"}}}, "pins need a mesh"},
+      {{.mesh = mesh, .pins = {{"nothing", "[x]"}}}, "nothing"},
+      {{.stage_axis = "x"}, "needs a mesh"},
+      {{.mesh = mesh, .stage_axis = "q"}, "q"},
+      {{.mesh = mesh, .stage_axis = "x"}, "no such pipeline"},
+      {{.mesh = mesh, .chunk_ends = {"t1"}}, "need a stage axis"},
+      {{.mesh = mesh, .microbatches = 4}, "4"},
+      {{.mesh = mesh, .zero = 4}, "ZeRO"}};
   for (const auto& [request, message] : cases) {
-    EXPECT_TRUE(FailsWith(SearchTraining(module, request), message));
+    EXPECT_TRUE(FailsWith(SearchPlan(module, request, On("a100:8")), message));
   }
 }
 
@@ -113,12 +115,13 @@ TEST(RequestTest, AnyDeviceCountAndTheSamePlanEachTime) {
       ResidualBlocks(std::vector<int64_t>(6, 4), 6720, 2048);
   for (const char* cluster : {"a100:1", "a100:6", "a100:7", "h100:280"}) {
     SCOPED_TRACE(cluster);
-    const TrainingRequest request{On(cluster)};
-    ASSERT_OK_AND_ASSIGN(const TrainingResult first,
-                         SearchTraining(module, request));
-    ASSERT_OK_AND_ASSIGN(const TrainingResult second,
-                         SearchTraining(module, request));
-    EXPECT_EQ(first.plan.mesh.size(), request.options.cluster.devices);
+    const SearchOptions options = On(cluster);
+    const StepRequest request;
+    ASSERT_OK_AND_ASSIGN(const SearchResult first,
+                         SearchPlan(module, request, options));
+    ASSERT_OK_AND_ASSIGN(const SearchResult second,
+                         SearchPlan(module, request, options));
+    EXPECT_EQ(first.plan.mesh.size(), options.cluster.devices);
     EXPECT_EQ(first.plan.forward.Fingerprint(),
               second.plan.forward.Fingerprint());
     EXPECT_EQ(first.summary.lower_bound_seconds,
@@ -145,20 +148,24 @@ TEST(RequestTest, SplitsFusedColumnsByTheirInnerFactor) {
   };
   const ir::ValueId product = builder.Emit("mul", {third(0), third(1)});
   function.outputs = {{"y", builder.Emit("mul", {product, third(2)})}};
-  ASSERT_OK_AND_ASSIGN(const InferenceResult found,
-                       SearchInference(function, {On("a100:4", "4")}));
-  EXPECT_EQ(LayoutOf(function.parameters[0], found.plan), "[_,(3,4096:x)]");
+  ASSERT_OK_AND_ASSIGN(
+      const SearchResult found,
+      SearchPlan(InferenceOf(function), {Mesh("4")}, On("a100:4")));
+  EXPECT_EQ(LayoutOf(function.parameters[0], found.plan.forward),
+            "[_,(3,4096:x)]");
 }
 
 TEST(ShortfallTest, SaysByHowMuchAndHowManyDevices) {
   // 8 blocks of two 1024 x 4096 weights, at 16 bytes each with Adam, are 1 GiB.
   const ir::Module module = ResidualBlocks(std::vector<int64_t>(8, 4), 8, 1024);
-  TrainingRequest request{On("a100:2")};
-  request.options.memory_limit = 300 << 20;
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(module, request));
+  SearchOptions options = On("a100:2");
+  const StepRequest request;
+  options.memory_limit = 300 << 20;
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(module, request, options));
   ASSERT_FALSE(found.summary.fits);
-  const Shortfall shortfall = DiagnoseTraining(module, request, found.summary);
+  const Shortfall shortfall =
+      DiagnoseShortfall(module, request, options, found.summary);
   EXPECT_NEAR(shortfall.excess_bytes, (512 - 300) << 20, 2 << 20);
   EXPECT_EQ(shortfall.memory.optimizer, 256 << 20);
   EXPECT_EQ(shortfall.fewest_devices, 4);
@@ -170,27 +177,31 @@ TEST(ShortfallTest, SaysByHowMuchAndHowManyDevices) {
 TEST(ShortfallTest, SaysWhenNoDevicesWould) {
   const ir::Function function =
       ResidualBlocks(std::vector<int64_t>(1, 4), 1, 2).function;
-  InferenceRequest request{On("a100:8")};
-  request.options.memory_limit = 4;
-  ASSERT_OK_AND_ASSIGN(const InferenceResult found,
-                       SearchInference(function, request));
-  EXPECT_EQ(DiagnoseInference(function, request, found.summary).fewest_devices,
-            std::nullopt);
+  SearchOptions options = On("a100:8");
+  const StepRequest request;
+  options.memory_limit = 4;
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(InferenceOf(function), request, options));
+  EXPECT_EQ(
+      DiagnoseShortfall(InferenceOf(function), request, options, found.summary)
+          .fewest_devices,
+      std::nullopt);
 }
 
 TEST(AlternativesTest, NoneBeatsAnExactPlan) {
   const ir::Module module =
       ResidualBlocks(std::vector<int64_t>(2, 4), 512, 2048);
-  TrainingRequest request{.options = On("a100:4", "4"), .stage_axis = ""};
-  request.options.effort = 1;
-  const Cluster& cluster = request.options.cluster;
-  ASSERT_OK_AND_ASSIGN(const TrainingResult found,
-                       SearchTraining(module, request));
+  SearchOptions options = On("a100:4");
+  const StepRequest request{.mesh = Mesh("4"), .stage_axis = ""};
+  options.effort = 1;
+  const Cluster& cluster = options.cluster;
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(module, request, options));
   ASSERT_TRUE(found.summary.is_exact);
   for (const char* name : {"x", "w1", "t2"}) {
     SCOPED_TRACE(name);
     ASSERT_OK_AND_ASSIGN(const Alternatives why,
-                         TrainingAlternatives(found.plan, cluster, {}, name));
+                         FindAlternatives(found.plan, cluster, {}, name));
     for (const auto* list : {&why.of_value, &why.of_op}) {
       ASSERT_GE(list->size(), 3);
       ASSERT_EQ(std::ranges::count(*list, true, &Alternative::is_chosen), 1);
@@ -203,7 +214,7 @@ TEST(AlternativesTest, NoneBeatsAnExactPlan) {
     }
   }
   EXPECT_TRUE(
-      FailsWith(TrainingAlternatives(found.plan, cluster, {}, "w9"), "'w9'"));
+      FailsWith(FindAlternatives(found.plan, cluster, {}, "w9"), "'w9'"));
 }
 
 TEST(BaselineTest, RecipesAreTheUsualOnes) {
@@ -211,7 +222,8 @@ TEST(BaselineTest, RecipesAreTheUsualOnes) {
       ResidualBlocks(std::vector<int64_t>(2, 4), 4, 8192).function;
   const auto layouts = [&](Baseline baseline) {
     const Plan plan =
-        PlanInferenceBaseline(function, {On("a100:4", "4")}, baseline)->plan;
+        PlanBaseline(InferenceOf(function), {Mesh("4")}, On("a100:4"), baseline)
+            ->plan.forward;
     return LayoutOf(function.inputs[0], plan) +
            LayoutOf(function.parameters[2], plan) +
            LayoutOf(function.parameters[3], plan);

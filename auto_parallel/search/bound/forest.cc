@@ -11,9 +11,10 @@
 namespace regatta::search {
 namespace {
 
-// How much a path's layouts matter: whether it leads to a product within the
-// layer, and the elements of its smallest tensor.
-using Pull = std::pair<bool, int64_t>;
+// How much a reader's layouts matter: whether it leads to a matmul or a
+// convolution within the layer, and the elements of the smallest tensor on the
+// way.
+using Priority = std::pair<bool, int64_t>;
 
 void MarkTokenDims(const Workload& workload, Forest& forest) {
   const ir::Function& function = workload.function();
@@ -34,7 +35,8 @@ void MarkTokenDims(const Workload& workload, Forest& forest) {
     }
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const ops::TensorFactors& dims = signature.results[i];
-      for (size_t dim = 0; dim < std::min<size_t>(dims.size(), 32); ++dim) {
+      for (size_t dim = 0;
+           dim < std::min<size_t>(dims.size(), Forest::kMaxDims); ++dim) {
         if (std::ranges::any_of(dims[dim],
                                 [&](int f) { return is_token[f]; })) {
           forest.token_dims[op.outputs[i]] |= uint32_t{1} << dim;
@@ -44,35 +46,36 @@ void MarkTokenDims(const Workload& workload, Forest& forest) {
   }
 }
 
-// The readers with the most pull share a value equally.
+// The readers with the highest priority share a value equally.
 void ShareValues(const Workload& workload, int layer_index, Forest& forest) {
   const ir::Function& function = workload.function();
   const Folding& folding = workload.folding;
   const Folding::Layer& layer = folding.layers[layer_index];
   const ir::ValueId entry =
       layer_index == 0 ? ir::kNoValue : folding.layers[layer_index - 1].exit;
-  struct Claim {
-    Pull pull{false, -1};
+  struct TopReaders {
+    Priority priority{false, -1};
     std::vector<float*> shares;
   };
-  absl::flat_hash_map<ir::ValueId, Claim> claims;
+  absl::flat_hash_map<ir::ValueId, TopReaders> top_readers;
   for (size_t index = layer.end; index-- > layer.begin;) {
     const ir::Op& op = function.ops[index];
     auto& shares = forest.shares[folding.op_nodes[index]];
     shares.assign(op.inputs.size(), 0);
     if (!op.regions.empty()) continue;
-    Pull pull{false, 0};
+    Priority priority{false, 0};
     for (const ir::ValueId output : op.outputs) {
-      const auto claim = claims.find(output);
+      const auto top = top_readers.find(output);
       const int64_t elements = function.TypeOf(output).num_elements();
-      pull = std::max(
-          pull, claim == claims.end()
-                    ? Pull(false, elements)
-                    : Pull(claim->second.pull.first,
-                           std::min(claim->second.pull.second, elements)));
+      priority = std::max(
+          priority,
+          top == top_readers.end()
+              ? Priority(false, elements)
+              : Priority(top->second.priority.first,
+                         std::min(top->second.priority.second, elements)));
     }
     if (ops::FlopsOf(function, op) > 0) {
-      pull = {true, std::numeric_limits<int64_t>::max()};
+      priority = {true, std::numeric_limits<int64_t>::max()};
     }
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const ir::ValueId value = op.inputs[i];
@@ -80,17 +83,17 @@ void ShareValues(const Workload& workload, int layer_index, Forest& forest) {
           (value != entry && folding.value_layers[value] != layer_index)) {
         continue;
       }
-      const Pull own{
-          pull.first,
-          std::min(pull.second, function.TypeOf(value).num_elements())};
-      Claim& claim = claims[value];
-      if (own > claim.pull) claim = {own};
-      if (own == claim.pull) claim.shares.push_back(&shares[i]);
+      const Priority own{
+          priority.first,
+          std::min(priority.second, function.TypeOf(value).num_elements())};
+      TopReaders& top = top_readers[value];
+      if (own > top.priority) top = {own};
+      if (own == top.priority) top.shares.push_back(&shares[i]);
     }
   }
-  for (const auto& [value, claim] : claims) {
-    for (float* share : claim.shares) {
-      *share = 1 / static_cast<float>(claim.shares.size());
+  for (const auto& [value, top] : top_readers) {
+    for (float* share : top.shares) {
+      *share = 1 / static_cast<float>(top.shares.size());
     }
   }
 }

@@ -10,10 +10,11 @@
 
 namespace regatta::search {
 
-// The bound sees a function as a forest. Each value's readers have shares that
-// sum to 1 at most, and each pays its share of all that led to the value, as if
-// it alone chose how. Any shares, and any marking of dimensions, give a bound;
-// these make it tight.
+// Relaxes a function's graph to a forest, by dual decomposition. Each reader of
+// a value gets a copy of all that led to the value, with layouts of its own,
+// and pays a share of that copy's cost. A value's shares sum to at most 1, so
+// no plan costs less than the forest's minimum. Any such shares, and any
+// marking of dimensions, give a lower bound; these make it tight.
 struct Forest {
   // Without `has_tokens`, no dimension is marked.
   Forest(const Workload& workload, bool has_tokens);
@@ -21,11 +22,13 @@ struct Forest {
   // For each op node, the share of each operand.
   std::vector<absl::InlinedVector<float, 3>> shares;
 
-  // For each value, a bit for each dimension that comes from an input's.
+  // For each value, a bit for each token dimension: one that comes from an
+  // input's, as the batch and the sequence do. The others are features.
+  static constexpr int kMaxDims = 32;
   std::vector<uint32_t> token_dims;
 
   bool IsTokenDim(ir::ValueId value, int dim) const {
-    return dim < 32 && (token_dims[value] >> dim & 1) != 0;
+    return dim < kMaxDims && (token_dims[value] >> dim & 1) != 0;
   }
 };
 

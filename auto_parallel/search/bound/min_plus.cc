@@ -5,7 +5,7 @@
 namespace regatta::search {
 namespace {
 
-constexpr size_t kLanes = 4;
+constexpr size_t kLanes = 4;  // Floats in the vectors that every CPU has.
 using Lanes = float __attribute__((vector_size(kLanes * sizeof(float)),
                                    aligned(sizeof(float)), may_alias));
 

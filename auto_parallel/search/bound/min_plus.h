@@ -9,8 +9,8 @@ namespace regatta::search {
 
 inline constexpr float kUnreachable = std::numeric_limits<float>::infinity();
 
-// Costs, for products in which addition takes the place of multiplication, and
-// the minimum that of addition.
+// A matrix over the min-plus semiring: (a * b)[i][j] is the least of
+// a[i][k] + b[k][j].
 class CostMatrix {
  public:
   CostMatrix() = default;

@@ -11,12 +11,21 @@ namespace {
 
 constexpr int kImpossible = -1;
 
+// The answer is seldom far, so the steps towards it start small and grow by
+// this.
+constexpr double kGrowth = 4;
+
+// For Budget: sums in a table entry's time, and entries in a MostBeside's.
+constexpr int kSumsPerEntry = 4;
+constexpr int kEntriesPerCount = 2;
+
 // The most of the second kind that a bin can take with `first` of the first.
 int MostBeside(const Packing& packing, const std::vector<Packing::Load>& loads,
                int first, double limit) {
-  const double tilt = packing.tilts[0] * first;
+  const double imbalance = packing.imbalances[0] * first;
   double most = std::min<double>(
-      packing.counts[1], (packing.least_tilt - tilt) / packing.tilts[1]);
+      packing.counts[1],
+      (packing.least_imbalance - imbalance) / packing.imbalances[1]);
   for (const Packing::Load& load : loads) {
     const double room = limit - load.empty - first * load.each[0] -
                         (first > 0 ? load.with_first : 0);
@@ -24,7 +33,7 @@ int MostBeside(const Packing& packing, const std::vector<Packing::Load>& loads,
     if (load.each[1] > 0) most = std::min(most, room / load.each[1]);
   }
   most = std::floor(most);
-  return tilt + packing.tilts[1] * most > packing.most_tilt
+  return imbalance + packing.imbalances[1] * most > packing.most_imbalance
              ? kImpossible
              : static_cast<int>(most);
 }
@@ -45,9 +54,9 @@ bool Fits(const Packing& packing, double limit, Budget& budget) {
         if (packed[total - first] == kImpossible) continue;
         next[total] = std::max(next[total], packed[total - first] + second);
       }
-      budget.SpendEntries(std::ssize(packed) / 4);
+      budget.SpendEntries(std::ssize(packed) / kSumsPerEntry);
     }
-    budget.SpendEntries(int64_t{packing.counts[0]} * 2);
+    budget.SpendEntries(int64_t{packing.counts[0]} * kEntriesPerCount);
     packed = std::move(next);
   }
   return std::ssize(packed) > packing.counts[0] &&
@@ -56,14 +65,13 @@ bool Fits(const Packing& packing, double limit, Budget& budget) {
 
 }  // namespace
 
-double FullestBin(const Packing& packing, double least, double tolerance,
-                  Budget& budget) {
-  // The answer is seldom far, so the steps start small.
+double BoundMaxLoad(const Packing& packing, double least, double tolerance,
+                    Budget& budget) {
   const double most = 2 * least;
-  double step = 4 * tolerance * least;
+  double step = kGrowth * tolerance * least;
   while (least < most && !Fits(packing, least + step, budget)) {
     least += step;
-    step *= 4;
+    step *= kGrowth;
   }
   while (least < most && step > tolerance * least) {
     step /= 2;

@@ -8,9 +8,10 @@
 
 namespace regatta::search {
 
-// Items of two kinds, to be shared among bins.
+// Items of two kinds, to be shared among bins so that the highest load is
+// least.
 struct Packing {
-  // What a bin's load is at least.
+  // A lower bound on a bin's load, linear in its items.
   struct Load {
     double empty = 0;
     double with_first = 0;            // More, if it has any of the first kind.
@@ -18,18 +19,19 @@ struct Packing {
   };
 
   std::array<int, 2> counts = {};
-  std::vector<std::vector<Load>> bins;  // A bin has the most of its loads.
+  std::vector<std::vector<Load>> bins;  // A bin's load is the most of these.
 
-  // A bin's counts, each times its tilt, sum to something in this range.
-  std::array<int, 2> tilts = {1, -1};
-  int least_tilt = 0;
-  int most_tilt = 0;
+  // The balance constraint: the sum of a bin's counts, each times its kind's
+  // entry of `imbalances`, lies in this range.
+  std::array<int, 2> imbalances = {1, -1};
+  int least_imbalance = 0;
+  int most_imbalance = 0;
 };
 
-// A load that some bin must reach, to within `tolerance` of the highest such.
-// It is `least` if no higher one is, and at most twice that.
-double FullestBin(const Packing& packing, double least, double tolerance,
-                  Budget& budget);
+// A lower bound on the highest load of any packing, by bisection to within
+// `tolerance` of `least`. It is from `least` to twice that.
+double BoundMaxLoad(const Packing& packing, double least, double tolerance,
+                    Budget& budget);
 
 }  // namespace regatta::search
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -11,8 +10,6 @@
 
 namespace regatta::search {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The least of the highest load, over every way to fill the bins from `bin` on.
 double BruteForce(const Packing& packing, size_t bin, int firsts, int seconds) {
@@ -22,8 +19,11 @@ double BruteForce(const Packing& packing, size_t bin, int firsts, int seconds) {
   double least = kInfinity;
   for (int a = 0; a <= firsts; ++a) {
     for (int b = 0; b <= seconds; ++b) {
-      const int tilt = a * packing.tilts[0] + b * packing.tilts[1];
-      if (tilt < packing.least_tilt || tilt > packing.most_tilt) continue;
+      const int imbalance =
+          a * packing.imbalances[0] + b * packing.imbalances[1];
+      if (imbalance < packing.least_imbalance ||
+          imbalance > packing.most_imbalance)
+        continue;
       double most = BruteForce(packing, bin + 1, firsts - a, seconds - b);
       for (const Packing::Load& load : packing.bins[bin]) {
         most = std::max(most, load.empty + (a > 0 ? load.with_first : 0) +
@@ -35,7 +35,8 @@ double BruteForce(const Packing& packing, size_t bin, int firsts, int seconds) {
   return least;
 }
 
-TEST(PackingTest, NeverExceedsABruteForceAndMeetsItWithoutTilts) {
+TEST(PackingTest,
+     NeverExceedsABruteForceAndMeetsItWithoutTheBalanceConstraint) {
   for (uint64_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     ops::ExampleSource random(seed);
@@ -44,9 +45,9 @@ TEST(PackingTest, NeverExceedsABruteForceAndMeetsItWithoutTilts) {
     };
     const bool is_free = random.Bool();
     Packing packing{.counts = {number(5), number(5)},
-                    .tilts = {1 + number(1), -1},
-                    .least_tilt = is_free ? -99 : -number(3),
-                    .most_tilt = is_free ? 99 : number(3)};
+                    .imbalances = {1 + number(1), -1},
+                    .least_imbalance = is_free ? -99 : -number(3),
+                    .most_imbalance = is_free ? 99 : number(3)};
     packing.bins.resize(random.Int(1, 3));
     for (std::vector<Packing::Load>& loads : packing.bins) {
       loads.resize(random.Int(1, 2));
@@ -60,7 +61,7 @@ TEST(PackingTest, NeverExceedsABruteForceAndMeetsItWithoutTilts) {
         BruteForce(packing, 0, packing.counts[0], packing.counts[1]);
     if (best == kInfinity) continue;
     Budget budget(kInfinity);
-    const double found = FullestBin(packing, 0.6 * best, 1e-3, budget);
+    const double found = BoundMaxLoad(packing, 0.6 * best, 1e-3, budget);
     EXPECT_LE(found, best);
     if (is_free) {
       EXPECT_GE(found, best * (1 - 1e-3));

@@ -6,18 +6,33 @@
 #include <utility>
 
 #include "auto_parallel/cost/step_work.h"
+#include "ops/defs/queries.h"
 
 namespace regatta::search {
 namespace {
 
 using Source = cost::ValueWork::Source;
 
-// A layer is worked out at most so often. After that, or once its entry repeats
-// itself, an earlier result serves, less what the entries differ by.
-constexpr int kMaxPassages = 4;
+// Layers that are alike are minimised at most so often. After that, an earlier
+// minimum is reused, less the most by which the entries' messages differ.
+constexpr int kMaxMinimaOfLayer = 4;
+
+// It is reused sooner if they differ by less than this share of it.
 constexpr double kTolerance = 1e-4;
 
-// The links within a node are at least as good as those between.
+// How many of each take about as long as one of Budget's table entries. A
+// product also spends about kRowPadding more steps on each row.
+constexpr int kProductStepsPerEntry = 30;
+constexpr int kRowPadding = 3;
+constexpr int kMovesPerEntry = 3;
+constexpr int kAdditionsPerEntry = 4;
+constexpr int kComparisonsPerEntry = 2;
+
+// In units of Budget: for any op, and for each of a parameter's degrees.
+constexpr double kOpWork = 3;
+constexpr double kWeightWork = 0.25;
+
+// Makes the links within a node at least as good as those between nodes.
 Cluster Idealised(Cluster cluster, const Tiers& tiers) {
   cluster.devices_per_node = tiers[kWithin].devices();
   Link& within = cluster.within_node;
@@ -37,8 +52,9 @@ CostMatrix Tabulated(int rows, int columns, Entry entry) {
   return matrix;
 }
 
-// The least cost of each target: that of a source, and of the moves from there
-// in both tiers. `may_join` is of the moves within a node; see Tier::Seconds.
+// For each target, the least over the sources of a source's cost plus that of
+// the moves in both tiers: two min-plus products. `may_join` is of the moves
+// within a node; see Tier::Seconds.
 template <typename Seconds, typename MayJoin>
 CostMatrix Transform(const CostMatrix& costs, std::array<int, 2> targets,
                      Seconds seconds, MayJoin may_join, Budget& budget) {
@@ -53,11 +69,12 @@ CostMatrix Transform(const CostMatrix& costs, std::array<int, 2> targets,
     const CostMatrix between = Tabulated(
         targets[kBetween], costs.rows(),
         [&](int to, int from) { return seconds(kBetween, from, to, joins); });
-    budget.SpendEntries(int64_t{costs.rows()} * (within.columns() + 3) *
-                            (costs.columns() + between.rows()) / 30 +
-                        (within.rows() * within.columns() +
-                         between.rows() * between.columns()) /
-                            3);
+    budget.SpendEntries(
+        int64_t{costs.rows()} * (within.columns() + kRowPadding) *
+            (costs.columns() + between.rows()) / kProductStepsPerEntry +
+        (within.rows() * within.columns() +
+         between.rows() * between.columns()) /
+            kMovesPerEntry);
     return between * (costs * within);
   };
   CostMatrix joined = through(true);
@@ -68,39 +85,36 @@ CostMatrix Transform(const CostMatrix& costs, std::array<int, 2> targets,
   });
 }
 
-std::array<const OpSpreads::Tensor*, 2> TensorOf(const OpSpreads& spreads,
-                                                 size_t index) {
-  return {&spreads.tensors[kWithin][index], &spreads.tensors[kBetween][index]};
+std::array<const OpStates::Tensor*, 2> TensorOf(const OpStates& states,
+                                                size_t index) {
+  return {&states.tensors[kWithin][index], &states.tensors[kBetween][index]};
 }
 
 }  // namespace
 
 Relaxation::Relaxation(const Workload& workload, const Forest& forest,
-                       const Cluster& cluster, Lattice& lattice,
+                       const Cluster& cluster, SharedTables& tables,
                        std::optional<ProcessMesh> pinned_on, Budget& budget)
     : workload_(workload),
       forest_(forest),
-      lattice_(lattice),
-      tiers_(lattice.tiers),
+      tables_(tables),
+      tiers_(tables.tiers),
       pinned_on_(std::move(pinned_on)),
       budget_(budget),
-      node_spreads_(workload.folding.first_ops.size()) {
+      node_ops_(workload.folding.first_ops.size()) {
   const ProcessMesh mesh = *ProcessMesh::Create(
       {tiers_[kBetween].devices(), tiers_[kWithin].devices()});
-  for (int zero = 0; zero <= 3; ++zero) {
+  for (int zero = 0; zero <= kMaxZero; ++zero) {
     terms_.emplace_back(workload.graph, Idealised(cluster, tiers_), mesh, -1,
                         zero);
   }
 }
 
-double Relaxation::Least(const Objective& objective) {
-  return Least(objective, [](int, const Passage&, double, bool) {});
-}
-
-double Relaxation::Least(const Objective& objective, LayerVisitor visit) {
+double Relaxation::Minimize(const Lagrangian& lagrangian,
+                            std::optional<LayerVisitor> visit) {
   const std::vector<Folding::Layer>& layers = workload_.folding.layers;
   struct Known {
-    Passage passage;
+    LayerMinimum minimum;
     int count = 0;
   };
   absl::node_hash_map<int, Known> known;
@@ -117,45 +131,47 @@ double Relaxation::Least(const Objective& objective, LayerVisitor visit) {
       entry = &anything;
     }
     Known& last = known[like];
-    double excess = last.count == 0 ? 0 : Excess(last.passage.entry, *entry);
-    const double tolerance = kTolerance * last.passage.least;
+    double excess = last.count == 0 ? 0 : Excess(last.minimum.entry, *entry);
+    const double tolerance = kTolerance * last.minimum.least;
     const bool repeats =
         last.count > 0 && excess <= tolerance &&
-        (last.count > 1 || Excess(*entry, last.passage.entry) <= tolerance);
-    const bool is_new = !repeats && last.count < kMaxPassages;
+        (last.count > 1 || Excess(*entry, last.minimum.entry) <= tolerance);
+    const bool is_new = !repeats && last.count < kMaxMinimaOfLayer;
     if (is_new) {
-      last.passage = Cross(like, *entry, objective);
+      last.minimum = MinimizeLayer(like, *entry, lagrangian);
       ++last.count;
       excess = 0;
     }
-    least += last.passage.least - excess;
-    visit(index, last.passage, last.passage.least - excess, is_new);
-    entry = &last.passage.exit;
-    budget_.SpendEntries(entry->rows() * entry->columns() / 2);
+    least += last.minimum.least - excess;
+    if (visit)
+      (*visit)(index, last.minimum, last.minimum.least - excess, is_new);
+    entry = &last.minimum.exit;
+    budget_.SpendEntries(entry->rows() * entry->columns() /
+                         kComparisonsPerEntry);
   }
   return least;
 }
 
-Relaxation::Passage Relaxation::Cross(int index, CostMatrix entry,
-                                      const Objective& objective) {
+Relaxation::LayerMinimum Relaxation::MinimizeLayer(
+    int index, CostMatrix entry, const Lagrangian& lagrangian) {
   const Folding::Layer& layer = workload_.folding.layers[index];
-  Passage passage{.entry = std::move(entry)};
+  LayerMinimum minimum{.entry = std::move(entry)};
   Messages messages;
-  if (!passage.entry.empty()) {
-    messages[workload_.folding.layers[index - 1].exit] = passage.entry;
+  if (!minimum.entry.empty()) {
+    messages[workload_.folding.layers[index - 1].exit] = minimum.entry;
   }
   for (size_t op = layer.begin; op < layer.end; ++op) {
-    passage.least += CrossOp(op, objective, messages);
+    minimum.least += EliminateOp(op, lagrangian, messages);
   }
   if (const auto exit = messages.find(layer.exit); exit != messages.end()) {
-    passage.exit = std::move(exit->second);
+    minimum.exit = std::move(exit->second);
   }
-  return passage;
+  return minimum;
 }
 
-const SpreadOp& Relaxation::SpreadsOf(size_t index) {
-  auto& spreads = node_spreads_[workload_.folding.op_nodes[index]];
-  if (spreads != nullptr) return *spreads;
+const RelaxedOp& Relaxation::RelaxedOf(size_t index) {
+  auto& relaxed = node_ops_[workload_.folding.op_nodes[index]];
+  if (relaxed != nullptr) return *relaxed;
   const ir::Op& op = workload_.function().ops[index];
   std::vector<uint32_t> key = {
       static_cast<uint32_t>(workload_.graph.OpClass(index))};
@@ -167,14 +183,14 @@ const SpreadOp& Relaxation::SpreadsOf(size_t index) {
   }
   const auto [entry, is_new] = ops_.try_emplace(std::move(key));
   if (is_new) {
-    entry->second = MakeSpreadOp(workload_, forest_, terms_[0], tiers_, index,
-                                 lattice_.ops, budget_);
+    entry->second = RelaxOp(workload_, forest_, terms_[0], tiers_, index,
+                            tables_.ops, budget_);
   }
-  spreads = &entry->second;
-  return *spreads;
+  relaxed = &entry->second;
+  return *relaxed;
 }
 
-const WeightSpreads& Relaxation::SpreadsOfWeight(ir::ValueId parameter) {
+const WeightCosts& Relaxation::CostsOfWeight(ir::ValueId parameter) {
   const cost::ValueWork& work = workload_.graph.work().Value(parameter);
   std::vector<int64_t> key = {work.type.num_elements(),
                               static_cast<int64_t>(work.type.dtype),
@@ -188,40 +204,43 @@ const WeightSpreads& Relaxation::SpreadsOfWeight(ir::ValueId parameter) {
     shards = {(*pin)[kWithin].shards(), (*pin)[kBetween].shards()};
     key.insert(key.end(), shards->begin(), shards->end());
   }
-  const auto [entry, is_new] = lattice_.weights.try_emplace(
+  const auto [entry, is_new] = tables_.weights.try_emplace(
       std::move(key), terms_, tiers_, parameter, shards);
   if (is_new)
-    budget_.Spend(tiers_[kWithin].size() * tiers_[kBetween].size() / 4.0);
+    budget_.Spend(tiers_[kWithin].size() * tiers_[kBetween].size() *
+                  kWeightWork);
   return entry->second;
 }
 
-// Messages are kept with their least entry at 0. Returns what was taken off.
-double Relaxation::CrossOp(size_t index, const Objective& objective,
-                           Messages& messages) {
+// Turns the messages of an op's operands into those of its results, normalised
+// to a least entry of 0. Returns what was taken off.
+double Relaxation::EliminateOp(size_t index, const Lagrangian& lagrangian,
+                               Messages& messages) {
   const ir::Op& op = workload_.function().ops[index];
-  if (!op.regions.empty() || op.type == "constant") return 0;
-  const auto& [spreads, seconds] = SpreadsOf(index);
-  if (spreads == nullptr) return 0;
-  const int rows = spreads->states[kBetween];
-  const int columns = spreads->states[kWithin];
-  std::vector<float> sums(spreads->total_of_state.size());
-  std::ranges::transform(spreads->total_of_state, sums.begin(), [&](int total) {
-    return seconds[total] * static_cast<float>(objective.weights.microbatch);
+  if (!op.regions.empty() || ops::ConstantValue(op) != nullptr) return 0;
+  const auto& [states, seconds] = RelaxedOf(index);
+  if (states == nullptr) return 0;
+  const int rows = states->counts[kBetween];
+  const int columns = states->counts[kWithin];
+  std::vector<float> sums(states->total_of_state.size());
+  std::ranges::transform(states->total_of_state, sums.begin(), [&](int total) {
+    return seconds[total] *
+           static_cast<float>(lagrangian.coefficients.microbatch);
   });
-  budget_.Spend(3);
+  budget_.Spend(kOpWork);
 
   for (int i = 0; i < std::ssize(op.inputs); ++i) {
     const float share = forest_.shares[workload_.folding.op_nodes[index]][i];
     if (share == 0) continue;
-    const CostMatrix read = Read(index, i, objective, messages);
+    const CostMatrix read = Read(index, i, lagrangian, messages);
     if (read.empty()) continue;
-    const auto [near, far] = TensorOf(*spreads, i);
+    const auto [near, far] = TensorOf(*states, i);
     float* sum = sums.data();
     for (int row = 0; row < rows; ++row) {
-      const float* costs = read[far->port_of_state[row]];
-      for (const int port : near->port_of_state) *sum++ += share * costs[port];
+      const float* costs = read[far->use_of_state[row]];
+      for (const int use : near->use_of_state) *sum++ += share * costs[use];
     }
-    budget_.SpendEntries(rows * columns / 4);
+    budget_.SpendEntries(rows * columns / kAdditionsPerEntry);
   }
 
   const float least = std::ranges::min(sums);
@@ -229,39 +248,40 @@ double Relaxation::CrossOp(size_t index, const Objective& objective,
   const float share =
       1 / static_cast<float>(std::max<size_t>(op.outputs.size(), 1));
   for (size_t i = 0; i < op.outputs.size(); ++i) {
-    const auto result = TensorOf(*spreads, op.inputs.size() + i);
-    CostMatrix produced(static_cast<int>(result[kBetween]->ports.size()),
-                        static_cast<int>(result[kWithin]->ports.size()));
+    const auto result = TensorOf(*states, op.inputs.size() + i);
+    CostMatrix produced(static_cast<int>(result[kBetween]->uses.size()),
+                        static_cast<int>(result[kWithin]->uses.size()));
     const float* sum = sums.data();
     for (int row = 0; row < rows; ++row) {
-      float* costs = produced[result[kBetween]->port_of_state[row]];
-      for (const int port : result[kWithin]->port_of_state) {
-        costs[port] = std::min(costs[port], share * (*sum++ - least));
+      float* costs = produced[result[kBetween]->use_of_state[row]];
+      for (const int use : result[kWithin]->use_of_state) {
+        costs[use] = std::min(costs[use], share * (*sum++ - least));
       }
     }
-    budget_.SpendEntries(rows * columns / 2);
-    CostMatrix held = Hold(op.outputs[i], produced, result, objective);
+    budget_.SpendEntries(rows * columns / kComparisonsPerEntry);
+    CostMatrix held = Hold(op.outputs[i], produced, result, lagrangian);
     taken += held.Normalize();
     messages[op.outputs[i]] = std::move(held);
   }
   return taken;
 }
 
-// CostTerms::Fetch and Return, from each spread in which the value may be held.
-CostMatrix Relaxation::Read(size_t op, int operand, const Objective& objective,
+// CostTerms::Fetch and Return, from all degrees in which the value may be held.
+CostMatrix Relaxation::Read(size_t op, int operand,
+                            const Lagrangian& lagrangian,
                             const Messages& messages) {
   const ir::ValueId value = workload_.function().ops[op].inputs[operand];
   const cost::ValueWork& work = workload_.graph.work().Value(value);
-  const auto tensor = TensorOf(*SpreadsOf(op).spreads, operand);
+  const auto tensor = TensorOf(*RelaxedOf(op).states, operand);
   const bool in_backward = terms_[0].ReadsInBackward(op, operand);
   const bool gives_gradient = terms_[0].GivesGradient(op, operand);
   const auto message = messages.find(value);
-  if (message == messages.end() && workload_.outline.IsParameter(value)) {
-    budget_.SpendEntries(std::ssize(tensor[kWithin]->ports) *
-                         std::ssize(tensor[kBetween]->ports) * 2 *
-                         (1 + objective.most_zero - objective.least_zero));
-    return SpreadsOfWeight(value).Read(tensor, in_backward, gives_gradient,
-                                       objective);
+  if (message == messages.end() && workload_.info.IsParameter(value)) {
+    budget_.SpendEntries(std::ssize(tensor[kWithin]->uses) *
+                         std::ssize(tensor[kBetween]->uses) * 2 *
+                         (1 + lagrangian.most_zero - lagrangian.least_zero));
+    return CostsOfWeight(value).Read(tensor, in_backward, gives_gradient,
+                                     lagrangian);
   }
   CostMatrix pinned;
   if (message == messages.end()) {
@@ -272,36 +292,35 @@ CostMatrix Relaxation::Read(size_t op, int operand, const Objective& objective,
 
   const auto bytes = static_cast<float>(work.type.byte_size());
   const auto each =
-      static_cast<float>(bytes > 0 ? objective.weights.microbatch : 0);
+      static_cast<float>(bytes > 0 ? lagrangian.coefficients.microbatch : 0);
   const float fetches = in_backward ? 2 * each : each;
   const float returns = gives_gradient && work.is_activation ? each : 0;
   const auto seconds = [&](int index, int held, int target, bool may_join) {
     const Tier& tier = tiers_[index];
-    const OpSpreads::Port& port = tensor[index]->ports[target];
-    return fetches * tier.Seconds(held, port.spread, bytes, may_join) +
+    const OpStates::Use& use = tensor[index]->uses[target];
+    return fetches * tier.Seconds(held, use.degrees, bytes, may_join) +
            returns *
-               tier.Seconds(port.gradient, tier.Reduced(held), bytes, may_join);
+               tier.Seconds(use.gradient, tier.Reduced(held), bytes, may_join);
   };
   const auto may_join = [&](int held, int target) {
     return tiers_[kWithin].IsAllPartial(held) ||
-           tiers_[kWithin].IsAllPartial(
-               tensor[kWithin]->ports[target].gradient);
+           tiers_[kWithin].IsAllPartial(tensor[kWithin]->uses[target].gradient);
   };
   return Transform(pinned.empty() ? message->second : pinned,
-                   {static_cast<int>(tensor[kWithin]->ports.size()),
-                    static_cast<int>(tensor[kBetween]->ports.size())},
+                   {static_cast<int>(tensor[kWithin]->uses.size()),
+                    static_cast<int>(tensor[kBetween]->uses.size())},
                    seconds, may_join, budget_);
 }
 
-// CostTerms::Hold, from each port of the result.
+// CostTerms::Hold, from each use of the result.
 CostMatrix Relaxation::Hold(
     ir::ValueId value, const CostMatrix& produced,
-    const std::array<const OpSpreads::Tensor*, 2>& result,
-    const Objective& objective) {
+    const std::array<const OpStates::Tensor*, 2>& result,
+    const Lagrangian& lagrangian) {
   const cost::ValueWork& work = workload_.graph.work().Value(value);
   const auto bytes = static_cast<float>(work.type.byte_size());
   const auto each =
-      static_cast<float>(bytes > 0 ? objective.weights.microbatch : 0);
+      static_cast<float>(bytes > 0 ? lagrangian.coefficients.microbatch : 0);
   const bool is_weight = work.source == Source::kWeight;
   const float forward = work.is_repeated ? 2 * each : each;
   const float backward = !work.has_gradient             ? 0
@@ -310,7 +329,7 @@ CostMatrix Relaxation::Hold(
   const float output = work.is_output && !is_weight ? each : 0;
   const auto seconds = [&](int index, int source, int held, bool may_join) {
     const Tier& tier = tiers_[index];
-    const int given = result[index]->ports[source].spread;
+    const int given = result[index]->uses[source].degrees;
     const int reduced = tier.Reduced(held);
     return forward * tier.Seconds(given, held, bytes, may_join) +
            backward *
@@ -319,18 +338,18 @@ CostMatrix Relaxation::Hold(
   };
   const auto may_join = [&](int source, int held) {
     return tiers_[kWithin].IsAllPartial(
-               result[kWithin]->ports[source].spread) ||
+               result[kWithin]->uses[source].degrees) ||
            (output > 0 && tiers_[kWithin].IsAllPartial(held));
   };
   CostMatrix held =
       Transform(produced, {tiers_[kWithin].size(), tiers_[kBetween].size()},
                 seconds, may_join, budget_);
-  const double room =
-      objective.Of({.weight_bytes = is_weight ? work.copies * double{bytes} : 0,
-                    .saved_bytes = work.is_saved ? double{bytes} : 0});
-  for (int row = 0; room > 0 && row < held.rows(); ++row) {
+  const double memory_cost = lagrangian.Of(
+      {.weight_bytes = is_weight ? work.copies * double{bytes} : 0,
+       .saved_bytes = work.is_saved ? double{bytes} : 0});
+  for (int row = 0; memory_cost > 0 && row < held.rows(); ++row) {
     const double share =
-        room / static_cast<double>(tiers_[kBetween][row].shards());
+        memory_cost / static_cast<double>(tiers_[kBetween][row].shards());
     for (int column = 0; column < held.columns(); ++column) {
       held[row][column] += static_cast<float>(
           share / static_cast<double>(tiers_[kWithin][column].shards()));
@@ -340,12 +359,12 @@ CostMatrix Relaxation::Hold(
 }
 
 // The devices within a node are the mesh's least significant, prime by prime.
-std::optional<std::array<Spread, 2>> Relaxation::PinOf(
+std::optional<std::array<Degrees, 2>> Relaxation::PinOf(
     ir::ValueId value) const {
-  const Layout* layout = workload_.outline.PinOf(value);
+  const Layout* layout = workload_.info.PinOf(value);
   if (layout == nullptr) return std::nullopt;
-  std::array<Spread, 2> spreads;
-  const auto count = [&](const Axes& axes, int64_t Spread::* field) {
+  std::array<Degrees, 2> degrees;
+  const auto count = [&](const Axes& axes, int64_t Degrees::* field) {
     for (const AxisPart& part : axes) {
       int64_t stride = part.stride;
       for (int axis = part.axis + 1; axis < pinned_on_->ndim(); ++axis) {
@@ -354,22 +373,23 @@ std::optional<std::array<Spread, 2>> Relaxation::PinOf(
       const int64_t node = tiers_[kWithin].devices();
       const int64_t near =
           std::gcd(node, stride * part.size) / std::gcd(node, stride);
-      spreads[kWithin].*field *= near;
-      spreads[kBetween].*field *= part.size / near;
+      degrees[kWithin].*field *= near;
+      degrees[kBetween].*field *= part.size / near;
     }
   };
   for (int dim = 0; dim < layout->rank(); ++dim) {
-    count(AxesOf(layout->dim(dim)),
-          forest_.IsTokenDim(value, dim) ? &Spread::tokens : &Spread::features);
+    count(AxesOf(layout->dim(dim)), forest_.IsTokenDim(value, dim)
+                                        ? &Degrees::tokens
+                                        : &Degrees::features);
   }
-  count(layout->partial(), &Spread::partial);
-  return spreads;
+  count(layout->partial(), &Degrees::partial);
+  return degrees;
 }
 
 CostMatrix Relaxation::Pinned(ir::ValueId value,
                               const CostMatrix& costs) const {
-  const std::array<Spread, 2> pin =
-      PinOf(value).value_or(std::array<Spread, 2>());
+  const std::array<Degrees, 2> pin =
+      PinOf(value).value_or(std::array<Degrees, 2>());
   const int row = tiers_[kBetween].IndexOf(pin[kBetween]);
   const int column = tiers_[kWithin].IndexOf(pin[kWithin]);
   CostMatrix only(costs.rows(), costs.columns());

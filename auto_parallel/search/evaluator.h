@@ -1,8 +1,7 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_TRIAL_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_TRIAL_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_EVALUATOR_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_EVALUATOR_H_
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <vector>
 
@@ -13,13 +12,11 @@
 #include "auto_parallel/search/candidates.h"
 #include "auto_parallel/search/choice_problem.h"
 #include "auto_parallel/search/chunks.h"
+#include "auto_parallel/search/coefficients.h"
 #include "auto_parallel/search/term_table.h"
-#include "auto_parallel/search/weights.h"
 #include "auto_parallel/search/workload.h"
 
 namespace regatta::search {
-
-inline constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // All of a plan but its layouts.
 struct Setting {
@@ -37,46 +34,50 @@ struct Setting {
   bool operator==(const Setting&) const = default;
 };
 
-struct PricedPlan {
+struct Solution {
   Setting setting;
   Plan plan;
   std::vector<int> op_chunks;
   PlanPrice price;
 };
 
-// Keeps the fastest plan that fits, or else the one that needs least memory.
-class Contest {
+// The best plan so far: the fastest that fits, or else the one that needs least
+// memory.
+class Incumbent {
  public:
-  explicit Contest(int64_t memory_limit) : limit_(memory_limit) {}
+  explicit Incumbent(int64_t memory_limit) : limit_(memory_limit) {}
 
   double limit() const { return static_cast<double>(limit_); }
   bool fits() const {
     return best_ && best_->price.peak_bytes_per_device <= limit_;
   }
-  double seconds() const { return fits() ? best_->price.step_seconds : kNever; }
+  double seconds() const {
+    return fits() ? best_->price.step_seconds : kInfinity;
+  }
 
-  bool WouldWin(const Score& score) const;
-  void Enter(PricedPlan plan);
+  bool IsImprovedBy(const Score& score) const;
+  void Offer(Solution plan);
 
-  std::optional<PricedPlan>& best() { return best_; }
+  std::optional<Solution>& best() { return best_; }
 
  private:
   int64_t limit_;
-  std::optional<PricedPlan> best_;
+  std::optional<Solution> best_;
 };
 
-// Prices plans of one setting, and enters them.
-class Trial {
+// Prices plans of one setting, and offers them to the incumbent.
+class Evaluator {
  public:
-  Trial(Setting setting, TermTable& terms, Contest& contest, Budget& budget);
+  Evaluator(Setting setting, TermTable& terms, Incumbent& incumbent,
+            Budget& budget);
 
   const Setting& setting() const { return setting_; }
   TermTable& terms() const { return terms_; }
-  Contest& contest() const { return contest_; }
+  Incumbent& incumbent() const { return incumbent_; }
   Budget& budget() const { return budget_; }
 
   // For an average stage, with as many live microbatches as the first.
-  Weights weights() const;
+  Coefficients coefficients() const;
 
   // As it was in the last plan that was priced. At first, a low guess.
   double arena_bytes() const { return arena_bytes_; }
@@ -97,17 +98,18 @@ class Trial {
 
   // The true step and peak, which take time linear in the function. The ends
   // are a Chunking's.
-  Score Price(const Blend& blend, const std::vector<int>& chunk_ends = {});
+  Score Price(const MixedPlan& mixed_plan,
+              const std::vector<int>& chunk_ends = {});
 
-  // Price if the estimate would win, and else the estimate.
-  Score Try(const Blend& blend, const LayerCosts& layers, Cuts cuts);
+  // Price if the estimate beats the incumbent, and else the estimate.
+  Score Try(const MixedPlan& mixed_plan, const LayerCosts& layers, Cuts cuts);
 
  private:
   Chunking Cut(const LayerCosts& layers, Cuts cuts) const;
 
   const Setting setting_;
   TermTable& terms_;
-  Contest& contest_;
+  Incumbent& incumbent_;
   Budget& budget_;
   double arena_bytes_ = 0;
   std::vector<double> stage_bytes_;
@@ -115,4 +117,4 @@ class Trial {
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_TRIAL_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_EVALUATOR_H_

@@ -1,4 +1,4 @@
-#include "auto_parallel/search/trial.h"
+#include "auto_parallel/search/evaluator.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -9,24 +9,24 @@
 
 namespace regatta::search {
 
-bool Contest::WouldWin(const Score& score) const {
+bool Incumbent::IsImprovedBy(const Score& score) const {
   if (!best_) return true;
   if (score.bytes <= limit()) return score.seconds < seconds() * (1 - 1e-12);
   return score.bytes < static_cast<double>(best_->price.peak_bytes_per_device);
 }
 
-void Contest::Enter(PricedPlan plan) {
-  if (WouldWin({plan.price.step_seconds,
-                static_cast<double>(plan.price.peak_bytes_per_device)})) {
+void Incumbent::Offer(Solution plan) {
+  if (IsImprovedBy({plan.price.step_seconds,
+                    static_cast<double>(plan.price.peak_bytes_per_device)})) {
     best_ = std::move(plan);
   }
 }
 
-Trial::Trial(Setting setting, TermTable& terms, Contest& contest,
-             Budget& budget)
+Evaluator::Evaluator(Setting setting, TermTable& terms, Incumbent& incumbent,
+                     Budget& budget)
     : setting_(std::move(setting)),
       terms_(terms),
-      contest_(contest),
+      incumbent_(incumbent),
       budget_(budget) {
   // With one chunk, training's arena shares the room of its saved values. The
   // fullest stage of a pipeline need not have the costliest layer.
@@ -34,11 +34,13 @@ Trial::Trial(Setting setting, TermTable& terms, Contest& contest,
   if (is_training && setting_.pipeline().chunks() == 1) return;
   std::vector<double> arenas = setting_.workload->arena_bytes;
   std::ranges::sort(arenas);
-  arena_bytes_ = (is_training ? arenas[arenas.size() * 3 / 4] : arenas.back()) /
+  arena_bytes_ = (is_training || setting_.pipeline().stages > 1
+                      ? arenas[arenas.size() * 3 / 4]
+                      : arenas.back()) /
                  static_cast<double>(terms.candidates().mesh().size());
 }
 
-Weights Trial::weights() const {
+Coefficients Evaluator::coefficients() const {
   const Pipeline pipeline = setting_.pipeline();
   const double share = 1.0 / pipeline.stages;
   return {.gamma = terms_.terms().network().cluster().gamma,
@@ -48,13 +50,13 @@ Weights Trial::weights() const {
           .saved = share * pipeline.LiveCopies(0)};
 }
 
-CutProblem Trial::ProblemOf(const LayerCosts& layers) const {
+CutProblem Evaluator::ProblemOf(const LayerCosts& layers) const {
   const Pipeline pipeline = setting_.pipeline();
-  return {layers, nullptr, pipeline, weights().gamma,
-          std::vector(pipeline.stages, contest_.limit() - arena_bytes_)};
+  return {layers, nullptr, pipeline, coefficients().gamma,
+          std::vector(pipeline.stages, incumbent_.limit() - arena_bytes_)};
 }
 
-Chunking Trial::Cut(const LayerCosts& layers, Cuts cuts) const {
+Chunking Evaluator::Cut(const LayerCosts& layers, Cuts cuts) const {
   const Pipeline pipeline = setting_.pipeline();
   if (pipeline.chunks() <= std::ssize(layers.own)) {
     return CutIntoChunks(ProblemOf(layers), cuts, budget_);
@@ -63,14 +65,14 @@ Chunking Trial::Cut(const LayerCosts& layers, Cuts cuts) const {
   const CutProblem whole{layers,
                          nullptr,
                          {.microbatches = pipeline.microbatches},
-                         weights().gamma,
-                         {kNever}};
+                         coefficients().gamma,
+                         {kInfinity}};
   return {.score = CutIntoChunks(whole, Cuts::kQuick, budget_).score *
                    (1.0 / pipeline.stages)};
 }
 
-double Trial::EvenSeconds(const LayerCosts& layers) const {
-  const Weights mean = weights();
+double Evaluator::EvenSeconds(const LayerCosts& layers) const {
+  const Coefficients mean = coefficients();
   double seconds = 0;
   std::vector<double> sends;
   for (size_t i = 0; i < layers.own.size(); ++i) {
@@ -84,14 +86,15 @@ double Trial::EvenSeconds(const LayerCosts& layers) const {
   return std::accumulate(sends.begin(), end, seconds);
 }
 
-Score Trial::Estimate(const LayerCosts& layers) const {
+Score Evaluator::Estimate(const LayerCosts& layers) const {
   Score score = Cut(layers, Cuts::kQuick).score;
   score.bytes += arena_bytes_;
   return score;
 }
 
-Score Trial::Price(const Blend& blend, const std::vector<int>& chunk_ends) {
-  Plan plan = terms_.candidates().Expand(blend);
+Score Evaluator::Price(const MixedPlan& mixed_plan,
+                       const std::vector<int>& chunk_ends) {
+  Plan plan = terms_.candidates().Expand(mixed_plan);
   const Workload& workload = *setting_.workload;
   const Pipeline pipeline = setting_.pipeline();
   budget_.Spend(10 + 1.2 * static_cast<double>(workload.function().ops.size()));
@@ -119,33 +122,34 @@ Score Trial::Price(const Blend& blend, const std::vector<int>& chunk_ends) {
   }
   const Score score{price.step_seconds,
                     static_cast<double>(price.peak_bytes_per_device)};
-  if (contest_.WouldWin(score)) {
-    contest_.Enter(
+  if (incumbent_.IsImprovedBy(score)) {
+    incumbent_.Offer(
         {setting_, std::move(plan), std::move(op_chunks), std::move(price)});
   }
   return score;
 }
 
-Score Trial::Try(const Blend& blend, const LayerCosts& layers, Cuts cuts) {
+Score Evaluator::Try(const MixedPlan& mixed_plan, const LayerCosts& layers,
+                     Cuts cuts) {
   // Another plan has another arena, which may be smaller.
-  const auto may_win = [&](const Score& score, double gain) {
-    return contest_.WouldWin(
+  const auto may_improve = [&](const Score& score, double gain) {
+    return incumbent_.IsImprovedBy(
         {score.seconds * (1 - gain), score.bytes + 0.9 * arena_bytes_});
   };
   Chunking chunking = Cut(layers, Cuts::kQuick);
   if (setting_.pipeline().stages > 1) {
     // Thorough cuts may gain a little of each.
-    const Score hope{chunking.score.seconds,
-                     chunking.score.bytes * (contest_.fits() ? 0.98 : 1)};
-    if (may_win(hope, cuts == Cuts::kQuick ? 0.01 : 0.04))
+    const Score optimistic{
+        chunking.score.seconds,
+        chunking.score.bytes * (incumbent_.fits() ? 0.98 : 1)};
+    if (may_improve(optimistic, cuts == Cuts::kQuick ? 0.01 : 0.04))
       chunking = Cut(layers, Cuts::kThorough);
-    if (cuts == Cuts::kFinal && may_win(chunking.score, 0.01))
+    if (cuts == Cuts::kFinal && may_improve(chunking.score, 0.01))
       chunking = Cut(layers, Cuts::kFinal);
   }
-  const bool is_rough =
-      !ChoosesCuts() || setting_.workload->outline.has_regions();
-  if (is_rough || may_win(chunking.score, 0))
-    return Price(blend, chunking.ends);
+  const bool is_rough = !ChoosesCuts() || setting_.workload->info.has_regions();
+  if (is_rough || may_improve(chunking.score, 0))
+    return Price(mixed_plan, chunking.ends);
   return {chunking.score.seconds, chunking.score.bytes + arena_bytes_};
 }
 

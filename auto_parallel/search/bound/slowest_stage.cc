@@ -1,67 +1,66 @@
-#include "auto_parallel/search/bound/stages.h"
+#include "auto_parallel/search/bound/slowest_stage.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <limits>
 #include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/search/bound/floors.h"
+#include "auto_parallel/search/bound/simple_bounds.h"
 #include "ops/defs/flops.h"
 
 namespace regatta::search {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The relaxation lets a layer's cost depend on how the one before it ends. A
 // chunk may instead begin and end in any layouts, if it pays to send them.
 class CutCosts {
  public:
   CutCosts(const Workload& workload, Relaxation& relaxation,
-           const Objective& objective, const CostTerms& sends, int64_t devices)
+           const Lagrangian& lagrangian, const CostTerms& sends,
+           int64_t devices)
       : layers_(workload.folding.layers),
         function_(workload.function()),
         relaxation_(relaxation),
-        objective_(objective),
+        lagrangian_(lagrangian),
         sends_(sends),
         devices_(devices) {}
 
   // What the layer costs at the start of a chunk.
-  double Opening(int index, const Relaxation::Passage& usual, bool is_new) {
+  double AtChunkStart(int index, const Relaxation::LayerMinimum& usual,
+                      bool is_new) {
     const int like = layers_[index].like;
-    const auto [entry, is_first] = openings_.try_emplace(like);
-    auto& [passage, excess] = entry->second;
+    const auto [entry, is_first] = starts_.try_emplace(like);
+    auto& [minimum, excess] = entry->second;
     if (is_first) {
       CostMatrix sent;
       if (like > 0 && layers_[like - 1].exit != ir::kNoValue) {
         sent = Sent(layers_[like - 1].exit, 0);
         sent.Normalize();
       }
-      passage = relaxation_.Cross(like, std::move(sent), objective_);
+      minimum = relaxation_.MinimizeLayer(like, std::move(sent), lagrangian_);
     }
-    if (is_first || is_new) excess = Excess(usual.exit, passage.exit);
-    return LeastSend(layers_[index - 1].exit) + passage.least - excess;
+    if (is_first || is_new) excess = Excess(usual.exit, minimum.exit);
+    return LeastSend(layers_[index - 1].exit) + minimum.least - excess;
   }
 
   // What it costs more at the end of one, where the next may save its exit.
-  double Closing(int index, const Relaxation::Passage& usual, bool is_new,
-                 bool exit_is_later) {
+  double AtChunkEnd(int index, const Relaxation::LayerMinimum& usual,
+                    bool is_new, bool exit_is_later) {
     const ir::ValueId exit = layers_[index].exit;
     if (usual.exit.empty()) return LeastSend(exit);
     const int like = layers_[index].like;
     if (is_new) {
-      closings_.erase({like, false});
-      closings_.erase({like, true});
+      ends_.erase({like, false});
+      ends_.erase({like, true});
     }
-    const auto [entry, is_first] = closings_.try_emplace({like, exit_is_later});
+    const auto [entry, is_first] = ends_.try_emplace({like, exit_is_later});
     if (!is_first) return entry->second;
     const auto bytes = static_cast<double>(function_.TypeOf(exit).byte_size());
     CostMatrix costs =
-        Sent(exit, exit_is_later ? objective_.Of({.saved_bytes = bytes}) : 0);
+        Sent(exit, exit_is_later ? lagrangian_.Of({.saved_bytes = bytes}) : 0);
     for (int row = 0; row < costs.rows(); ++row) {
       for (int column = 0; column < costs.columns(); ++column) {
         costs[row][column] += usual.exit[row][column];
@@ -74,7 +73,7 @@ class CutCosts {
   double Send(ir::ValueId value, int64_t shards) {
     const auto [entry, is_new] =
         send_costs_.try_emplace({sends_.graph().ValueClass(value), shards});
-    if (is_new) entry->second = objective_.Of(SendCost(sends_, value, shards));
+    if (is_new) entry->second = lagrangian_.Of(SendCost(sends_, value, shards));
     return entry->second;
   }
 
@@ -82,8 +81,8 @@ class CutCosts {
     return value == ir::kNoValue ? 0 : Send(value, devices_);
   }
 
-  // For each spread, sending the value, less its shard's part of `refund`.
-  CostMatrix Sent(ir::ValueId value, double refund) {
+  // For all degrees, sending the value, less its shard's part of `credit`.
+  CostMatrix Sent(ir::ValueId value, double credit) {
     const Tiers& tiers = relaxation_.tiers();
     CostMatrix costs(tiers[kBetween].size(), tiers[kWithin].size());
     for (int row = 0; row < costs.rows(); ++row) {
@@ -91,7 +90,7 @@ class CutCosts {
         const int64_t shards =
             tiers[kBetween][row].shards() * tiers[kWithin][column].shards();
         costs[row][column] = static_cast<float>(
-            Send(value, shards) - refund / static_cast<double>(shards));
+            Send(value, shards) - credit / static_cast<double>(shards));
       }
     }
     return costs;
@@ -100,26 +99,26 @@ class CutCosts {
   const std::vector<Folding::Layer>& layers_;
   const ir::Function& function_;
   Relaxation& relaxation_;
-  const Objective& objective_;
+  const Lagrangian& lagrangian_;
   const CostTerms& sends_;
   const int64_t devices_;
-  absl::flat_hash_map<int, std::pair<Relaxation::Passage, double>> openings_;
-  absl::flat_hash_map<std::pair<int, bool>, double> closings_;
+  absl::flat_hash_map<int, std::pair<Relaxation::LayerMinimum, double>> starts_;
+  absl::flat_hash_map<std::pair<int, bool>, double> ends_;
   absl::flat_hash_map<std::pair<int, int64_t>, double> send_costs_;
 };
 
 }  // namespace
 
-LayerStock::LayerStock(const Workload& workload)
+SlowestStageBound::SlowestStageBound(const Workload& workload)
     : workload_(workload),
       saves_(workload.folding.layers.size()),
       kinds_(saves_.size(), -1) {
   CountSaves();
   FindKinds();
-  MeasureTilts();
+  MeasureImbalance();
 }
 
-void LayerStock::CountSaves() {
+void SlowestStageBound::CountSaves() {
   const Folding& folding = workload_.folding;
   const cost::StepWork& work = workload_.graph.work();
   std::vector<size_t> first_ops(folding.value_layers.size(), SIZE_MAX);
@@ -148,7 +147,7 @@ void LayerStock::CountSaves() {
 }
 
 // Layers with the same FLOPs are of one kind, even if they are not quite alike.
-void LayerStock::FindKinds() {
+void SlowestStageBound::FindKinds() {
   const std::vector<Folding::Layer>& layers = workload_.folding.layers;
   const ir::Function& function = workload_.function();
   const int last = static_cast<int>(layers.size()) - 1;
@@ -187,46 +186,51 @@ void LayerStock::FindKinds() {
   }
 }
 
-// Where the kinds take turns, a chunk has about as much tilt from each.
-void LayerStock::MeasureTilts() {
+// A chunk is a run of layers. Where the kinds alternate, it has them in about
+// the model's proportion, so weighted in inverse proportion they nearly cancel.
+void SlowestStageBound::MeasureImbalance() {
+  // a / b to the nearest, but at least 1.
   const auto ratio = [](int a, int b) {
     return b == 0 ? 0 : std::max(1, (2 * a + b) / (2 * b));
   };
   const auto [first, second] = chunk_.counts;
-  chunk_.tilts = {ratio(second, first), -std::max(1, ratio(first, second))};
+  chunk_.imbalances = {ratio(second, first),
+                       -std::max(1, ratio(first, second))};
   int least = 0;  // Of the runs of layers that end here.
   int most = 0;
   for (const int kind : kinds_) {
     if (kind < 0) continue;
-    least = std::min(least + chunk_.tilts[kind], 0);
-    most = std::max(most + chunk_.tilts[kind], 0);
-    chunk_.least_tilt = std::min(chunk_.least_tilt, least);
-    chunk_.most_tilt = std::max(chunk_.most_tilt, most);
+    least = std::min(least + chunk_.imbalances[kind], 0);
+    most = std::max(most + chunk_.imbalances[kind], 0);
+    chunk_.least_imbalance = std::min(chunk_.least_imbalance, least);
+    chunk_.most_imbalance = std::max(chunk_.most_imbalance, most);
   }
 }
 
-StageCosts LayerStock::Price(Relaxation& relaxation, const Objective& objective,
-                             const CostTerms& sends, int64_t devices) const {
+LayerBounds SlowestStageBound::BoundLayers(Relaxation& relaxation,
+                                           const Lagrangian& lagrangian,
+                                           const CostTerms& sends,
+                                           int64_t devices) const {
   const int last = static_cast<int>(saves_.size()) - 1;
-  CutCosts cuts(workload_, relaxation, objective, sends, devices);
+  CutCosts cuts(workload_, relaxation, lagrangian, sends, devices);
   std::vector<double> owns;
   std::vector<double> entries;
   std::vector<double> exits;
-  StageCosts costs{objective};
-  costs.whole = relaxation.Least(
-      objective, [&](int index, const Relaxation::Passage& usual, double least,
-                     bool is_new) {
+  LayerBounds costs{lagrangian};
+  costs.whole = relaxation.Minimize(
+      lagrangian, [&](int index, const Relaxation::LayerMinimum& usual,
+                      double least, bool is_new) {
         const Saves& saves = saves_[index];
         owns.push_back(least * (1 - kRounding) -
-                       objective.Of({.saved_bytes = saves.others}));
+                       lagrangian.Of({.saved_bytes = saves.others}));
         if (index > 0) {
-          entries.push_back(cuts.Opening(index, usual, is_new) - least +
-                            objective.Of({.saved_bytes = saves.entry}) /
+          entries.push_back(cuts.AtChunkStart(index, usual, is_new) - least +
+                            lagrangian.Of({.saved_bytes = saves.entry}) /
                                 static_cast<double>(devices));
         }
         if (index < last) {
           exits.push_back(
-              cuts.Closing(index, usual, is_new, saves.exit_is_later));
+              cuts.AtChunkEnd(index, usual, is_new, saves.exit_is_later));
         }
       });
   costs.first_layer = owns[0];
@@ -241,21 +245,21 @@ StageCosts LayerStock::Price(Relaxation& relaxation, const Objective& objective,
   }
   for (int index = 1; index < last; ++index) {
     const double counted = kinds_[index] < 0 ? 0 : costs.each[kinds_[index]];
-    costs.shortfall += std::max(counted - owns[index], 0.0);
+    costs.overcount += std::max(counted - owns[index], 0.0);
   }
   costs.entries = LeastSums(std::move(entries));
   costs.exits = LeastSums(std::move(exits));
   return costs;
 }
 
-Packing LayerStock::PackingOf(absl::Span<const StageCosts> all_costs,
-                              const Pipeline& pipeline, int64_t devices,
-                              double memory_limit) const {
+Packing SlowestStageBound::PackingOf(absl::Span<const LayerBounds> all_costs,
+                                     const Pipeline& pipeline, int64_t devices,
+                                     double memory_limit) const {
   const int stages = pipeline.stages;
   const int chunks = pipeline.interleave;
   Packing packing = chunk_;
-  packing.least_tilt *= chunks;
-  packing.most_tilt *= chunks;
+  packing.least_imbalance *= chunks;
+  packing.most_imbalance *= chunks;
   packing.bins.resize(stages);
   for (int stage = 0; stage < stages; ++stage) {
     const bool is_first = stage == 0;
@@ -264,24 +268,24 @@ Packing LayerStock::PackingOf(absl::Span<const StageCosts> all_costs,
                                   is_last ? workload_.arena_bytes.back() : 0);
     const double saved =
         (is_first ? saves_.front().own : 0) + (is_last ? saves_.back().own : 0);
-    for (const StageCosts& costs : all_costs) {
-      // An objective is that of a mean stage, with the fewest live
-      // microbatches. The others count at their floor, as the arena does.
-      const double price = costs.objective.byte_price;
-      const double shard_price = price / static_cast<double>(devices);
-      const double saved_price =
-          shard_price *
-          (pipeline.LiveCopies(stage) - stages * costs.objective.weights.saved);
+    for (const LayerBounds& costs : all_costs) {
+      // The Lagrangian is a mean stage's, with the fewest live microbatches.
+      // Any more, and the arena, count as split evenly over the devices.
+      const double multiplier = costs.lagrangian.multiplier;
+      const double per_byte = multiplier / static_cast<double>(devices);
+      const double per_saved_byte =
+          per_byte * (pipeline.LiveCopies(stage) -
+                      stages * costs.lagrangian.coefficients.saved);
       const double own = (is_first ? costs.first_layer : 0) +
-                         (is_last ? costs.last_layer : 0) - costs.shortfall +
+                         (is_last ? costs.last_layer : 0) - costs.overcount +
                          costs.entries[chunks - (is_first ? 1 : 0)] +
                          costs.exits[chunks - (is_last ? 1 : 0)];
       packing.bins[stage].push_back(
-          {stages * own + saved_price * saved + shard_price * arena -
-               price * memory_limit,
-           shard_price * std::max(least_arena_ - arena, 0.0),
-           {stages * costs.each[0] + saved_price * least_saved_[0],
-            stages * costs.each[1] + saved_price * least_saved_[1]}});
+          {stages * own + per_saved_byte * saved + per_byte * arena -
+               multiplier * memory_limit,
+           per_byte * std::max(least_arena_ - arena, 0.0),
+           {stages * costs.each[0] + per_saved_byte * least_saved_[0],
+            stages * costs.each[1] + per_saved_byte * least_saved_[1]}});
     }
   }
   return packing;

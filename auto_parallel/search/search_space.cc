@@ -1,4 +1,4 @@
-#include "auto_parallel/search/openings.h"
+#include "auto_parallel/search/search_space.h"
 
 #include <algorithm>
 #include <bit>
@@ -15,8 +15,8 @@ namespace {
 // A stage of up to this many devices starts from every mesh of three axes.
 constexpr int64_t kFewDevices = 8;
 
-bool IsPinnedOver(const Outline& outline, int axis) {
-  return std::ranges::any_of(outline.pins(), [&](const PinnedValue& pin) {
+bool IsPinnedOver(const FunctionInfo& info, int axis) {
+  return std::ranges::any_of(info.pins(), [&](const PinnedValue& pin) {
     return std::ranges::count(pin.layout.SplitAxes(), axis, &AxisPart::axis) +
                std::ranges::count(pin.layout.partial(), axis, &AxisPart::axis) >
            0;
@@ -24,7 +24,7 @@ bool IsPinnedOver(const Outline& outline, int axis) {
 }
 
 std::vector<int> ListInterleaves(const Workload& workload,
-                                 const TrainingRequest& request, int stages,
+                                 const CheckedRequest& request, int stages,
                                  bool any_count) {
   const auto suits = [&](int interleave) {
     return (interleave == 1 || any_count ||
@@ -69,11 +69,12 @@ int64_t Rows(const Workload& workload) {
   return batch.empty() ? 1 : batch[0];
 }
 
-Opening OnGivenMesh(const Workload& workload, const ProcessMesh& mesh,
-                    const Staging& staging, int64_t most_tensor_devices,
-                    std::optional<Baseline> baseline) {
-  Opening opening{mesh, staging.axis};
-  const Shape shape = StageMesh(mesh, staging.axis).shape();
+MeshRecipes OnGivenMesh(const Workload& workload, const ProcessMesh& mesh,
+                        const StagePlacement& placement,
+                        int64_t most_tensor_devices,
+                        std::optional<Baseline> baseline) {
+  MeshRecipes on_mesh{mesh, placement.axis};
+  const Shape shape = StageMesh(mesh, placement.axis).shape();
   uint32_t usable = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1) usable |= 1U << axis;
@@ -88,17 +89,17 @@ Opening OnGivenMesh(const Workload& workload, const ProcessMesh& mesh,
       if ((axes >> axis & 1) != 0) devices *= shape[axis];
     }
     if (baseline && devices > most_tensor_devices) continue;
-    AddRecipes(workload, axes, false, baseline, opening.recipes);
-    if (Rows(workload) % (staging.devices / devices) != 0) {
-      AddRecipes(workload, axes, true, baseline, opening.recipes);
+    AddRecipes(workload, axes, false, baseline, on_mesh.recipes);
+    if (Rows(workload) % (placement.devices / devices) != 0) {
+      AddRecipes(workload, axes, true, baseline, on_mesh.recipes);
     }
   }
-  return opening;
+  return on_mesh;
 }
 
-Opening OnNewMesh(const Workload& workload, int64_t stages, bool is_stage_last,
-                  int64_t data, int64_t context, int64_t tensor,
-                  std::optional<Baseline> baseline) {
+MeshRecipes OnNewMesh(const Workload& workload, int64_t stages,
+                      bool is_stage_last, int64_t data, int64_t context,
+                      int64_t tensor, std::optional<Baseline> baseline) {
   Shape shape;
   std::vector<std::string> names;
   for (const auto& [name, size] : {std::pair("pp", is_stage_last ? 1 : stages),
@@ -112,20 +113,20 @@ Opening OnNewMesh(const Workload& workload, int64_t stages, bool is_stage_last,
   }
   if (shape.empty()) shape.push_back(1);
   const ProcessMesh mesh = *ProcessMesh::Create(shape, {}, names);
-  Opening opening{mesh, mesh.FindAxis("pp").value_or(-1)};
+  MeshRecipes on_mesh{mesh, mesh.FindAxis("pp").value_or(-1)};
   AddRecipes(workload, tensor > 1 ? 1U << *mesh.FindAxis("tp") : 0, context > 1,
-             baseline, opening.recipes);
-  return opening;
+             baseline, on_mesh.recipes);
+  return on_mesh;
 }
 
 }  // namespace
 
-std::vector<Staging> ListStagings(const Workload& workload,
-                                  const TrainingRequest& request,
-                                  bool any_count) {
-  const std::optional<ProcessMesh>& mesh = request.options.mesh;
-  const int64_t total = mesh ? mesh->size() : request.options.cluster.devices;
-  std::vector<Staging> stagings;
+std::vector<StagePlacement> ListStagePlacements(const Workload& workload,
+                                                const CheckedRequest& request,
+                                                bool any_count) {
+  const ProcessMesh& mesh = request.mesh;
+  const int64_t total = request.devices();
+  std::vector<StagePlacement> placements;
   const Cluster& cluster = request.options.cluster;
   const int64_t node =
       total <= cluster.devices_per_node ? total : cluster.devices_per_node;
@@ -135,63 +136,63 @@ std::vector<Staging> ListStagings(const Workload& workload,
         ListInterleaves(workload, request, stages, any_count);
     if (interleaves.empty()) return;
     const int64_t devices = total / stages;
-    stagings.push_back({stages, axis, devices, shares_nodes,
-                        std::gcd(devices, shares_nodes ? node / stages : node),
-                        std::move(interleaves)});
+    placements.push_back(
+        {stages, axis, devices, shares_nodes,
+         std::gcd(devices, shares_nodes ? node / stages : node),
+         std::move(interleaves)});
   };
   const bool is_free = !request.stage_axis;
   if (is_free ? request.interleave.value_or(1) == 1
               : request.stage_axis->empty()) {
     add(1, -1, true);
   }
-  for (int axis = 0; mesh && axis < mesh->ndim(); ++axis) {
+  for (int axis = 0; !mesh.empty() && axis < mesh.ndim(); ++axis) {
     const bool suits =
-        is_free ? mesh->shape()[axis] > 1
-                : mesh->FindAxis(*request.stage_axis).value_or(-1) == axis;
-    if (!suits || IsPinnedOver(workload.outline, axis)) continue;
+        is_free ? mesh.shape()[axis] > 1
+                : mesh.FindAxis(*request.stage_axis).value_or(-1) == axis;
+    if (!suits || IsPinnedOver(workload.info, axis)) continue;
     const DeviceGroup group =
-        Network(cluster, *mesh).GroupOf({AxisPart::Whole(*mesh, axis)});
+        Network(cluster, mesh).GroupOf({AxisPart::Whole(mesh, axis)});
     add(group.size, axis, group.per_node == group.size);
   }
-  if (mesh || !is_free) return stagings;
+  if (!mesh.empty() || !is_free) return placements;
   for (const int64_t stages : Divisors(total)) {
     if (stages == 1) continue;
     if (total > node) add(stages, -1, false);
     if (node % stages == 0) add(stages, -1, true);
   }
-  return stagings;
+  return placements;
 }
 
-std::vector<Opening> ListOpenings(const Workload& workload,
-                                  const SearchOptions& options,
-                                  const Staging& staging,
-                                  std::optional<Baseline> baseline) {
-  const int64_t node = options.cluster.devices_per_node;
-  if (options.mesh)
-    return {OnGivenMesh(workload, *options.mesh, staging, node, baseline)};
+std::vector<MeshRecipes> ListMeshRecipes(const Workload& workload,
+                                         const CheckedRequest& request,
+                                         const StagePlacement& placement,
+                                         std::optional<Baseline> baseline) {
+  const int64_t node = request.options.cluster.devices_per_node;
+  if (!request.mesh.empty())
+    return {OnGivenMesh(workload, request.mesh, placement, node, baseline)};
   const int64_t rows = Rows(workload);
-  const bool is_stage_last =
-      staging.shares_nodes && options.cluster.devices > node;
-  std::vector<Opening> openings;
-  for (const int64_t tensor : Divisors(staging.devices)) {
+  const bool is_stage_last = placement.shares_nodes && request.devices() > node;
+  std::vector<MeshRecipes> meshes;
+  for (const int64_t tensor : Divisors(placement.devices)) {
     // Past a node, tensor parallelism is for when the batch is used up.
-    const int64_t rest = staging.devices / tensor;
+    const int64_t rest = placement.devices / tensor;
     if (tensor > node &&
         (baseline || rest * 4 > rows * node || tensor > 8 * node))
       continue;
     for (const int64_t context : Divisors(rest)) {
       const int64_t data = rest / context;
       const bool is_wanted = baseline ? context == 1
-                                      : staging.devices <= kFewDevices ||
+                                      : placement.devices <= kFewDevices ||
                                             data == std::gcd(rest, rows) ||
                                             (context == 1 && data < 2 * rows);
       if (!is_wanted) continue;
-      Opening opening = OnNewMesh(workload, staging.stages, is_stage_last, data,
-                                  context, tensor, baseline);
-      if (!opening.recipes.empty()) openings.push_back(std::move(opening));
+      MeshRecipes on_mesh = OnNewMesh(workload, placement.stages, is_stage_last,
+                                      data, context, tensor, baseline);
+      if (!on_mesh.recipes.empty()) meshes.push_back(std::move(on_mesh));
     }
   }
-  return openings;
+  return meshes;
 }
 
 bool CutSpareAxis(std::string_view name, ProcessMesh& mesh, Recipe& recipe) {

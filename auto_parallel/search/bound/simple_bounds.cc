@@ -1,4 +1,4 @@
-#include "auto_parallel/search/bound/floors.h"
+#include "auto_parallel/search/bound/simple_bounds.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -9,12 +9,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/search/bound/op_spreads.h"
+#include "auto_parallel/search/bound/op_states.h"
 
 namespace regatta::search {
 namespace {
 
-// Regions have plans of their own, which the bound does not look into.
+// An op with regions counts as free, since those have plans of their own.
 double SumOverOps(const Workload& workload,
                   absl::FunctionRef<double(size_t op)> seconds) {
   const Folding& folding = workload.folding;
@@ -106,13 +106,6 @@ double LeastArenaBytes(const Workload& workload, int64_t devices, int stages) {
   arenas.resize(workload.op_chunks.empty() ? stages - 1 : 0);
   return std::accumulate(arenas.begin(), arenas.end(), largest) /
          static_cast<double>(devices * stages);
-}
-
-double LeastHeldBytes(const Workload& workload, int64_t all_devices,
-                      double live_copies) {
-  const Cost& whole = workload.whole;
-  return (whole.StateBytes() + live_copies * whole.saved_bytes) /
-         static_cast<double>(all_devices);
 }
 
 }  // namespace regatta::search

@@ -1,4 +1,4 @@
-#include "auto_parallel/search/bound/spread.h"
+#include "auto_parallel/search/bound/degrees.h"
 
 #include <algorithm>
 #include <array>
@@ -6,16 +6,22 @@
 #include <limits>
 
 #include "auto_parallel/cost/network.h"
+#include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/workload.h"
 
 namespace regatta::search {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::array kSteps = {StepKind::kReduceScatter, StepKind::kAllReduce,
                                StepKind::kAllToAll, StepKind::kAllGather};
 
-constexpr size_t kReduceStep = 1;
+constexpr size_t kReduceStep = 1;  // The all-reduce's index in kSteps.
+
+// A device splits tokens, splits features, holds a copy or holds a partial
+// value. Only one that holds a partial value can come to hold one.
+constexpr int kRoles = 4;
+constexpr int kRolesButPartial = 3;
+using RoleCounts = std::array<int64_t, kRoles>;
 
 void VisitProducts(int64_t rest, const std::vector<int64_t>& divisors,
                    size_t next, std::vector<int64_t>& factors,
@@ -49,8 +55,8 @@ double Rate(const Cluster& cluster, StepKind kind, int64_t within,
   return least;
 }
 
-// Parts a step's rate between the tiers. A shard is at least this tier's share
-// of the tensor, divided among all of the other tier.
+// The part of a step's rate that is charged to `tier`. A shard is at least this
+// tier's share of the tensor, divided among all of the other tier.
 double RateOfTier(const Cluster& cluster, StepKind kind, int64_t within,
                   int64_t between, int tier, int64_t group, bool may_join) {
   const auto within_part = [&](int64_t near) {
@@ -74,35 +80,34 @@ double RateOfTier(const Cluster& cluster, StepKind kind, int64_t within,
   return least;
 }
 
-// The first factor is that of the tokens.
-std::vector<std::array<int64_t, 4>> Products(int64_t number, int count,
-                                             bool has_tokens) {
-  std::vector<std::array<int64_t, 4>> products;
+// The ways to divide `number` devices among `count` roles, of which the first
+// is to split tokens.
+std::vector<RoleCounts> Products(int64_t number, int count, bool has_tokens) {
+  std::vector<RoleCounts> products;
   const int first = has_tokens ? 0 : 1;
   ForEachProduct(number, count - first, [&](absl::Span<const int64_t> factors) {
-    std::ranges::copy(
-        factors,
-        products.emplace_back(std::array<int64_t, 4>{1}).begin() + first);
+    std::ranges::copy(factors,
+                      products.emplace_back(RoleCounts{1}).begin() + first);
   });
   return products;
 }
 
-// Visits each way to send the devices of `from` to their next uses: the spread
-// that results, its smallest shard, and the group of each of kSteps.
+// Visits each way to send the devices of `from` to their next uses: the degrees
+// that result, the most shards on the way, and the group of each of kSteps.
 template <typename Visit>
-void ForEachRoute(const Spread& from, int64_t devices, bool has_tokens,
+void ForEachRoute(const Degrees& from, int64_t devices, bool has_tokens,
                   Visit visit) {
-  const auto features = Products(from.features, 3, has_tokens);
-  const auto partials = Products(from.partial, 4, has_tokens);
-  const auto copies =
-      Products(devices / from.shards() / from.partial, 3, has_tokens);
+  const auto features = Products(from.features, kRolesButPartial, has_tokens);
+  const auto partials = Products(from.partial, kRoles, has_tokens);
+  const auto copies = Products(devices / from.shards() / from.partial,
+                               kRolesButPartial, has_tokens);
   // In each product: to tokens, to features, to copies, and staying partial.
-  for (const auto& t : Products(from.tokens, 3, has_tokens)) {
+  for (const auto& t : Products(from.tokens, kRolesButPartial, has_tokens)) {
     for (const auto& f : features) {
       for (const auto& p : partials) {
         for (const auto& c : copies) {
-          visit(Spread{t[0] * f[0] * p[0] * c[0], t[1] * f[1] * p[1] * c[1],
-                       p[3]},
+          visit(Degrees{t[0] * f[0] * p[0] * c[0], t[1] * f[1] * p[1] * c[1],
+                        p[3]},
                 from.shards() * p[0] * p[1] * c[0] * c[1],
                 std::array{p[0] * p[1], p[2], t[1] * f[0], t[2] * f[2]});
         }
@@ -122,9 +127,9 @@ void ForEachProduct(int64_t number, int count,
 Tier::Tier(const Cluster& cluster, int64_t within, int64_t between, int tier,
            bool has_tokens)
     : devices_(tier == kWithin ? within : between) {
-  for (const auto& product : Products(devices_, 4, has_tokens)) {
-    spreads_.push_back({product[0], product[1], product[2]});
-    indices_[spreads_.back()] = size() - 1;
+  for (const auto& product : Products(devices_, kRoles, has_tokens)) {
+    degrees_.push_back({product[0], product[1], product[2]});
+    indices_[degrees_.back()] = size() - 1;
   }
   const double latency = tier == kBetween
                              ? cluster.between_nodes.latency
@@ -150,13 +155,13 @@ Tier::Tier(const Cluster& cluster, int64_t within, int64_t between, int tier,
             std::min(move.latency, other.latency)};
   };
   constexpr float kNone = std::numeric_limits<float>::infinity();
-  moves_.assign(spreads_.size() * spreads_.size(), {kNone, kNone, kNone});
-  for (size_t from = 0; from < spreads_.size(); ++from) {
+  moves_.assign(degrees_.size() * degrees_.size(), {kNone, kNone, kNone});
+  for (size_t from = 0; from < degrees_.size(); ++from) {
     reduced_.push_back(
-        IndexOf({spreads_[from].tokens, spreads_[from].features}));
-    Move* row = &moves_[from * spreads_.size()];
-    ForEachRoute(spreads_[from], devices_, has_tokens,
-                 [&](const Spread& to, int64_t shards, const auto& groups) {
+        IndexOf({degrees_[from].tokens, degrees_[from].features}));
+    Move* row = &moves_[from * degrees_.size()];
+    ForEachRoute(degrees_[from], devices_, has_tokens,
+                 [&](const Degrees& to, int64_t shards, const auto& groups) {
                    double rate = 0;
                    double wait = 0;
                    for (size_t i = 0; i < kSteps.size(); ++i) {
@@ -172,9 +177,9 @@ Tier::Tier(const Cluster& cluster, int64_t within, int64_t between, int tier,
                  });
     // Copies become partial for nothing. Equal splits are next to each other.
     for (int to = 0; to < size(); ++to) {
-      for (int less = to - 1; less >= 0 && spreads_[less + 1].partial != 1;
+      for (int less = to - 1; less >= 0 && degrees_[less + 1].partial != 1;
            --less) {
-        if (spreads_[to].partial % spreads_[less].partial == 0) {
+        if (degrees_[to].partial % degrees_[less].partial == 0) {
           lower(row[to], row[less]);
         }
       }
@@ -189,9 +194,9 @@ Tiers::Tiers(const Cluster& cluster, int64_t within, int64_t between,
   }
 }
 
-int64_t Tiers::CountSpreads(int64_t within, int64_t between, bool has_tokens) {
-  return std::ssize(Products(within, 4, has_tokens)) *
-         std::ssize(Products(between, 4, has_tokens));
+int64_t Tiers::CountDegrees(int64_t within, int64_t between, bool has_tokens) {
+  return std::ssize(Products(within, kRoles, has_tokens)) *
+         std::ssize(Products(between, kRoles, has_tokens));
 }
 
 }  // namespace regatta::search

@@ -1,24 +1,23 @@
-#include "auto_parallel/search/bound/weight_spreads.h"
+#include "auto_parallel/search/bound/weight_costs.h"
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 #include <numeric>
 
 #include "auto_parallel/cost/network.h"
 #include "auto_parallel/cost/step_work.h"
+#include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/workload.h"
 
 namespace regatta::search {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-// A vector that stands for every layout with these shards: its own are even,
-// and no larger. It is empty if ZeRO might find nothing left to split, which
-// takes a shard of at most two elements for each part of the mesh.
-Layout StandIn(int64_t elements, const std::array<int64_t, 2>& shards,
-               int64_t devices) {
+// The layout of a vector that costs no more than any layout with so many
+// shards, since its own are even. It is empty if ZeRO might find nothing left
+// to split, which takes a shard of at most two elements for each part of the
+// mesh.
+Layout EvenLayout(int64_t elements, const std::array<int64_t, 2>& shards,
+                  int64_t devices) {
   const int64_t count = shards[kWithin] * shards[kBetween];
   const bool is_tiny = count < devices && elements < count * count;
   Piece piece{is_tiny ? 0 : elements / devices * devices};
@@ -32,9 +31,9 @@ Layout StandIn(int64_t elements, const std::array<int64_t, 2>& shards,
 
 }  // namespace
 
-WeightSpreads::WeightSpreads(const std::vector<CostTerms>& terms,
-                             const Tiers& tiers, ir::ValueId parameter,
-                             std::optional<std::array<int64_t, 2>> pinned)
+WeightCosts::WeightCosts(const std::vector<CostTerms>& terms,
+                         const Tiers& tiers, ir::ValueId parameter,
+                         std::optional<std::array<int64_t, 2>> pinned)
     : tiers_(tiers),
       accumulates_(terms[0].graph().work().accumulates),
       divisors_{Divisors(tiers[kWithin].devices()),
@@ -45,7 +44,8 @@ WeightSpreads::WeightSpreads(const std::vector<CostTerms>& terms,
   const int64_t devices = tiers[kWithin].devices() * tiers[kBetween].devices();
   const auto elements = static_cast<double>(type.num_elements());
   const double gradient_bytes =
-      elements * static_cast<double>(std::max<int64_t>(SizeOf(type.dtype), 4));
+      elements *
+      static_cast<double>(std::max<int64_t>(SizeOf(type.dtype), sizeof(float)));
   for (const int64_t far : divisors_[kBetween]) {
     for (const int64_t near : divisors_[kWithin])
       counts_.push_back({near, far});
@@ -53,7 +53,7 @@ WeightSpreads::WeightSpreads(const std::vector<CostTerms>& terms,
   for (const Count& count : counts_) {
     if (pinned.value_or(count) == count)
       held_.push_back(static_cast<int>(scatters_.size()));
-    const Layout layout = StandIn(type.num_elements(), count, devices);
+    const Layout layout = EvenLayout(type.num_elements(), count, devices);
     for (size_t zero = 0; zero < terms.size(); ++zero) {
       holds_[zero].push_back(terms[zero].Hold(parameter, layout, layout));
     }
@@ -72,7 +72,7 @@ WeightSpreads::WeightSpreads(const std::vector<CostTerms>& terms,
   }
 }
 
-int WeightSpreads::IndexOf(int tier, int64_t devices) const {
+int WeightCosts::IndexOf(int tier, int64_t devices) const {
   const auto index =
       std::ranges::find(divisors_[tier], devices) - divisors_[tier].begin();
   return static_cast<int>(
@@ -81,8 +81,8 @@ int WeightSpreads::IndexOf(int tier, int64_t devices) const {
 
 // The devices that split only the held layout are gathered over. More of them
 // within a node can be quicker, as they share its links.
-double WeightSpreads::Gather(const Cluster& cluster, const Count& held,
-                             const Count& wanted, double bytes) const {
+double WeightCosts::Gather(const Cluster& cluster, const Count& held,
+                           const Count& wanted, double bytes) const {
   const int64_t nodes =
       held[kBetween] / std::gcd(held[kBetween], wanted[kBetween]);
   const double after =
@@ -103,31 +103,32 @@ double WeightSpreads::Gather(const Cluster& cluster, const Count& held,
   return least;
 }
 
-CostMatrix WeightSpreads::Read(
-    const std::array<const OpSpreads::Tensor*, 2>& operand, bool in_backward,
-    bool gives_gradient, const Objective& objective) const {
-  const Weights& weights = objective.weights;
-  const double fetches = weights.microbatch * (in_backward ? 2 : 1);
-  const double once = gives_gradient ? weights.gamma * weights.once : 0;
+CostMatrix WeightCosts::Read(
+    const std::array<const OpStates::Tensor*, 2>& operand, bool in_backward,
+    bool gives_gradient, const Lagrangian& lagrangian) const {
+  const Coefficients& coefficients = lagrangian.coefficients;
+  const double fetches = coefficients.microbatch * (in_backward ? 2 : 1);
+  const double once =
+      gives_gradient ? coefficients.gamma * coefficients.once : 0;
   const double each = gives_gradient && accumulates_
-                          ? weights.gamma * weights.microbatch
+                          ? coefficients.gamma * coefficients.microbatch
                           : once;
-  const std::vector<OpSpreads::Port>& rows = operand[kBetween]->ports;
-  const std::vector<OpSpreads::Port>& columns = operand[kWithin]->ports;
+  const std::vector<OpStates::Use>& rows = operand[kBetween]->uses;
+  const std::vector<OpStates::Use>& columns = operand[kWithin]->uses;
   CostMatrix read(static_cast<int>(rows.size()),
                   static_cast<int>(columns.size()));
   std::vector<std::array<int, 2>> column_indices;
-  for (const OpSpreads::Port& port : columns) {
-    const Spread& near = tiers_[kWithin][port.gradient];
+  for (const OpStates::Use& use : columns) {
+    const Degrees& near = tiers_[kWithin][use.gradient];
     column_indices.push_back(
         {IndexOf(kWithin, near.shards()), IndexOf(kWithin, near.partial)});
   }
-  for (int zero = objective.least_zero; zero <= objective.most_zero; ++zero) {
+  for (int zero = lagrangian.least_zero; zero <= lagrangian.most_zero; ++zero) {
     // For each wanted count: held just so, or in any other way.
     std::vector<double> alike(counts_.size(), kInfinity);
     std::vector<double> fetched(counts_.size(), kInfinity);
     for (const int held : held_) {
-      alike[held] = objective.Of(holds_[zero][held]);
+      alike[held] = lagrangian.Of(holds_[zero][held]);
       for (size_t wanted = 0; wanted < counts_.size(); ++wanted) {
         fetched[wanted] = std::min(
             fetched[wanted],
@@ -135,11 +136,11 @@ CostMatrix WeightSpreads::Read(
       }
     }
     for (int row = 0; row < read.rows(); ++row) {
-      const Spread& far = tiers_[kBetween][rows[row].gradient];
+      const Degrees& far = tiers_[kBetween][rows[row].gradient];
       const int far_wanted = IndexOf(kBetween, far.shards());
       const int far_partial = IndexOf(kBetween, far.partial);
       for (int column = 0; column < read.columns(); ++column) {
-        const Spread& near = tiers_[kWithin][columns[column].gradient];
+        const Degrees& near = tiers_[kWithin][columns[column].gradient];
         const int wanted = far_wanted + column_indices[column][0];
         const int partial = far_partial + column_indices[column][1];
         const double reduce =

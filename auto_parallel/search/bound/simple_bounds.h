@@ -1,5 +1,5 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_FLOORS_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_FLOORS_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SIMPLE_BOUNDS_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SIMPLE_BOUNDS_H_
 
 #include <cstdint>
 #include <vector>
@@ -9,8 +9,8 @@
 #include "auto_parallel/search/budget.h"
 #include "auto_parallel/search/workload.h"
 
-// Bounds that need no layouts. `devices` are those of one stage, and seconds
-// are for each microbatch and summed over the stages.
+// Lower bounds that need no layouts. `devices` are those of one stage, and
+// seconds are for each microbatch and summed over the stages.
 
 namespace regatta::search {
 
@@ -22,22 +22,19 @@ double LeastFlopSeconds(const Workload& workload, const DeviceSpec& device,
 double LeastComputeSeconds(const Workload& workload, const Cluster& cluster,
                            int64_t devices, Budget& budget);
 
-// For each number of cuts, sending so many of the layers' exits, fully split.
+// Entry n is for a pipeline with n cuts: sending the n cheapest of the layers'
+// exits, split over all the devices.
 std::vector<double> LeastSendSeconds(const Workload& workload,
                                      const Cluster& cluster, int stages,
                                      int64_t devices, bool shares_nodes);
 
-// The mean over the stages of their arenas.
+// The mean of the stages' arenas.
 double LeastArenaBytes(const Workload& workload, int64_t devices, int stages);
-// The same of their other memory, when each holds at least `live_copies` of its
-// saved values.
-double LeastHeldBytes(const Workload& workload, int64_t all_devices,
-                      double live_copies);
 
-// The sums of none of the values, the least, the two least and so on.
+// Entry n is the sum of the n least values.
 std::vector<double> LeastSums(std::vector<double> values);
 
-// Terms that are right only for what the stages send.
+// Cost terms of which only Send may be used.
 CostTerms SendTerms(const Workload& workload, Cluster cluster, int stages,
                     bool shares_nodes);
 
@@ -46,4 +43,4 @@ Cost SendCost(const CostTerms& sends, ir::ValueId value, int64_t shards);
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_FLOORS_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SIMPLE_BOUNDS_H_

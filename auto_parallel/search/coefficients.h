@@ -1,5 +1,5 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_WEIGHTS_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_WEIGHTS_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_COEFFICIENTS_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_COEFFICIENTS_H_
 
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/search/choice_problem.h"
@@ -8,7 +8,7 @@ namespace regatta::search {
 
 // What a term adds to the time of a step, and to the memory of a device. With
 // a pipeline, these are means over the stages.
-struct Weights {
+struct Coefficients {
   Score Of(const Cost& cost) const {
     return {microbatch * cost.MicrobatchSeconds(gamma) +
                 once * cost.OnceSeconds(gamma),
@@ -24,4 +24,4 @@ struct Weights {
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_WEIGHTS_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_COEFFICIENTS_H_

@@ -1,5 +1,5 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_STAGES_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_STAGES_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SLOWEST_STAGE_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SLOWEST_STAGE_H_
 
 #include <array>
 #include <cstdint>
@@ -13,40 +13,43 @@
 #include "auto_parallel/search/chunks.h"
 #include "auto_parallel/search/workload.h"
 
-// Bounds a pipeline's slowest stage, and not only the mean of its stages.
-// Layers come whole, and early stages keep more microbatches in their memory.
+// Bounds a pipeline's slowest stage from below, where the relaxation alone
+// bounds the mean of its stages. It is a bin packing of layers into stages:
+// layers cannot be divided, and early stages keep more microbatches in memory.
 
 namespace regatta::search {
 
-// What layers add to the objective of whichever stage has them, at least.
-struct StageCosts {
-  Objective objective;
-  double whole = 0;  // As Relaxation::Least gives it.
+// Lower bounds on what layers add to the Lagrangian of the stage that has them.
+struct LayerBounds {
+  Lagrangian lagrangian;
+  double whole = 0;  // As Relaxation::Minimize gives it.
 
   double first_layer = 0;
   double last_layer = 0;
   std::array<double, 2> each = {};  // Of the two kinds.
-  double shortfall = 0;  // Of all the layers that cost less than that.
+  double overcount =
+      0;  // By how much `each` overstates the cheaper layers, in all.
 
-  // For so many chunks that begin, or end, at a cut.
+  // Entry n is the least that n chunks pay for beginning, or ending, at a cut.
   std::vector<double> entries;
   std::vector<double> exits;
 };
 
-// A workload's layers as stages share them. Of those between the first and the
-// last, only the two kinds with most work are counted.
-class LayerStock {
+// Of the layers between the first and the last, only the two kinds with most
+// work are counted, such as attention and feed-forward blocks.
+class SlowestStageBound {
  public:
   // There are at least two layers.
-  explicit LayerStock(const Workload& workload);
+  explicit SlowestStageBound(const Workload& workload);
 
   // `sends` is as SendTerms gives it.
-  StageCosts Price(Relaxation& relaxation, const Objective& objective,
-                   const CostTerms& sends, int64_t devices) const;
+  LayerBounds BoundLayers(Relaxation& relaxation, const Lagrangian& lagrangian,
+                          const CostTerms& sends, int64_t devices) const;
 
   // Each bin is a stage of `devices`, and its load the time of a step made of
-  // stages like it. That holds for every price in `costs`, if the stage fits.
-  Packing PackingOf(absl::Span<const StageCosts> costs,
+  // stages like it. That holds for every multiplier in `costs`, if the stage
+  // fits.
+  Packing PackingOf(absl::Span<const LayerBounds> costs,
                     const Pipeline& pipeline, int64_t devices,
                     double memory_limit) const;
 
@@ -62,17 +65,17 @@ class LayerStock {
 
   void CountSaves();
   void FindKinds();
-  void MeasureTilts();
+  void MeasureImbalance();
 
   const Workload& workload_;
   std::vector<Saves> saves_;
 
   std::vector<int> kinds_;  // For each layer: 0, 1, or negative for neither.
-  Packing chunk_;           // With the tilts that one chunk can have.
+  Packing chunk_;           // With the balance constraint of one chunk.
   std::array<double, 2> least_saved_ = {};
   double least_arena_ = 0;  // Of the first kind.
 };
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_STAGES_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_SLOWEST_STAGE_H_

@@ -1,5 +1,5 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_SPREADS_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_SPREADS_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_COSTS_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_COSTS_H_
 
 #include <array>
 #include <cstdint>
@@ -8,37 +8,43 @@
 
 #include "auto_parallel/cost/cost.h"
 #include "auto_parallel/cost/terms.h"
+#include "auto_parallel/search/bound/degrees.h"
 #include "auto_parallel/search/bound/min_plus.h"
-#include "auto_parallel/search/bound/op_spreads.h"
-#include "auto_parallel/search/bound/spread.h"
-#include "auto_parallel/search/weights.h"
+#include "auto_parallel/search/bound/op_states.h"
+#include "auto_parallel/search/coefficients.h"
 
 namespace regatta::search {
 
-// What the bound minimises: time, with memory paid for, at the best of some
-// ZeRO levels for each parameter.
-struct Objective {
-  double Of(const Cost& cost) const { return weights.Of(cost).At(byte_price); }
+inline constexpr int kMaxZero = 3;  // The highest ZeRO level.
 
-  Weights weights;
-  double byte_price = 0;
+// What the relaxation minimises: seconds + multiplier * bytes, with each
+// parameter at its best ZeRO level of a range. It leaves out the constant term,
+// -multiplier * memory limit.
+struct Lagrangian {
+  double Of(const Cost& cost) const {
+    return coefficients.Of(cost).At(multiplier);
+  }
+
+  Coefficients coefficients;
+  double multiplier = 0;  // Of the memory constraint, in seconds a byte.
   int least_zero = 0;
-  int most_zero = 0;
+  int most_zero = kMaxZero;
 };
 
 // The least that a parameter costs, for each way in which an op may read it.
-class WeightSpreads {
+class WeightCosts {
  public:
   // `terms` has one entry for each ZeRO level, on a mesh of the nodes and then
   // the devices of one. `pinned` is how many shards it has in each tier.
-  WeightSpreads(const std::vector<CostTerms>& terms, const Tiers& tiers,
-                ir::ValueId parameter,
-                std::optional<std::array<int64_t, 2>> pinned);
+  WeightCosts(const std::vector<CostTerms>& terms, const Tiers& tiers,
+              ir::ValueId parameter,
+              std::optional<std::array<int64_t, 2>> pinned);
 
-  // By the port between nodes, and then the port within one.
-  CostMatrix Read(const std::array<const OpSpreads::Tensor*, 2>& operand,
+  // Holding it, gathering it and reducing its gradient. Rows are the uses
+  // between nodes, and columns those within one.
+  CostMatrix Read(const std::array<const OpStates::Tensor*, 2>& operand,
                   bool in_backward, bool gives_gradient,
-                  const Objective& objective) const;
+                  const Lagrangian& lagrangian) const;
 
  private:
   // So many devices of each tier.
@@ -63,4 +69,4 @@ class WeightSpreads {
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_SPREADS_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_BOUND_WEIGHT_COSTS_H_

@@ -1,8 +1,7 @@
-#include "auto_parallel/search/bound/op_spreads.h"
+#include "auto_parallel/search/bound/op_states.h"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,13 +11,21 @@
 namespace regatta::search {
 namespace {
 
-constexpr double kComputeWork = 0.2;
+// An op with more states, or more groups of factors, counts as free. The codes
+// of so many groups fit in 64 bits.
 constexpr double kMaxStates = 3e5;
+constexpr size_t kMaxGroups = 7;
+
+// In units of Budget.
+constexpr double kGroupingWork = 5;   // To group an op's factors.
+constexpr double kTableWork = 10;     // To set up a table for an op.
+constexpr double kComputeWork = 0.2;  // For one call of CostTerms::Compute.
+constexpr double kStatesPerWork = 30;
 
 enum class Role : uint8_t { kAbsent, kToken, kFeature };
 
 // Factors that every tensor treats alike. Only the product of their sizes
-// matters to the cost, and only that of their devices to the spreads.
+// matters to the cost, and only that of their devices to the degrees.
 struct Group {
   std::vector<Role> roles;  // In each operand, and then each result.
   bool reduces = false;
@@ -86,7 +93,7 @@ class GroupCompute {
     Ints& best = entry->second;
     if (!is_new) return best;
     const std::vector<int>& factors = groups_[group].factors;
-    double least = std::numeric_limits<double>::infinity();
+    double least = kInfinity;
     Ints sizes(factors.size());
     ForEachProduct(devices, static_cast<int>(factors.size()),
                    [&](absl::Span<const int64_t> parts) {
@@ -114,10 +121,10 @@ class GroupCompute {
 
 // A state has the devices of each group, then those of each way to pass a
 // partial operand, and last those that repeat the work.
-class Spreader {
+class StateSpace {
  public:
-  Spreader(const ops::Signature& signature, std::vector<Group> groups,
-           std::vector<int> linearities)
+  StateSpace(const ops::Signature& signature, std::vector<Group> groups,
+             std::vector<int> linearities)
       : signature_(signature),
         groups_(std::move(groups)),
         linearities_(std::move(linearities)) {}
@@ -131,7 +138,7 @@ class Spreader {
     return signature_.operands.size() + signature_.results.size();
   }
 
-  // All that the spreads depend on.
+  // All that the states depend on.
   std::vector<int> Key() const {
     std::vector<int> key = {static_cast<int>(signature_.operands.size()),
                             static_cast<int>(tensors())};
@@ -147,17 +154,18 @@ class Spreader {
     return key;
   }
 
-  OpSpreads::Port PortOf(size_t tensor, const Ints& state,
-                         const Tier& tier) const {
+  OpStates::Use UseOf(size_t tensor, const Ints& state,
+                      const Tier& tier) const {
     const bool is_result = tensor >= signature_.operands.size();
-    Spread spread;
+    Degrees degrees;
     int64_t others = 1;
     for (size_t i = 0; i < groups_.size(); ++i) {
       const Role role = groups_[i].roles[tensor];
       if (role != Role::kAbsent) {
-        (role == Role::kToken ? spread.tokens : spread.features) *= state[i];
+        (role == Role::kToken ? degrees.tokens : degrees.features) *= state[i];
       } else {
-        (is_result && groups_[i].reduces ? spread.partial : others) *= state[i];
+        (is_result && groups_[i].reduces ? degrees.partial : others) *=
+            state[i];
       }
     }
     for (size_t i = 0; i < linearities_.size(); ++i) {
@@ -165,23 +173,24 @@ class Spreader {
           is_result ||
           std::ranges::count(signature_.linear[linearities_[i]].operands,
                              static_cast<int>(tensor)) > 0;
-      (passes ? spread.partial : others) *= state[groups_.size() + i];
+      (passes ? degrees.partial : others) *= state[groups_.size() + i];
     }
-    return {
-        tier.IndexOf(spread),
-        is_result ? 0 : tier.IndexOf({spread.tokens, spread.features, others})};
+    return {tier.IndexOf(degrees),
+            is_result
+                ? 0
+                : tier.IndexOf({degrees.tokens, degrees.features, others})};
   }
 
-  OpSpreads::Tensor TensorOf(size_t index, const std::vector<Ints>& states,
-                             const Tier& tier) const {
-    OpSpreads::Tensor tensor;
-    absl::flat_hash_map<std::pair<int, int>, int> ports;
+  OpStates::Tensor TensorOf(size_t index, const std::vector<Ints>& states,
+                            const Tier& tier) const {
+    OpStates::Tensor tensor;
+    absl::flat_hash_map<std::pair<int, int>, int> uses;
     for (const Ints& state : states) {
-      const OpSpreads::Port port = PortOf(index, state, tier);
+      const OpStates::Use use = UseOf(index, state, tier);
       const auto [entry, is_new] =
-          ports.try_emplace({port.spread, port.gradient}, tensor.ports.size());
-      if (is_new) tensor.ports.push_back(port);
-      tensor.port_of_state.push_back(entry->second);
+          uses.try_emplace({use.degrees, use.gradient}, tensor.uses.size());
+      if (is_new) tensor.uses.push_back(use);
+      tensor.use_of_state.push_back(entry->second);
     }
     return tensor;
   }
@@ -220,6 +229,7 @@ std::vector<uint64_t> GroupCodes(const std::vector<Ints>& states, size_t groups,
   return codes;
 }
 
+// How many products ForEachProduct visits.
 double CountProducts(int64_t number, int factors) {
   double count = 1;
   for (int64_t prime = 2; number > 1; ++prime) {
@@ -230,45 +240,44 @@ double CountProducts(int64_t number, int factors) {
   return count;
 }
 
-OpSpreads ListSpreads(const Spreader& spreader, const Tiers& tiers) {
-  OpSpreads spreads;
-  const size_t groups = spreader.groups().size();
+OpStates ListStates(const StateSpace& space, const Tiers& tiers) {
+  OpStates all;
+  const size_t groups = space.groups().size();
   const int64_t devices = tiers[kWithin].devices() * tiers[kBetween].devices();
   std::array<std::vector<Ints>, 2> states;
   std::array<std::vector<uint64_t>, 2> codes;
   for (const int tier : {kWithin, kBetween}) {
-    ForEachProduct(tiers[tier].devices(), spreader.slots(),
+    ForEachProduct(tiers[tier].devices(), space.slots(),
                    [&](absl::Span<const int64_t> state) {
                      states[tier].emplace_back(state.begin(), state.end());
                    });
-    spreads.states[tier] = static_cast<int>(states[tier].size());
+    all.counts[tier] = static_cast<int>(states[tier].size());
     codes[tier] = GroupCodes(states[tier], groups, devices);
-    for (size_t i = 0; i < spreader.tensors(); ++i) {
-      spreads.tensors[tier].push_back(
-          spreader.TensorOf(i, states[tier], tiers[tier]));
+    for (size_t i = 0; i < space.tensors(); ++i) {
+      all.tensors[tier].push_back(space.TensorOf(i, states[tier], tiers[tier]));
     }
   }
   absl::flat_hash_map<uint64_t, int> known;
-  for (int far = 0; far < spreads.states[kBetween]; ++far) {
-    for (int near = 0; near < spreads.states[kWithin]; ++near) {
+  for (int far = 0; far < all.counts[kBetween]; ++far) {
+    for (int near = 0; near < all.counts[kWithin]; ++near) {
       const auto [entry, is_new] = known.try_emplace(
-          codes[kBetween][far] + codes[kWithin][near], spreads.totals.size());
-      spreads.total_of_state.push_back(entry->second);
+          codes[kBetween][far] + codes[kWithin][near], all.totals.size());
+      all.total_of_state.push_back(entry->second);
       if (!is_new) continue;
-      Ints& total = spreads.totals.emplace_back();
+      Ints& total = all.totals.emplace_back();
       for (size_t i = 0; i < groups; ++i) {
         total.push_back(states[kBetween][far][i] * states[kWithin][near][i]);
       }
     }
   }
-  return spreads;
+  return all;
 }
 
 }  // namespace
 
-SpreadOp MakeSpreadOp(const Workload& workload, const Forest& forest,
-                      const CostTerms& terms, const Tiers& tiers, size_t op,
-                      OpSpreadsCache& cache, Budget& budget) {
+RelaxedOp RelaxOp(const Workload& workload, const Forest& forest,
+                  const CostTerms& terms, const Tiers& tiers, size_t op,
+                  OpStatesCache& cache, Budget& budget) {
   const ops::Signature& signature = workload.graph.SignatureOf(op);
   ir::ValueIds values = workload.function().ops[op].inputs;
   for (const ir::ValueId output : workload.function().ops[op].outputs) {
@@ -276,31 +285,30 @@ SpreadOp MakeSpreadOp(const Workload& workload, const Forest& forest,
   }
   std::vector<int> linearities;
   for (int i = 0; i < std::ssize(signature.linear); ++i) {
-    if (workload.outline.MayPassPartial(op, i)) linearities.push_back(i);
+    if (workload.info.MayPassPartial(op, i)) linearities.push_back(i);
   }
   const auto is_token = [&](size_t tensor, int dim) {
     return forest.IsTokenDim(values[tensor], dim);
   };
-  const Spreader spreader(signature, GroupFactors(signature, is_token),
-                          std::move(linearities));
-  constexpr size_t kMaxGroups = 7;  // Their codes then fit in 64 bits.
-  const double states =
-      CountProducts(tiers[kWithin].devices(), spreader.slots()) *
-      CountProducts(tiers[kBetween].devices(), spreader.slots());
-  if (spreader.groups().size() > kMaxGroups || states > kMaxStates) return {};
+  const StateSpace space(signature, GroupFactors(signature, is_token),
+                         std::move(linearities));
+  const double states = CountProducts(tiers[kWithin].devices(), space.slots()) *
+                        CountProducts(tiers[kBetween].devices(), space.slots());
+  if (space.groups().size() > kMaxGroups || states > kMaxStates) return {};
 
-  const auto [entry, is_new] = cache.try_emplace(spreader.Key());
+  const auto [entry, is_new] = cache.try_emplace(space.Key());
   if (is_new) {
-    entry->second = ListSpreads(spreader, tiers);
-    budget.Spend(10 + states / 30);
+    entry->second = ListStates(space, tiers);
+    budget.Spend(kTableWork + states / kStatesPerWork);
   }
-  SpreadOp spread{&entry->second};
-  GroupCompute compute(terms, op, spreader.groups());
-  for (const Ints& total : spread.spreads->totals) {
-    spread.seconds.push_back(static_cast<float>(compute.Seconds(total)));
+  RelaxedOp relaxed{&entry->second};
+  GroupCompute compute(terms, op, space.groups());
+  for (const Ints& total : relaxed.states->totals) {
+    relaxed.seconds.push_back(static_cast<float>(compute.Seconds(total)));
   }
-  budget.Spend(10 + kComputeWork * static_cast<double>(spread.seconds.size()));
-  return spread;
+  budget.Spend(kTableWork +
+               kComputeWork * static_cast<double>(relaxed.seconds.size()));
+  return relaxed;
 }
 
 double LeastCompute(const CostTerms& terms, size_t op, int64_t devices,
@@ -314,8 +322,8 @@ double LeastCompute(const CostTerms& terms, size_t op, int64_t devices,
   if (products > kMaxStates) {
     return compute.Seconds(std::vector<int64_t>(groups.size(), devices));
   }
-  budget.Spend(5 + kComputeWork * products);
-  double least = std::numeric_limits<double>::infinity();
+  budget.Spend(kGroupingWork + kComputeWork * products);
+  double least = kInfinity;
   ForEachProduct(devices, static_cast<int>(groups.size()),
                  [&](absl::Span<const int64_t> parts) {
                    least = std::min(least, compute.Seconds(parts));

@@ -1,5 +1,5 @@
-#ifndef REGATTA_AUTO_PARALLEL_SEARCH_OPENINGS_H_
-#define REGATTA_AUTO_PARALLEL_SEARCH_OPENINGS_H_
+#ifndef REGATTA_AUTO_PARALLEL_SEARCH_SEARCH_SPACE_H_
+#define REGATTA_AUTO_PARALLEL_SEARCH_SEARCH_SPACE_H_
 
 #include <cstdint>
 #include <optional>
@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "auto_parallel/layout/process_mesh.h"
+#include "auto_parallel/search/checked_request.h"
 #include "auto_parallel/search/recipe.h"
-#include "auto_parallel/search/request.h"
 #include "auto_parallel/search/workload.h"
 
 // The pipelines that a request allows, and the meshes and recipes from which
@@ -16,7 +16,8 @@
 
 namespace regatta::search {
 
-struct Staging {
+// How many stages a pipeline has, and where their devices are.
+struct StagePlacement {
   int stages = 1;
   int axis = -1;        // Of the request's mesh, if it has one.
   int64_t devices = 1;  // Of each stage.
@@ -30,27 +31,28 @@ struct Staging {
 
 // Unless `any_count`, only a multiple of the stages in microbatches is
 // interleaved, since any other leaves gaps.
-std::vector<Staging> ListStagings(const Workload& workload,
-                                  const TrainingRequest& request,
-                                  bool any_count);
+std::vector<StagePlacement> ListStagePlacements(const Workload& workload,
+                                                const CheckedRequest& request,
+                                                bool any_count);
 
-struct Opening {
+struct MeshRecipes {
   ProcessMesh mesh;
   int stage_axis = -1;
   std::vector<Recipe> recipes;
 };
 
 // With a baseline, only those that follow it.
-std::vector<Opening> ListOpenings(const Workload& workload,
-                                  const SearchOptions& options,
-                                  const Staging& staging,
-                                  std::optional<Baseline> baseline);
+std::vector<MeshRecipes> ListMeshRecipes(const Workload& workload,
+                                         const CheckedRequest& request,
+                                         const StagePlacement& placement,
+                                         std::optional<Baseline> baseline);
 
-// Cuts a small axis off the data or the tensor axis of a mesh that ListOpenings
-// made up, if it has no context axis and that one is not prime. Layers can then
-// differ in how many devices split their weights. The recipe keeps its meaning.
+// Cuts a small axis off the data or the tensor axis of a mesh that
+// ListMeshRecipes made up, if it has no context axis and that one is not prime.
+// Layers can then differ in how many devices split their weights. The recipe
+// keeps its meaning.
 bool CutSpareAxis(std::string_view name, ProcessMesh& mesh, Recipe& recipe);
 
 }  // namespace regatta::search
 
-#endif  // REGATTA_AUTO_PARALLEL_SEARCH_OPENINGS_H_
+#endif  // REGATTA_AUTO_PARALLEL_SEARCH_SEARCH_SPACE_H_
