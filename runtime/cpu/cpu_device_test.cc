@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu_device.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -47,7 +48,8 @@ struct Program : RankProgram {
   }
   void Output(Id value, int in_place_of = -1) {
     if (in_place_of >= 0) {
-      in_place.emplace_back(function.outputs.size(), in_place_of);
+      in_place.emplace_back(std::ssize(function.outputs) - host_outputs,
+                            in_place_of);
     }
     function.outputs.push_back({"out", value});
   }
@@ -56,11 +58,12 @@ struct Program : RankProgram {
   absl::StatusOr<std::vector<Tensor>> Run(
       Device& device,
       const ProcessMesh& mesh = ProcessMesh::Create({1}).value()) const {
+    ir::CallerBuffers caller = ir::AllInCallerBuffers(function, in_place);
+    caller.inputs -= host_inputs;
+    caller.outputs -= host_outputs;
     REGATTA_ASSIGN_OR_RETURN(
         const auto compiled,
-        device.Compile(*this, mesh,
-                       {.caller = ir::AllInCallerBuffers(function, in_place),
-                        .profile = true}));
+        device.Compile(*this, mesh, {.caller = caller, .profile = true}));
     std::vector<std::shared_ptr<std::byte>> memory;
     const auto allocate = [&](const TensorType& type) {
       memory.push_back(device.Allocate(type.byte_size()).value());
@@ -81,12 +84,18 @@ struct Program : RankProgram {
         results.push_back(allocate(function.TypeOf(output.value)));
       }
       for (const auto& [output, input] : in_place) {
-        results[output] = std::exchange(copies[input], inputs[input]);
+        results[host_outputs + output] = std::exchange(
+            copies[host_inputs + input], inputs[host_inputs + input]);
       }
       std::vector<std::byte*> out;
       out.reserve(results.size());
       for (Tensor& result : results) out.push_back(result.bytes());
-      REGATTA_RETURN_IF_ERROR(compiled->Run({}, in, out).status());
+      REGATTA_ASSIGN_OR_RETURN(
+          const std::vector<Tensor> returned,
+          compiled->Run(absl::MakeSpan(copies).first(host_inputs),
+                        absl::MakeSpan(in).subspan(host_inputs),
+                        absl::MakeSpan(out).subspan(host_outputs)));
+      std::ranges::copy(returned, results.begin());
       EXPECT_TRUE(copies == inputs);
     }
     tasks.assign(compiled->profile().begin(), compiled->profile().end());
@@ -103,6 +112,8 @@ struct Program : RankProgram {
   }
 
   std::vector<Tensor> inputs;
+  int host_inputs = 0;
+  int host_outputs = 0;
   std::vector<std::pair<int, int>> in_place;
   mutable std::vector<TaskProfile> tasks;  // Of the last run.
 };
@@ -117,7 +128,7 @@ class CpuDeviceTest : public testing::Test {
 
 TEST_F(CpuDeviceTest, AnyOutputsMayTakeThePlacesOfAnyInputs) {
   constexpr int kInputs = 3;
-  for (int seed = 0; seed < 150; ++seed) {
+  for (int seed = 0; seed < 250; ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Program program;
     std::vector<Id> values;
@@ -138,8 +149,16 @@ TEST_F(CpuDeviceTest, AnyOutputsMayTakeThePlacesOfAnyInputs) {
           program.Op("transpose", {x}, {{"perm", Ints{1, 0}}})};
       values.push_back(choices[source_.Int(0, std::size(choices) - 1)]);
     }
+    if (seed >= 150) {
+      program.host_inputs = 1;
+      program.host_outputs = 2;
+      program.Output(pick());
+      program.Output(pick());
+    }
+    const int on_device = kInputs - program.host_inputs;
     for (const int64_t input : source_.Permutation(kInputs + 1)) {
-      program.Output(pick(), input < kInputs && !source_.OneIn(4) ? input : -1);
+      program.Output(pick(),
+                     input < on_device && !source_.OneIn(4) ? input : -1);
     }
     program.ExpectRight(*device_);
   }

@@ -252,6 +252,41 @@ TEST_F(GpuTest, ADeviceProgramUpdatesItsCallersMemory) {
   }));
 }
 
+// Gives x w + count and the count so far, and then adds x to the count.
+TEST_F(GpuTest, AProgramMayHaveWeightsHostTensorsAndStateAtOnce) {
+  const ir::ValueId x = Input(Tensor::Full({DataType::kFloat32, {1}}, 2));
+  const ir::ValueId count = Input({1});
+  const ir::ValueId product = builder_.Emit("mul", {x, Weight({1}, 1, 2)});
+  weights_[0] = Tensor::Full(weights_[0].type(), 5);
+  function_.outputs = {{"", builder_.Emit("add", {product, count})},
+                       {"", count},
+                       {"", builder_.Emit("add", {count, x})}};
+  for (const bool profile : {false, true}) {
+    ExpectOk(OnGpus(1, [&](Device& gpu) -> absl::Status {
+      REGATTA_ASSIGN_OR_RETURN(
+          const auto program,
+          gpu.Compile({function_}, one_device_,
+                      {.parameters = [&](int i) { return weights_[i]; },
+                       .caller = {1, 1, {{0, 0}}},
+                       .is_whole_step = true,
+                       .profile = profile}));
+      REGATTA_ASSIGN_OR_RETURN(const auto state, gpu.Allocate(4));
+      const float zero = 0;
+      REGATTA_RETURN_IF_ERROR(gpu.Upload(&zero, state.get(), 4));
+      for (const double so_far : {0, 2, 4, 6}) {
+        REGATTA_ASSIGN_OR_RETURN(
+            const auto results,
+            program->Run({inputs_[0]}, {state.get()}, {state.get()}));
+        EXPECT_EQ(results[0].ToDoubles(), Doubles{10 + so_far});
+        EXPECT_EQ(results[1].ToDoubles(), Doubles{so_far});
+      }
+      EXPECT_EQ(program->profile().empty(), !profile);
+      EXPECT_EQ(program->bytes().parameters, 4);
+      return absl::OkStatus();
+    }));
+  }
+}
+
 // As in a pipeline, neighbours both send before either receives.
 TEST_F(GpuTest, MessagesBetweenConnectedRanksPassEachOther) {
   ExpectOk(OnGpus(3, [&](Device& gpu) -> absl::Status {
