@@ -181,7 +181,7 @@ absl::Status CheckState(const Microbatches& batches) {
   const std::vector<bool> is_own = FindOwnValues(function, OwnSources(batches));
   const std::vector<int> producers = function.Producers();
   for (const auto& [name, value] :
-       absl::MakeSpan(function.outputs).subspan(1)) {
+       absl::MakeSpan(function.outputs).subspan(batches.module.num_results)) {
     if (name.empty() || !is_own[value] ||
         IsRunningStatistic(function, producers, value)) {
       continue;
@@ -200,12 +200,15 @@ absl::StatusOr<Microbatches> Split(const ir::Module& module, const Plan& plan,
                                    const RowOptions& options) {
   REGATTA_ASSIGN_OR_RETURN(SplitRows split,
                            SplitIntoRows(module.function, plan, options));
-  if (split.values[module.function.outputs[0].value].kind == Kind::kLater) {
+  if (module.trains() &&
+      split.values[module.function.outputs[0].value].kind == Kind::kLater) {
     REGATTA_RETURN_IF_ERROR(AddEpilogue(module, split));
   }
   ir::Module& local = split.batches.module;
   REGATTA_RETURN_IF_ERROR(ops::Simplify(local.function));
   local.trainable = module.trainable;
+  local.num_results = module.num_results;
+  if (!module.trains()) return std::move(split.batches);
   REGATTA_RETURN_IF_ERROR(CheckState(split.batches));
   REGATTA_RETURN_IF_ERROR(
       MarkSharedGradients(local, OwnSources(split.batches)));
@@ -235,7 +238,10 @@ absl::StatusOr<Microbatches> SplitBatch(ir::Module module, int64_t count,
   REGATTA_RETURN_IF_ERROR(PickWithinRows(whole));
   REGATTA_ASSIGN_OR_RETURN(const Plan plan, PlanRows(whole, count));
   // One round is enough for most losses, with an epilogue if need be.
-  RowOptions options{.allow_batch_statistics = allow_batch_statistics};
+  RowOptions options{
+      .trains = module.trains(),
+      .num_results = module.num_results,
+      .allow_batch_statistics = allow_batch_statistics && module.trains()};
   absl::StatusOr<Microbatches> batches = Split(module, plan, options);
   if (batches.ok()) return batches;
   options.combines = true;

@@ -72,7 +72,7 @@ ir::ValueIds RunningStatistics(const Microbatches& batches) {
   const std::vector<bool> is_own = FindOwnValues(function, RowInputs(batches));
   absl::flat_hash_set<std::string_view> names;
   for (const auto& [name, value] :
-       absl::MakeSpan(function.outputs).subspan(1)) {
+       absl::MakeSpan(function.outputs).subspan(batches.module.num_results)) {
     if (is_own[value]) names.insert(name);
   }
   ir::ValueIds values;

@@ -105,19 +105,33 @@ class RowSplitter {
   ir::Function& local() { return split_.batches.module.function; }
   MicrobatchValue& At(ir::ValueId value) { return split_.values[value]; }
 
-  // Each microbatch gives its share of the loss, and all of the next state.
+  absl::Status CannotSplit(const ir::Op& op, const char* cause) const {
+    return regatta::CannotSplit(op, cause, options_.trains);
+  }
+
+  // Each microbatch gives its share of the loss or its rows of the results, and
+  // all of anything else.
   absl::Status AddOutputs() {
     for (const auto& [name, value] : whole_.outputs) {
       const MicrobatchValue& known = At(value);
+      const bool is_result = std::ssize(local().outputs) < options_.num_results;
+      const bool gives_part =
+          is_result && (options_.trains ? known.kind != Kind::kExact &&
+                                              known.reduction == Reduction::kSum
+                                        : known.kind == Kind::kExact &&
+                                              known.value != ir::kNoValue);
       ir::ValueId result = known.value;
-      if (!local().outputs.empty() || known.kind == Kind::kExact ||
-          known.reduction != Reduction::kSum) {
+      if (!gives_part) {
         const int producer = producers_[value];
         REGATTA_ASSIGN_OR_RETURN(
             result,
             FetchWhole(value, producer < 0 ? ir::Op() : whole_.ops[producer]));
       }
       local().outputs.push_back({name, result});
+      if (!is_result || options_.trains) continue;
+      split_.batches.result_parts.push_back(
+          gives_part ? known.layout
+                     : Layout::Replicated(whole_.TypeOf(value).shape));
     }
     return absl::OkStatus();
   }
@@ -470,9 +484,11 @@ class RowSplitter {
       result.kind = Kind::kCombined;
       result.reduction = reduction;
     } else if (!options_.allow_batch_statistics) {
-      return CannotSplit(op,
-                         "its statistics are the whole batch's (ask for "
-                         "microbatches to give each its own)");
+      return CannotSplit(
+          op, options_.trains ? "its statistics are the whole batch's (ask for "
+                                "microbatches to give each its own)"
+                              : "its statistics are the whole batch's (save "
+                                "the model after .eval())");
     }
     return absl::OkStatus();
   }
@@ -566,9 +582,10 @@ class RowSplitter {
 
 }  // namespace
 
-absl::Status CannotSplit(const ir::Op& op, const char* cause) {
+absl::Status CannotSplit(const ir::Op& op, const char* cause, bool trains) {
   return absl::InvalidArgumentError(absl::StrCat(
-      "microbatches would change the loss at ", DescribeOp(op), ": ", cause));
+      "microbatches would change the ", trains ? "loss" : "results", " at ",
+      DescribeOp(op), ": ", cause));
 }
 
 absl::StatusOr<SplitRows> SplitIntoRows(const ir::Function& whole,

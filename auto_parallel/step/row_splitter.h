@@ -33,7 +33,7 @@ struct MicrobatchValue {
 };
 
 struct SplitRows {
-  // All but `graph.trainable`, the epilogue and a loss that is left for later.
+  // All but `module.trainable`, the epilogue and a loss that is left for later.
   Microbatches batches;
 
   // For each value of the whole function.
@@ -46,6 +46,10 @@ struct SplitRows {
 };
 
 struct RowOptions {
+  // Without training, the first `num_results` outputs are joined afterwards.
+  bool trains = true;
+  int num_results = 1;
+
   bool allow_batch_statistics = false;
 
   // Whether to add a kCombineOp where an op needs more than its own rows. If
@@ -68,7 +72,8 @@ bool IsEvenAlongOneDimension(const Layout& layout, int64_t count);
 bool TakesBatchStatistics(const ir::Op& op);
 
 // Says that `op` keeps the batch from being split, and why.
-absl::Status CannotSplit(const ir::Op& op, const char* cause);
+absl::Status CannotSplit(const ir::Op& op, const char* cause,
+                         bool trains = true);
 
 }  // namespace regatta
 

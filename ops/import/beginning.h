@@ -1,6 +1,7 @@
 #ifndef REGATTA_OPS_IMPORT_BEGINNING_H_
 #define REGATTA_OPS_IMPORT_BEGINNING_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ namespace regatta::ops {
 absl::StatusOr<std::vector<ir::Node*>> BeginImport(
     const Model& model, const InputShapes& shapes,
     absl::Span<const std::string> wanted, lowering::Walker& walker);
+
+// Adds an output for what each parameter among the `state` vars holds now.
+absl::Status BindState(const Model& model, const std::set<std::string>& state,
+                       lowering::Walker& walker);
 
 // For an op that was postponed, where there can be no later segment.
 absl::Status WaitsForDataError(const ir::Node& op);

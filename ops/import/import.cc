@@ -38,7 +38,6 @@
 #include "ops/import/step_input.h"
 #include "ops/import/value.h"
 #include "ops/import/walker.h"
-#include "ops/passes/simplify.h"
 
 namespace regatta::ops {
 namespace {
@@ -185,32 +184,44 @@ absl::Status BindOutputs(const Model& model, lowering::Walker& walker) {
   return absl::OkStatus();
 }
 
-// Each call starts from the saved weights, so no result may depend on what an
-// earlier call would have left in one.
-absl::Status RefuseState(const Model& model, const ProgramDesc& program,
-                         const ir::Function& function) {
-  const std::set<std::string> written =
-      lowering::WrittenParameters(model, program);
-  if (written.empty()) return absl::OkStatus();
-  ir::Function needed = function;
-  RemoveDeadCode(needed);
-  for (const ir::Binding& parameter : needed.parameters) {
-    if (!written.contains(parameter.name)) continue;
-    return absl::UnimplementedError(absl::StrCat(
-        "the program writes '", parameter.name,
-        "' in place, which would change the results of later calls, and "
-        "inference keeps no state between calls; save the model after .eval(), "
-        "or pass that value in and out"));
+// The vars of the written parameters that the outputs depend on, in this call
+// or a later one. The answer is the same for all input sizes.
+absl::StatusOr<std::set<std::string>> FindState(const Model& model,
+                                                const ir::Graph& graph) {
+  std::set<std::string> others =
+      lowering::WrittenParameters(model, graph.program());
+  std::set<std::string> state;
+  std::vector<std::string> wanted = OutputVars(model);
+  while (!others.empty() && !wanted.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(const std::vector<ir::Node*> ops,
+                             lowering::NeededOps(graph, wanted));
+    std::vector<std::string> read = std::exchange(wanted, {});
+    for (const ir::Node* op : ops) {
+      for (const ir::Node* var : op->inputs()) read.push_back(var->name());
+    }
+    for (const std::string& var : read) {
+      if (others.erase(var) == 0) continue;
+      state.insert(var);
+      wanted.push_back(var);
+    }
   }
-  return absl::OkStatus();
+  return state;
+}
+
+std::vector<std::string> WantedVars(const Model& model,
+                                    const std::set<std::string>& state) {
+  std::vector<std::string> wanted = OutputVars(model);
+  wanted.insert(wanted.end(), state.begin(), state.end());
+  return wanted;
 }
 
 // `walker` emits into `segment`, and has the values that `ops` start from.
 absl::Status LowerSegment(const Model& model,
                           const std::shared_ptr<const ir::Graph>& graph,
                           absl::Span<ir::Node* const> ops,
+                          const std::set<std::string>& state,
                           lowering::Walker& walker, Segment& segment) {
-  const std::vector<std::string> wanted = OutputVars(model);
+  const std::vector<std::string> wanted = WantedVars(model, state);
   std::vector<ir::Node*> postponed = walker.LowerSegment(ops, wanted);
   REGATTA_RETURN_IF_ERROR(walker.builder().status());
   if (postponed.empty()) {
@@ -222,7 +233,7 @@ absl::Status LowerSegment(const Model& model,
   }
   segment.module.num_results =
       static_cast<int>(segment.module.function.outputs.size());
-  return RefuseState(model, graph->program(), segment.module.function);
+  return BindState(model, state, walker);
 }
 
 }  // namespace
@@ -255,6 +266,32 @@ absl::StatusOr<std::vector<ir::Node*>> BeginImport(
   return ops;
 }
 
+absl::Status BindState(const Model& model, const std::set<std::string>& state,
+                       lowering::Walker& walker) {
+  if (state.empty()) return absl::OkStatus();
+  ir::Function& function = walker.function();
+  const std::vector<int> producers = function.Producers();
+  for (const ModelTensor& parameter : model.parameters) {
+    if (!state.contains(parameter.var)) continue;
+    const lowering::Values* held = walker.Find(parameter.var);
+    if (held == nullptr || held->size() != 1) continue;
+    ir::ValueId next = held->front().id();
+    while (next < std::ssize(producers) && producers[next] >= 0 &&
+           function.ops[producers[next]].type == ir::kStopGradientOp) {
+      next = function.ops[producers[next]].inputs[0];
+    }
+    if (function.TypeOf(next) != parameter.type ||
+        lowering::IsSelection(held->front())) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the program writes ", function.TypeOf(next).ToString(), " to '",
+          parameter.name, "', which is ", parameter.type.ToString(),
+          " and must keep its type and size"));
+    }
+    function.outputs.push_back({parameter.name, next});
+  }
+  return absl::OkStatus();
+}
+
 absl::Status WaitsForDataError(const ir::Node& op) {
   return absl::UnimplementedError(absl::StrCat(
       lowering::WithoutDialect(op.name()), " '", op.outputs()[0]->name(),
@@ -264,9 +301,17 @@ absl::Status WaitsForDataError(const ir::Node& op) {
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes) {
   REGATTA_ASSIGN_OR_RETURN(Segment segment, ImportFirstSegment(model, shapes));
-  FixStep(segment.module.function);
-  if (segment.rest == nullptr) return std::move(segment.module.function);
-  return WaitsForDataError(*segment.rest->ops()[0]);
+  if (segment.rest != nullptr) {
+    return WaitsForDataError(*segment.rest->ops()[0]);
+  }
+  ir::Function& function = segment.module.function;
+  if (std::ssize(function.outputs) > segment.module.num_results) {
+    return absl::UnimplementedError(absl::StrCat(
+        "the program writes '", function.outputs.back().name,
+        "' in place, and a function keeps no state; use ImportFirstSegment"));
+  }
+  FixStep(function);
+  return std::move(function);
 }
 
 std::shared_ptr<const ir::Graph> GraphToImport(const Model& model,
@@ -285,10 +330,13 @@ absl::StatusOr<Segment> ImportFirstSegment(const Model& model,
   Segment segment;
   lowering::Walker walker(*graph, segment.module.function);
   OfferStepInput(walker);
+  REGATTA_ASSIGN_OR_RETURN(const std::set<std::string> state,
+                           FindState(model, *graph));
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<ir::Node*> ops,
-      BeginImport(model, shapes, OutputVars(model), walker));
-  REGATTA_RETURN_IF_ERROR(LowerSegment(model, graph, ops, walker, segment));
+      BeginImport(model, shapes, WantedVars(model, state), walker));
+  REGATTA_RETURN_IF_ERROR(
+      LowerSegment(model, graph, ops, state, walker, segment));
   return segment;
 }
 
@@ -302,8 +350,10 @@ absl::StatusOr<Segment> ImportNextSegment(const Model& model,
   lowering::Walker walker(*rest.program(), segment.module.function);
   rest.Resume(answers, walker);
   OfferStepInput(walker);
+  REGATTA_ASSIGN_OR_RETURN(const std::set<std::string> state,
+                           FindState(model, *rest.program()));
   REGATTA_RETURN_IF_ERROR(
-      LowerSegment(model, rest.program(), rest.ops(), walker, segment));
+      LowerSegment(model, rest.program(), rest.ops(), state, walker, segment));
   return segment;
 }
 

@@ -29,7 +29,8 @@ using InputShapes = std::map<std::string, Shape>;
 // `shapes` needs an entry for each input that has an unknown size.
 //
 // The function's inputs and outputs are the model's, in order. Its parameters
-// are those of the model's that it reads. Folding leaves dead ops behind.
+// are those of the model's that it reads. Folding leaves dead ops behind. A
+// model with state is refused: see Segment.
 absl::StatusOr<ir::Function> Import(const Model& model,
                                     const InputShapes& shapes);
 
@@ -39,8 +40,9 @@ absl::StatusOr<ir::Function> Import(const Model& model,
 class Remainder;
 struct Segment {
   // The first segment's inputs are the model's, and so are the last's results.
-  // The others have no names. Only the last changes the state: an earlier one
-  // gives the state that it reads as its own next value.
+  // The others have no names. The state is what the model writes in place and
+  // its outputs depend on. Every segment gives all of it, as far as it has got,
+  // but only the last one's next values count.
   ir::Module module;
 
   // The first so many results are constants to the next segment, and the others

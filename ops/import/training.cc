@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/program_desc.h"
 #include "ir/graph.h"
@@ -28,30 +27,18 @@ bool IsModelInput(const Model& model, const std::string& name) {
   return std::ranges::count(model.inputs, name, &ModelTensor::name) > 0;
 }
 
-// Adds an output for each parameter that the step changes.
-absl::Status BindState(const std::set<std::string>& written, Walker& walker) {
-  ir::Function& function = walker.function();
-  const std::vector<int> producers = function.Producers();
-  for (const auto& [name, first] : function.parameters) {
-    const lowering::Values* held = walker.Find(name);
-    if (!written.contains(name) || held == nullptr || held->size() != 1) {
-      continue;
-    }
-    ir::ValueId next = held->front().id();
-    while (producers[next] >= 0 &&
-           function.ops[producers[next]].type == "stop_gradient") {
-      next = function.ops[producers[next]].inputs[0];
-    }
-    if (function.TypeOf(next) != function.TypeOf(first) ||
-        lowering::IsSelection(held->front())) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the program writes ", function.TypeOf(next).ToString(), " to '",
-          name, "', which is ", function.TypeOf(first).ToString(),
-          " and must keep its type and size"));
-    }
-    if (next != first) function.outputs.push_back({name, next});
-  }
-  return absl::OkStatus();
+// A parameter that the step leaves as it is needs no next value.
+void DropUnchangedState(ir::Function& function) {
+  const auto is_unchanged = [&](const ir::Binding& output) {
+    const auto parameter = std::ranges::find(function.parameters, output.value,
+                                             &ir::Binding::value);
+    return parameter != function.parameters.end() &&
+           parameter->name == output.name;
+  };
+  std::vector<ir::Binding>& outputs = function.outputs;
+  outputs.erase(
+      std::remove_if(outputs.begin() + 1, outputs.end(), is_unchanged),
+      outputs.end());
 }
 
 }  // namespace
@@ -96,7 +83,8 @@ absl::StatusOr<TrainingFunction> ImportForTraining(
   result.function.outputs = {
       {training.criterion == Criterion::kNone ? training.output.name : "loss",
        loss.id()}};
-  REGATTA_RETURN_IF_ERROR(BindState(written, walker));
+  REGATTA_RETURN_IF_ERROR(BindState(model, written, walker));
+  DropUnchangedState(result.function);
   for (const std::string& name : statistics) {
     result.statistics[name] =
         written.contains(name) ? "a running statistic"

@@ -108,8 +108,8 @@ absl::StatusOr<std::vector<Action>> StageActions(const StepLayout& layout,
   const int tasks = static_cast<int>(layout.tasks.size()) / layout.rounds;
   REGATTA_ASSIGN_OR_RETURN(
       const auto schedule,
-      SchedulePipeline(stages, std::vector<ChunkTimes>(tasks / 2),
-                       microbatches));
+      SchedulePipeline(stages, std::vector<ChunkTimes>(tasks / 2), microbatches,
+                       layout.trains));
   std::vector<Action> actions;
   int messages = 0;
   for (int round = 0; round < layout.rounds; ++round) {

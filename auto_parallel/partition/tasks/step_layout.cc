@@ -16,6 +16,7 @@
 #include "auto_parallel/step/own_values.h"
 #include "auto_parallel/step/rounds.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 namespace {
@@ -50,8 +51,10 @@ void AddStage(Weight& weight, int stage) {
 absl::Status AddStatistics(const StepPlan& plan, WeightIndex& index,
                            StepLayout& layout) {
   const ir::Function& source = plan.batches.module.function;
-  const ir::ValueIds running = RunningStatistics(plan.batches);
-  for (size_t i = 1; i < source.outputs.size(); ++i) {
+  // Only training lets microbatches have statistics of their own.
+  const ir::ValueIds running =
+      layout.trains ? RunningStatistics(plan.batches) : ir::ValueIds();
+  for (size_t i = plan.module().num_results; i < source.outputs.size(); ++i) {
     const auto& [name, value] = source.outputs[i];
     if (name.empty()) continue;
     const TensorType& type = source.TypeOf(value);
@@ -80,20 +83,58 @@ absl::Status AddStatistics(const StepPlan& plan, WeightIndex& index,
   return absl::OkStatus();
 }
 
+absl::Status KeepPlaces(const WeightsByName& placed, StepLayout& layout) {
+  for (Weight& weight : layout.weights) {
+    const auto found = placed.find(weight.name);
+    if (found == placed.end()) continue;
+    const Weight& first = found->second;
+    weight.held = first.held;
+    weight.updated = first.updated;
+    for (const int stage : first.stages) AddStage(weight, stage);
+    if (weight.type != first.type || !weight.is_resident()) {
+      return absl::InternalError(
+          absl::StrCat("two steps disagree on what '", weight.name, "' is"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckStagesKept(const WeightsByName& placed,
+                             const StepLayout& layout) {
+  for (const Weight& weight : layout.weights) {
+    const auto found = placed.find(weight.name);
+    if (found == placed.end() || (found->second.stages == weight.stages &&
+                                  found->second.role == weight.role)) {
+      continue;
+    }
+    return absl::FailedPreconditionError(absl::StrCat(
+        "with these input sizes, '", weight.name,
+        "' would be used on other stages or in another way than with the "
+        "first sizes, and it cannot move"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<WeightIndex> AddWeights(const StepPlan& plan,
+                                       const WeightsByName& placed,
                                        StepLayout& layout) {
   const ir::Function& source = plan.batches.module.function;
   WeightIndex index;
   for (const ir::Binding& parameter : source.parameters) {
     index[parameter.name] = static_cast<int>(layout.weights.size());
     const Layout& read = plan.forward.LayoutOf(parameter.value);
-    const Layout split = ZeroLayout(read, plan.forward.mesh);
-    layout.weights.push_back({.name = parameter.name,
-                              .type = source.TypeOf(parameter.value),
-                              .held = plan.zero == 3 ? split : read,
-                              .updated = plan.zero >= 1 ? split : read});
+    const Layout split = layout.trains && plan.zero > 0
+                             ? ZeroLayout(read, plan.forward.mesh)
+                             : read;
+    layout.weights.push_back(
+        {.name = parameter.name,
+         .type = source.TypeOf(parameter.value),
+         .role = layout.trains ? Weight::Role::kFrozen : Weight::Role::kLoaded,
+         .held = plan.zero == 3 ? split : read,
+         .updated = split});
   }
   REGATTA_RETURN_IF_ERROR(AddStatistics(plan, index, layout));
+  REGATTA_RETURN_IF_ERROR(KeepPlaces(placed, layout));
 
   const UnrolledStep& step = layout.step;
   const bool reduces_once = plan.zero < 2 && plan.batches.count > 1;
@@ -116,6 +157,77 @@ absl::StatusOr<WeightIndex> AddWeights(const StepPlan& plan,
                                     : weight.updated});
   }
   return index;
+}
+
+void AddResults(const StepPlan& plan, StepLayout& layout) {
+  const Plan& forward = plan.forward;
+  for (int i = 0; i < plan.module().num_results; ++i) {
+    const ir::ValueId value = plan.module().function.outputs[i].value;
+    layout.results.push_back({forward.output_layouts.empty()
+                                  ? forward.LayoutOf(value).WithoutPartial()
+                                  : forward.layouts[forward.output_layouts[i]],
+                              layout.step.output_chunks[i] % plan.stages()});
+  }
+}
+
+Port PortOfOutput(const StepLayout& layout, const WeightIndex& weights,
+                  int index) {
+  const std::string& name = layout.step.function.outputs[index].name;
+  if (index < std::ssize(layout.results)) return {Port::Kind::kShard, index};
+  if (layout.trains && (index == 0 || name.empty())) {
+    return {Port::Kind::kResult, index};
+  }
+  return {Port::Kind::kNext, weights.at(name)};
+}
+
+StepLayout AsOneProgram(const StepPlan& plan) {
+  const ir::Function& function = plan.module().function;
+  UnrolledStep step{.function = function};
+  step.parameter_chunks.resize(function.parameters.size());
+  step.parameter_gradients.resize(function.parameters.size(), ir::kNoValue);
+  step.output_chunks.resize(function.outputs.size());
+  return {.step = std::move(step),
+          .plan = plan.forward,
+          .trains = false,
+          .is_one_program = true};
+}
+
+absl::StatusOr<StepLayout> AsTasks(const StepPlan& plan) {
+  REGATTA_ASSIGN_OR_RETURN(UnrolledStep step, UnrollStep(plan));
+  Plan mirrored = MirrorPlan(plan, step);
+  return StepLayout{std::move(step), std::move(mirrored),
+                    plan.module().trains()};
+}
+
+void AddOnlyTask(const WeightIndex& weights, StepLayout& layout) {
+  const ir::Function& function = layout.step.function;
+  layout.tasks.resize(TaskIndex(1, false));
+  Task& task = layout.tasks[0];
+  for (int i = 0; i < std::ssize(function.inputs); ++i) {
+    task.inputs.push_back({Port::Kind::kInput, i});
+    task.input_values.push_back(function.inputs[i].value);
+  }
+  for (int i = 0; i < std::ssize(function.parameters); ++i) {
+    const ir::ValueId value = function.parameters[i].value;
+    if (layout.weights[i].is_resident()) {
+      task.inputs.push_back({Port::Kind::kWeight, i});
+      task.input_values.push_back(value);
+    } else {
+      task.weights.push_back(i);
+      task.weight_values.push_back(value);
+    }
+  }
+  for (int i = 0; i < std::ssize(function.outputs); ++i) {
+    task.outputs.push_back(PortOfOutput(layout, weights, i));
+    task.output_values.push_back(function.outputs[i].value);
+  }
+  if (task.outputs.size() == layout.results.size()) return;
+  Plan& plan = layout.plan;
+  plan.output_layouts.clear();
+  for (size_t i = 0; i < task.outputs.size(); ++i) {
+    plan.output_layouts.push_back(plan.layouts.Add(
+        OutputLayout(layout, task.outputs[i], task.output_values[i])));
+  }
 }
 
 // For each round, which ops it runs.
@@ -177,7 +289,7 @@ class TaskCutter {
     layout_.tasks.resize(TaskIndex((round_ + 1) * chunks_, false));
     for (int op = 0; op < std::ssize(step_.ops); ++op) {
       const ir::Op& reader = step_.function.ops[op];
-      if (!runs[op] || reader.type == "constant") continue;
+      if (!runs[op] || ops::ConstantValue(reader) != nullptr) continue;
       if (reader.type == kCombineOp) {
         Write(TaskOf(op), reader.inputs[0],
               {Port::Kind::kPart,
@@ -189,11 +301,9 @@ class TaskCutter {
     }
     if (round_ + 1 < layout_.rounds) return;
     for (int i = 0; i < std::ssize(step_.function.outputs); ++i) {
-      const ir::Binding& output = step_.function.outputs[i];
-      Write(TaskOf(step_.output_chunks[i], false), output.value,
-            i == 0 || output.name.empty()
-                ? Port{Port::Kind::kResult, i}
-                : Port{Port::Kind::kNext, weights_.at(output.name)});
+      Write(TaskOf(step_.output_chunks[i], false),
+            step_.function.outputs[i].value,
+            PortOfOutput(layout_, weights_, i));
     }
     for (int i = 0; i < std::ssize(layout_.gradients); ++i) {
       const WeightGradient& gradient = layout_.gradients[i];
@@ -208,7 +318,8 @@ class TaskCutter {
 
  private:
   int TaskOf(int chunk, bool backward) const {
-    return TaskIndex(round_ * chunks_ + chunk, backward || chunks_ == 1);
+    return TaskIndex(round_ * chunks_ + chunk,
+                     backward || (layout_.trains && chunks_ == 1));
   }
   int TaskOf(int op) const {
     return TaskOf(step_.ops[op].chunk, step_.ops[op].backward);
@@ -217,7 +328,8 @@ class TaskCutter {
   void Read(int task, ir::ValueId value) {
     const int producer = producers_[value];
     const bool is_constant =
-        producer >= 0 && step_.function.ops[producer].type == "constant";
+        producer >= 0 &&
+        ops::ConstantValue(step_.function.ops[producer]) != nullptr;
     if (producer >= 0 && !is_constant && TaskOf(producer) == task) return;
     if (!read_.insert({task, value}).second) return;
     Task& reader = layout_.tasks[task];
@@ -227,6 +339,12 @@ class TaskCutter {
     }
     const Port port =
         sources_[value].value_or(Port{Port::Kind::kValue, value, round_});
+    if (port.kind == Port::Kind::kWeight &&
+        !layout_.weights[port.index].is_resident()) {
+      reader.weights.push_back(port.index);
+      reader.weight_values.push_back(value);
+      return;
+    }
     reader.inputs.push_back(port);
     reader.input_values.push_back(value);
     if (producer >= 0 && given_.insert(value).second) {
@@ -303,11 +421,27 @@ absl::Status CheckWeightsAreAtHand(const StepLayout& layout, int stages) {
 
 }  // namespace
 
-absl::StatusOr<StepLayout> LayOutStep(const StepPlan& plan) {
-  REGATTA_ASSIGN_OR_RETURN(UnrolledStep step, UnrollStep(plan));
-  Plan mirrored = MirrorPlan(plan, step);
-  StepLayout layout{std::move(step), std::move(mirrored)};
-  REGATTA_ASSIGN_OR_RETURN(const WeightIndex weights, AddWeights(plan, layout));
+Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
+  const Layout& held = layout.plan.LayoutOf(value);
+  if (port.kind == Port::Kind::kNext) return layout.weights[port.index].held;
+  if (port.kind == Port::Kind::kShard) return layout.results[port.index].layout;
+  return port.is_for_host() ? Layout::Replicated(held.shape()) : held;
+}
+
+absl::StatusOr<StepLayout> LayOutStep(const StepPlan& plan,
+                                      const WeightsByName& placed) {
+  const bool is_one_program =
+      !plan.module().trains() && plan.chunks() == 1 && plan.batches.count == 1;
+  REGATTA_ASSIGN_OR_RETURN(StepLayout layout,
+                           is_one_program ? AsOneProgram(plan) : AsTasks(plan));
+  REGATTA_ASSIGN_OR_RETURN(const WeightIndex weights,
+                           AddWeights(plan, placed, layout));
+  REGATTA_RETURN_IF_ERROR(CheckStagesKept(placed, layout));
+  if (!layout.trains) AddResults(plan, layout);
+  if (is_one_program) {
+    AddOnlyTask(weights, layout);
+    return layout;
+  }
   const std::vector<std::vector<bool>> rounds =
       AddRounds(plan.stages(), layout);
   for (int round = 0; round < layout.rounds; ++round) {

@@ -2,6 +2,8 @@
 #define REGATTA_AUTO_PARALLEL_PARTITION_TASKS_STEP_LAYOUT_H_
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,7 +18,12 @@
 namespace regatta {
 
 struct Weight {
-  enum class Role : uint8_t { kFrozen, kTrained, kStatistic };
+  enum class Role : uint8_t {
+    kLoaded,  // Inference only reads it, so it is folded and packed at load.
+    kFrozen,  // Training only reads it.
+    kTrained,
+    kStatistic,
+  };
 
   std::string name;
   TensorType type;  // As ops read it.
@@ -37,6 +44,8 @@ struct Weight {
   // instead goes on from the next value that the one before it left.
   int writer = 0;
   bool is_running = false;
+
+  bool is_resident() const { return role != Role::kLoaded; }
 
   // Of its gradient, and of the copy that the optimizer changes.
   DataType master_dtype() const {
@@ -67,6 +76,7 @@ struct Port {
     kValue,      // Saved for a later task, or sent to it.
     kGradient,   // An index into StepLayout::gradients.
     kResult,     // An output of the function: the loss, or a sum for it.
+    kShard,      // Of one of StepLayout::results.
     kCondition,  // An index into StepLayout::conditions.
     kPart,       // The operand of one of StepLayout::combinations,
     kCombined,   // and its result.
@@ -82,6 +92,12 @@ struct Port {
   }
 };
 
+// A result of inference, as the stage that gives it holds it.
+struct ResultPlace {
+  Layout layout;
+  int stage = 0;
+};
+
 // A kCombineOp. One stage gives its operand, whole, in one round.
 struct Combination {
   int op = 0;
@@ -89,8 +105,8 @@ struct Combination {
   int stage = 0;
 };
 
-// One chunk's forward or backward pass. If there is one chunk, nothing comes
-// between the two, so its backward task does both and saves nothing.
+// One chunk's forward or backward pass. If training has one chunk, nothing
+// comes between the two, so its backward task does both and saves nothing.
 struct Task {
   std::vector<int> ops;
   std::vector<Port> inputs;
@@ -99,12 +115,24 @@ struct Task {
   // The value at each port.
   std::vector<ir::ValueId> input_values;
   std::vector<ir::ValueId> output_values;
+
+  // The weights that are loaded with it, and their values.
+  std::vector<int> weights;
+  std::vector<ir::ValueId> weight_values;
 };
 
-// What every stage does in a training step, and where everything lies.
+// What every stage does in a step, and where everything lies.
 struct StepLayout {
   UnrolledStep step;
   Plan plan;
+  bool trains = true;
+
+  // Whether it is inference with one chunk and one microbatch. Then `step` has
+  // only the module's function, and one task runs all of it: the function's
+  // inputs and results are its first ports, and the state its last.
+  bool is_one_program = false;
+
+  std::vector<ResultPlace> results;
   std::vector<Weight> weights;  // In the order of the function's parameters.
   std::vector<WeightGradient> gradients;
   std::vector<ir::ValueId> conditions;  // See ops::Reach.
@@ -120,7 +148,15 @@ inline int TaskIndex(int chunk, bool backward) {
   return 2 * chunk + (backward ? 1 : 0);
 }
 
-absl::StatusOr<StepLayout> LayOutStep(const StepPlan& plan);
+// In which a task gives `value` at one of its output ports.
+Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value);
+
+using WeightsByName = std::map<std::string, Weight, std::less<>>;
+
+// The `placed` weights stay where other steps have them, and are redistributed
+// for the ops that read them. It fails if they are needed on another stage.
+absl::StatusOr<StepLayout> LayOutStep(const StepPlan& plan,
+                                      const WeightsByName& placed = {});
 
 }  // namespace regatta
 

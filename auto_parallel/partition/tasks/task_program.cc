@@ -10,15 +10,10 @@
 #include "auto_parallel/partition/tasks/gradient_mover.h"
 #include "auto_parallel/partition/tasks/shard_writer.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 namespace {
-
-Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
-  const Layout& held = layout.plan.LayoutOf(value);
-  if (port.kind == Port::Kind::kNext) return layout.weights[port.index].held;
-  return port.is_for_host() ? Layout::Replicated(held.shape()) : held;
-}
 
 // A task as a function and a plan of its own. They hold only the values and
 // splits that it uses, as a step may have thousands of tasks.
@@ -29,16 +24,20 @@ class TaskPartitioner {
     plan_.layouts = layout.plan.layouts;
   }
 
-  absl::StatusOr<RankProgram> Run(const Task& task, int64_t position) && {
+  absl::StatusOr<RankProgram> Run(const Task& task, int64_t position) {
     for (const ir::ValueId value : task.input_values) {
       function_.inputs.push_back({"", OwnValue(value)});
+    }
+    for (size_t i = 0; i < task.weights.size(); ++i) {
+      function_.parameters.push_back({layout_.weights[task.weights[i]].name,
+                                      OwnValue(task.weight_values[i])});
     }
     function_.ops.reserve(task.ops.size());
     size_t forward_ops = 0;
     for (const int op : task.ops) {
       AddOp(op);
       if (!layout_.step.ops[op].backward &&
-          function_.ops.back().type != "constant") {
+          ops::ConstantValue(function_.ops.back()) == nullptr) {
         forward_ops = function_.ops.size();
       }
     }
@@ -49,6 +48,17 @@ class TaskPartitioner {
           plan_.layouts.Add(OutputLayout(layout_, task.outputs[i], value)));
     }
     return Partition(function_, plan_, position, forward_ops);
+  }
+
+  // For each value of `program`, the step's value of which it is the shard.
+  std::vector<ir::ValueId> WholeValues(const RankProgram& program) const {
+    std::vector<ir::ValueId> whole(program.function.values.size(),
+                                   ir::kNoValue);
+    for (const auto& [value, own] : values_) {
+      if (program.shards[own] != ir::kNoValue)
+        whole[program.shards[own]] = value;
+    }
+    return whole;
   }
 
  private:
@@ -156,14 +166,38 @@ class GradientFinisher {
   std::vector<ir::ValueId> sums_;  // For each output that is a gradient.
 };
 
+// The module's own program, with the state as its last inputs.
+absl::StatusOr<RankProgram> OnlyProgram(const StepLayout& layout,
+                                        int64_t position,
+                                        std::vector<ir::ValueId>* shown) {
+  REGATTA_ASSIGN_OR_RETURN(
+      RankProgram program,
+      Partition(layout.step.function, layout.plan, position));
+  ir::Function& function = program.function;
+  std::vector<ir::Binding> all = std::exchange(function.parameters, {});
+  for (size_t i = 0; i < all.size(); ++i) {
+    (layout.weights[i].is_resident() ? function.inputs : function.parameters)
+        .push_back(std::move(all[i]));
+  }
+  if (shown == nullptr) return program;
+  shown->assign(function.values.size(), ir::kNoValue);
+  for (ir::ValueId id = 0; id < std::ssize(program.shards); ++id) {
+    if (program.shards[id] != ir::kNoValue) (*shown)[program.shards[id]] = id;
+  }
+  return program;
+}
+
 }  // namespace
 
 absl::StatusOr<RankProgram> TaskProgram(const StepLayout& layout, int task,
                                         TaskVariant variant, int64_t position,
-                                        int64_t bucket_bytes) {
-  REGATTA_ASSIGN_OR_RETURN(
-      RankProgram program,
-      TaskPartitioner(layout).Run(layout.tasks[task], position));
+                                        int64_t bucket_bytes,
+                                        std::vector<ir::ValueId>* shown) {
+  if (layout.is_one_program) return OnlyProgram(layout, position, shown);
+  TaskPartitioner partitioner(layout);
+  REGATTA_ASSIGN_OR_RETURN(RankProgram program,
+                           partitioner.Run(layout.tasks[task], position));
+  if (shown != nullptr) *shown = partitioner.WholeValues(program);
   REGATTA_RETURN_IF_ERROR(GradientFinisher(layout, layout.tasks[task], variant,
                                            position, bucket_bytes, program)
                               .Run());

@@ -2,6 +2,7 @@
 #define REGATTA_AUTO_PARALLEL_PARTITION_TASKS_TASK_PROGRAM_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/partition/rank_program.h"
@@ -19,11 +20,13 @@ struct TaskVariant {
 };
 
 // What the device at `position` of a stage runs for `layout.tasks[task]`, with
-// the task's inputs and outputs. If it adds, each gradient's sum so far is one
-// more input, in the order of the outputs.
-absl::StatusOr<RankProgram> TaskProgram(const StepLayout& layout, int task,
-                                        TaskVariant variant, int64_t position,
-                                        int64_t bucket_bytes = kBucketBytes);
+// the task's inputs, weights and outputs. If it adds, each gradient's sum so
+// far is one more input, in the order of the outputs. `shown` gets, for the
+// program's first values, the step's values whose shards they are, or kNoValue.
+absl::StatusOr<RankProgram> TaskProgram(
+    const StepLayout& layout, int task, TaskVariant variant, int64_t position,
+    int64_t bucket_bytes = kBucketBytes,
+    std::vector<ir::ValueId>* shown = nullptr);
 
 }  // namespace regatta
 

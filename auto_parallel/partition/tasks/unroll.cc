@@ -49,7 +49,9 @@ std::vector<bool> FindSharedValues(const Microbatches& batches) {
   for (const ir::Binding& output : function.outputs) {
     if (output.name.empty()) is_for_loss[output.value] = true;
   }
-  is_for_loss[function.outputs[0].value] = true;
+  for (int i = 0; i < batches.module.num_results; ++i) {
+    is_for_loss[function.outputs[i].value] = true;
+  }
   const auto any = [](const ir::ValueIds& ids, const std::vector<bool>& set) {
     return std::ranges::any_of(ids, [&](ir::ValueId id) { return set[id]; });
   };
@@ -274,6 +276,11 @@ class BackwardWriter {
 
 absl::StatusOr<UnrolledStep> UnrollStep(const StepPlan& plan) {
   UnrolledStep step = ChunkSeparator(plan).Run();
+  if (!plan.module().trains()) {
+    step.parameter_gradients.resize(step.function.parameters.size(),
+                                    ir::kNoValue);
+    return step;
+  }
   const size_t outputs = step.function.outputs.size();
   OutputCrossingValues(step);
   ir::Module forward{std::move(step.function), plan.batches.module.trainable};

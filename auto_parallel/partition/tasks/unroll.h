@@ -40,8 +40,9 @@ struct UnrolledStep {
   std::vector<ir::ValueId> primals;
 };
 
-// Gives each chunk its own copy of what is no activation, differentiates, and
-// repeats in the backward pass the ops whose results are not saved.
+// Gives each chunk its own copy of what is no activation. For training, it
+// differentiates, and repeats in the backward pass the ops whose results are
+// not saved.
 absl::StatusOr<UnrolledStep> UnrollStep(const StepPlan& plan);
 
 }  // namespace regatta
