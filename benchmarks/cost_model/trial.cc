@@ -15,7 +15,7 @@
 #include "auto_parallel/search/search.h"
 #include "framework/base/status_macros.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta::benchmarks {
 namespace {
@@ -83,7 +83,8 @@ absl::StatusOr<LoadedTrial> LoadInference(const ir::Function& function,
 
 struct Training {
   std::unique_ptr<Device> device;
-  std::unique_ptr<RankTrainer> trainer;
+  ResidentState resident{*device};
+  std::unique_ptr<RankStep> trainer;
   std::vector<Tensor> inputs;
   int64_t steps = 0;
 };
@@ -93,14 +94,14 @@ absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
   const auto run =
       std::make_shared<Training>(NewCpuDevice(world, {.threads = threads}));
   REGATTA_ASSIGN_OR_RETURN(run->trainer,
-                           RankTrainer::Create(plan, {}, *run->device));
-  RankTrainer& trainer = *run->trainer;
+                           RankStep::Create(plan, run->resident, {}));
+  RankStep& trainer = *run->trainer;
   const Ints device = plan.mesh.CoordinatesAt(world.rank());
-  for (int i = 0; i < std::ssize(trainer.state()); ++i) {
-    if (!trainer.Holds(i)) continue;
-    const StateTensor& state = trainer.state()[i];
+  for (int i = 0; i < std::ssize(trainer.tensors().state()); ++i) {
+    if (!trainer.tensors().Holds(i)) continue;
+    const StateTensor& state = trainer.tensors().state()[i];
     const TensorType type{state.type.dtype, ShardShape(state.layout, device)};
-    REGATTA_RETURN_IF_ERROR(trainer.SetShard(
+    REGATTA_RETURN_IF_ERROR(trainer.tensors().SetShard(
         i, state.slot.empty() ? MakeUp(type) : Tensor::Full(type, 0)));
   }
   REGATTA_RETURN_IF_ERROR(trainer.Start());
@@ -113,7 +114,7 @@ absl::StatusOr<LoadedTrial> LoadTraining(const StepPlan& plan,
                           : absl::InternalError("the loss is not finite");
   };
   return LoadedTrial{step, [run] {
-                       const TrainerMemory used = run->trainer->memory();
+                       const StepBytes used = run->trainer->memory();
                        return MemoryBreakdown{
                            used.weight_bytes, used.gradient_bytes,
                            used.optimizer_bytes, used.saved_bytes,

@@ -3,11 +3,11 @@
 
 #include <cstdint>
 
-#include "runtime/step/trainer_memory.h"
+#include "runtime/step/step_bytes.h"
 
 namespace regatta {
 
-struct RankMemory : TrainerMemory {
+struct RankMemory : StepBytes {
   int64_t peak_rss_bytes = 0;  // Of the whole process, so far.
 };
 

@@ -80,62 +80,6 @@ class ShardSource {
   absl::flat_hash_map<std::string_view, int> parameters_;
 };
 
-// Appends the tasks of each program that it runs to a list.
-class ProfiledDevice final : public Device {
- public:
-  ProfiledDevice(std::unique_ptr<Device> inner, std::vector<TaskProfile>& tasks)
-      : inner_(std::move(inner)), tasks_(tasks) {}
-
-  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
-    return inner_->Allocate(bytes);
-  }
-  absl::Status Upload(const void* from, std::byte* to, int64_t bytes) override {
-    return inner_->Upload(from, to, bytes);
-  }
-  absl::Status Download(const std::byte* from, void* to,
-                        int64_t bytes) override {
-    return inner_->Download(from, to, bytes);
-  }
-  absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
-      RankProgram program, const ProcessMesh& mesh,
-      const ProgramOptions& options) override {
-    ProgramOptions profiling = options;
-    profiling.profile = true;
-    auto profiled = std::make_unique<Program>();
-    profiled->tasks = &tasks_;
-    REGATTA_ASSIGN_OR_RETURN(
-        profiled->inner, inner_->Compile(std::move(program), mesh, profiling));
-    return profiled;
-  }
-  Communicator& communicator() override { return inner_->communicator(); }
-  Communicator& host_communicator() override {
-    return inner_->host_communicator();
-  }
-  int64_t arena_bytes() const override { return inner_->arena_bytes(); }
-
- private:
-  struct Program : DeviceProgram {
-    absl::StatusOr<std::vector<Tensor>> Run(
-        absl::Span<const Tensor> host_inputs,
-        absl::Span<const std::byte* const> inputs,
-        absl::Span<std::byte* const> outputs) override {
-      auto results = inner->Run(host_inputs, inputs, outputs);
-      tasks->insert(tasks->end(), profile().begin(), profile().end());
-      return results;
-    }
-    ProgramBytes bytes() const override { return inner->bytes(); }
-    absl::Span<const TaskProfile> profile() const override {
-      return inner->profile();
-    }
-
-    std::vector<TaskProfile>* tasks = nullptr;
-    std::unique_ptr<DeviceProgram> inner;
-  };
-
-  std::unique_ptr<Device> inner_;
-  std::vector<TaskProfile>& tasks_;
-};
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
@@ -156,10 +100,6 @@ absl::StatusOr<std::unique_ptr<RankState>> RankState::Load(
   DeviceOptions device = job.device;
   device.threads = context.threads;
   REGATTA_ASSIGN_OR_RETURN(state->device_, OpenDevice(world, device));
-  if (job.profile) {
-    state->device_ = std::make_unique<ProfiledDevice>(std::move(state->device_),
-                                                      state->tasks_);
-  }
   REGATTA_RETURN_IF_ERROR(state->Start(model, job));
   if (job.check_tolerance && world.rank() == 0) {
     REGATTA_RETURN_IF_ERROR(
@@ -173,8 +113,10 @@ absl::Status RankState::Start(const LoadedModel& model,
                               const TrainingJob& job) {
   optimizer_ = job.optimizer;
   tolerance_ = job.check_tolerance.value_or(0);
-  REGATTA_ASSIGN_OR_RETURN(trainer_,
-                           RankTrainer::Create(plan_, optimizer_, *device_));
+  REGATTA_ASSIGN_OR_RETURN(
+      trainer_,
+      RankStep::Create(plan_, resident_.emplace(*device_),
+                       {.optimizer = optimizer_, .profile = job.profile}));
   REGATTA_RETURN_IF_ERROR(Fill(model, job.checkpoint));
   REGATTA_RETURN_IF_ERROR(model.weights().CheckUnchanged());
   return trainer_->Start();
@@ -198,7 +140,7 @@ absl::StatusOr<CheckedStep> RankState::Step(absl::Span<const Tensor> inputs,
                                             int64_t step, double rate,
                                             StepMode mode) {
   if (mode == StepMode::kChecked) {
-    RankTrainer* const reference =
+    RankStep* const reference =
         reference_ ? reference_->trainer_.get() : nullptr;
     return StepCheck{*trainer_, plan_,     optimizer_,
                      world_,    reference, tolerance_}
@@ -208,7 +150,7 @@ absl::StatusOr<CheckedStep> RankState::Step(absl::Span<const Tensor> inputs,
   REGATTA_ASSIGN_OR_RETURN(StepResult result,
                            mode == StepMode::kWhole
                                ? trainer_->Step(inputs, step, rate)
-                               : trainer_->Backward(inputs, step));
+                               : trainer_->Run(inputs, step));
   return CheckedStep{std::move(result)};
 }
 
@@ -222,13 +164,14 @@ absl::Status RankState::Fill(const LoadedModel& model,
   REGATTA_ASSIGN_OR_RETURN(const int64_t position,
                            plan_.mesh.FindPosition(world_.rank()));
   const Ints device = plan_.mesh.CoordinatesAt(position);
-  for (int index = 0; index < std::ssize(trainer_->state()); ++index) {
-    if (!trainer_->Holds(index)) continue;
-    const StateTensor& tensor = trainer_->state()[index];
+  for (int index = 0; index < std::ssize(trainer_->tensors().state());
+       ++index) {
+    if (!trainer_->tensors().Holds(index)) continue;
+    const StateTensor& tensor = trainer_->tensors().state()[index];
     REGATTA_ASSIGN_OR_RETURN(
         const Tensor shard,
         source.Read(tensor, ShardSelection(tensor.layout, device)));
-    REGATTA_RETURN_IF_ERROR(trainer_->SetShard(index, shard));
+    REGATTA_RETURN_IF_ERROR(trainer_->tensors().SetShard(index, shard));
   }
   return absl::OkStatus();
 }
@@ -237,15 +180,17 @@ absl::Status RankState::Save(const std::string& checkpoint,
                              const RunRecord& run) {
   std::vector<HeldTensor> held;
   std::vector<int> indices;
-  for (int index = 0; index < std::ssize(trainer_->state()); ++index) {
-    const StateTensor& tensor = trainer_->state()[index];
+  for (int index = 0; index < std::ssize(trainer_->tensors().state());
+       ++index) {
+    const StateTensor& tensor = trainer_->tensors().state()[index];
     if (!tensor.changes) continue;
     held.push_back({tensor.parameter, tensor.slot, tensor.type.dtype,
                     tensor.layout, HoldersOf(tensor, plan_)});
     indices.push_back(index);
   }
   const auto get_shard = [&](size_t i) -> absl::StatusOr<Tensor> {
-    REGATTA_ASSIGN_OR_RETURN(Tensor shard, trainer_->GetShard(indices[i]));
+    REGATTA_ASSIGN_OR_RETURN(Tensor shard,
+                             trainer_->tensors().GetShard(indices[i]));
     // A buffer may hold infinities, as a running minimum does at first.
     if (plan_.batches.module.trainable.contains(held[i].parameter)) {
       REGATTA_RETURN_IF_ERROR(
@@ -259,9 +204,9 @@ absl::Status RankState::Save(const std::string& checkpoint,
 absl::StatusOr<std::vector<Tensor>> RankState::Gather(
     const std::string& parameter, const std::string& slot) {
   const bool is_frozen = slot == kFrozenSlot;
-  const int index = trainer_->Find(parameter, is_frozen ? "" : slot);
+  const int index = trainer_->tensors().Find(parameter, is_frozen ? "" : slot);
   if (index < 0) return std::vector<Tensor>();
-  const StateTensor* const tensor = &trainer_->tensors()[index];
+  const StateTensor* const tensor = &trainer_->tensors().all()[index];
   if (tensor->changes == is_frozen || tensor->stages.empty()) {
     return std::vector<Tensor>();
   }
@@ -277,7 +222,7 @@ absl::StatusOr<std::vector<Tensor>> RankState::Gather(
                               Layout::Replicated(tensor->type.shape), root,
                               tensor->type.dtype, world_));
   const absl::StatusOr<Tensor> shard = stage.FindPosition(world_.rank()).ok()
-                                           ? trainer_->GetShard(index)
+                                           ? trainer_->tensors().GetShard(index)
                                            : Tensor(transfer.input_type());
   REGATTA_RETURN_IF_ERROR(shard.status());
   REGATTA_ASSIGN_OR_RETURN(Tensor whole, transfer.Run(*shard));

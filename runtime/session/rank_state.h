@@ -2,6 +2,7 @@
 #define REGATTA_RUNTIME_SESSION_RANK_STATE_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,7 +15,7 @@
 #include "runtime/lower/profile.h"
 #include "runtime/ranks/worker.h"
 #include "runtime/session/training_job.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 #include "runtime/step/step_check.h"
 
 namespace regatta {
@@ -28,13 +29,13 @@ class RankState {
   static absl::StatusOr<std::unique_ptr<RankState>> Load(
       const TrainingJob& job, const WorkerContext& context);
 
-  RankTrainer& trainer() { return *trainer_; }
+  RankStep& trainer() { return *trainer_; }
 
   absl::StatusOr<CheckedStep> Step(absl::Span<const Tensor> inputs,
                                    int64_t step, double rate, StepMode mode);
 
   // The tasks that have run since the last call, if the job is to profile.
-  std::vector<TaskProfile> TakeTasks() { return std::exchange(tasks_, {}); }
+  std::vector<TaskProfile> TakeTasks() { return trainer_->TakeProfile(); }
 
   // Writes what training changes into the folder `checkpoint`.
   absl::Status Save(const std::string& checkpoint, const RunRecord& run);
@@ -54,9 +55,9 @@ class RankState {
 
   Communicator& world_;
   StepPlan plan_;
-  std::vector<TaskProfile> tasks_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<RankTrainer> trainer_;
+  std::optional<ResidentState> resident_;
+  std::unique_ptr<RankStep> trainer_;
 
   // For checked steps. Only rank 0 has the reference, in a world of its own.
   ops::OptimizerOptions optimizer_;

@@ -2,35 +2,32 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <utility>
+#include <string_view>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/layout/layout_text.h"
+#include "auto_parallel/partition/workload.h"
 #include "framework/base/status_macros.h"
 
 namespace regatta {
-namespace {
 
-absl::Status CheckPlaces(const BoundProgram& bound) {
-  for (const auto* offsets : {&bound.input_offsets, &bound.output_offsets}) {
-    if (std::ranges::count(*offsets, StepMemory::kNowhere) > 0) {
-      return absl::InternalError(
-          "a program uses a tensor that its rank does not hold");
-    }
+absl::StatusOr<std::vector<Tensor>> BoundProgram::Run(
+    absl::Span<const Tensor> host_inputs) const {
+  if (program == nullptr) return std::vector<Tensor>();
+  std::vector<const std::byte*> from(inputs.size());
+  std::vector<std::byte*> to(outputs.size());
+  std::ranges::transform(inputs, from.begin(), &Place::get);
+  std::ranges::transform(outputs, to.begin(), &Place::get);
+  REGATTA_ASSIGN_OR_RETURN(std::vector<Tensor> results,
+                           program->Run(host_inputs, from, to));
+  if (profile != nullptr) {
+    const absl::Span<const TaskProfile> tasks = program->profile();
+    profile->insert(profile->end(), tasks.begin(), tasks.end());
   }
-  return absl::OkStatus();
+  return results;
 }
 
-}  // namespace
-
-void BoundProgram::Place(std::byte* block) {
-  for (const int64_t offset : input_offsets) inputs.push_back(block + offset);
-  for (const int64_t offset : output_offsets) outputs.push_back(block + offset);
-}
-
-absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
-                                                 int64_t microbatches) {
+absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run) {
   const Task& task = layout_.tasks[run.task];
   TaskVariant variant;
   for (const Port& port : task.outputs) {
@@ -38,59 +35,133 @@ absl::StatusOr<BoundProgram> ProgramBinder::Bind(const Action& run,
     const WeightGradient& gradient = layout_.gradients[port.index];
     variant.adds = run.microbatch > 0;
     variant.reduces |=
-        run.microbatch == microbatches - 1 &&
+        run.microbatch == part_.microbatches - 1 &&
         gradient.summed != layout_.weights[gradient.weight].updated;
   }
+  // A lone program takes its inputs from the host, and gives its results there.
+  const bool is_alone = layout_.is_one_program;
   BoundProgram bound;
   for (const Port& port : task.inputs) {
-    bound.input_offsets.push_back(memory_.Of(port, run.microbatch));
+    if (is_alone && port.kind == Port::Kind::kInput) continue;
+    bound.inputs.push_back(memory_.Of(port, run.microbatch));
   }
   for (const Port& port : task.outputs) {
-    bound.output_offsets.push_back(memory_.Of(port, run.microbatch, variant));
+    if (is_alone && port.kind == Port::Kind::kShard) continue;
+    bound.outputs.push_back(memory_.Of(port, run.microbatch, variant));
     if (port.kind == Port::Kind::kGradient && variant.adds) {
-      bound.input_offsets.push_back(memory_.Of(port, run.microbatch));
+      bound.inputs.push_back(memory_.Of(port, run.microbatch));
     }
   }
-  REGATTA_RETURN_IF_ERROR(CheckPlaces(bound));
-  std::shared_ptr<DeviceProgram>& compiled = tasks_[{run.task, variant}];
-  bound.program = compiled;
-  if (compiled == nullptr) {
-    REGATTA_ASSIGN_OR_RETURN(
-        RankProgram program,
-        TaskProgram(layout_, run.task, variant, position_));
-    REGATTA_RETURN_IF_ERROR(Compile(std::move(program), bound));
-    compiled = bound.program;
-  }
+  if (task.outputs.empty()) return bound;
+  const auto [entry, is_new] = tasks_.try_emplace({run.task, variant}, bound);
+  BoundProgram& first = entry->second;
+  if (is_new) REGATTA_RETURN_IF_ERROR(CompileTask(run.task, variant, first));
+  bound.program = first.program;
+  bound.flops = first.flops;
+  bound.profile = first.profile;
   return bound;
 }
 
-absl::StatusOr<BoundProgram> ProgramBinder::Bind(StateProgram state) {
+absl::StatusOr<BoundProgram> ProgramBinder::Bind(const std::string& name,
+                                                 StateProgram state) {
   BoundProgram bound;
   for (const StatePort& port : state.inputs) {
-    bound.input_offsets.push_back(memory_.Of(port));
+    bound.inputs.push_back(memory_.Of(port));
   }
   for (const StatePort& port : state.outputs) {
-    bound.output_offsets.push_back(memory_.Of(port));
+    bound.outputs.push_back(memory_.Of(port));
   }
-  REGATTA_RETURN_IF_ERROR(CheckPlaces(bound));
-  REGATTA_RETURN_IF_ERROR(Compile(std::move(state.program), bound));
+  if (bound.outputs.empty()) return bound;
+  REGATTA_RETURN_IF_ERROR(
+      Compile(name + " ", std::move(state.program), {}, bound));
   return bound;
 }
 
-absl::Status ProgramBinder::Compile(RankProgram program, BoundProgram& bound) {
-  if (bound.output_offsets.empty()) return absl::OkStatus();
-  absl::flat_hash_map<int64_t, int> inputs;
-  for (int i = 0; i < std::ssize(bound.input_offsets); ++i) {
-    inputs[bound.input_offsets[i]] = i;
+absl::Status ProgramBinder::CompileTask(int index, TaskVariant variant,
+                                        BoundProgram& bound) {
+  std::vector<ir::ValueId> shown;
+  REGATTA_ASSIGN_OR_RETURN(
+      RankProgram program,
+      TaskProgram(layout_, index, variant, part_.position, kBucketBytes,
+                  options_.observer ? &shown : nullptr));
+  const std::vector<int>& weights = layout_.tasks[index].weights;
+  if (!weights.empty() && !options_.weights) {
+    return absl::InternalError("inference needs a loader for its weights");
   }
-  ProgramOptions options{.caller = ir::AllInCallerBuffers(program.function)};
-  for (int i = 0; i < std::ssize(bound.output_offsets); ++i) {
-    const auto input = inputs.find(bound.output_offsets[i]);
-    if (input != inputs.end())
-      options.caller.in_place.emplace_back(i, input->second);
+  ProgramOptions options{.is_whole_step = layout_.is_one_program};
+  options.parameters = [&](int parameter) -> absl::StatusOr<Tensor> {
+    const Weight& weight = layout_.weights[weights[parameter]];
+    REGATTA_ASSIGN_OR_RETURN(const Tensor whole, options_.weights(weight.name));
+    return part_.ShardOf(whole, weight.held);
+  };
+  for (const int weight : weights) {
+    options.shards.push_back(
+        LayoutToString(layout_.weights[weight].held, mesh_));
   }
-  REGATTA_ASSIGN_OR_RETURN(bound.program,
-                           device_.Compile(std::move(program), mesh_, options));
+  if (options_.observer) options.observer = Observer(std::move(shown));
+  bound.flops = CountFlops(program.function);
+  return Compile(NameOf(index, variant), std::move(program), std::move(options),
+                 bound);
+}
+
+std::string ProgramBinder::NameOf(int task, TaskVariant variant) const {
+  if (layout_.is_one_program) return "";
+  const int chunks =
+      static_cast<int>(layout_.tasks.size()) / layout_.rounds / 2;
+  const bool is_backward = task % 2 == 1;
+  return absl::StrCat(
+      layout_.rounds > 1 ? absl::StrCat("round", task / 2 / chunks, " ") : "",
+      "chunk", task / 2 % chunks, is_backward ? " backward " : " forward ",
+      variant.adds ? "adding " : "", variant.reduces ? "reducing " : "");
+}
+
+ValueObserver ProgramBinder::Observer(std::vector<ir::ValueId> shown) const {
+  for (ir::ValueId& value : shown) {
+    if (value == ir::kNoValue) continue;
+    const Layout& held = layout_.plan.LayoutOf(value);
+    if (!layout_.is_one_program) value = layout_.step.sources[value];
+    if (value != ir::kNoValue && forward_.LayoutOf(value) != held) {
+      value = ir::kNoValue;
+    }
+  }
+  return [shown = std::move(shown), observer = options_.observer](
+             ir::ValueId shard, const Tensor& tensor) {
+    if (shard < std::ssize(shown) && shown[shard] != ir::kNoValue) {
+      observer(shown[shard], tensor);
+    }
+  };
+}
+
+absl::Status ProgramBinder::Compile(const std::string& name,
+                                    RankProgram program, ProgramOptions options,
+                                    BoundProgram& bound) {
+  for (const auto* places : {&bound.inputs, &bound.outputs}) {
+    if (std::ranges::count(*places, Place()) > 0) {
+      return absl::InternalError(
+          "a program uses a tensor that its rank does not hold");
+    }
+  }
+  std::map<Place, int> inputs;
+  ir::CallerBuffers& caller = options.caller;
+  for (const Place& place : bound.inputs) inputs[place] = caller.inputs++;
+  for (const Place& place : bound.outputs) {
+    if (const auto input = inputs.find(place); input != inputs.end()) {
+      caller.in_place.emplace_back(caller.outputs, input->second);
+    }
+    ++caller.outputs;
+  }
+  options.profile = options_.profile;
+  if (options_.profile) bound.profile = &profile_;
+  if (options_.dump) {
+    options.dump = [&](std::string_view pass, const ir::Function& function) {
+      options_.dump(absl::StrCat(name, pass), function);
+    };
+    options.dump("partition", program.function);
+  }
+  REGATTA_ASSIGN_OR_RETURN(
+      bound.program,
+      part_.device().Compile(std::move(program), mesh_, options));
+  arena_bytes_ = std::max(arena_bytes_, bound.program->bytes().arena);
   return absl::OkStatus();
 }
 

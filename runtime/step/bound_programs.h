@@ -1,66 +1,81 @@
 #ifndef REGATTA_RUNTIME_STEP_BOUND_PROGRAMS_H_
 #define REGATTA_RUNTIME_STEP_BOUND_PROGRAMS_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "auto_parallel/layout/process_mesh.h"
+#include "absl/types/span.h"
 #include "auto_parallel/partition/tasks/actions.h"
 #include "auto_parallel/partition/tasks/task_program.h"
 #include "auto_parallel/partition/tasks/update_program.h"
+#include "auto_parallel/propagate/plan.h"
+#include "framework/base/tensor.h"
 #include "runtime/device/device.h"
+#include "runtime/lower/profile.h"
+#include "runtime/step/rank_part.h"
+#include "runtime/step/rank_step_options.h"
+#include "runtime/step/resident_state.h"
 #include "runtime/step/step_memory.h"
 
 namespace regatta {
 
 // A program with the places of its inputs and outputs.
 struct BoundProgram {
-  // `block` is the one that StepMemory lays out. This comes before Run.
-  void Place(std::byte* block);
+  // See DeviceProgram::Run. It appends to `profile`, if that is set.
+  absl::StatusOr<std::vector<Tensor>> Run(
+      absl::Span<const Tensor> host_inputs = {}) const;
 
-  absl::Status Run() const {
-    return outputs.empty() ? absl::OkStatus()
-                           : program->Run({}, inputs, outputs).status();
-  }
-
-  std::shared_ptr<DeviceProgram> program;
-  std::vector<int64_t> input_offsets;
-  std::vector<int64_t> output_offsets;
-  std::vector<const std::byte*> inputs;
-  std::vector<std::byte*> outputs;
+  std::shared_ptr<DeviceProgram> program;  // Null if it has no outputs.
+  int64_t flops = 0;
+  std::vector<Place> inputs;
+  std::vector<Place> outputs;
+  std::vector<TaskProfile>* profile = nullptr;
 };
 
 // Compiles a rank's programs, each once for all microbatches. The ranks of a
 // stage make the same calls.
 class ProgramBinder {
  public:
-  // `mesh` is the stage's.
-  ProgramBinder(const StepLayout& layout, const StepMemory& memory,
-                ProcessMesh mesh, int64_t position, Device& device)
-      : layout_(layout),
+  // `forward` is the StepPlan's. `profile` outlives the programs.
+  ProgramBinder(const RankPart& part, const StepMemory& memory,
+                const Plan& forward, const RankStepOptions& options,
+                std::vector<TaskProfile>& profile)
+      : part_(part),
+        layout_(part.layout),
         memory_(memory),
-        mesh_(std::move(mesh)),
-        position_(position),
-        device_(device) {}
+        forward_(forward),
+        options_(options),
+        profile_(profile),
+        mesh_(part.MeshOf(part.stage)) {}
 
-  absl::StatusOr<BoundProgram> Bind(const Action& run, int64_t microbatches);
-  absl::StatusOr<BoundProgram> Bind(StateProgram state);
+  absl::StatusOr<BoundProgram> Bind(const Action& run);
+  absl::StatusOr<BoundProgram> Bind(const std::string& name,
+                                    StateProgram state);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
 
  private:
-  absl::Status Compile(RankProgram program, BoundProgram& bound);
+  absl::Status CompileTask(int index, TaskVariant variant, BoundProgram& bound);
+  std::string NameOf(int task, TaskVariant variant) const;
+  ValueObserver Observer(std::vector<ir::ValueId> shown) const;
+  absl::Status Compile(const std::string& name, RankProgram program,
+                       ProgramOptions options, BoundProgram& bound);
 
+  const RankPart& part_;
   const StepLayout& layout_;
   const StepMemory& memory_;
-  ProcessMesh mesh_;
-  int64_t position_;
-  Device& device_;
-  std::map<std::pair<int, TaskVariant>, std::shared_ptr<DeviceProgram>> tasks_;
+  const Plan& forward_;
+  const RankStepOptions& options_;
+  std::vector<TaskProfile>& profile_;
+  const ProcessMesh mesh_;
+  std::map<std::pair<int, TaskVariant>, BoundProgram> tasks_;
+  int64_t arena_bytes_ = 0;
 };
 
 }  // namespace regatta

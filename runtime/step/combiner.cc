@@ -4,8 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "auto_parallel/layout/shard.h"
-#include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
 #include "ops/passes/evaluate.h"
 #include "runtime/step/step_totals.h"
@@ -50,8 +48,8 @@ absl::Status Combiner::Collect(const Action& run) {
 }
 
 bool Combiner::Leads(int index) const {
-  return rank_.leaders[layout_.combinations[index].stage] ==
-         rank_.everyone.rank();
+  return links_.leaders[layout_.combinations[index].stage] ==
+         links_.everyone->rank();
 }
 
 const ir::Op& Combiner::OpOf(int index) const {
@@ -59,12 +57,12 @@ const ir::Op& Combiner::OpOf(int index) const {
 }
 
 std::byte* Combiner::PlaceOfPart(int index) const {
-  return rank_.block + memory_.Of(Port{Port::Kind::kPart, index}, 0);
+  return memory_.Of(Port{Port::Kind::kPart, index}, 0).get();
 }
 
 absl::StatusOr<Tensor> Combiner::Download(int index) const {
   Tensor tensor(layout_.step.function.TypeOf(OpOf(index).inputs[0]));
-  REGATTA_RETURN_IF_ERROR(rank_.device.Download(
+  REGATTA_RETURN_IF_ERROR(part_.device().Download(
       PlaceOfPart(index), tensor.bytes(), tensor.byte_size()));
   return tensor;
 }
@@ -86,19 +84,17 @@ absl::Status Combiner::Broadcast(int index) {
   if (Leads(index)) {
     REGATTA_ASSIGN_OR_RETURN(const Tensor result, TakeResult(index));
     REGATTA_RETURN_IF_ERROR(
-        rank_.device.Upload(result.bytes(), PlaceOfPart(index), bytes));
+        part_.device().Upload(result.bytes(), PlaceOfPart(index), bytes));
   }
-  const int leader = rank_.leaders[layout_.combinations[index].stage];
+  const int leader = links_.leaders[layout_.combinations[index].stage];
   REGATTA_RETURN_IF_ERROR(
-      rank_.everyone.Broadcast(PlaceOfPart(index), bytes, leader).Wait());
+      links_.everyone->Broadcast(PlaceOfPart(index), bytes, leader).Wait());
 
-  const int64_t offset = memory_.Of(Port{Port::Kind::kCombined, index}, 0);
-  if (offset == StepMemory::kNowhere) return absl::OkStatus();
+  const Place place = memory_.Of(Port{Port::Kind::kCombined, index}, 0);
+  if (!place) return absl::OkStatus();
   REGATTA_ASSIGN_OR_RETURN(const Tensor whole, Download(index));
-  const Tensor shard = Select(
-      whole, ShardSelection(layout_.plan.LayoutOf(value), rank_.coordinates));
-  return rank_.device.Upload(shard.bytes(), rank_.block + offset,
-                             shard.byte_size());
+  const Tensor shard = part_.ShardOf(whole, layout_.plan.LayoutOf(value));
+  return part_.device().Upload(shard.bytes(), place.get(), shard.byte_size());
 }
 
 }  // namespace regatta

@@ -8,8 +8,8 @@
 #include "auto_parallel/partition/tasks/actions.h"
 #include "auto_parallel/partition/tasks/step_layout.h"
 #include "framework/base/tensor.h"
-#include "ops/collective/communicator.h"
-#include "runtime/device/device.h"
+#include "runtime/step/rank_part.h"
+#include "runtime/step/stage_links.h"
 #include "runtime/step/step_memory.h"
 
 namespace regatta {
@@ -18,19 +18,13 @@ namespace regatta {
 // operands combines them on the host, in 64 bits, and tells all others.
 class Combiner {
  public:
-  struct Rank {
-    Device& device;
-    std::byte* block;         // The one that StepMemory lays out.
-    const Ints& coordinates;  // In its stage.
-    Communicator& everyone;
-    const std::vector<int>& leaders;  // Each stage's first rank in `everyone`.
-  };
-
-  Combiner(const StepLayout& layout, const StepMemory& memory, Rank rank)
-      : layout_(layout),
+  Combiner(const RankPart& part, const StepMemory& memory,
+           const StageLinks& links)
+      : part_(part),
+        layout_(part.layout),
         memory_(memory),
-        rank_(rank),
-        totals_(layout.combinations.size()) {}
+        links_(links),
+        totals_(layout_.combinations.size()) {}
 
   // After each task: adds in the parts that it gave.
   absl::Status Collect(const Action& run);
@@ -47,9 +41,10 @@ class Combiner {
   absl::StatusOr<Tensor> TakeResult(int index);
   absl::Status Broadcast(int index);
 
+  const RankPart& part_;
   const StepLayout& layout_;
   const StepMemory& memory_;
-  const Rank rank_;
+  const StageLinks& links_;
   std::vector<Tensor> totals_;
   int shared_ = 0;  // How many combinations are done.
 };

@@ -471,7 +471,7 @@ TEST_F(StepTest, ZeroSplitsOneMoreKindOfStateAtEachLevel) {
     ASSERT_OK_AND_ASSIGN(
         Trained trained,
         Train(problem_, On("4", "", {.microbatches = 2, .zero = zero})));
-    const TrainerMemory& memory = trained.memory[1];
+    const StepBytes& memory = trained.memory[1];
     EXPECT_EQ(memory.optimizer_bytes, zero >= 1 ? kAll / 2 : 2 * kAll);
     EXPECT_EQ(memory.gradient_bytes == kAll / 4, zero >= 2);
     EXPECT_EQ(memory.weight_bytes, zero == 3 ? kAll / 4 : kAll);

@@ -110,9 +110,9 @@ class Comparison {
 
   absl::StatusOr<CheckedStep> Run(double rate) && {
     REGATTA_RETURN_IF_ERROR(CompareStart());
-    REGATTA_ASSIGN_OR_RETURN(result_, trainer_.Backward(inputs_, step_));
-    for (int index = static_cast<int>(trainer_.state().size());
-         index < std::ssize(trainer_.tensors()); ++index) {
+    REGATTA_ASSIGN_OR_RETURN(result_, trainer_.Run(inputs_, step_));
+    for (int index = static_cast<int>(trainer_.tensors().state().size());
+         index < std::ssize(trainer_.tensors().all()); ++index) {
       REGATTA_ASSIGN_OR_RETURN(found_[index], Collect(index));
     }
     if (reference_ != nullptr) REGATTA_RETURN_IF_ERROR(CompareBackward());
@@ -141,11 +141,11 @@ class Comparison {
 
   // What the reference lacks is zeros, as a count of skipped steps is.
   absl::StatusOr<Tensor> Expected(const StateTensor& tensor) const {
-    const int index = reference_->Find(tensor.parameter, tensor.slot);
-    if (index < 0 || !reference_->Holds(index)) {
+    const int index = reference_->tensors().Find(tensor.parameter, tensor.slot);
+    if (index < 0 || !reference_->tensors().Holds(index)) {
       return Tensor::Full(tensor.type, 0);
     }
-    return reference_->GetShard(index);
+    return reference_->tensors().GetShard(index);
   }
 
   absl::StatusOr<Tensor> Expected(const StateTensor& tensor,
@@ -155,14 +155,16 @@ class Comparison {
   }
 
   absl::Status Give(const StateTensor& tensor, const Tensor& values) {
-    const int index = reference_->Find(tensor.parameter, tensor.slot);
-    if (index < 0 || !reference_->Holds(index)) return absl::OkStatus();
-    return reference_->SetShard(index, values);
+    const int index = reference_->tensors().Find(tensor.parameter, tensor.slot);
+    if (index < 0 || !reference_->tensors().Holds(index))
+      return absl::OkStatus();
+    return reference_->tensors().SetShard(index, values);
   }
 
   absl::Status CompareStart() {
-    for (int index = 0; index < std::ssize(trainer_.state()); ++index) {
-      const StateTensor& tensor = trainer_.state()[index];
+    for (int index = 0; index < std::ssize(trainer_.tensors().state());
+         ++index) {
+      const StateTensor& tensor = trainer_.tensors().state()[index];
       if (!tensor.changes || tensor.stages.empty()) continue;
       REGATTA_ASSIGN_OR_RETURN(const WholeTensor actual, Collect(index));
       if (reference_ == nullptr) continue;
@@ -171,7 +173,8 @@ class Comparison {
       if (difference.Exceeds(check_.tolerance)) {
         Fail("at its start, " + DescribeError(tensor, difference));
       }
-      if (reference_->Find(tensor.parameter, kGradientSlot) < 0) continue;
+      if (reference_->tensors().Find(tensor.parameter, kGradientSlot) < 0)
+        continue;
       if (tensor.slot.empty()) weights_[index] = expected;
       largest_before_[index] = Largest(expected);
     }
@@ -180,7 +183,7 @@ class Comparison {
 
   absl::Status CompareBackward() {
     REGATTA_ASSIGN_OR_RETURN(const StepResult expected,
-                             reference_->Backward(inputs_, step_));
+                             reference_->Run(inputs_, step_));
     // The run stops here anyway, and for a reason that is not the split's.
     if (!result_.applied && !expected.applied) return absl::OkStatus();
     REGATTA_RETURN_IF_ERROR(FindSuspects(expected));
@@ -196,7 +199,7 @@ class Comparison {
     }
     for (const auto& [index, weight] : weights_) {
       if (run == 0) break;
-      REGATTA_RETURN_IF_ERROR(Give(trainer_.state()[index], weight));
+      REGATTA_RETURN_IF_ERROR(Give(trainer_.tensors().state()[index], weight));
     }
     std::string failure = DescribeSuspects();
     if (loss_differs()) {
@@ -211,7 +214,7 @@ class Comparison {
   absl::Status FindSuspects(const StepResult& result) {
     double largest_gradient = 0;
     for (auto& [index, actual] : found_) {
-      const StateTensor& tensor = trainer_.tensors()[index];
+      const StateTensor& tensor = trainer_.tensors().all()[index];
       REGATTA_ASSIGN_OR_RETURN(Tensor expected, Expected(tensor, result));
       if (tensor.slot == kGradientSlot) {
         actual.values = ScaleGradient(actual.values, result_);
@@ -255,7 +258,7 @@ class Comparison {
     for (const auto& [index, weight] : weights_) {
       std::vector<double> values = weight.ToDoubles();
       for (double& value : values) value *= 1 + size * share(random);
-      REGATTA_RETURN_IF_ERROR(Give(trainer_.state()[index],
+      REGATTA_RETURN_IF_ERROR(Give(trainer_.tensors().state()[index],
                                    Tensor::FromDoubles(weight.type(), values)));
     }
     return reference_->Start();
@@ -263,7 +266,7 @@ class Comparison {
 
   absl::Status MeasureNoise(const StepResult& expected) {
     REGATTA_ASSIGN_OR_RETURN(const StepResult nudged,
-                             reference_->Backward(inputs_, step_));
+                             reference_->Run(inputs_, step_));
     if (!nudged.applied || !expected.applied) return absl::OkStatus();
     loss_noise_ = std::max(loss_noise_, std::abs(nudged.loss - expected.loss));
     for (Suspect& suspect : suspects_) {
@@ -305,7 +308,7 @@ class Comparison {
     StepResult given{.unreached = result_.unreached};
     double squares = 0;
     for (const auto& [index, actual] : found_) {
-      const StateTensor& tensor = trainer_.tensors()[index];
+      const StateTensor& tensor = trainer_.tensors().all()[index];
       REGATTA_RETURN_IF_ERROR(Give(tensor, actual.values));
       if (tensor.slot != kGradientSlot ||
           !ops::OptionsOfWeight(check_.optimizer, tensor.parameter)
@@ -327,8 +330,9 @@ class Comparison {
     std::string first;
     std::string of_weight;
     std::vector<bool> is_unsteady;
-    for (int index = static_cast<int>(trainer_.state().size()); index-- > 0;) {
-      const StateTensor& tensor = trainer_.state()[index];
+    for (int index = static_cast<int>(trainer_.tensors().state().size());
+         index-- > 0;) {
+      const StateTensor& tensor = trainer_.tensors().state()[index];
       if (!tensor.changes || tensor.stages.empty()) continue;
       REGATTA_ASSIGN_OR_RETURN(WholeTensor actual, Collect(index));
       if (reference_ == nullptr) continue;
@@ -380,8 +384,8 @@ class Comparison {
   }
 
   const StepCheck& check_;
-  RankTrainer& trainer_;
-  RankTrainer* const reference_;
+  RankStep& trainer_;
+  RankStep* const reference_;
   const absl::Span<const Tensor> inputs_;
   const int64_t step_;
   const double rounding_;

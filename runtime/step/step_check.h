@@ -10,7 +10,7 @@
 #include "framework/base/tensor.h"
 #include "ops/collective/communicator.h"
 #include "ops/optimizer/optimizer.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 
@@ -21,7 +21,7 @@ struct CheckedStep {
   std::string failure;
 };
 
-// Takes a step as RankTrainer::Step does, and compares it with the same step of
+// Takes a step as RankStep::Step does, and compares it with the same step of
 // a reference on one device. The reference is given the trainer's gradients
 // before its update and the trainer's state after it, so no rounding grows.
 struct StepCheck {
@@ -29,14 +29,14 @@ struct StepCheck {
   absl::StatusOr<CheckedStep> Step(absl::Span<const Tensor> inputs,
                                    int64_t step, double learning_rate) const;
 
-  RankTrainer& trainer;
+  RankStep& trainer;
   const StepPlan& plan;
   const ops::OptimizerOptions& optimizer;
   Communicator& world;  // For the host's memory.
 
   // On rank 0 only: a started trainer of a ReferencePlan, with the state that
   // `trainer` should have.
-  RankTrainer* reference = nullptr;
+  RankStep* reference = nullptr;
 
   double tolerance = 0;  // Over a tensor's largest value.
 };

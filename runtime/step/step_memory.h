@@ -2,6 +2,7 @@
 #define REGATTA_RUNTIME_STEP_STEP_MEMORY_H_
 
 #include <cstdint>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -12,78 +13,76 @@
 #include "auto_parallel/partition/tasks/step_layout.h"
 #include "auto_parallel/partition/tasks/task_program.h"
 #include "auto_parallel/partition/tasks/update_program.h"
-#include "runtime/step/trainer_memory.h"
+#include "runtime/step/rank_part.h"
+#include "runtime/step/resident_state.h"
+#include "runtime/step/step_bytes.h"
 
 namespace regatta {
 
-// What a device's addresses are a multiple of.
-inline constexpr int64_t kDeviceAlignment = 256;
-
-// Where one rank keeps all that outlives a program, as offsets in one block.
+// Where one rank keeps all that outlives a program.
 class StepMemory {
  public:
-  static constexpr int64_t kNowhere = -1;
-
   struct Sizes {
     int slots = 0;       // Of the optimizer, for each weight.
     int scalars = 0;     // Float64 numbers for the update.
     int64_t totals = 0;  // Float64 numbers that all ranks sum.
   };
 
-  StepMemory(const StepLayout& layout, const UpdatePrograms& updates,
-             absl::Span<const Action> actions, int stage, Ints device,
-             const Sizes& sizes);
+  // `part` outlives it. It allocates nothing: see ResidentState::Allocate.
+  StepMemory(const RankPart& part, const UpdatePrograms& updates,
+             absl::Span<const Action> actions, const Sizes& sizes);
 
-  // These give kNowhere for what this rank does not hold.
-  int64_t Of(const StatePort& port) const;
-  int64_t Of(const Port& port, int64_t microbatch,
-             TaskVariant variant = {}) const;
-  int64_t totals() const { return totals_; }
+  Place Of(const StatePort& port) const;
+  Place Of(const Port& port, int64_t microbatch,
+           TaskVariant variant = {}) const;
+  Place totals() const { return totals_; }
 
   // Of this rank's shard of a value of the step.
   TensorType ShardType(ir::ValueId value) const;
 
-  int64_t bytes() const { return end_; }
-  const TrainerMemory& usage() const { return usage_; }
+  int64_t scratch_bytes() const { return end_; }
+  const StepBytes& usage() const { return usage_; }
 
  private:
   struct WeightPlaces {
-    int64_t weight = kNowhere;
-    int64_t master = kNowhere;
-    int64_t kept = kNowhere;
-    int64_t gradient = kNowhere;
-    std::vector<int64_t> slots;
+    Place weight;
+    Place master;
+    Place kept;
+    Place gradient;
+    std::vector<Place> slots;
   };
   struct GradientPlaces {
-    int64_t summed = kNowhere;
-    int64_t reduced = kNowhere;
+    Place summed;
+    Place reduced;
   };
   using Key = std::tuple<Port::Kind, int, int, int64_t>;
 
   static Key KeyOf(const Port& port, int64_t microbatch);
 
-  int64_t Take(int64_t bytes, int64_t& account);
+  Place Take(int64_t bytes, int64_t& account);
+  Place Keep(const Weight& weight, const std::string& part, int64_t bytes,
+             int64_t& account);
   int64_t ShardBytes(DataType dtype, const Layout& layout) const;
   void PlaceTrained(const UpdatePrograms& updates, int index, int slots);
   void PlaceTransients(absl::Span<const Action> actions);
 
+  const RankPart& part_;
   const StepLayout& layout_;
-  Ints device_;
   int64_t end_ = 0;
-  TrainerMemory usage_;
+  StepBytes usage_;
 
   std::vector<WeightPlaces> weights_;
   std::vector<GradientPlaces> gradients_;
-  absl::flat_hash_map<Key, int64_t> transients_;
-  int64_t scalars_ = 0;
-  int64_t sums_ = 0;
-  int64_t totals_ = 0;
+  absl::flat_hash_map<Key, Place> transients_;
+  Place scalars_;
+  Place sums_;
+  Place totals_;
 };
 
 // If `status` is a lack of memory, adds what the whole plan needs. Unless
 // `is_complete`, the arena is larger than `usage` says.
-absl::Status ExplainShortage(const absl::Status& status,
-                             const TrainerMemory& usage, bool is_complete);
+absl::Status ExplainShortage(const absl::Status& status, const StepBytes& usage,
+                             bool is_complete);
 
 }  // namespace regatta
 

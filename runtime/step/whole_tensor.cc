@@ -23,13 +23,13 @@ std::vector<int64_t> HoldersOf(const StateTensor& tensor,
   return positions;
 }
 
-absl::StatusOr<WholeTensor> CollectCopies(const RankTrainer& trainer, int index,
+absl::StatusOr<WholeTensor> CollectCopies(const RankStep& trainer, int index,
                                           const StepPlan& plan,
                                           Communicator& world) {
-  const StateTensor& tensor = trainer.tensors()[index];
+  const StateTensor& tensor = trainer.tensors().all()[index];
   Tensor own;
-  if (trainer.Holds(index)) {
-    REGATTA_ASSIGN_OR_RETURN(own, trainer.GetShard(index));
+  if (trainer.tensors().Holds(index)) {
+    REGATTA_ASSIGN_OR_RETURN(own, trainer.tensors().GetShard(index));
   }
   if (world.rank() != 0) {
     if (own.byte_size() > 0) {

@@ -8,7 +8,7 @@
 #include "auto_parallel/step/step_plan.h"
 #include "framework/base/tensor.h"
 #include "ops/collective/communicator.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 
@@ -20,9 +20,9 @@ struct WholeTensor {
   double disagreement = 0;  // The most that two copies of an element differ.
 };
 
-// Brings every copy of `trainer.tensors()[index]` to rank 0. All ranks call it,
-// and the others get nothing.
-absl::StatusOr<WholeTensor> CollectCopies(const RankTrainer& trainer, int index,
+// Brings every copy of `trainer.tensors().all()[index]` to rank 0. All ranks
+// call it, and the others get nothing.
+absl::StatusOr<WholeTensor> CollectCopies(const RankStep& trainer, int index,
                                           const StepPlan& plan,
                                           Communicator& world);
 

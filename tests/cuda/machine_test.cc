@@ -22,7 +22,7 @@
 #include "ops/collective/testing/checks.h"
 #include "ops/passes/builder.h"
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta::cuda {
 namespace {
@@ -329,8 +329,10 @@ absl::Status StartTraining(int64_t rows, int64_t gpu_bytes) {
       PropagateStep(module, {.mesh = *ProcessMesh::Create({1})}));
   fake::Machine machine({.bytes = gpu_bytes});
   return OnGpus(machine, 1, [&](Device& gpu) {
-    return RankTrainer::Create(
-               plan, ops::DefaultOptimizer(ops::OptimizerKind::kAdam), gpu)
+    ResidentState resident(gpu);
+    return RankStep::Create(
+               plan, resident,
+               {.optimizer = ops::DefaultOptimizer(ops::OptimizerKind::kAdam)})
         .status();
   });
 }

@@ -26,37 +26,31 @@ struct Shard {
 struct RankOutcome {
   std::vector<StepResult> steps;
   std::vector<Shard> shards;
-  TrainerMemory memory;
+  StepBytes memory;
   std::string check_failure;
 };
 
-absl::StatusOr<std::unique_ptr<RankTrainer>> StartTrainer(
-    const TrainingProblem& problem, const StepPlan& plan, Device& device) {
-  REGATTA_ASSIGN_OR_RETURN(
-      auto trainer, RankTrainer::Create(plan, problem.optimizer, device));
-  const Ints place = plan.mesh.CoordinatesAt(device.communicator().rank());
-  for (int i = 0; i < std::ssize(trainer->state()); ++i) {
-    const StateTensor& tensor = trainer->state()[i];
-    if (!trainer->Holds(i)) continue;
-    const Tensor whole = tensor.slot.empty()
-                             ? problem.weights.at(tensor.parameter)
-                             : Tensor::Full(tensor.type, 0);
-    REGATTA_RETURN_IF_ERROR(trainer->SetShard(
-        i, Select(whole, ShardSelection(tensor.layout, place))));
-  }
-  REGATTA_RETURN_IF_ERROR(trainer->Start());
-  return trainer;
+absl::StatusOr<std::unique_ptr<RankStep>> StartTrainer(
+    const TrainingProblem& problem, const StepPlan& plan,
+    ResidentState& resident) {
+  return RankStep::Create(
+      plan, resident,
+      {.weights =
+           [&](const std::string& name) { return problem.weights.at(name); },
+       .optimizer = problem.optimizer});
 }
 
 absl::Status TakeCheckedSteps(const TrainingProblem& problem, StepCheck check,
                               RankOutcome& outcome) {
   const std::unique_ptr<Communicator> solo = MakeSoloCommunicator();
   const std::unique_ptr<Device> cpu = NewCpuDevice(*solo, {.fuse = false});
-  std::unique_ptr<RankTrainer> reference;
+  ResidentState resident(*cpu);
+  std::unique_ptr<RankStep> reference;
   if (check.world.rank() == 0) {
     REGATTA_ASSIGN_OR_RETURN(const StepPlan unsplit,
                              ReferencePlan(problem.module, check.plan));
-    REGATTA_ASSIGN_OR_RETURN(reference, StartTrainer(problem, unsplit, *cpu));
+    REGATTA_ASSIGN_OR_RETURN(reference,
+                             StartTrainer(problem, unsplit, resident));
     check.reference = reference.get();
   }
   for (int step = 0; step < problem.steps; ++step) {
@@ -74,9 +68,9 @@ absl::Status TrainRank(const TrainingProblem& problem, const StepPlan& plan,
   const std::unique_ptr<Device> cpu = NewCpuDevice(world);
   const std::unique_ptr<Device> wrapped =
       problem.wrap ? problem.wrap(*cpu) : nullptr;
-  REGATTA_ASSIGN_OR_RETURN(
-      const auto trainer,
-      StartTrainer(problem, plan, wrapped ? *wrapped : *cpu));
+  ResidentState resident(wrapped ? *wrapped : *cpu);
+  REGATTA_ASSIGN_OR_RETURN(const auto trainer,
+                           StartTrainer(problem, plan, resident));
   if (problem.check_tolerance) {
     REGATTA_RETURN_IF_ERROR(
         TakeCheckedSteps(problem,
@@ -91,10 +85,10 @@ absl::Status TrainRank(const TrainingProblem& problem, const StepPlan& plan,
         trainer->Step(problem.inputs, step, problem.learning_rate));
   }
   const Ints device = plan.mesh.CoordinatesAt(world.rank());
-  for (int i = 0; i < std::ssize(trainer->state()); ++i) {
-    const StateTensor& tensor = trainer->state()[i];
-    if (!trainer->Holds(i) || !tensor.slot.empty()) continue;
-    REGATTA_ASSIGN_OR_RETURN(Tensor values, trainer->GetShard(i));
+  for (int i = 0; i < std::ssize(trainer->tensors().state()); ++i) {
+    const StateTensor& tensor = trainer->tensors().state()[i];
+    if (!trainer->tensors().Holds(i) || !tensor.slot.empty()) continue;
+    REGATTA_ASSIGN_OR_RETURN(Tensor values, trainer->tensors().GetShard(i));
     outcome.shards.push_back({tensor.parameter,
                               ShardSelection(tensor.layout, device),
                               std::move(values)});

@@ -14,7 +14,7 @@
 #include "ir/core/module.h"
 #include "ops/optimizer/optimizer.h"
 #include "runtime/device/device.h"
-#include "runtime/step/rank_trainer.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 
@@ -34,8 +34,8 @@ struct TrainingProblem {
 struct Trained {
   std::vector<StepResult> steps;
   std::map<std::string, std::vector<double>> weights;
-  std::vector<TrainerMemory> memory;  // For each rank.
-  std::string check_failure;          // The first.
+  std::vector<StepBytes> memory;  // For each rank.
+  std::string check_failure;      // The first.
 };
 
 // `strategy` on the mesh and with the pins that the texts give.

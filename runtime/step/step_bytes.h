@@ -1,12 +1,12 @@
-#ifndef REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
-#define REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
+#ifndef REGATTA_RUNTIME_STEP_STEP_BYTES_H_
+#define REGATTA_RUNTIME_STEP_STEP_BYTES_H_
 
 #include <cstdint>
 
 namespace regatta {
 
-// What one rank allocates for training.
-struct TrainerMemory {
+// What one rank allocates for a step.
+struct StepBytes {
   int64_t weight_bytes = 0;
   int64_t gradient_bytes = 0;
   int64_t optimizer_bytes = 0;
@@ -16,4 +16,4 @@ struct TrainerMemory {
 
 }  // namespace regatta
 
-#endif  // REGATTA_RUNTIME_STEP_TRAINER_MEMORY_H_
+#endif  // REGATTA_RUNTIME_STEP_STEP_BYTES_H_

@@ -1,0 +1,128 @@
+#include "runtime/step/batch_io.h"
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/layout/shard.h"
+#include "framework/base/selection.h"
+#include "framework/base/status_macros.h"
+#include "ops/collective/communicator.h"
+#include "ops/import/step_input.h"
+#include "ops/passes/evaluate.h"
+
+namespace regatta {
+
+DataType BatchIo::DtypeOf(size_t result) const {
+  const ir::Function& function = part_.layout.step.function;
+  return function.TypeOf(function.outputs[result].value).dtype;
+}
+
+const Layout& BatchIo::LayoutOfInput(size_t index) const {
+  const StepLayout& layout = part_.layout;
+  return layout.plan.LayoutOf(layout.step.function.inputs[index].value);
+}
+
+absl::StatusOr<std::vector<Tensor>> BatchIo::WithStep(
+    absl::Span<const Tensor> batch, int64_t step, bool are_shards) const {
+  std::vector<Tensor> all;
+  for (const ir::Binding& input : prologue_.inputs) {
+    const TensorType& type = prologue_.TypeOf(input.value);
+    if (input.name == ops::kStepInput) {
+      all.push_back(Tensor::FromInts(type, {step}));
+      continue;
+    }
+    if (batch.empty() || (!are_shards && batch[0].type() != type)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("input '", input.name, "' must be ", type.ToString()));
+    }
+    all.push_back(batch[0]);
+    batch.remove_prefix(1);
+  }
+  return all;
+}
+
+std::vector<Tensor> BatchIo::Shards(absl::Span<const Tensor> batch) const {
+  std::vector<Tensor> shards;
+  shards.reserve(batch.size());
+  for (size_t i = 0; i < batch.size(); ++i) {
+    shards.push_back(part_.ShardOf(batch[i], LayoutOfInput(i)));
+  }
+  return shards;
+}
+
+absl::Status BatchIo::Upload(absl::Span<const Tensor> batch) const {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> sources,
+                           ops::Evaluate(prologue_, batch));
+  for (int index = 0; index < std::ssize(inputs_); ++index) {
+    const Port port{Port::Kind::kInput, index};
+    if (!memory_.Of(port, 0)) continue;
+    const Layout& held = LayoutOfInput(index);
+    const auto [source, axis] = inputs_[index];
+    Selection selection = ShardSelection(held, part_.coordinates);
+    for (int64_t i = 0; i < part_.microbatches; ++i) {
+      const Tensor shard = Select(sources[source], selection);
+      REGATTA_RETURN_IF_ERROR(part_.device().Upload(
+          shard.bytes(), memory_.Of(port, i).get(), shard.byte_size()));
+      if (axis < 0) continue;
+      const int64_t rows = held.shape()[axis];
+      for (Interval& run : selection[axis]) {
+        run = {run.begin + rows, run.end + rows};
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Tensor>> BatchIo::Download() const {
+  const std::vector<ResultPlace>& results = part_.layout.results;
+  std::vector<Tensor> shards;
+  for (int64_t i = 0; i < part_.microbatches; ++i) {
+    for (int index = 0; index < std::ssize(results); ++index) {
+      Tensor& shard = shards.emplace_back();
+      if (results[index].stage != part_.stage) continue;
+      shard = Tensor(part_.ShardType(DtypeOf(index), results[index].layout));
+      REGATTA_RETURN_IF_ERROR(part_.device().Download(
+          memory_.Of(Port{Port::Kind::kShard, index}, i).get(), shard.bytes(),
+          shard.byte_size()));
+    }
+  }
+  // A GPU reports a bad index only now, also on a stage that has no result.
+  std::byte unused{};
+  REGATTA_RETURN_IF_ERROR(
+      part_.device().Download(memory_.totals().get(), &unused, 0));
+  return shards;
+}
+
+absl::StatusOr<std::vector<Tensor>> BatchIo::Gather(
+    absl::Span<const Tensor> shards) const {
+  const std::vector<ResultPlace>& results = part_.layout.results;
+  if (std::ssize(shards) != std::ssize(results) * part_.microbatches) {
+    return absl::InternalError("these are not the results of this step");
+  }
+  const bool is_root = part_.device().host_communicator().rank() == 0;
+  std::vector<Tensor> wholes(results.size());
+  for (size_t index = 0; index < results.size(); ++index) {
+    const auto gather = [&](int64_t microbatch) {
+      return part_.Gather(shards[microbatch * results.size() + index],
+                          DtypeOf(index), results[index].layout,
+                          results[index].stage);
+    };
+    Tensor& whole = wholes[index];
+    if (result_parts_.empty() || result_parts_[index].is_replicated()) {
+      REGATTA_ASSIGN_OR_RETURN(whole, gather(0));
+      continue;
+    }
+    const Layout& parts = result_parts_[index];
+    if (is_root) whole = Tensor({DtypeOf(index), parts.shape()});
+    for (int64_t i = 0; i < part_.microbatches; ++i) {
+      REGATTA_ASSIGN_OR_RETURN(const Tensor rows, gather(i));
+      if (!is_root) continue;
+      UnpackSelection(whole.type(), ShardSelection(parts, {i}), rows.bytes(),
+                      whole.bytes());
+    }
+  }
+  return wholes;
+}
+
+}  // namespace regatta

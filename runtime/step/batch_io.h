@@ -1,0 +1,63 @@
+#ifndef REGATTA_RUNTIME_STEP_BATCH_IO_H_
+#define REGATTA_RUNTIME_STEP_BATCH_IO_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "auto_parallel/layout/layout.h"
+#include "auto_parallel/step/microbatch.h"
+#include "framework/base/tensor.h"
+#include "ir/core/function.h"
+#include "runtime/step/rank_part.h"
+#include "runtime/step/step_memory.h"
+
+namespace regatta {
+
+// Takes a whole batch to a rank's microbatches, and their results back.
+class BatchIo {
+ public:
+  // `part` and `memory` outlive it.
+  BatchIo(const RankPart& part, const StepMemory& memory,
+          const Microbatches& batches)
+      : part_(part),
+        memory_(memory),
+        prologue_(batches.prologue),
+        inputs_(batches.inputs),
+        result_parts_(batches.result_parts) {}
+
+  // The prologue's inputs: `batch`, and `step` if it takes that. Unless they
+  // are shards, it checks their types.
+  absl::StatusOr<std::vector<Tensor>> WithStep(absl::Span<const Tensor> batch,
+                                               int64_t step,
+                                               bool are_shards = false) const;
+
+  // For a step that is one program.
+  std::vector<Tensor> Shards(absl::Span<const Tensor> batch) const;
+
+  // For any other. The first runs the prologue, and the second waits for the
+  // device and gives StepResult::shards.
+  absl::Status Upload(absl::Span<const Tensor> batch) const;
+  absl::StatusOr<std::vector<Tensor>> Download() const;
+
+  // See RankStep::GatherResults.
+  absl::StatusOr<std::vector<Tensor>> Gather(
+      absl::Span<const Tensor> shards) const;
+
+ private:
+  DataType DtypeOf(size_t result) const;
+  const Layout& LayoutOfInput(size_t index) const;
+
+  const RankPart& part_;
+  const StepMemory& memory_;
+  const ir::Function prologue_;
+  const std::vector<MicrobatchInput> inputs_;
+  const std::vector<Layout> result_parts_;
+};
+
+}  // namespace regatta
+
+#endif  // REGATTA_RUNTIME_STEP_BATCH_IO_H_

@@ -1,0 +1,41 @@
+#include "runtime/step/resident_state.h"
+
+#include <algorithm>
+
+#include "framework/base/status_macros.h"
+
+namespace regatta {
+
+int64_t PaddedBytes(int64_t bytes) {
+  const int64_t blocks = (std::max<int64_t>(bytes, 1) - 1) / kDeviceAlignment;
+  return (blocks + 1) * kDeviceAlignment;
+}
+
+Place ResidentState::Declare(const std::string& weight, const std::string& part,
+                             int64_t bytes) {
+  const auto [entry, is_new] =
+      buffers_.try_emplace({weight, part}, Buffer{nullptr, PaddedBytes(bytes)});
+  if (is_new) unallocated_.push_back(&entry->second);
+  return {&entry->second.data};
+}
+
+absl::Status ResidentState::Allocate(int64_t scratch_bytes) {
+  if (!unallocated_.empty()) {
+    int64_t bytes = 0;
+    for (const Buffer* buffer : unallocated_) bytes += buffer->bytes;
+    REGATTA_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> block,
+                             device_.Allocate(bytes));
+    std::byte* next = blocks_.emplace_back(std::move(block)).get();
+    for (Buffer* buffer : std::exchange(unallocated_, {})) {
+      buffer->data = std::exchange(next, next + buffer->bytes);
+    }
+  }
+  if (scratch_bytes <= scratch_.bytes) return absl::OkStatus();
+  scratch_ = {};
+  scratch_block_ = nullptr;
+  REGATTA_ASSIGN_OR_RETURN(scratch_block_, device_.Allocate(scratch_bytes));
+  scratch_ = {scratch_block_.get(), scratch_bytes};
+  return absl::OkStatus();
+}
+
+}  // namespace regatta

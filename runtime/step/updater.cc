@@ -1,0 +1,156 @@
+#include "runtime/step/updater.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <utility>
+
+#include "framework/base/status_macros.h"
+#include "ops/collective/communicator.h"
+
+namespace regatta {
+namespace {
+
+// What all ranks sum follows StepTotals' numbers. The conditions come last.
+enum Total : uint8_t { kSquares, kOthers, kFailures, kConditions };
+
+int64_t CountTotals(const StepTotals& totals, const StepLayout& layout) {
+  return totals.size() + kConditions + std::ssize(layout.conditions);
+}
+
+}  // namespace
+
+StepMemory::Sizes Updater::SizesFor(const RankPart& part,
+                                    const UpdatePrograms& updates,
+                                    const Microbatches& batches,
+                                    const ops::OptimizerOptions& optimizer) {
+  if (!part.layout.trains) return {};
+  return {.slots = static_cast<int>(ops::OptimizerSlots(optimizer).size()),
+          .scalars = updates.num_scalars(),
+          .totals = CountTotals(StepTotals(batches), part.layout)};
+}
+
+absl::Status Updater::Compile(ProgramBinder& binder) {
+  REGATTA_ASSIGN_OR_RETURN(merge_, binder.Bind("merge", updates_.Merge()));
+  REGATTA_ASSIGN_OR_RETURN(StateProgram program, updates_.Sum());
+  REGATTA_ASSIGN_OR_RETURN(sum_, binder.Bind("sum", std::move(program)));
+  REGATTA_ASSIGN_OR_RETURN(program, updates_.Update(scales_gradients_));
+  REGATTA_ASSIGN_OR_RETURN(update_, binder.Bind("update", std::move(program)));
+  REGATTA_ASSIGN_OR_RETURN(program, updates_.Publish());
+  REGATTA_ASSIGN_OR_RETURN(publish_,
+                           binder.Bind("publish", std::move(program)));
+  return absl::OkStatus();
+}
+
+absl::Status Updater::ReadTotals(absl::Span<double> sums) const {
+  const absl::Span<double> rest = sums.subspan(totals_.size());
+  GradientSums own;
+  REGATTA_RETURN_IF_ERROR(part_.device().Download(
+      memory_.Of(StatePort{StatePort::Kind::kSums}).get(), &own, sizeof(own)));
+  rest[kSquares] = own.squares;
+  rest[kOthers] = own.others;
+  if (part_.position != 0) return absl::OkStatus();
+  const ir::Function& function = layout_.step.function;
+  for (size_t result = 0; result < totals_.outputs().size(); ++result) {
+    const Port port{Port::Kind::kResult, totals_.outputs()[result]};
+    if (!memory_.Of(port, 0)) continue;
+    Tensor value(function.TypeOf(function.outputs[port.index].value));
+    for (int64_t microbatch = 0; microbatch < part_.microbatches;
+         ++microbatch) {
+      REGATTA_RETURN_IF_ERROR(
+          part_.device().Download(memory_.Of(port, microbatch).get(),
+                                  value.bytes(), value.byte_size()));
+      REGATTA_RETURN_IF_ERROR(totals_.Add(result, microbatch, value, sums));
+    }
+  }
+  for (int index = 0; index < std::ssize(layout_.conditions); ++index) {
+    const Port port{Port::Kind::kCondition, index};
+    if (!memory_.Of(port, 0)) continue;
+    uint8_t holds = 0;
+    for (int64_t i = 0; i < part_.microbatches && holds == 0; ++i) {
+      REGATTA_RETURN_IF_ERROR(
+          part_.device().Download(memory_.Of(port, i).get(), &holds, 1));
+    }
+    rest[kConditions + index] = holds;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<double>> Updater::SumTotals() const {
+  std::vector<double> sums(CountTotals(totals_, layout_));
+  // A GPU reports a bad index only now. Leaving the other ranks in the
+  // collective would cost them their communicators.
+  absl::Status own = ReadTotals(absl::MakeSpan(sums));
+  if (!own.ok() && !absl::IsInvalidArgument(own)) return own;
+  double& failures = sums[totals_.size() + kFailures];
+  failures = own.ok() ? 0 : 1;
+  std::byte* const shared = memory_.totals().get();
+  const int64_t bytes = std::ssize(sums) * int64_t{sizeof(double)};
+  REGATTA_RETURN_IF_ERROR(part_.device().Upload(sums.data(), shared, bytes));
+  REGATTA_RETURN_IF_ERROR(links_.everyone
+                              ->AllReduce(shared, shared, std::ssize(sums),
+                                          DataType::kFloat64, Reduction::kSum)
+                              .Wait());
+  REGATTA_RETURN_IF_ERROR(part_.device().Download(shared, sums.data(), bytes));
+  if (failures == 0) return sums;
+  return own.ok() ? absl::CancelledError("another rank failed") : own;
+}
+
+absl::StatusOr<StepResult> Updater::Finish(
+    absl::Span<const Tensor> batch) const {
+  REGATTA_RETURN_IF_ERROR(merge_.Run().status());
+  REGATTA_RETURN_IF_ERROR(links_.SumTiedGradients());
+  REGATTA_RETURN_IF_ERROR(sum_.Run().status());
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<double> sums, SumTotals());
+  REGATTA_ASSIGN_OR_RETURN(const BatchLoss loss, totals_.Finish(sums, batch));
+  const auto rest = absl::MakeConstSpan(sums).subspan(totals_.size());
+  StepResult result{.loss = loss.loss,
+                    .gradient_norm = std::sqrt(rest[kSquares]) *
+                                     std::abs(loss.gradient_scale),
+                    .gradient_scale = loss.gradient_scale};
+  result.applied = std::isfinite(result.loss) &&
+                   std::isfinite(result.gradient_norm) &&
+                   std::isfinite(rest[kOthers]);
+  const auto holds = [&](int index) { return rest[kConditions + index] > 0; };
+  for (const Weight& weight : layout_.weights) {
+    if (weight.role == Weight::Role::kTrained && !weight.is_always_reached &&
+        std::ranges::none_of(weight.conditions, holds)) {
+      result.unreached.insert(weight.name);
+    }
+  }
+  return result;
+}
+
+absl::Status Updater::UploadScalars(absl::Span<const double> scalars) const {
+  constexpr size_t kStride = kDeviceAlignment / sizeof(double);
+  std::vector<double> spaced(scalars.size() * kStride);
+  for (size_t i = 0; i < scalars.size(); ++i) spaced[i * kStride] = scalars[i];
+  return part_.device().Upload(
+      spaced.data(), memory_.Of(StatePort{StatePort::Kind::kScalar}).get(),
+      std::ssize(scalars) * kDeviceAlignment);
+}
+
+absl::Status Updater::Update(const StepResult& result, int64_t step,
+                             double learning_rate) const {
+  std::vector<int64_t> skipped_steps;
+  std::vector<bool> is_skipped;
+  for (const Weight& weight : layout_.weights) {
+    const int64_t skipped = weight.is_always_reached
+                                ? 0
+                                : part_.resident.skipped_steps[weight.name];
+    const bool keeps_zeros = !optimizer_.release_gradients && skipped < step;
+    skipped_steps.push_back(skipped);
+    is_skipped.push_back(!keeps_zeros &&
+                         result.unreached.contains(weight.name));
+  }
+  REGATTA_RETURN_IF_ERROR(UploadScalars(
+      updates_.Scalars({step, learning_rate, result.gradient_norm,
+                        result.gradient_scale, skipped_steps, is_skipped})));
+  REGATTA_RETURN_IF_ERROR(update_.Run().status());
+  for (size_t i = 0; i < is_skipped.size(); ++i) {
+    if (is_skipped[i]) ++part_.resident.skipped_steps[layout_.weights[i].name];
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace regatta
