@@ -76,11 +76,13 @@ std::vector<PinnedValue> BatchPins(const ir::Function& function,
 
 class Propagator {
  public:
-  Propagator(const ir::Function& function, Plan& plan, int depth = 0)
+  Propagator(const ir::Function& function, Plan& plan, Conflicts conflicts,
+             int depth = 0)
       : function_(function),
         plan_(plan),
+        conflicts_(conflicts),
         depth_(depth),
-        chooser_(function, plan, SplitChooser::Partials::kExact),
+        chooser_(function, plan, conflicts, Partials::kExact),
         uses_(function.UseCounts()),
         pins_(function.values.size(), kNoLayout),
         wanted_(function.values.size(), kNoLayout) {}
@@ -109,7 +111,8 @@ class Propagator {
   void Forward(size_t index) {
     const ir::Op& op = function_.ops[index];
     if (ir::IsControlFlow(op)) {
-      SetSplit(index, PropagateIntoRegions(function_, index, plan_, depth_));
+      SetSplit(index, PropagateIntoRegions(function_, index, plan_, conflicts_,
+                                           depth_));
       return;
     }
     LayoutIds known;
@@ -164,6 +167,7 @@ class Propagator {
 
   const ir::Function& function_;
   Plan& plan_;
+  const Conflicts conflicts_;
   const int depth_;  // How many regions lie around the function.
   SplitChooser chooser_;
   const std::vector<int> uses_;
@@ -177,10 +181,10 @@ class Propagator {
 Plan Complete(const ir::Function& function, const ProcessMesh& mesh,
               absl::Span<const PinnedValue> defaults,
               absl::Span<const PinnedValue> pins,
-              absl::Span<const Layout> input_layouts) {
+              absl::Span<const Layout> input_layouts, Conflicts conflicts) {
   Plan plan(function, mesh);
   DimStructure structure(function, plan);
-  Propagator propagator(function, plan);
+  Propagator propagator(function, plan, conflicts);
   for (const auto some : {defaults, pins}) {
     for (const PinnedValue& pin : some) {
       propagator.Pin(
@@ -198,12 +202,12 @@ Plan Complete(const ir::Function& function, const ProcessMesh& mesh,
 }  // namespace
 
 int PropagateIntoRegions(const ir::Function& function, size_t index, Plan& plan,
-                         int depth) {
+                         Conflicts conflicts, int depth) {
   // Unlike a user's pins, these say how shards arrive, and must not be aligned.
   const auto plan_region = [&](const ir::Function& region,
                                absl::Span<const PinnedValue> pins) {
     Plan inner(region, plan.mesh);
-    Propagator propagator(region, inner, depth + 1);
+    Propagator propagator(region, inner, conflicts, depth + 1);
     for (const PinnedValue& pin : pins) propagator.Pin(pin.value, pin.layout);
     propagator.Run();
     return inner;
@@ -215,15 +219,16 @@ int PropagateIntoRegions(const ir::Function& function, size_t index, Plan& plan,
 
 Plan Propagate(const ir::Function& function, const ProcessMesh& mesh,
                absl::Span<const PinnedValue> pins,
-               absl::Span<const Layout> input_layouts) {
+               absl::Span<const Layout> input_layouts, Conflicts conflicts) {
   if (mesh.size() == 1) return {function, mesh};
   if (input_layouts.empty()) {
-    return Complete(function, mesh, BatchPins(function, mesh, pins), pins, {});
+    return Complete(function, mesh, BatchPins(function, mesh, pins), pins, {},
+                    conflicts);
   }
-  Plan plan = Complete(function, mesh, {}, pins, input_layouts);
+  Plan plan = Complete(function, mesh, {}, pins, input_layouts, conflicts);
   const std::vector<PinnedValue> rows = DealSelectedRows(function, plan);
   if (rows.empty()) return plan;
-  return Complete(function, mesh, rows, pins, input_layouts);
+  return Complete(function, mesh, rows, pins, input_layouts, conflicts);
 }
 
 }  // namespace regatta

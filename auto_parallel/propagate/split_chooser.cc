@@ -1,6 +1,5 @@
 #include "auto_parallel/propagate/split_chooser.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "auto_parallel/factors/infer.h"
@@ -19,14 +18,13 @@ int SplitChooser::Infer(size_t op, const LayoutIds& known) {
   const auto all = absl::MakeConstSpan(layouts);
   const ops::Signature& signature = plan_.signatures[index];
   const size_t operands = signature.operands.size();
-  Assignment assignment =
-      InferAssignment(signature, {all.first(operands), all.subspan(operands)});
-  if (assignment.linearity >= 0 &&
-      !StaysPartial(function_.ops[op],
-                    signature.linear[assignment.linearity])) {
-    assignment = {std::move(assignment.factors)};
+  ChoiceOptions options{conflicts_, partials_};
+  for (const ir::ValueId input : function_.ops[op].inputs) {
+    options.is_float.push_back(IsFloat(function_.TypeOf(input).dtype));
   }
-  return entry->second = plan_.AddSplit(index, std::move(assignment));
+  ChosenSplit chosen = ChooseSplit(
+      signature, {all.first(operands), all.subspan(operands)}, options);
+  return entry->second = plan_.AddSplit(index, std::move(chosen.assignment));
 }
 
 int SplitChooser::Refine(int split, LayoutId wanted) {
@@ -42,23 +40,6 @@ int SplitChooser::Refine(int split, LayoutId wanted) {
     }
   }
   return entry->second;
-}
-
-bool SplitChooser::StaysPartial(const ir::Op& op,
-                                const ops::Linearity& linear) const {
-  int64_t growth = 0;
-  for (const ir::ValueId output : op.outputs) {
-    growth += function_.TypeOf(output).num_elements();
-  }
-  for (int i = 0; i < std::ssize(op.inputs); ++i) {
-    const TensorType& type = function_.TypeOf(op.inputs[i]);
-    if (std::ranges::count(linear.operands, i) > 0) {
-      growth -= type.num_elements();
-    } else if (partials_ == Partials::kExact && IsFloat(type.dtype)) {
-      return false;
-    }
-  }
-  return growth <= 0;
 }
 
 }  // namespace regatta

@@ -120,6 +120,10 @@ Described DescribeCall(const RuleDef& def, OpCall call) {
   REGATTA_ASSIGN_OR_RETURN(call.attrs, WithDefaults(def, call.attrs));
   REGATTA_ASSIGN_OR_RETURN(Description description, def.describe(call));
   description.signature.operands.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    description.is_float.push_back(call.inputs[i] &&
+                                   !slots[i].starts_with('#'));
+  }
   return description;
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "auto_parallel/factors/choose.h"
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ops/defs/signature.h"
@@ -41,13 +42,6 @@ struct OpCall {
   bool is_for_gradient = false;
 };
 
-// An operand that is added to a result. Where the result is a partial sum the
-// operand must be one too, or every device would add it.
-struct Addend {
-  int operand = 0;
-  int result = 0;
-};
-
 struct Description {
   // NOLINTNEXTLINE(google-explicit-constructor)
   Description(ops::Signature signature, std::vector<Addend> addends = {})
@@ -57,6 +51,7 @@ struct Description {
   // end may be missing.
   ops::Signature signature;
   std::vector<Addend> addends;
+  std::vector<bool> is_float;  // For each operand. Describe sets it.
 };
 using Described = absl::StatusOr<Description>;
 

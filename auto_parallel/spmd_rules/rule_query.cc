@@ -106,12 +106,11 @@ absl::StatusOr<ir::Attrs> ParseAttrs(std::string_view json) {
   return attrs;
 }
 
-absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
+absl::StatusOr<RuleAnswer> AskRule(const SpmdRule& rule,
                                    const ProcessMesh& mesh,
                                    std::vector<DistMetaTensor> inputs,
                                    std::string_view outputs,
                                    const ir::Attrs& attrs) {
-  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(name));
   REGATTA_ASSIGN_OR_RETURN(SpmdInfo info, rule.InferForward(inputs, attrs));
   if (!outputs.empty()) {
     const auto wanted = ParseWithShapes(outputs, mesh, info.output_shapes);
@@ -127,6 +126,15 @@ absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
     answer.outputs.emplace_back(info.output_shapes[i], info.outputs[i]);
   }
   return answer;
+}
+
+absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
+                                   const ProcessMesh& mesh,
+                                   std::vector<DistMetaTensor> inputs,
+                                   std::string_view outputs,
+                                   const ir::Attrs& attrs) {
+  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(name));
+  return AskRule(rule.AsPlanned(), mesh, std::move(inputs), outputs, attrs);
 }
 
 std::string LayoutTextOf(const DistMetaTensor& tensor) {

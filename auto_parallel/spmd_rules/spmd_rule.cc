@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "auto_parallel/spmd_rules/choose.h"
+#include "auto_parallel/factors/choose.h"
 #include "auto_parallel/spmd_rules/describe.h"
 #include "auto_parallel/spmd_rules/rule_def.h"
 #include "framework/base/status_macros.h"
@@ -76,6 +76,14 @@ absl::StatusOr<Layouts> LayoutsOf(Tensors tensors, std::string_view side) {
     layouts[i] = *std::move(layout);
   }
   return layouts;
+}
+
+std::vector<const Layout*> PointersTo(const Layouts& layouts) {
+  std::vector<const Layout*> pointers;
+  for (const std::optional<Layout>& layout : layouts) {
+    pointers.push_back(layout ? &*layout : nullptr);
+  }
+  return pointers;
 }
 
 spmd::Shapes ShapesOf(Tensors tensors) {
@@ -178,7 +186,14 @@ absl::StatusOr<SpmdInfo> SpmdRule::Infer(Tensors inputs, Tensors outputs,
   SpmdInfo info;
   REGATTA_ASSIGN_OR_RETURN(info.output_shapes,
                            OutputShapes(description.signature, outputs));
-  const spmd::Split split = ChooseSplit(description, operands, results);
+  const Partials planned = name_ == forward_name_
+                               ? Partials::kExact
+                               : Partials::kAlsoThroughProducts;
+  const ChosenSplit split = ChooseSplit(
+      description.signature, {PointersTo(operands), PointersTo(results)},
+      {.partials = is_as_planned_ ? planned : Partials::kAlways,
+       .is_float = description.is_float,
+       .addends = description.addends});
   info.inputs = AttrsOf(split.operands, mesh, inputs);
   info.outputs = AttrsOf(split.results, mesh, outputs);
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -63,7 +63,15 @@ class SpmdRule {
   // The Paddle names that have a rule, in order, without the gradients.
   static std::vector<std::string> PaddleNames();
 
-  // The split that moves least of the inputs.
+  // A rule leaves an input partial wherever the op is linear in it, as Paddle's
+  // do. This one does so only where a plan would: see docs/sharding.md.
+  SpmdRule AsPlanned() const {
+    SpmdRule rule = *this;
+    rule.is_as_planned_ = true;
+    return rule;
+  }
+
+  // The split that keeps the inputs' layouts, or else communicates least.
   absl::StatusOr<SpmdInfo> InferForward(absl::Span<const DistMetaTensor> inputs,
                                         const ir::Attrs& attrs = {}) const;
 
@@ -86,6 +94,7 @@ class SpmdRule {
   std::string name_;
   std::string forward_name_;  // Differs from name_ for a gradient.
   const spmd::RuleDef* def_;
+  bool is_as_planned_ = false;
 };
 
 }  // namespace regatta

@@ -28,8 +28,8 @@ class Mirror {
         step_(step),
         function_(step.function),
         plan_(function_, forward_.mesh),
-        chooser_(function_, plan_,
-                 SplitChooser::Partials::kAlsoThroughProducts) {
+        chooser_(function_, plan_, Conflicts::kLargestWins,
+                 Partials::kAlsoThroughProducts) {
     for (LayoutId id = 0; id < forward_.layouts.size(); ++id) {
       ids_.push_back(plan_.layouts.Add(forward_.layouts[id]));
     }
