@@ -25,11 +25,11 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "framework/base/status_macros.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/keeper.h"
 #include "runtime/ranks/placement.h"
 #include "runtime/ranks/posix.h"
 #include "runtime/ranks/scratch_folder.h"
-#include "runtime/ranks/topology.h"
 
 namespace regatta {
 namespace {

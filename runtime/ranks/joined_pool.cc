@@ -22,6 +22,7 @@
 #include "ops/collective/hosts.h"
 #include "ops/collective/mpi_transport.h"
 #include "ops/collective/world.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/placement.h"
 #include "runtime/ranks/topology.h"
 #include "runtime/ranks/worker.h"

@@ -1,6 +1,7 @@
 #include "runtime/ranks/placement.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -125,22 +126,23 @@ std::string FakeRoot(const std::map<std::string, std::string>& files) {
   return root;
 }
 
+// Has hwloc describe another machine for as long as this lives.
+struct SyntheticMachine {
+  explicit SyntheticMachine(const char* text) {
+    setenv("HWLOC_SYNTHETIC", text, 1);
+  }
+  ~SyntheticMachine() { unsetenv("HWLOC_SYNTHETIC"); }
+};
+
 TEST(ReadTopologyTest, ReadsCoresAndNodes) {
-  const std::string system = "/sys/devices/system";
-  const std::string root = FakeRoot({
-      {system + "/node/online", "0,2-3"},
-      {system + "/node/node0/cpulist", "0-1,4-5"},
-      {system + "/node/node2/cpulist", "2-3,6-7"},
-      {system + "/node/node3/cpulist", ""},
-      {system + "/cpu/cpu1/topology/thread_siblings_list", "1,5"},
-      {system + "/cpu/cpu5/topology/thread_siblings_list", "1,5"},
-      {system + "/cpu/cpu7/topology/thread_siblings_list", "6-7"},
-  });
-  EXPECT_EQ(ReadTopology({1, 5, 7}, root).cpus,
+  const SyntheticMachine machine(
+      "node:2(indexes=0,2) core:2 pu:2(indexes=0,4,1,5,2,3,6,7)");
+  EXPECT_EQ(ReadTopology({1, 5, 7}).cpus,
             (std::vector<Cpu>{{1, 1, 0}, {5, 1, 0}, {7, 6, 2}}));
 }
 
-TEST(ReadTopologyTest, AssumesTheSimplestMachineWithoutSys) {
+TEST(ReadTopologyTest, AssumesTheSimplestOfUnknownProcessors) {
+  const SyntheticMachine machine("pu:1");
   const Topology topology = ReadTopology({3, 4}, FakeRoot({}));
   EXPECT_EQ(topology.cpus, (std::vector<Cpu>{{3, 3, 0}, {4, 4, 0}}));
   EXPECT_EQ(topology.quota, 0);

@@ -25,6 +25,7 @@
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
 #include "ops/collective/rank_messages.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/channel.h"
 #include "runtime/ranks/job.h"
 #include "runtime/ranks/placement.h"

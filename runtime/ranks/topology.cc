@@ -1,12 +1,9 @@
 #include "runtime/ranks/topology.h"
 
-#include <omp.h>
-#include <sched.h>
+#include <hwloc.h>
 
 #include <algorithm>
-#include <array>
-#include <map>
-#include <set>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,32 +14,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "framework/io/file.h"
-#include "runtime/ranks/posix.h"
 
 namespace regatta {
 namespace {
 
-using CpuMask = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
-
 // Empty if the file is missing.
 std::string ReadText(const std::string& path) {
   return ReadFile(path).value_or("");
-}
-
-// Such as "0-3,8".
-std::vector<int> ReadList(const std::string& path) {
-  std::vector<int> values;
-  for (const std::string_view range : absl::StrSplit(ReadText(path), ',')) {
-    const std::vector<std::string_view> ends = absl::StrSplit(range, '-');
-    int first = 0;
-    int last = 0;
-    if (!absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last)) {
-      continue;
-    }
-    for (int value = first; value <= last; ++value) values.push_back(value);
-  }
-  return values;
 }
 
 // Of one cgroup, in either version. No limit is written "max" or "-1".
@@ -79,56 +57,44 @@ double ReadLeastQuota(const std::string& root) {
   return least;
 }
 
+// Only cores and NUMA nodes, of the whole machine. Null if hwloc fails.
+std::shared_ptr<hwloc_topology> LoadMachine() {
+  hwloc_topology_t machine = nullptr;
+  if (hwloc_topology_init(&machine) != 0) return nullptr;
+  std::shared_ptr<hwloc_topology> owner(machine, hwloc_topology_destroy);
+  hwloc_topology_set_cache_types_filter(machine, HWLOC_TYPE_FILTER_KEEP_NONE);
+  // Left alone, hwloc moves this thread to each processor to question it.
+  hwloc_topology_set_flags(machine,
+                           HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
+                               HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+  return hwloc_topology_load(machine) == 0 ? owner : nullptr;
+}
+
+Cpu Describe(hwloc_topology_t machine, int id) {
+  Cpu cpu{.id = id, .core = id};
+  hwloc_obj_t processor =
+      machine ? hwloc_get_pu_obj_by_os_index(machine, id) : nullptr;
+  if (processor == nullptr) return cpu;
+  cpu.node = std::max(hwloc_bitmap_first(processor->nodeset), 0);
+  // The numbers of cores repeat in each package, but those of processors do
+  // not.
+  if (const hwloc_obj* core =
+          hwloc_get_ancestor_obj_by_type(machine, HWLOC_OBJ_CORE, processor)) {
+    cpu.core = hwloc_bitmap_first(core->cpuset);
+  }
+  return cpu;
+}
+
 }  // namespace
 
 Topology ReadTopology(const std::vector<int>& allowed,
                       const std::string& root) {
-  const std::string system = root + "/sys/devices/system";
-  std::map<int, int> nodes;
-  for (const int node : ReadList(system + "/node/online")) {
-    for (const int id :
-         ReadList(absl::StrCat(system, "/node/node", node, "/cpulist"))) {
-      nodes[id] = node;
-    }
-  }
+  const std::shared_ptr<hwloc_topology> machine = LoadMachine();
   Topology topology{.quota = ReadLeastQuota(root)};
   for (const int id : allowed) {
-    const std::vector<int> siblings = ReadList(
-        absl::StrCat(system, "/cpu/cpu", id, "/topology/thread_siblings_list"));
-    topology.cpus.push_back(
-        {id, siblings.empty() ? id : siblings[0], nodes[id]});
+    topology.cpus.push_back(Describe(machine.get(), id));
   }
   return topology;
-}
-
-std::vector<int> AllowedCpus() {
-  std::set<int> placed;
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> ids(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, ids.data());
-    placed.insert(ids.begin(), ids.end());
-  }
-  return placed.empty() ? BoundCpus()
-                        : std::vector<int>(placed.begin(), placed.end());
-}
-
-std::vector<int> BoundCpus() {
-  CpuMask mask{};
-  sched_getaffinity(0, sizeof(mask), mask.data());
-  std::vector<int> cpus;
-  for (int id = 0; id < kMostCpus; ++id) {
-    if (CPU_ISSET_S(id, sizeof(mask), mask.data())) cpus.push_back(id);
-  }
-  return cpus;
-}
-
-absl::Status BindToCpus(const std::vector<int>& cpus) {
-  CpuMask mask{};
-  for (const int id : cpus) CPU_SET_S(id, sizeof(mask), mask.data());
-  if (sched_setaffinity(0, sizeof(mask), mask.data()) == 0) {
-    return absl::OkStatus();
-  }
-  return SystemError("bind to cores");
 }
 
 }  // namespace regatta

@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
-
 namespace regatta {
 
 // A logical processor.
@@ -23,20 +21,10 @@ struct Topology {
   double quota = 0;  // Processors' worth of time that cgroups allow; 0 is all.
 };
 
-// Describes the `allowed` processors from /sys and /proc under `root`. Where
-// those say nothing, each is a core of its own on node 0, with no quota.
+// Describes the `allowed` processors. One that hwloc does not know is a core of
+// its own on node 0. The quota comes from /proc and /sys under `root`.
 Topology ReadTopology(const std::vector<int>& allowed,
                       const std::string& root = "");
-
-inline constexpr int kMostCpus = 8192;
-
-// The processors that this process may use. With OMP_PROC_BIND set they are
-// more than BoundCpus, since OpenMP binds the first thread before `main`.
-std::vector<int> AllowedCpus();
-
-// The affinity of the calling thread, which what it starts inherits.
-std::vector<int> BoundCpus();
-absl::Status BindToCpus(const std::vector<int>& cpus);
 
 }  // namespace regatta
 

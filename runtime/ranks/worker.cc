@@ -19,11 +19,11 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/mpi_transport.h"
 #include "ops/collective/world.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/channel.h"
 #include "runtime/ranks/keeper.h"
 #include "runtime/ranks/launcher.h"
 #include "runtime/ranks/posix.h"
-#include "runtime/ranks/topology.h"
 
 namespace regatta {
 namespace {

@@ -18,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/in_process.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/job.h"
 #include "runtime/ranks/joined_pool.h"
 #include "runtime/ranks/launcher.h"

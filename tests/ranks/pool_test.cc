@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "runtime/ranks/topology.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/worker_pool.h"
 #include "tests/ranks/process.h"
 

@@ -29,7 +29,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/testing/checks.h"
-#include "runtime/ranks/topology.h"
+#include "runtime/ranks/affinity.h"
 #include "runtime/ranks/worker.h"
 #include "runtime/ranks/worker_pool.h"
 
