@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "auto_parallel/spmd_rules/as_planned.h"
 #include "auto_parallel/spmd_rules/rule_query.h"
 #include "auto_parallel/strategy/op_strategy.h"
 #include "cli/complete_options.h"
@@ -71,8 +73,12 @@ void Report(const RuleAnswer& answer, const Tensors& given) {
   Table table;
   AddRows("input", answer.inputs, given, table);
   AddRows("output", answer.outputs, {}, table);
-  const std::string factors = answer.signature.ToString();
-  Print(absl::StrCat("Factors: ", factors, "\n", FormatTable(table)));
+  const std::string factors = answer.info.signature.ToString();
+  const std::string heading =
+      answer.core_ops.empty()
+          ? "Factors: " + factors
+          : "Planned as core ops: " + absl::StrJoin(answer.core_ops, ", ");
+  Print(absl::StrCat(heading, "\n", FormatTable(table)));
   Json shapes = Json::array();
   for (const DistMetaTensor& output : answer.outputs) {
     shapes.push_back(
@@ -91,16 +97,18 @@ absl::Status Run(const std::string& op, Options& options) {
                            OfFlag("--in", ParseTensors(options.rule.in, mesh)));
   REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs,
                            OfFlag("--attrs", ParseAttrs(options.rule.attrs)));
+  const bool is_forward = options.out.empty() && options.rule.strategy.empty();
   REGATTA_ASSIGN_OR_RETURN(RuleAnswer answer,
-                           AskRule(op, mesh, given, options.out, attrs));
+                           is_forward
+                               ? AskAsPlanned(op, mesh, given, attrs)
+                               : AskRule(op, mesh, given, options.out, attrs));
   if (!options.rule.strategy.empty()) {
     REGATTA_ASSIGN_OR_RETURN(
         const Tensors sliced,
         OfFlag("--strategy", SlicedByStrategy(options.rule.strategy, given,
-                                              answer.signature, mesh)));
+                                              answer.info.signature, mesh)));
     REGATTA_ASSIGN_OR_RETURN(answer, AskRule(op, mesh, sliced, "", attrs));
   }
-  const bool is_forward = options.out.empty() && options.rule.strategy.empty();
   Report(answer, is_forward ? given : Tensors());
   return absl::OkStatus();
 }

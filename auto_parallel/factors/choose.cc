@@ -140,7 +140,8 @@ bool MayPass(const ChosenSplit& split, const ops::Linearity& linear,
   for (int i = 0; i < std::ssize(split.operands); ++i) {
     if (absl::c_linear_search(linear.operands, i)) {
       growth -= NumElements(split.operands[i].shape());
-    } else if (options.partials == Partials::kExact && options.is_float[i]) {
+    } else if (options.partials == Partials::kExact &&
+               options.may_be_infinite[i]) {
       return false;
     }
   }

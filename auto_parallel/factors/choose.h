@@ -24,12 +24,12 @@ enum class Conflicts : uint8_t {
 // Where a partial operand passes through an op that is linear in it.
 enum class Partials : uint8_t {
   // Not if the results are larger, since there would be more to reduce. Nor
-  // beside other float operands: parts of 3 and 0, each multiplied by an
-  // infinity, would sum to NaN.
+  // beside an operand that may be infinite: parts of 3 and 0, each multiplied
+  // by an infinity, would sum to NaN.
   kExact,
   // For gradients, where an infinity is no more use than a NaN.
   kAlsoThroughProducts,
-  kAlways,
+  kAlways,  // As in Paddle's rules.
 };
 
 // An operand that is added to a result. Where the result is a partial sum the
@@ -42,7 +42,7 @@ struct Addend {
 struct ChoiceOptions {
   Conflicts conflicts = Conflicts::kLeastTraffic;
   Partials partials = Partials::kExact;
-  std::vector<bool> is_float;  // For each operand. Only kExact reads it.
+  std::vector<bool> may_be_infinite;  // For each operand, if kExact.
   std::vector<Addend> addends;
 };
 

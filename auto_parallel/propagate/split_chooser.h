@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -18,11 +19,7 @@ class SplitChooser {
  public:
   // `function` and `plan` outlive the chooser.
   SplitChooser(const ir::Function& function, Plan& plan, Conflicts conflicts,
-               Partials partials)
-      : function_(function),
-        plan_(plan),
-        conflicts_(conflicts),
-        partials_(partials) {}
+               Partials partials);
 
   // `known` has the operands' layouts and then the
   // results', of which any may be kNoLayout.
@@ -36,7 +33,9 @@ class SplitChooser {
   Plan& plan_;
   const Conflicts conflicts_;
   const Partials partials_;
-  absl::flat_hash_map<std::pair<int, LayoutIds>, int> inferred_;
+  std::vector<bool> is_plain_scale_;  // For each value; see IsPlainScale.
+  // By signature, known layouts, and whether an operand is a plain scale.
+  absl::flat_hash_map<std::tuple<int, LayoutIds, bool>, int> inferred_;
   absl::flat_hash_map<std::pair<int, LayoutId>, int> refined_;
 };
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/spmd_rules/as_planned.h"
 #include "auto_parallel/spmd_rules/rule_query.h"
 #include "auto_parallel/spmd_rules/spmd_rule.h"
 #include "framework/testing/status_checks.h"
@@ -80,7 +81,10 @@ TEST(Agreement, OnEveryCoreOp) {
     if (!rule.ok() || def->type.ends_with("_grad")) continue;
     for (int trial = 0; trial < 40; ++trial) {
       const ops::OpExample example = def->example(source);
-      if (example.inputs.empty()) continue;
+      // Rules know no dtypes, and take data for floats.
+      if (example.inputs.empty() ||
+          example.inputs[0].dtype() == DataType::kBool)
+        continue;
       ir::Function function;
       ir::Op op{def->type, {}, {}, example.attrs};
       const std::vector<TensorType> types = ops::TypesOf(example.inputs);
@@ -96,7 +100,7 @@ TEST(Agreement, OnEveryCoreOp) {
       const Plan plan = Propagate(function, Mesh(), {}, layouts);
       ASSERT_OK_AND_ASSIGN(
           const RuleAnswer answer,
-          AskRule(rule->AsPlanned(), Mesh(), given, "", example.attrs));
+          AskAsPlanned("core." + def->type, Mesh(), given, example.attrs));
       EXPECT_EQ(Text(answer.inputs), Text(plan, plan.SplitOf(0).operands));
       EXPECT_EQ(Text(answer.outputs), Text(plan, plan.SplitOf(0).results));
       ++compared;
@@ -207,19 +211,49 @@ TEST(Agreement, OnPaddlesOpsAsTheyAreImported) {
     model.Op(use.type, slots, {{use.output, {"out"}}}, use.attrs);
     ASSERT_OK_AND_ASSIGN(ir::Function function, model.Import({"out"}));
     ASSERT_OK(ops::Simplify(function));
-    ASSERT_OK_AND_ASSIGN(const SpmdRule rule, SpmdRule::Find(use.type));
     ASSERT_OK_AND_ASSIGN(const ir::Attrs attrs, ParseAttrs(use.rule_attrs));
     for (int trial = 0; trial < 60; ++trial) {
       const std::vector<Layout> layouts = DrawLayouts(function, source);
       const std::vector<DistMetaTensor> given = TensorsIn(layouts);
       const Plan plan = Propagate(function, Mesh(), {}, layouts);
       ASSERT_OK_AND_ASSIGN(const RuleAnswer answer,
-                           AskRule(rule.AsPlanned(), Mesh(), given, "", attrs));
+                           AskAsPlanned(use.type, Mesh(), given, attrs));
       EXPECT_EQ(Text({answer.outputs[0]}),
                 Text(plan.LayoutOf(function.outputs[0].value)))
           << use.type << " " << Text(given);
     }
   }
+}
+
+std::string Answer(std::string_view op, std::string_view inputs,
+                   std::string_view attrs = "") {
+  const RuleAnswer answer =
+      AskAsPlanned(op, Mesh(), ParseTensors(inputs, Mesh()).value(),
+                   ParseAttrs(attrs).value())
+          .value();
+  return Text(answer.inputs) + " " + Text(answer.outputs);
+}
+
+TEST(Agreement, TheCheaperOperandMoves) {
+  // Gathering the 6 x 6 weight moves less than summing a 60 x 6 result.
+  EXPECT_EQ(Answer("matmul", "60x6[x,_];6x6[x,_]"), "[x,_];[_,_]; [x,_];");
+  // The larger operand moves if it can: an all-to-all is less than a gather.
+  EXPECT_EQ(Answer("add", "2x12x6[y,_,_];12x6[y,_]"),
+            "[_,y,_];[y,_]; [_,y,_];");
+}
+
+TEST(Agreement, PartialsPassAConstantButNoOtherFactor) {
+  EXPECT_EQ(Answer("scale", "4[_]+x", R"({"scale":2})"), "[_]+x; [_]+x;");
+  EXPECT_EQ(Answer("mean", "4[x]"), "[x]; []+x;");
+  EXPECT_EQ(Answer("scale", "4[_]+x", R"({"scale":"inf"})"), "[_]; [_];");
+  EXPECT_EQ(Answer("multiply", "4[_]+x;4"), "[_];[_]; [_];");
+}
+
+TEST(Agreement, ListsAndOptionalInputsAreImported) {
+  EXPECT_EQ(Answer("einsum", "4x6[_,_]+x;6x4", R"({"equation":"ij,jk->ik"})"),
+            "[_,_];[_,_]; [_,_];");
+  EXPECT_EQ(Answer("batch_norm", "4x6[x,_];6;6;none;6"),
+            "[x,_];[_];[_];none;[_]; [x,_];[_];[_];[_];[_];");
 }
 
 }  // namespace

@@ -61,13 +61,10 @@ const RuleDef& RuleFor(std::string_view type) {
   return rules->back();
 }
 
-// Rules know no dtypes, so an operand is a float wherever it can be one.
 DataType OperandType(std::string_view type, size_t index) {
   const std::vector<std::string_view> slots =
       absl::StrSplit(RuleFor(type).inputs, ' ');
-  const std::string_view slot = slots[std::min(index, slots.size() - 1)];
-  if (slot == "#condition") return DataType::kBool;
-  return slot.starts_with('#') ? DataType::kInt64 : DataType::kFloat32;
+  return DtypeOfSlot(slots[std::min(index, slots.size() - 1)]);
 }
 
 }  // namespace

@@ -120,10 +120,9 @@ Described DescribeCall(const RuleDef& def, OpCall call) {
   REGATTA_ASSIGN_OR_RETURN(call.attrs, WithDefaults(def, call.attrs));
   REGATTA_ASSIGN_OR_RETURN(Description description, def.describe(call));
   description.signature.operands.resize(count);
-  for (size_t i = 0; i < count; ++i) {
-    description.is_float.push_back(call.inputs[i] &&
-                                   !slots[i].starts_with('#'));
-  }
+  description.slots.assign(
+      slots.begin(),
+      slots.begin() + std::ssize(description.signature.operands));
   return description;
 }
 

@@ -42,6 +42,13 @@ absl::StatusOr<int> NormalizeAxis(std::string_view attr, int64_t axis,
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
+DataType DtypeOfSlot(std::string_view slot) {
+  if (slot == "#condition") return DataType::kBool;
+  const bool is_statistic = slot == "#mean" || slot == "#variance";
+  return slot.starts_with('#') && !is_statistic ? DataType::kInt64
+                                                : DataType::kFloat32;
+}
+
 Ints AllAxes(int rank) {
   Ints axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

@@ -51,7 +51,7 @@ struct Description {
   // end may be missing.
   ops::Signature signature;
   std::vector<Addend> addends;
-  std::vector<bool> is_float;  // For each operand. Describe sets it.
+  std::vector<std::string_view> slots;  // Of RuleDef::inputs; see Describe.
 };
 using Described = absl::StatusOr<Description>;
 
@@ -89,6 +89,9 @@ std::vector<RuleDef> NormRules();
 std::vector<RuleDef> ReductionRules();
 std::vector<RuleDef> ReshapeRules();
 std::vector<RuleDef> SliceRules();
+
+// Rules know no dtypes, so an input is a float wherever it can be one.
+DataType DtypeOfSlot(std::string_view slot);
 
 // Null unless `type` is a core or registered op that has operands.
 const RuleDef* FindCoreRule(std::string_view type);

@@ -106,18 +106,19 @@ absl::StatusOr<ir::Attrs> ParseAttrs(std::string_view json) {
   return attrs;
 }
 
-absl::StatusOr<RuleAnswer> AskRule(const SpmdRule& rule,
+absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
                                    const ProcessMesh& mesh,
                                    std::vector<DistMetaTensor> inputs,
                                    std::string_view outputs,
                                    const ir::Attrs& attrs) {
+  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(name));
   REGATTA_ASSIGN_OR_RETURN(SpmdInfo info, rule.InferForward(inputs, attrs));
   if (!outputs.empty()) {
     const auto wanted = ParseWithShapes(outputs, mesh, info.output_shapes);
     if (!wanted.ok()) return Annotate(wanted.status(), "the outputs");
     REGATTA_ASSIGN_OR_RETURN(info, rule.InferReverse(inputs, *wanted, attrs));
   }
-  RuleAnswer answer{std::move(inputs), {}, std::move(info.signature)};
+  RuleAnswer answer{std::move(inputs), {}, info};
   for (size_t i = 0; i < answer.inputs.size(); ++i) {
     DistMetaTensor& input = answer.inputs[i];
     if (input.initialized()) input = {input.shape(), info.inputs[i]};
@@ -126,15 +127,6 @@ absl::StatusOr<RuleAnswer> AskRule(const SpmdRule& rule,
     answer.outputs.emplace_back(info.output_shapes[i], info.outputs[i]);
   }
   return answer;
-}
-
-absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
-                                   const ProcessMesh& mesh,
-                                   std::vector<DistMetaTensor> inputs,
-                                   std::string_view outputs,
-                                   const ir::Attrs& attrs) {
-  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(name));
-  return AskRule(rule.AsPlanned(), mesh, std::move(inputs), outputs, attrs);
 }
 
 std::string LayoutTextOf(const DistMetaTensor& tensor) {

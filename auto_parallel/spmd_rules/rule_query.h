@@ -27,18 +27,13 @@ absl::StatusOr<ir::Attrs> ParseAttrs(std::string_view json);
 struct RuleAnswer {
   std::vector<DistMetaTensor> inputs;
   std::vector<DistMetaTensor> outputs;
-  ops::Signature signature;
+  SpmdInfo info;
+  // Those whose plan gave the answer, if it is not the rule's.
+  std::vector<std::string> core_ops;
 };
 
 // The forward rule if `outputs` is empty. Otherwise the reverse rule, for
 // outputs written as ParseTensors reads them, but whose shapes may be left out.
-absl::StatusOr<RuleAnswer> AskRule(const SpmdRule& rule,
-                                   const ProcessMesh& mesh,
-                                   std::vector<DistMetaTensor> inputs,
-                                   std::string_view outputs,
-                                   const ir::Attrs& attrs);
-
-// The same with the rule of that name, as a plan would apply it.
 absl::StatusOr<RuleAnswer> AskRule(std::string_view name,
                                    const ProcessMesh& mesh,
                                    std::vector<DistMetaTensor> inputs,

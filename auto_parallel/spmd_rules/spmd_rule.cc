@@ -186,14 +186,15 @@ absl::StatusOr<SpmdInfo> SpmdRule::Infer(Tensors inputs, Tensors outputs,
   SpmdInfo info;
   REGATTA_ASSIGN_OR_RETURN(info.output_shapes,
                            OutputShapes(description.signature, outputs));
-  const Partials planned = name_ == forward_name_
-                               ? Partials::kExact
-                               : Partials::kAlsoThroughProducts;
   const ChosenSplit split = ChooseSplit(
       description.signature, {PointersTo(operands), PointersTo(results)},
-      {.partials = is_as_planned_ ? planned : Partials::kAlways,
-       .is_float = description.is_float,
-       .addends = description.addends});
+      {.partials = Partials::kAlways, .addends = description.addends});
+  for (const std::string_view slot : description.slots) {
+    std::string name(slot);
+    std::erase_if(name,
+                  [](char c) { return c == '#' || c == '?' || c == '.'; });
+    info.input_slots.push_back({std::move(name), spmd::DtypeOfSlot(slot)});
+  }
   info.inputs = AttrsOf(split.operands, mesh, inputs);
   info.outputs = AttrsOf(split.results, mesh, outputs);
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -47,6 +47,13 @@ struct SpmdInfo {
   std::vector<Shape> output_shapes;
   // The factors from which all this follows.
   ops::Signature signature;
+
+  // For each input, Paddle's name for it and the dtype that the rule assumes.
+  struct Slot {
+    std::string name;
+    DataType dtype = DataType::kFloat32;
+  };
+  std::vector<Slot> input_slots;
 };
 
 // How one op may be split. Inputs are in Paddle's order, with lists flattened.
@@ -62,14 +69,6 @@ class SpmdRule {
 
   // The Paddle names that have a rule, in order, without the gradients.
   static std::vector<std::string> PaddleNames();
-
-  // A rule leaves an input partial wherever the op is linear in it, as Paddle's
-  // do. This one does so only where a plan would: see docs/sharding.md.
-  SpmdRule AsPlanned() const {
-    SpmdRule rule = *this;
-    rule.is_as_planned_ = true;
-    return rule;
-  }
 
   // The split that keeps the inputs' layouts, or else communicates least.
   absl::StatusOr<SpmdInfo> InferForward(absl::Span<const DistMetaTensor> inputs,
@@ -94,7 +93,6 @@ class SpmdRule {
   std::string name_;
   std::string forward_name_;  // Differs from name_ for a gradient.
   const spmd::RuleDef* def_;
-  bool is_as_planned_ = false;
 };
 
 }  // namespace regatta

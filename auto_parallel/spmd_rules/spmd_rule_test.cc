@@ -39,10 +39,9 @@ absl::StatusOr<std::string> Ask(const Question& question) {
   REGATTA_ASSIGN_OR_RETURN(const auto inputs,
                            ParseTensors(question.inputs, Mesh()));
   REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs, ParseAttrs(question.attrs));
-  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(question.op));
   REGATTA_ASSIGN_OR_RETURN(
       const RuleAnswer answer,
-      AskRule(rule, Mesh(), inputs, question.outputs, attrs));
+      AskRule(question.op, Mesh(), inputs, question.outputs, attrs));
   const auto append = [](std::string* text, const DistMetaTensor& tensor) {
     text->append(LayoutTextOf(tensor));
   };

@@ -29,9 +29,8 @@ absl::StatusOr<std::string> Answer(const std::string& line) {
   REGATTA_ASSIGN_OR_RETURN(const auto mesh, ProcessMesh::Parse(fields[1]));
   REGATTA_ASSIGN_OR_RETURN(const auto inputs, ParseTensors(fields[2], mesh));
   REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs, ParseAttrs(fields[4]));
-  REGATTA_ASSIGN_OR_RETURN(const SpmdRule rule, SpmdRule::Find(fields[0]));
   REGATTA_ASSIGN_OR_RETURN(const RuleAnswer answer,
-                           AskRule(rule, mesh, inputs, fields[3], attrs));
+                           AskRule(fields[0], mesh, inputs, fields[3], attrs));
   return absl::StrCat(absl::StrJoin(answer.inputs, ";", AppendTensor), "\t",
                       absl::StrJoin(answer.outputs, ";", AppendTensor));
 }
