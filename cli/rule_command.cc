@@ -77,7 +77,7 @@ void Report(const RuleAnswer& answer, const Tensors& given) {
   const std::string heading =
       answer.core_ops.empty()
           ? "Factors: " + factors
-          : "Planned as core ops: " + absl::StrJoin(answer.core_ops, ", ");
+          : "Planned as: " + absl::StrJoin(answer.core_ops, ", ");
   Print(absl::StrCat(heading, "\n", FormatTable(table)));
   Json shapes = Json::array();
   for (const DistMetaTensor& output : answer.outputs) {

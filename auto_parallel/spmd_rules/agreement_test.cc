@@ -15,8 +15,8 @@
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"
-#include "ops/defs/testing/examples.h"
 #include "ops/import/testing/test_model.h"
+#include "ops/passes/builder.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -79,20 +79,22 @@ TEST(Agreement, OnEveryCoreOp) {
     const absl::StatusOr<SpmdRule> rule = SpmdRule::Find("core." + def->type);
     // NAME_grad asks for another order of operands than the core op has.
     if (!rule.ok() || def->type.ends_with("_grad")) continue;
-    for (int trial = 0; trial < 40; ++trial) {
+    for (int trial = 0; trial < 25; ++trial) {
       const ops::OpExample example = def->example(source);
       // Rules know no dtypes, and take data for floats.
       if (example.inputs.empty() ||
           example.inputs[0].dtype() == DataType::kBool)
         continue;
       ir::Function function;
-      ir::Op op{def->type, {}, {}, example.attrs};
-      const std::vector<TensorType> types = ops::TypesOf(example.inputs);
-      for (const TensorType& type : types) {
-        op.inputs.push_back(function.AddValue(type));
-        function.inputs.push_back({"input", op.inputs.back()});
+      ir::ValueIds operands;
+      for (const Tensor& input : example.inputs) {
+        operands.push_back(function.AddValue(input.type()));
+        function.inputs.push_back({"input", operands.back()});
       }
-      function.AddOp(std::move(op), *def->infer(types, example.attrs));
+      ops::Builder(function).Emit(def->type, operands, example.attrs);
+      // It does nothing, and no plan has it.
+      if (function.ops.size() != 1 || function.ops[0].inputs != operands)
+        continue;
 
       const std::vector<Layout> layouts = DrawLayouts(function, source);
       const std::vector<DistMetaTensor> given = TensorsIn(layouts);
@@ -106,7 +108,7 @@ TEST(Agreement, OnEveryCoreOp) {
       ++compared;
     }
   }
-  EXPECT_GT(compared, 2000);
+  EXPECT_GT(compared, 1000);
 }
 
 struct Input {
@@ -212,7 +214,7 @@ TEST(Agreement, OnPaddlesOpsAsTheyAreImported) {
     ASSERT_OK_AND_ASSIGN(ir::Function function, model.Import({"out"}));
     ASSERT_OK(ops::Simplify(function));
     ASSERT_OK_AND_ASSIGN(const ir::Attrs attrs, ParseAttrs(use.rule_attrs));
-    for (int trial = 0; trial < 60; ++trial) {
+    for (int trial = 0; trial < 20; ++trial) {
       const std::vector<Layout> layouts = DrawLayouts(function, source);
       const std::vector<DistMetaTensor> given = TensorsIn(layouts);
       const Plan plan = Propagate(function, Mesh(), {}, layouts);

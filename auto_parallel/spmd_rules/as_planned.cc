@@ -137,21 +137,25 @@ absl::StatusOr<RuleAnswer> AskAsPlanned(
     return DistMetaTensor(layout.shape(),
                           TensorDistAttr::FromLayout(layout, mesh));
   };
-  DistMetaTensor output = tensor_in(plan.LayoutOf(function->outputs[0].value));
-  if (output.shape() != answer.outputs[0].shape() ||
-      LayoutTextOf(output) == LayoutTextOf(answer.outputs[0])) {
-    return answer;
-  }
-  answer.outputs[0] = std::move(output);
+  RuleAnswer planned = answer;
+  planned.outputs[0] = tensor_in(plan.LayoutOf(function->outputs[0].value));
+  if (planned.outputs[0].shape() != answer.outputs[0].shape()) return answer;
   auto source = function->inputs.begin();
-  for (DistMetaTensor& input : answer.inputs) {
+  for (DistMetaTensor& input : planned.inputs) {
     if (!input.initialized()) continue;
     input = tensor_in(LayoutWhereRead(*function, plan, source++->value));
   }
   for (const ir::Op& op : function->ops) {
-    if (!op.inputs.empty()) answer.core_ops.push_back(op.type);
+    if (!op.inputs.empty()) planned.core_ops.push_back(op.type);
   }
-  return answer;
+  // Among several core ops, a later one may make the move that the rule shows
+  // for an input.
+  const bool agrees =
+      LayoutTextOf(planned.outputs[0]) == LayoutTextOf(answer.outputs[0]) &&
+      (planned.core_ops.size() != 1 ||
+       std::ranges::equal(planned.inputs, answer.inputs, {}, LayoutTextOf,
+                          LayoutTextOf));
+  return agrees ? answer : planned;
 }
 
 }  // namespace regatta

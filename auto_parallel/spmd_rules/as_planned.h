@@ -11,10 +11,10 @@
 
 namespace regatta {
 
-// AskRule's forward answer, unless the op can run and a model of that one op
-// gets another layout for its first output. Then that, with the layouts in
-// which the plan reads the inputs. A rule sees a Paddle op whole, but a plan
-// splits each of the core ops that it is lowered to.
+// AskRule's forward answer, unless the op can run and a model of that one op is
+// planned otherwise. Then the layouts in which that plan reads the inputs and
+// gives the first output. A rule sees a Paddle op whole, but a plan splits each
+// of the core ops that it is lowered to.
 absl::StatusOr<RuleAnswer> AskAsPlanned(
     std::string_view name, const ProcessMesh& mesh,
     const std::vector<DistMetaTensor>& inputs, const ir::Attrs& attrs);
