@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/core/control_flow.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 
@@ -16,7 +17,7 @@ DimStructure::DimStructure(const ir::Function& function, const Plan& plan) {
   for (size_t index = 0; index < function.ops.size(); ++index) {
     // Every device can take any part of a constant.
     if (ir::IsControlFlow(function.ops[index]) ||
-        function.ops[index].type == "constant") {
+        ops::ConstantValue(function.ops[index]) != nullptr) {
       continue;
     }
     const ops::Signature& signature = plan.SignatureOf(index);

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "ops/defs/op_def.h"
+#include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
 
 namespace regatta {
@@ -21,9 +22,7 @@ struct OpKey {
   const ir::Op* op;
 
   // A constant's contents can be large, and do not matter to its split.
-  bool HasAttrs() const {
-    return !op->inputs.empty() || op->type != "constant";
-  }
+  bool HasAttrs() const { return ops::ConstantValue(*op) == nullptr; }
 
   bool operator==(const OpKey& other) const {
     const auto same_type = [&](ir::ValueId a, ir::ValueId b) {

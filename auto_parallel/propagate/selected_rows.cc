@@ -8,6 +8,7 @@
 
 #include "auto_parallel/layout/layout.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 
@@ -22,7 +23,9 @@ std::vector<PinnedValue> DealSelectedRows(const ir::Function& function,
   std::vector<PinnedValue> pins;
   for (size_t index = 0; index < function.ops.size(); ++index) {
     const ir::Op& op = function.ops[index];
-    if (op.type != "gather" || is_parameter[op.inputs[0]] ||
+    const ops::OpProperties& properties = ops::PropertiesOf(op);
+    if (properties.kind != ops::OpKind::kGather ||
+        properties.picks != ops::Picks::kRows || is_parameter[op.inputs[0]] ||
         function.TypeOf(op.inputs[1]).rank() != 1) {
       continue;
     }
