@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/restore.h"
@@ -91,7 +92,7 @@ absl::Status Require(
 }
 
 absl::StatusOr<ProcessMesh> RequiredMesh(const Options& options) {
-  if (options.plan.mesh) return *options.plan.mesh;
+  if (!options.plan.request.mesh.empty()) return options.plan.request.mesh;
   return absl::InvalidArgumentError(
       "--mesh is needed, such as --mesh=2x2, or --mesh=1 for one device");
 }
@@ -117,41 +118,35 @@ absl::Status CheckSizesAreKnown(const Model& model,
   return absl::OkStatus();
 }
 
-absl::Status CompletePlanOptions(const Model& model, Options& options) {
+absl::Status CompletePlanOptions(const Model& model, Options& options,
+                                 bool may_train) {
   PlanOptions& plan = options.plan;
-  std::optional<PlanFile>& stored = plan.source.stored;
-  if (options.plan_path.empty()) {
-    REGATTA_RETURN_IF_ERROR(SearchOptionsFor(plan.source,
-                                             plan.mesh.value_or(ProcessMesh()),
-                                             !plan.pins.empty())
-                                .status());
-  } else {
-    REGATTA_ASSIGN_OR_RETURN(stored, ReadPlan(options.plan_path));
+  StepRequest& request = plan.request;
+  if (!options.plan_path.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(plan.file, ReadPlan(options.plan_path));
     REGATTA_RETURN_IF_ERROR(
-        Annotate(CheckPlanIsFor(model, *stored), options.plan_path));
-    if (plan.mesh && plan.mesh->shape() != stored->mesh.shape()) {
+        Annotate(CheckPlanIsFor(model, *plan.file), options.plan_path));
+    const ProcessMesh& stored = plan.file->request.mesh;
+    if (!request.mesh.empty() && request.mesh.shape() != stored.shape()) {
       return absl::InvalidArgumentError(
-          absl::StrCat("--mesh is ", plan.mesh->ToString(), ", but ",
-                       options.plan_path, " is for ", stored->mesh.ToString()));
+          absl::StrCat("--mesh is ", request.mesh.ToString(), ", but ",
+                       options.plan_path, " is for ", stored.ToString()));
     }
-    plan.mesh = stored->mesh;
+    plan.train |= may_train && plan.file->loss;
   }
-  if (!plan.dtype) plan.dtype = stored ? stored->dtype : DataType::kFloat32;
   plan.loss.seed = static_cast<int64_t>(options.seed);
+  request.allow_batch_statistics = request.microbatches.has_value();
+  REGATTA_ASSIGN_OR_RETURN(plan, CompleteOptions(model, std::move(plan)));
 
-  TrainingChoices& kept = plan.source.kept;
-  const std::string axis = kept.stage_axis.value_or("");
+  const std::string axis = request.stage_axis.value_or("");
   REGATTA_RETURN_IF_ERROR(Require({
-      {kept.interleave.value_or(1) == 1 || !axis.empty() || stored ||
-           !plan.mesh,
+      {request.interleave.value_or(1) == 1 || !axis.empty() || plan.file ||
+           request.mesh.empty(),
        "--interleave needs --stages"},
-      {axis.empty() || plan.mesh, "--stages needs --mesh"},
+      {axis.empty() || !request.mesh.empty(), "--stages needs --mesh"},
   }));
-  kept.allow_batch_statistics = kept.microbatches.has_value();
-  // ZeRO on a given mesh is meant to have its axes, which stages would take.
-  if (kept.zero > 0 && plan.mesh && !stored) kept.stage_axis = axis;
   if (axis.empty()) return absl::OkStatus();
-  return Annotate(plan.mesh->FindAxis(axis).status(), "--stages");
+  return Annotate(request.mesh.FindAxis(axis).status(), "--stages");
 }
 
 absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
@@ -176,6 +171,7 @@ absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
 absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
                                                  Options& options) {
   REGATTA_RETURN_IF_ERROR(CheckTrainingOptions(options));
+  options.plan.train = true;
   REGATTA_RETURN_IF_ERROR(CompleteStepOptions(model, options));
   const PlanOptions& plan = options.plan;
   // float16's gradients would need the loss to be scaled.

@@ -30,8 +30,10 @@ absl::Status CheckSizesAreKnown(const Model& model,
                                 const ops::InputShapes& shapes,
                                 std::string_view other_way);
 
-// Reads --plan, which gives what no option does, and checks the result.
-absl::Status CompletePlanOptions(const Model& model, Options& options);
+// Reads --plan, which gives what no option does, and checks the result. With
+// `may_train`, a plan for training implies --train.
+absl::Status CompletePlanOptions(const Model& model, Options& options,
+                                 bool may_train = false);
 
 // These do that too, and set the default tolerance.
 absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,

@@ -38,7 +38,7 @@ absl::Status CheckDestination(const Destination& destination,
 }  // namespace
 
 std::vector<std::string> FilesRead(const Model& model, const Options& options) {
-  return {model.program_path, model.weights_path, options.plan.source.cluster,
+  return {model.program_path, model.weights_path, options.plan.cluster,
           options.plan_path, options.inputs};
 }
 

@@ -95,7 +95,7 @@ std::vector<Option> InputRows(Options& options) {
        Value(options.inputs)},
       {"mesh", ~kInspectCommand,
        "The devices, as 2x3 (axes x, y, z, w) or dp=2,tp=3",
-       Parsed(options.plan.mesh, ParseMesh)},
+       Parsed(options.plan.request.mesh, ParseMesh)},
       {"shape", kPlan | kRun, "Unknown input sizes, as ids=8x128,mask=8x128",
        Parsed(options.plan.shapes, ParseInputShapes)},
       {"batch", kPlan | kTrain,
@@ -109,27 +109,27 @@ std::vector<Option> InputRows(Options& options) {
 
 std::vector<Option> PlanRows(Options& options) {
   PlanOptions& plan = options.plan;
-  TrainingChoices& request = plan.source.kept;
+  StepRequest& request = plan.request;
   return {
       {"cluster", kPlanners,
        "The hardware: a100:64, h100:8 or a file from 'regatta calibrate' "
        "(default: this machine, roughly)",
-       Value(plan.source.cluster)},
+       Value(plan.cluster)},
       {"memory_limit", kPlanners,
        "What a device may use, as 16GiB (default: all its memory)",
-       Parsed(plan.source.memory_limit, ParseBytes)},
+       Parsed(plan.memory_limit, ParseBytes)},
       {"shard", kPlanners,
        "Layouts by name or glob, as 'ids=[x,_];*.w_0=[_,y]'",
-       Parsed(plan.pins, ParsePins)},
+       Parsed(request.pins, ParsePins)},
       {"plan", kPlanners, "A saved plan, in place of searching for one",
        Path(options.plan_path)},
       {"search", kPlanners,
        "Whether to search (default: yes), or only propagate the pins",
-       Switch(plan.source.search)},
+       Switch(plan.search)},
       {"effort", kPlanners,
        "Multiplies the search's limits on work (default 1)",
        Restricted(
-           plan.source.effort,
+           plan.effort,
            [](double effort) { return effort > 0 && effort <= kMaxEffort; },
            absl::StrCat("must be above 0 and at most ", kMaxEffort))},
       {"dtype", kPlanners,
@@ -159,7 +159,7 @@ std::vector<Option> PlanRows(Options& options) {
        Value(options.recompute_ops)},
       {"convert_all_blocks", kRun,
        "Whether branches and loops are read (default: yes)",
-       Switch(options.convert_all_blocks)},
+       Switch(plan.import.convert_all_blocks)},
       {"train", kPlan, "Plan a training step, and not inference",
        Switch(plan.train)},
       {"fused_attention", kPlan,

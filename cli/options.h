@@ -14,7 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_options.h"
 #include "cli/option_parser.h"
 #include "framework/base/data_type.h"
 #include "runtime/ranks/rank_options.h"
@@ -38,14 +38,13 @@ enum Caller : uint16_t {
 
 // An option's default is that of its field.
 struct Options {
-  PlanOptions plan;
+  PlanOptions plan{.search = true};
   RankOptions ranks;
   TrainerOptions trainer;  // Only what training adds to those two.
 
   // complete_options.h carries these into the structs above.
   std::string plan_path;
   uint64_t seed = 0;
-  bool convert_all_blocks = true;
   bool check = false;
   double tolerance = 1e-4;
   std::vector<std::string> recompute_ops;

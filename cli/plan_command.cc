@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/explain/page.h"
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 #include "cli/destination.h"
 #include "cli/output.h"
 #include "cli/planning.h"
@@ -20,12 +20,11 @@ absl::Status PlanAndExplain(const std::string& path, Options& options) {
   REGATTA_RETURN_IF_ERROR(CheckDestinations(
       {{"--out", options.out, options.plan_path}, {"--html", options.html}},
       FilesRead(model, options)));
-  REGATTA_ASSIGN_OR_RETURN(const PlannedModel planned,
+  REGATTA_ASSIGN_OR_RETURN(const PlanReport planned,
                            PlanAsAsked(model, options));
   absl::Status fits = CheckPlanFits(planned, options);
   if (!options.out.empty() && fits.ok()) {
-    REGATTA_ASSIGN_OR_RETURN(const std::string json,
-                             PlanToJson(planned.stored));
+    REGATTA_ASSIGN_OR_RETURN(const std::string json, PlanToJson(planned.file));
     REGATTA_RETURN_IF_ERROR(WriteFile(options.out, json));
   }
   if (!options.html.empty()) {

@@ -6,21 +6,21 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "framework/io/model.h"
 
 namespace regatta::cli {
 
-absl::StatusOr<PlannedModel> PlanAsAsked(const Model& model, Options& options);
+absl::StatusOr<PlanReport> PlanAsAsked(const Model& model, Options& options);
 
 // A given plan is priced whatever it needs, unless the user sets a limit. Any
 // other must fit.
-absl::Status CheckPlanFits(const PlannedModel& planned, const Options& options);
+absl::Status CheckPlanFits(const PlanReport& planned, const Options& options);
 
 // Returns the report for people. Fills `summary` too, unless it is null.
-absl::StatusOr<std::string> ExplainPlan(const PlannedModel& planned,
+absl::StatusOr<std::string> ExplainPlan(const PlanReport& planned,
                                         const Options& options, Json* summary);
 
 }  // namespace regatta::cli

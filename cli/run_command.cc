@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "auto_parallel/plan_file/restore.h"
 #include "cli/complete_options.h"
 #include "cli/destination.h"
 #include "cli/output.h"
@@ -36,11 +35,9 @@ absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
           options.inputs, " it is ", ShapeToString(bound)));
     }
   }
-  if (const std::optional<PlanFile>& plan = options.plan.source.stored) {
-    REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes of_plan,
-                             WithBatch(model, plan->input_shapes, plan->batch));
-    shapes.insert(of_plan.begin(), of_plan.end());
-  }
+  REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes requested,
+                           RequestedShapes(model, options.plan));
+  shapes.insert(requested.begin(), requested.end());
   REGATTA_RETURN_IF_ERROR(
       CheckSizesAreKnown(model, shapes, "--inputs=FILE.npz"));
   return shapes;

@@ -13,10 +13,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "auto_parallel/layout/layout_text.h"
-#include "auto_parallel/plan_file/details.h"
 #include "auto_parallel/plan_file/store.h"
+#include "auto_parallel/plan_file/stored_ops.h"
+#include "auto_parallel/planner/first_plan.h"
 #include "framework/base/escape.h"
 #include "framework/base/format.h"
+#include "ops/defs/queries.h"
 #include "ops/import/step_input.h"
 
 namespace regatta {
@@ -26,31 +28,31 @@ bool Splits(int axis, const Axes& axes) {
   return std::ranges::count(axes, axis, &AxisPart::axis) > 0;
 }
 
-std::string Choices(const PlannedModel& planned) {
-  if (!planned.stored.training) return "";
-  const StoredTraining& training = *planned.stored.training;
-  std::vector<std::string> parts;
-  const int stages = planned.training()->stages();
-  parts.push_back(stages > 1 ? Count(stages, "stage") : "no pipeline");
-  if (training.interleave > 1) {
-    absl::StrAppend(&parts.back(), " of ", training.interleave,
-                    " interleaved chunks");
+std::string Choices(const PlanReport& planned) {
+  const StepPlan& step = planned.step;
+  const int64_t microbatches = step.batches.count;
+  if (!planned.trains() && step.chunks() == 1 && microbatches == 1) return "";
+  std::string text =
+      step.stages() > 1 ? Count(step.stages(), "stage") : "no pipeline";
+  if (step.interleave > 1) {
+    absl::StrAppend(&text, " of ", step.interleave, " interleaved chunks");
   }
-  parts.push_back(absl::StrCat(training.microbatches, " microbatch",
-                               training.microbatches == 1 ? "" : "es"));
-  parts.push_back(training.zero > 0 ? absl::StrCat("ZeRO ", training.zero)
-                                    : "no ZeRO");
-  const bool is_policy =
-      training.recompute_also.empty() && training.recompute_never.empty();
-  parts.push_back(absl::StrCat(!is_policy ? "some"
-                               : training.recompute == Recompute::kNone
-                                   ? "no"
-                                   : RecomputeName(training.recompute),
-                               " recomputation"));
-  return absl::StrJoin(parts, ", ");
+  absl::StrAppend(&text, ", ", microbatches, " microbatch",
+                  microbatches == 1 ? "" : "es");
+  if (!planned.trains()) return text;
+  const PlanFile& file = planned.file;
+  const Recompute policy = file.request.recompute.value_or(Recompute::kNone);
+  std::string_view amount =
+      policy == Recompute::kNone ? "no" : RecomputeName(policy);
+  if (!file.recompute_also.empty() || !file.recompute_never.empty()) {
+    amount = "some";
+  }
+  return absl::StrCat(
+      text, step.zero > 0 ? absl::StrCat(", ZeRO ", step.zero) : ", no ZeRO",
+      ", ", amount, " recomputation");
 }
 
-std::string Quality(const PlannedModel& planned) {
+std::string Quality(const PlanReport& planned) {
   std::string text = "Priced as given, with no search.";
   if (planned.search) {
     text = absl::StrFormat("Searched in %.2f s.", planned.planning_seconds);
@@ -61,31 +63,27 @@ std::string Quality(const PlannedModel& planned) {
         FormatSeconds(planned.search->lower_bound_seconds),
         100 * planned.search->gap);
   }
-  const auto* inference = std::get_if<InferencePlan>(&planned.choice);
-  if (inference != nullptr && inference->is_first_segment) {
+  if (planned.has_more_segments) {
     text += " It ends where the model's sizes start to depend on its data.";
   }
   return text;
 }
 
-std::string Memory(const PlannedModel& planned) {
+std::string Memory(const PlanReport& planned) {
   if (planned.shortfall) return planned.shortfall->ToString();
   return std::string(
-      CheckFits(planned.report.peak_bytes_per_device, planned.memory_limit)
+      CheckFits(planned.cost.peak_bytes_per_device, planned.memory_limit)
           .message());
 }
 
-std::string RoleOf(int axis, const PlannedModel& planned) {
-  const StepPlan* training = planned.training();
-  if (training != nullptr && training->stage_axis == axis) {
-    return "holds the stages";
-  }
+std::string RoleOf(int axis, const PlanReport& planned) {
+  if (planned.step.stage_axis == axis) return "holds the stages";
   const ir::Function& function = planned.function();
-  const Plan& plan = planned.plan();
+  const Plan& plan = planned.step.forward;
   // An input may arrive whole, so what counts is how ops split their results.
   double work = 0, by_rows = 0, otherwise = 0;
   for (size_t op = 0; op < function.ops.size(); ++op) {
-    const double seconds = planned.report.ops[op].forward;
+    const double seconds = planned.cost.ops[op].forward;
     const Layout& result = plan.layouts[plan.SplitOf(op).results[0]];
     work += seconds;
     if (result.rank() > 0 && Splits(axis, AxesOf(result.dim(0)))) {
@@ -117,8 +115,8 @@ std::string RoleOf(int axis, const PlannedModel& planned) {
                        : absl::StrCat("splits ", absl::StrJoin(parts, " and "));
 }
 
-std::vector<AxisOutline> OutlineAxes(const PlannedModel& planned) {
-  const ProcessMesh& mesh = planned.stored.mesh;
+std::vector<AxisOutline> OutlineAxes(const PlanReport& planned) {
+  const ProcessMesh& mesh = planned.step.mesh;
   const int64_t node = planned.cluster.devices_per_node;
   std::vector<AxisOutline> axes;
   int64_t span = mesh.size();
@@ -134,11 +132,10 @@ std::vector<AxisOutline> OutlineAxes(const PlannedModel& planned) {
 
 class LayerFolder {
  public:
-  LayerFolder(const PlannedModel& planned,
-              const std::vector<std::string>& names)
+  LayerFolder(const PlanReport& planned, const std::vector<std::string>& names)
       : planned_(planned),
         function_(planned.function()),
-        plan_(planned.plan()),
+        plan_(planned.step.forward),
         names_(names),
         is_weight_(function_.values.size()) {
     for (const ir::Binding& weight : function_.parameters) {
@@ -154,7 +151,7 @@ class LayerFolder {
   std::vector<LayerOutline> Fold() const {
     std::vector<LayerOutline> layers;
     absl::flat_hash_map<LayerKey, size_t> kinds;
-    for (const LayerCost& layer : planned_.report.layers) {
+    for (const LayerCost& layer : planned_.cost.layers) {
       if (layer.begin == layer.end) continue;
       const auto [kind, is_new] = kinds.try_emplace(Key(layer), layers.size());
       if (is_new) layers.push_back(Describe(layer));
@@ -165,11 +162,6 @@ class LayerFolder {
   }
 
  private:
-  bool IsRecomputed(size_t op) const {
-    return planned_.training() != nullptr &&
-           planned_.training()->recomputed[op];
-  }
-
   // Attributes do not count, since each dropout has its own seed.
   using LayerKey = std::pair<std::string, std::vector<LayoutId>>;
   LayerKey Key(const LayerCost& layer) const {
@@ -177,9 +169,9 @@ class LayerFolder {
     std::vector<LayoutId> key;
     for (size_t op = layer.begin; op < layer.end; ++op) {
       const OpSplit& split = plan_.SplitOf(op);
-      if (function_.ops[op].type == "constant") continue;
+      if (ops::ConstantValue(function_.ops[op]) != nullptr) continue;
       absl::StrAppend(&types, function_.ops[op].type,
-                      IsRecomputed(op) ? "!" : " ");
+                      planned_.step.recomputed[op] ? "!" : " ");
       key.insert(key.end(), split.operands.begin(), split.operands.end());
       for (ir::ValueId value : function_.ops[op].inputs) {
         if (is_weight_[value]) key.push_back(plan_.value_layouts[value]);
@@ -214,7 +206,7 @@ class LayerFolder {
   }
 
   LayerOutline Describe(const LayerCost& layer) const {
-    const CostReport& report = planned_.report;
+    const CostReport& report = planned_.cost;
     const TimeBreakdown time =
         TimeOf(layer.cost, report.microbatches, report.gamma);
     LayerOutline outline{
@@ -242,7 +234,7 @@ class LayerFolder {
     return outline;
   }
 
-  const PlannedModel& planned_;
+  const PlanReport& planned_;
   const ir::Function& function_;
   const Plan& plan_;
   const std::vector<std::string>& names_;
@@ -250,16 +242,16 @@ class LayerFolder {
 };
 
 std::vector<CollectiveOutline> OutlineCollectives(
-    const PlannedModel& planned, const std::vector<std::string>& names) {
+    const PlanReport& planned, const std::vector<std::string>& names) {
   constexpr std::string_view kPhases[] = {"forward", "backward", "gradient",
                                           "update"};
   std::vector<CollectiveOutline> outlines;
   std::map<std::tuple<StepKind, int, std::string, std::string, int64_t>, size_t>
       kinds;
-  for (const CollectiveCost& each : planned.report.collectives) {
+  for (const CollectiveCost& each : planned.cost.collectives) {
     const std::string name =
         each.value == ir::kNoValue ? "" : names[each.value];
-    const std::string axes = AxesToString(each.step.axes, planned.stored.mesh);
+    const std::string axes = AxesToString(each.step.axes, planned.step.mesh);
     const std::string glob = NumbersAsGlob(name);
     const auto phase = static_cast<int>(each.phase);
     const auto [kind, is_new] = kinds.try_emplace(
@@ -280,17 +272,17 @@ std::vector<CollectiveOutline> OutlineCollectives(
 
 }  // namespace
 
-Outline OutlinePlan(const PlannedModel& planned) {
-  Outline outline{.title = absl::StrCat(
-                      planned.training() != nullptr ? "Training" : "Inference",
-                      " in ", DataTypeName(planned.stored.dtype), " on ",
-                      Count(planned.stored.mesh.size(), "device"), " (",
-                      Printable(planned.cluster.name), ")"),
-                  .choices = Choices(planned),
-                  .quality = Quality(planned),
-                  .memory = Memory(planned),
-                  .axes = OutlineAxes(planned),
-                  .value_names = ValueNames(planned.function())};
+Outline OutlinePlan(const PlanReport& planned) {
+  Outline outline{
+      .title = absl::StrCat(planned.trains() ? "Training" : "Inference", " in ",
+                            DataTypeName(planned.file.dtype), " on ",
+                            Count(planned.step.mesh.size(), "device"), " (",
+                            Printable(planned.cluster.name), ")"),
+      .choices = Choices(planned),
+      .quality = Quality(planned),
+      .memory = Memory(planned),
+      .axes = OutlineAxes(planned),
+      .value_names = ValueNames(planned.function())};
   const LayerFolder folder(planned, outline.value_names);
   for (const ir::Binding& input : planned.function().inputs) {
     if (input.name.empty() || input.name == ops::kStepInput) continue;

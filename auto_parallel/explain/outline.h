@@ -9,7 +9,7 @@
 
 #include "auto_parallel/cost/price.h"
 #include "auto_parallel/cost/report.h"
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 
 // What the text, the page and the summary all say of a plan. Names are as the
 // model has them, so whoever prints one escapes it.
@@ -101,7 +101,7 @@ struct Outline {
   std::vector<std::string> value_names;
 };
 
-Outline OutlinePlan(const PlannedModel& planned);
+Outline OutlinePlan(const PlanReport& planned);
 
 // The `limit` that take most time together, in the model's order.
 std::vector<const LayerOutline*> CostliestLayers(const Outline& outline,

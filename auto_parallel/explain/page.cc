@@ -16,6 +16,7 @@
 #include "auto_parallel/explain/page_style.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "framework/base/format.h"
+#include "ops/defs/queries.h"
 
 // Whatever comes from a model or a cluster goes through Code or EscapeHtml.
 
@@ -72,8 +73,8 @@ std::string BarPart(int colour, double amount, double whole) {
                          colour, 100 * amount / whole);
 }
 
-std::string Figures(const PlannedModel& planned) {
-  const CostReport& report = planned.report;
+std::string Figures(const PlanReport& planned) {
+  const CostReport& report = planned.cost;
   const auto figure = [](std::string_view value, std::string_view note,
                          bool is_bad = false) {
     return absl::StrCat("<section><b", is_bad ? " class=\"bad\">" : ">", value,
@@ -96,10 +97,10 @@ std::string Figures(const PlannedModel& planned) {
 
 // Bars and a table of one breakdown, beside that of data parallelism.
 template <typename Breakdown, typename Parts, typename Format>
-std::string Comparison(const PlannedModel& planned,
+std::string Comparison(const PlanReport& planned,
                        Breakdown CostReport::* breakdown, const Parts& parts,
                        Format format) {
-  std::vector<const Breakdown*> columns = {&(planned.report.*breakdown)};
+  std::vector<const Breakdown*> columns = {&(planned.cost.*breakdown)};
   std::vector<std::string> heads = {"", "this plan"};
   if (planned.data_parallel) {
     columns.push_back(&(*planned.data_parallel.*breakdown));
@@ -131,7 +132,7 @@ std::string Comparison(const PlannedModel& planned,
                       "</table>");
 }
 
-std::string Mesh(const PlannedModel& planned, const Outline& outline) {
+std::string Mesh(const PlanReport& planned, const Outline& outline) {
   std::string rows;
   for (int i = 0; i < std::ssize(outline.axes); ++i) {
     const AxisOutline& axis = outline.axes[i];
@@ -142,7 +143,7 @@ std::string Mesh(const PlannedModel& planned, const Outline& outline) {
   return absl::StrCat(
       "<div class=\"mesh\"><div><table>", rows, "</table>",
       Note("Each colour marks the first device's group along that axis."),
-      "</div>", DrawMesh(planned.stored.mesh, planned.cluster.devices_per_node),
+      "</div>", DrawMesh(planned.step.mesh, planned.cluster.devices_per_node),
       "</div>");
 }
 
@@ -160,7 +161,8 @@ std::vector<Lane> StageLanes(const CostReport& report) {
       end = task.end;
     }
     const double update = report.stages[stage].time.optimizer;
-    lane.spans.push_back({end, end + update, kOptimizer, "update"});
+    if (update > 0)
+      lane.spans.push_back({end, end + update, kOptimizer, "update"});
   }
   return lanes;
 }
@@ -189,16 +191,16 @@ Lane LayerLane(const CostReport& report) {
   return lane;
 }
 
-std::string Timeline(const PlannedModel& planned) {
-  const bool trains = planned.training() != nullptr;
+std::string Timeline(const PlanReport& planned) {
+  const StepPlan& step = planned.step;
   std::vector<Lane> stages;
   std::string html;
-  if (trains) {
-    stages = StageLanes(planned.report);
-    html = DrawLanes(stages, planned.report.step_seconds) +
+  if (planned.trains() || step.chunks() > 1 || step.batches.count > 1) {
+    stages = StageLanes(planned.cost);
+    html = DrawLanes(stages, planned.cost.step_seconds) +
            Note("One microbatch, layer by layer");
   }
-  const Lane& layers = stages.emplace_back(LayerLane(planned.report));
+  const Lane& layers = stages.emplace_back(LayerLane(planned.cost));
   if (!layers.spans.empty())
     html += DrawLanes({layers}, layers.spans.back().end);
   bool is_used[std::size(kTimeParts)] = {};
@@ -214,10 +216,10 @@ std::string Timeline(const PlannedModel& planned) {
   return html + "</div>";
 }
 
-std::string OpTable(const PlannedModel& planned, const Outline& outline,
+std::string OpTable(const PlanReport& planned, const Outline& outline,
                     const LayerOutline& layer, size_t limit) {
-  const Plan& plan = planned.plan();
-  const CostReport& report = planned.report;
+  const Plan& plan = planned.step.forward;
+  const CostReport& report = planned.cost;
   const auto text = [&](LayoutId id) {
     return LayoutToString(plan.layouts[id], plan.mesh);
   };
@@ -226,15 +228,14 @@ std::string OpTable(const PlannedModel& planned, const Outline& outline,
   const size_t end = std::min(layer.end, layer.begin + limit);
   for (size_t index = layer.begin; index < end; ++index) {
     const ir::Op& op = planned.function().ops[index];
-    if (op.type == "constant") continue;
+    if (ops::ConstantValue(op) != nullptr) continue;
     const OpSplit& split = plan.SplitOf(index);
     const ir::ValueId result = op.outputs[0];
     std::string gives = text(split.results[0]);
     if (plan.value_layouts[result] != split.results[0]) {
       absl::StrAppend(&gives, " then ", text(plan.value_layouts[result]));
     }
-    const bool is_repeated =
-        planned.training() != nullptr && planned.training()->recomputed[index];
+    const bool is_repeated = planned.step.recomputed[index];
     rows += Row({EscapeHtml(op.type) + (is_repeated ? " (recomputed)" : ""),
                  Code(outline.value_names[result]),
                  ShapeToString(planned.function().TypeOf(result).shape),
@@ -266,13 +267,13 @@ std::string LayoutChips(const std::vector<TensorOutline>& tensors) {
   return absl::StrCat("<span class=\"layouts\">", html, "</span>");
 }
 
-std::string Layers(const PlannedModel& planned, const Outline& outline) {
+std::string Layers(const PlanReport& planned, const Outline& outline) {
   const std::vector<const LayerOutline*> layers =
       CostliestLayers(outline, kMaxLayers);
   const auto number = [](std::string_view text) {
     return absl::StrCat("<span class=\"n\">", text, "</span>");
   };
-  const bool trains = planned.training() != nullptr;
+  const bool trains = planned.trains();
   std::string html =
       absl::StrCat("<p class=\"layer\"><span>inputs</span>",
                    LayoutChips(outline.inputs), "<span></span>",
@@ -328,7 +329,7 @@ std::string Collectives(const Outline& outline) {
 
 }  // namespace
 
-std::string PlanToHtml(const PlannedModel& planned) {
+std::string PlanToHtml(const PlanReport& planned) {
   const Outline outline = OutlinePlan(planned);
   const std::string name =
       Printable(planned.model_path.substr(planned.model_path.rfind('/') + 1));
@@ -354,7 +355,7 @@ std::string PlanToHtml(const PlannedModel& planned) {
           Comparison(planned, &CostReport::memory, kMemoryParts, FormatBytes)),
       "</div>", Section("timeline", "Timeline", Timeline(planned)),
       Section("memory-over-time", "Memory over the step",
-              DrawMemory(planned.report, planned.memory_limit)),
+              DrawMemory(planned.cost, planned.memory_limit)),
       Section("layers", "Layers and their layouts", Layers(planned, outline)),
       Section("collectives", "Costliest collectives", Collectives(outline)),
       Note(outline.quality + " All figures are predictions."),

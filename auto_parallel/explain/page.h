@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 
 namespace regatta {
 
 // One HTML page that has no script and loads nothing, so it also suits a
 // sandboxed frame. It stays within a few megabytes for any model.
-std::string PlanToHtml(const PlannedModel& planned);
+std::string PlanToHtml(const PlanReport& planned);
 
 }  // namespace regatta
 

@@ -27,29 +27,31 @@ void AddPrice(const CostReport& report, int64_t memory_limit, Json& json) {
   }
 }
 
-void AddChoices(const PlannedModel& planned, Json& json) {
+void AddChoices(const PlanReport& planned, Json& json) {
   json["cluster"] = planned.cluster.name;
-  json["mesh"] = planned.stored.mesh.ToString();
-  json["dtype"] = DataTypeName(planned.stored.dtype);
-  if (!planned.stored.training) return;
-  const StoredTraining& training = *planned.stored.training;
-  json["stage_axis"] = training.stage_axis;
-  json["stages"] = planned.training()->stages();
-  json["interleave"] = training.interleave;
-  json["microbatches"] = training.microbatches;
-  json["zero"] = training.zero;
-  json["recompute"] = RecomputeName(training.recompute);
+  json["mesh"] = planned.step.mesh.ToString();
+  json["dtype"] = DataTypeName(planned.file.dtype);
+  const StepRequest& request = planned.file.request;
+  json["stage_axis"] = request.stage_axis.value_or("");
+  json["stages"] = planned.step.stages();
+  json["interleave"] = planned.step.interleave;
+  json["microbatches"] = planned.step.batches.count;
+  if (!planned.trains()) return;
+  json["zero"] = planned.step.zero;
+  json["recompute"] =
+      RecomputeName(request.recompute.value_or(Recompute::kNone));
 }
 
-Json Layouts(const PlannedModel& planned,
+Json Layouts(const PlanReport& planned,
              const std::vector<ir::Binding>& bindings) {
   Json list = Json::array();
   for (const ir::Binding& binding : bindings) {
     if (binding.name.empty() || binding.name == ops::kStepInput) continue;
     Json& item = list.emplace_back();
     item["name"] = binding.name;
-    item["layout"] = LayoutToString(planned.plan().LayoutOf(binding.value),
-                                    planned.plan().mesh);
+    item["layout"] =
+        LayoutToString(planned.step.forward.LayoutOf(binding.value),
+                       planned.step.forward.mesh);
   }
   return list;
 }
@@ -99,7 +101,7 @@ Json List(const std::vector<Alternative>& alternatives,
 
 }  // namespace
 
-Json SummarizePlan(const PlannedModel& planned) {
+Json SummarizePlan(const PlanReport& planned) {
   Json json;
   AddChoices(planned, json);
   json["planning_seconds"] = planned.planning_seconds;
@@ -109,7 +111,7 @@ Json SummarizePlan(const PlannedModel& planned) {
     json["lower_bound_seconds"] = planned.search->lower_bound_seconds;
   }
   json["memory_limit"] = planned.memory_limit;
-  AddPrice(planned.report, planned.memory_limit, json);
+  AddPrice(planned.cost, planned.memory_limit, json);
   if (planned.shortfall) {
     json["excess_bytes"] = planned.shortfall->excess_bytes;
     const auto& fewest = planned.shortfall->fewest_devices;
@@ -125,11 +127,11 @@ Json SummarizePlan(const PlannedModel& planned) {
   return json;
 }
 
-Json SummarizeAlternatives(const PlannedModel& planned,
+Json SummarizeAlternatives(const PlanReport& planned,
                            const Alternatives& alternatives) {
   Json json;
-  json["tensor"] = List(alternatives.of_value, planned.plan().mesh);
-  json["op"] = List(alternatives.of_op, planned.plan().mesh);
+  json["tensor"] = List(alternatives.of_value, planned.step.forward.mesh);
+  json["op"] = List(alternatives.of_op, planned.step.forward.mesh);
   return json;
 }
 

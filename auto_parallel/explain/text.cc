@@ -26,8 +26,8 @@ std::string MeshText(const Outline& outline) {
   return absl::StrCat("Mesh\n", FormatTable(rows));
 }
 
-std::string ComparisonText(const PlannedModel& planned) {
-  std::vector<const CostReport*> reports = {&planned.report};
+std::string ComparisonText(const PlanReport& planned) {
+  std::vector<const CostReport*> reports = {&planned.cost};
   Table rows = {{"", "this plan"}};
   if (planned.data_parallel) {
     reports.push_back(&*planned.data_parallel);
@@ -72,8 +72,8 @@ void AddTensors(const std::vector<TensorOutline>& tensors, Table& rows) {
   }
 }
 
-std::string LayersText(const PlannedModel& planned, const Outline& outline) {
-  const bool trains = planned.training() != nullptr;
+std::string LayersText(const PlanReport& planned, const Outline& outline) {
+  const bool trains = planned.trains();
   Table rows = {{"", "", "", "time", "collectives",
                  trains ? "state" : "weights", trains ? "saved" : ""},
                 {"inputs"}};
@@ -118,7 +118,7 @@ std::string Line(const std::string& text) {
 
 }  // namespace
 
-std::string PlanToText(const PlannedModel& planned) {
+std::string PlanToText(const PlanReport& planned) {
   const Outline outline = OutlinePlan(planned);
   return absl::StrCat(
       Line(Printable(planned.model_path)),

@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 
 namespace regatta {
 
 // The plan for a terminal: the mesh, time and memory beside those of data
 // parallelism, the layers, and the costliest collectives.
-std::string PlanToText(const PlannedModel& planned);
+std::string PlanToText(const PlanReport& planned);
 
 }  // namespace regatta
 

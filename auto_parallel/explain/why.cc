@@ -15,11 +15,11 @@
 namespace regatta {
 namespace {
 
-std::string ListText(const PlannedModel& planned,
+std::string ListText(const PlanReport& planned,
                      const std::vector<Alternative>& list) {
   const auto layouts = [&](const std::vector<Layout>& some) {
     return absl::StrJoin(some, " ", [&](std::string* out, const Layout& one) {
-      *out += LayoutToString(one, planned.plan().mesh);
+      *out += LayoutToString(one, planned.step.forward.mesh);
     });
   };
   const auto chosen = std::ranges::find_if(list, &Alternative::is_chosen);
@@ -48,22 +48,12 @@ std::string ListText(const PlannedModel& planned,
 
 }  // namespace
 
-absl::StatusOr<Alternatives> FindAlternatives(const PlannedModel& planned,
-                                              std::string_view name) {
-  const CostOptions& pricing = planned.stored.pricing;
-  if (const StepPlan* training = planned.training()) {
-    return FindAlternatives(*training, planned.cluster, pricing, name);
-  }
-  return FindAlternatives(SingleStagePlan({planned.function()}, planned.plan()),
-                          planned.cluster, pricing, name);
-}
-
-std::string AlternativesToText(const PlannedModel& planned,
+std::string AlternativesToText(const PlanReport& planned,
                                const Alternatives& alternatives) {
   const ir::Function& function = planned.function();
   const std::vector<std::string> names = ValueNames(function);
   std::string text = absl::StrCat(
-      "On mesh ", planned.stored.mesh.ToString(),
+      "On mesh ", planned.step.mesh.ToString(),
       ". Each line prices the whole step with that one change, and with the "
       "ops\nnext to it planned again.\n");
   if (!alternatives.of_value.empty()) {

@@ -2,19 +2,14 @@
 #define REGATTA_AUTO_PARALLEL_EXPLAIN_WHY_H_
 
 #include <string>
-#include <string_view>
 
-#include "absl/status/statusor.h"
-#include "auto_parallel/planner/planner.h"
+#include "auto_parallel/planner/plan_report.h"
 #include "auto_parallel/search/alternatives.h"
 
 namespace regatta {
 
-// The other ways to split the tensor or the op of that name.
-absl::StatusOr<Alternatives> FindAlternatives(const PlannedModel& planned,
-                                              std::string_view name);
-
-std::string AlternativesToText(const PlannedModel& planned,
+// Of what FindAlternatives gave.
+std::string AlternativesToText(const PlanReport& planned,
                                const Alternatives& alternatives);
 
 }  // namespace regatta

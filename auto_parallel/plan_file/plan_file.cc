@@ -9,11 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "auto_parallel/plan_file/name_ranges.h"
 #include "auto_parallel/plan_file/plan_file.pb.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "framework/io/versioned_json.h"
 #include "google/protobuf/json/json.h"
+#include "ops/import/step_input.h"
 
 namespace regatta {
 namespace {
@@ -22,7 +24,6 @@ namespace json = google::protobuf::json;
 using File = plan_file::Plan;
 using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
-constexpr int kVersion = 2;
 constexpr int64_t kMaxPlanBytes = int64_t{256} << 20;
 constexpr int64_t kMaxPlanItems = 2'000'000;
 constexpr int kMaxOptimizerSlots = 8;
@@ -51,37 +52,87 @@ void Assign(const std::vector<std::string>& from, Strings* to) {
   to->Assign(from.begin(), from.end());
 }
 
-absl::StatusOr<StoredTraining> FromProto(const File::Training& file) {
+// Brings a file of version 1 or 2 to the form of version 3.
+void Migrate(File& file) {
+  const File::Training& old = file.training();
+  File::Pipeline pipeline;
+  if (old.has_stage_axis()) pipeline.set_stage_axis(old.stage_axis());
+  if (old.has_interleave()) pipeline.set_interleave(old.interleave());
+  if (old.has_microbatches()) pipeline.set_microbatches(old.microbatches());
+  pipeline.set_allow_batch_statistics(old.allow_batch_statistics());
+  *pipeline.mutable_chunk_ends() = old.chunk_ends();
+  pipeline.MergeFrom(file.pipeline());
+  *file.mutable_pipeline() = std::move(pipeline);
+  if (file.version() == kPlanFileVersion) return;
+
+  // Regatta saved it, perhaps with an import that gave other ops.
+  if (file.has_model_fingerprint()) file.set_ops_fingerprint("unknown");
+  // Steps of training used to have this input even without random ops.
+  auto& tensors = *file.mutable_tensors();
+  tensors.erase(std::remove_if(tensors.begin(), tensors.end(),
+                               [](const File::Tensor& tensor) {
+                                 return tensor.name() == ops::kStepInput;
+                               }),
+                tensors.end());
+}
+
+absl::Status ReadPipeline(const File::Pipeline& file, StepRequest& request) {
+  if (file.microbatches() < 1) {
+    return absl::InvalidArgumentError("microbatches must be 1 or more");
+  }
+  request.stage_axis = file.stage_axis();
+  request.interleave = file.interleave();
+  request.chunk_ends = ToVector(file.chunk_ends());
+  request.microbatches = file.microbatches();
+  request.allow_batch_statistics = file.allow_batch_statistics();
+  return absl::OkStatus();
+}
+
+void WritePipeline(const StepRequest& request, File& file) {
+  File::Pipeline pipeline;
+  if (const std::string axis = request.stage_axis.value_or(""); !axis.empty()) {
+    pipeline.set_stage_axis(axis);
+  }
+  if (const int chunks = request.interleave.value_or(1); chunks != 1) {
+    pipeline.set_interleave(chunks);
+  }
+  if (const int64_t count = request.microbatches.value_or(1); count != 1) {
+    pipeline.set_microbatches(static_cast<int32_t>(count));
+  }
+  if (request.allow_batch_statistics) pipeline.set_allow_batch_statistics(true);
+  Assign(request.chunk_ends, pipeline.mutable_chunk_ends());
+  if (pipeline.ByteSizeLong() > 0) *file.mutable_pipeline() = pipeline;
+}
+
+absl::Status ReadTraining(const File::Training& file, PlanFile& plan) {
   REGATTA_ASSIGN_OR_RETURN(
       const size_t batch_norm,
       FindName(kBatchNormNames, file.batch_norm(), "batch_norm"));
   REGATTA_ASSIGN_OR_RETURN(const size_t modes, FindName(ops::kLayerModesNames,
                                                         file.modes(), "modes"));
-  REGATTA_ASSIGN_OR_RETURN(const Recompute recompute,
-                           ParseRecompute(file.recompute()));
-  if (file.microbatches() < 1) {
-    return absl::InvalidArgumentError("microbatches must be 1 or more");
+  REGATTA_ASSIGN_OR_RETURN(
+      const size_t recompute,
+      FindName(kRecomputeNames, file.recompute(), "recompute"));
+  plan.loss = ops::LossOptions{
+      .loss = file.loss(),
+      .trainable = ToVector(file.trainable()),
+      .frozen = ToVector(file.frozen()),
+      .batch_norm = static_cast<ops::BatchNormMode>(batch_norm),
+      .modes = static_cast<ops::LayerModes>(modes),
+      .stop_gradient = ToVector(file.stop_gradient())};
+  plan.request.zero = file.zero();
+  plan.request.recompute = static_cast<Recompute>(recompute);
+  // Otherwise the policy has been edited, and the list is not of it.
+  if (file.recomputed_by() == kRecomputeNames[recompute]) {
+    plan.recomputed = ToVector(file.recomputed());
   }
-  return StoredTraining{
-      .loss = {.loss = file.loss(),
-               .trainable = ToVector(file.trainable()),
-               .frozen = ToVector(file.frozen()),
-               .batch_norm = static_cast<ops::BatchNormMode>(batch_norm),
-               .modes = static_cast<ops::LayerModes>(modes),
-               .stop_gradient = ToVector(file.stop_gradient())},
-      .stage_axis = file.stage_axis(),
-      .interleave = file.interleave(),
-      .chunk_ends = ToVector(file.chunk_ends()),
-      .microbatches = file.microbatches(),
-      .allow_batch_statistics = file.allow_batch_statistics(),
-      .zero = file.zero(),
-      .recompute = recompute,
-      .recompute_also = ToVector(file.recompute_also()),
-      .recompute_never = ToVector(file.recompute_never())};
+  plan.recompute_also = ToVector(file.recompute_also());
+  plan.recompute_never = ToVector(file.recompute_never());
+  return absl::OkStatus();
 }
 
-void ToProto(const StoredTraining& training, File::Training& file) {
-  const ops::LossOptions& loss = training.loss;
+void WriteTraining(const ops::LossOptions& loss, const PlanFile& plan,
+                   File::Training& file) {
   if (!loss.loss.empty()) file.set_loss(loss.loss);
   Assign(loss.trainable, file.mutable_trainable());
   Assign(loss.frozen, file.mutable_frozen());
@@ -92,15 +143,27 @@ void ToProto(const StoredTraining& training, File::Training& file) {
     file.set_modes(ops::kLayerModesNames[static_cast<int>(loss.modes)]);
   }
   Assign(loss.stop_gradient, file.mutable_stop_gradient());
-  if (!training.stage_axis.empty()) file.set_stage_axis(training.stage_axis);
-  if (training.interleave != 1) file.set_interleave(training.interleave);
-  Assign(training.chunk_ends, file.mutable_chunk_ends());
-  file.set_microbatches(static_cast<int32_t>(training.microbatches));
-  if (training.allow_batch_statistics) file.set_allow_batch_statistics(true);
-  file.set_zero(training.zero);
-  file.set_recompute(RecomputeName(training.recompute));
-  Assign(training.recompute_also, file.mutable_recompute_also());
-  Assign(training.recompute_never, file.mutable_recompute_never());
+  file.set_zero(plan.request.zero.value_or(0));
+  file.set_recompute(
+      RecomputeName(plan.request.recompute.value_or(Recompute::kNone)));
+  if (plan.recomputed) {
+    file.set_recomputed_by(file.recompute());
+    Assign(FoldNames(*plan.recomputed), file.mutable_recomputed());
+  }
+  Assign(FoldNames(plan.recompute_also), file.mutable_recompute_also());
+  Assign(FoldNames(plan.recompute_never), file.mutable_recompute_never());
+}
+
+absl::Status ExpandOpNames(PlanFile& plan) {
+  std::vector<std::vector<std::string>*> lists = {&plan.recompute_also,
+                                                  &plan.recompute_never};
+  if (plan.recomputed) lists.push_back(&*plan.recomputed);
+  for (StoredOps& ops : plan.ops) lists.push_back(&ops.names);
+  int64_t bytes_left = kMaxPlanBytes;
+  for (std::vector<std::string>* names : lists) {
+    REGATTA_ASSIGN_OR_RETURN(*names, ExpandNames(*names, bytes_left));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ReadStep(const File& file, PlanFile& plan) {
@@ -116,10 +179,9 @@ absl::Status ReadStep(const File& file, PlanFile& plan) {
   REGATTA_ASSIGN_OR_RETURN(const size_t dtype,
                            FindName(kDtypes, file.dtype(), "dtype"));
   REGATTA_ASSIGN_OR_RETURN(plan.dtype, ParseDataType(kDtypes[dtype]));
-  if (file.has_training()) {
-    REGATTA_ASSIGN_OR_RETURN(plan.training, FromProto(file.training()));
-  }
-  return absl::OkStatus();
+  REGATTA_RETURN_IF_ERROR(ReadPipeline(file.pipeline(), plan.request));
+  return file.has_training() ? ReadTraining(file.training(), plan)
+                             : absl::OkStatus();
 }
 
 absl::Status ReadPricing(const File::Pricing& file, PlanFile& plan) {
@@ -146,36 +208,41 @@ void WritePricing(const PlanFile& plan, File& file) {
     pricing.set_fused_attention(*options.fused_attention);
   }
   if (options.replay_layers) pricing.set_replay_layers(true);
-  if (plan.training ||
-      options.optimizer_slots != CostOptions().optimizer_slots) {
+  if (plan.loss || options.optimizer_slots != CostOptions().optimizer_slots) {
     pricing.set_optimizer_slots(options.optimizer_slots);
   }
 }
 
 absl::StatusOr<PlanFile> FromProto(const File& file) {
-  PlanFile plan{.model_fingerprint = file.model_fingerprint()};
-  REGATTA_ASSIGN_OR_RETURN(plan.mesh, ProcessMesh::Parse(file.mesh()));
+  PlanFile plan{.version = file.version(),
+                .model_fingerprint = file.model_fingerprint(),
+                .ops_fingerprint = file.ops_fingerprint()};
+  REGATTA_ASSIGN_OR_RETURN(plan.request.mesh, ProcessMesh::Parse(file.mesh()));
   REGATTA_RETURN_IF_ERROR(ReadStep(file, plan));
   REGATTA_RETURN_IF_ERROR(ReadPricing(file.pricing(), plan));
   for (const File::Tensor& tensor : file.tensors()) {
-    (tensor.exact() ? plan.details.sources : plan.pins)
+    (tensor.exact() ? plan.exact_pins : plan.request.pins)
         .push_back({tensor.name(), tensor.layout()});
   }
   for (const File::Ops& ops : file.ops()) {
-    plan.details.ops.push_back({ToVector(ops.names()), ToVector(ops.reads()),
-                                ToVector(ops.gives()), ToVector(ops.holds()),
-                                ops.factors(), ops.replicated()});
+    plan.ops.push_back({ToVector(ops.names()), ToVector(ops.reads()),
+                        ToVector(ops.gives()), ToVector(ops.holds()),
+                        ops.factors(), ops.replicated()});
   }
+  if (plan.version >= 3) REGATTA_RETURN_IF_ERROR(ExpandOpNames(plan));
   return plan;
 }
 
 File ToProto(const PlanFile& plan) {
   File file;
-  file.set_version(kVersion);
+  file.set_version(kPlanFileVersion);
   if (!plan.model_fingerprint.empty()) {
     file.set_model_fingerprint(plan.model_fingerprint);
   }
-  file.set_mesh(plan.mesh.ToString());
+  if (!plan.ops_fingerprint.empty()) {
+    file.set_ops_fingerprint(plan.ops_fingerprint);
+  }
+  file.set_mesh(plan.request.mesh.ToString());
   for (const auto& [name, shape] : plan.input_shapes) {
     File::Input& input = *file.add_inputs();
     input.set_name(name);
@@ -184,18 +251,19 @@ File ToProto(const PlanFile& plan) {
   if (plan.batch > 0) file.set_batch(static_cast<int32_t>(plan.batch));
   file.set_dtype(DataTypeName(plan.dtype));
   WritePricing(plan, file);
-  if (plan.training) ToProto(*plan.training, *file.mutable_training());
-  for (const auto* pins : {&plan.pins, &plan.details.sources}) {
+  WritePipeline(plan.request, file);
+  if (plan.loss) WriteTraining(*plan.loss, plan, *file.mutable_training());
+  for (const auto* pins : {&plan.request.pins, &plan.exact_pins}) {
     for (const Pin& pin : *pins) {
       File::Tensor& tensor = *file.add_tensors();
       tensor.set_name(pin.pattern);
       tensor.set_layout(pin.layout);
-      if (pins != &plan.pins) tensor.set_exact(true);
+      if (pins != &plan.request.pins) tensor.set_exact(true);
     }
   }
-  for (const StoredOps& stored : plan.details.ops) {
+  for (const StoredOps& stored : plan.ops) {
     File::Ops& ops = *file.add_ops();
-    Assign(stored.names, ops.mutable_names());
+    Assign(FoldNames(stored.names), ops.mutable_names());
     Assign(stored.reads, ops.mutable_reads());
     Assign(stored.gives, ops.mutable_gives());
     Assign(stored.holds, ops.mutable_holds());
@@ -237,7 +305,9 @@ absl::StatusOr<PlanFile> PlanFromJson(std::string_view text) {
         "the plan has more items than the limit of ", kMaxPlanItems));
   }
   File file;
-  REGATTA_RETURN_IF_ERROR(ParseVersionedJson(text, "plan", kVersion, file));
+  REGATTA_RETURN_IF_ERROR(
+      ParseVersionedJson(text, "plan", kPlanFileVersion, file));
+  Migrate(file);
   return FromProto(file);
 }
 
@@ -263,26 +333,8 @@ absl::StatusOr<std::string> PlanToJson(const PlanFile& plan) {
   return text + "\n}\n";
 }
 
-std::string PlanToBytes(const PlanFile& plan) {
-  return ToProto(plan).SerializeAsString();
-}
-
-absl::StatusOr<PlanFile> PlanFromBytes(std::string_view bytes) {
-  File file;
-  if (!file.ParseFromString(bytes)) {
-    return absl::InternalError("the plan was damaged on its way");
-  }
-  return FromProto(file);
-}
-
 std::string_view RecomputeName(Recompute policy) {
   return kRecomputeNames[static_cast<int>(policy)];
-}
-
-absl::StatusOr<Recompute> ParseRecompute(std::string_view name) {
-  REGATTA_ASSIGN_OR_RETURN(const size_t policy,
-                           FindName(kRecomputeNames, name, "recompute"));
-  return static_cast<Recompute>(policy);
 }
 
 }  // namespace regatta

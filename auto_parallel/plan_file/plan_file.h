@@ -9,59 +9,55 @@
 
 #include "absl/status/statusor.h"
 #include "auto_parallel/cost/cost.h"
-#include "auto_parallel/layout/process_mesh.h"
-#include "auto_parallel/plan_file/details.h"
+#include "auto_parallel/plan_file/stored_ops.h"
 #include "auto_parallel/propagate/pins.h"
-#include "auto_parallel/step/step_plan.h"
+#include "auto_parallel/step/step_request.h"
 #include "framework/base/data_type.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/import/import.h"
 
 namespace regatta {
 
-// See StepRequest. Ops go by their OpNames.
-struct StoredTraining {
-  ops::LossOptions loss;  // Its seed is not stored.
-  std::string stage_axis;
-  int interleave = 1;
-  std::vector<std::string> chunk_ends;  // The last op of each but the last.
-  int64_t microbatches = 1;
-  bool allow_batch_statistics = false;
-  int zero = 0;
-  Recompute recompute = Recompute::kNone;
-  std::vector<std::string> recompute_also;  // Exceptions to that policy.
-  std::vector<std::string> recompute_never;
-};
+inline constexpr int kPlanFileVersion = 3;
 
-// A plan as it is stored: pins, which propagation completes, and the details
-// that differ from that. All but the mesh is optional. See restore.h.
+// A plan as it is stored. One that Regatta saved has every decision, and one
+// that a person wrote may have only a mesh. See restore.h. Ops go by their
+// OpNames.
 struct PlanFile {
+  // That it was read in. Versions 1 and 2 list only the ops that propagation,
+  // as it then was, would split otherwise.
+  int version = kPlanFileVersion;
+
   std::string model_fingerprint;
-  ProcessMesh mesh;
+  std::string ops_fingerprint;  // If it was saved; see FingerprintOps.
+
   ops::InputShapes input_shapes;
   int64_t batch = 0;  // If not 0, each input's first size, where it is open.
   DataType dtype = DataType::kFloat32;
+  std::optional<ops::LossOptions> loss;  // For training. It has no seed.
 
   std::string cluster;  // As FindCluster takes it.
   CostOptions pricing;
 
-  std::optional<StoredTraining> training;
-  std::vector<Pin> pins;
-  PlanDetails details;
+  StepRequest request;  // Any op may end a chunk.
+
+  // By NamedSources' names, and not globs. Nothing follows from these.
+  std::vector<Pin> exact_pins;
+  std::vector<StoredOps> ops;
+
+  // The ops that `request.recompute` chose, and exceptions to that.
+  std::optional<std::vector<std::string>> recomputed;
+  std::vector<std::string> recompute_also;
+  std::vector<std::string> recompute_never;
 };
 
-// Reads versions 1 and 2.
+// These read every version, and write the newest.
 absl::StatusOr<PlanFile> PlanFromJson(std::string_view text);
 absl::StatusOr<PlanFile> ReadPlan(const std::string& path);
 absl::StatusOr<std::string> PlanToJson(const PlanFile& plan);
 
-// For another process of this program. Unlike JSON, it holds any name.
-std::string PlanToBytes(const PlanFile& plan);
-absl::StatusOr<PlanFile> PlanFromBytes(std::string_view bytes);
-
 // "none", "selective" or "full".
 std::string_view RecomputeName(Recompute policy);
-absl::StatusOr<Recompute> ParseRecompute(std::string_view name);
 
 }  // namespace regatta
 

@@ -12,8 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "auto_parallel/layout/layout_text.h"
+#include "auto_parallel/plan_file/name_ranges.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "auto_parallel/plan_file/store.h"
+#include "auto_parallel/planner/planner.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "framework/io/file.h"
 #include "framework/testing/status_checks.h"
@@ -25,10 +27,11 @@
 namespace regatta {
 namespace {
 
-Model TinyDecoder(models::Family family, int64_t experts = 0) {
+Model TinyDecoder(models::Family family, int64_t experts = 0,
+                  int64_t layers = 2) {
   const std::string prefix = testing::TempDir() + "/decoder";
   EXPECT_OK(models::WriteDecoder({.family = family,
-                                  .layers = 2,
+                                  .layers = layers,
                                   .hidden = 24,
                                   .heads = 4,
                                   .ffn = 36,
@@ -45,6 +48,27 @@ ir::Function Imported(const Model& model, const ops::InputShapes& shapes) {
   ir::Function function = ops::Import(model, shapes).value();
   EXPECT_OK(ops::Simplify(function));
   return function;
+}
+
+PlanFile Store(const ir::Function& function, const Plan& plan) {
+  return StorePlan(SingleStagePlan({function}, plan));
+}
+
+absl::StatusOr<Plan> Load(const ir::Function& function, const PlanFile& file,
+                          const std::vector<Pin>& pins = {}) {
+  REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
+                           RestorePlan({function}, file, {.pins = pins}));
+  return std::move(plan.forward);
+}
+
+absl::StatusOr<StepPlan> PlanFrom(const Model& model, const PlanFile& file,
+                                  PlanOptions options = {}) {
+  options.file = file;
+  options.train = file.loss.has_value();
+  REGATTA_ASSIGN_OR_RETURN(Planner planner, Planner::Create(model, options));
+  REGATTA_ASSIGN_OR_RETURN(const auto shapes, RequestedShapes(model, options));
+  REGATTA_ASSIGN_OR_RETURN(SegmentPlan plan, planner.Plan(shapes));
+  return std::move(plan.step);
 }
 
 // Everything in a plan that a rank or a price depends on.
@@ -111,17 +135,12 @@ void Scramble(const ir::Function& function, uint64_t seed, Plan& plan) {
 }
 
 void ExpectRoundTrip(const ir::Function& function, const Plan& plan) {
-  ASSERT_OK_AND_ASSIGN(const PlanFile stored,
-                       StoreInference(function, plan, {}));
-  ASSERT_OK_AND_ASSIGN(const std::string text, PlanToJson(stored));
-  for (const auto& read :
-       {PlanFromJson(text), PlanFromBytes(PlanToBytes(stored))}) {
-    ASSERT_OK(read.status());
-    ASSERT_OK_AND_ASSIGN(const Plan again, RestoreInference(function, *read));
-    EXPECT_EQ(Spelled(function, again), Spelled(function, plan));
-    EXPECT_EQ(PlanToJson(StoreInference(function, again, {}).value()).value(),
-              text);
-  }
+  ASSERT_OK_AND_ASSIGN(const std::string text,
+                       PlanToJson(Store(function, plan)));
+  ASSERT_OK_AND_ASSIGN(const PlanFile read, PlanFromJson(text));
+  ASSERT_OK_AND_ASSIGN(const Plan again, Load(function, read));
+  EXPECT_EQ(Spelled(function, again), Spelled(function, plan));
+  EXPECT_EQ(PlanToJson(Store(function, again)).value(), text);
 }
 
 TEST(PlanFileTest, AnyPlanComesBackExactly) {
@@ -163,12 +182,11 @@ TEST(PlanFileTest, LoopsComeBackExactly) {
   ExpectRoundTrip(function, plan);
   ExpectRoundTrip(function, Plan(function, mesh));
 
-  PlanFile stored{.mesh = mesh};
-  stored.details.ops = {{.names = {"while#1"},
-                         .reads = {"[]", "[x,_]"},
-                         .gives = {"[]", "[_,x]"}}};
-  EXPECT_TRUE(
-      FailsWith(RestoreInference(function, stored), "no split of while"));
+  PlanFile stored{.request = {.mesh = mesh}};
+  stored.ops = {{.names = {"while#1"},
+                 .reads = {"[]", "[x,_]"},
+                 .gives = {"[]", "[_,x]"}}};
+  EXPECT_TRUE(FailsWith(Load(function, stored), "no split of while"));
 }
 
 class TinyGptTest : public testing::Test {
@@ -177,7 +195,7 @@ class TinyGptTest : public testing::Test {
                                const std::vector<Pin>& pins = {}) {
     REGATTA_ASSIGN_OR_RETURN(const PlanFile stored, PlanFromJson(json));
     REGATTA_RETURN_IF_ERROR(CheckPlanIsFor(model_, stored));
-    return RestoreInference(function_, stored, pins);
+    return Load(function_, stored, pins);
   }
   Plan Megatron() {
     return Restore(R"({"version": 2, "mesh": "2x2", "tensors": [
@@ -200,8 +218,9 @@ TEST_F(TinyGptTest, Version1OpensWhole) {
       Restore("\xEF\xBB\xBF" + absl::StrReplaceAll(text, {{"\n", "\r\n"}})));
   const PlanFile stored = PlanFromJson(text).value();
   EXPECT_EQ(stored.input_shapes.at("ids"), (Shape{8, 16}));
-  ASSERT_GT(stored.pins.size(), 80);
-  const auto pinned = ResolvePins(stored.pins, function_, stored.mesh).value();
+  ASSERT_GT(stored.request.pins.size(), 80);
+  const auto pinned =
+      ResolvePins(stored.request.pins, function_, stored.request.mesh).value();
   for (const PinnedValue& pin : pinned) {
     EXPECT_EQ(plan.LayoutOf(pin.value), pin.layout);
   }
@@ -227,20 +246,98 @@ TEST_F(TinyGptTest, GlobsHaveLimitsAndNamesHaveNone) {
       FailsWith(restore("ids" + std::string(65534, '*'), 1), "limit of 65536"));
 
   const PlanFile frozen{
-      .training = StoredTraining{
-          .loss = {.frozen = std::vector<std::string>(1025, "ln_f.*")}}};
-  EXPECT_TRUE(
-      FailsWith(ImportStoredLoss(TinyDecoder(models::Family::kGpt), frozen),
-                "limit of 1024"));
+      .batch = 2,
+      .loss =
+          ops::LossOptions{.frozen = std::vector<std::string>(1025, "ln_f.*")},
+      .request = {.mesh = ProcessMesh::Parse("2").value()}};
+  EXPECT_TRUE(FailsWith(PlanFrom(TinyDecoder(models::Family::kGpt), frozen),
+                        "limit of 1024"));
 }
 
 TEST_F(TinyGptTest, PropagatedPlanIsShort) {
-  ASSERT_OK_AND_ASSIGN(const PlanFile stored,
-                       StoreInference(function_, Megatron(), {}));
-  EXPECT_TRUE(stored.details.ops.empty());
   EXPECT_TRUE(absl::StrContains(
-      PlanToJson(stored).value(),
+      PlanToJson(Store(function_, Megatron())).value(),
       R"j(  {"name":"h*.attn.qkv.w","layout":"[_,(3,64:y)]"},)j"));
+}
+
+// A scrambled plan stands for what a later propagation or search might give.
+TEST_F(TinyGptTest, ASavedPlanLeavesNothingToPropagation) {
+  const Plan plan = Megatron();
+  ASSERT_OK_AND_ASSIGN(
+      const PlanFile file,
+      PlanFromJson(PlanToJson(Store(function_, plan)).value()));
+  ASSERT_OK_AND_ASSIGN(const auto sources,
+                       ResolvePins(file.request.pins, function_, plan.mesh));
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    Plan other(function_, ProcessMesh::Parse("4x3").value());
+    Scramble(function_, seed, other);
+    other.mesh = plan.mesh;
+    EXPECT_TRUE(
+        ApplyOps(function_, file.ops, Mismatch::kRefuse, other).value());
+    for (const auto& [value, layout] : sources) {
+      other.value_layouts[value] = other.layouts.Add(layout);
+    }
+    EXPECT_EQ(Spelled(function_, other), Spelled(function_, plan));
+  }
+}
+
+TEST_F(TinyGptTest, ASavedPlanCanBeEdited) {
+  const PlanFile saved =
+      Store(function_, Restore(R"({"version": 3, "mesh": "2x2",
+          "tensors": [{"name": "ids", "layout": "[x,_]"}]})")
+                           .value());
+  const Pin pin = {"h0.mlp.fc.w", "[_,y]"};
+  const ir::ValueId weight =
+      std::ranges::find(function_.parameters, pin.pattern, &ir::Binding::name)
+          ->value;
+  const size_t reader =
+      std::ranges::find_if(function_.ops,
+                           [&](const ir::Op& op) {
+                             return std::ranges::count(op.inputs, weight) > 0;
+                           }) -
+      function_.ops.begin();
+  const auto held_and_read = [&](const absl::StatusOr<Plan>& plan) {
+    const Layout& read =
+        plan.value().layouts[plan->SplitOf(reader).operands[1]];
+    return LayoutToString(plan->LayoutOf(weight), plan->mesh) +
+           LayoutToString(read, plan->mesh);
+  };
+  // A pin from outside spreads, and one in the file does if `ops` is deleted.
+  EXPECT_EQ(held_and_read(Load(function_, saved, {pin})), "[_,y][_,y]");
+  PlanFile edited = saved;
+  edited.request.pins.push_back(pin);
+  EXPECT_EQ(held_and_read(Load(function_, edited)), "[_,y][_,_]");
+  edited.ops.clear();
+  EXPECT_EQ(held_and_read(Load(function_, edited)), "[_,y][_,y]");
+
+  edited = saved;
+  edited.ops.push_back({{"softmax_0.out"}, {"[_,_,_,y]"}, {"[_,_,_,y]"}});
+  EXPECT_TRUE(FailsWith(Load(function_, edited), "no split of softmax"));
+}
+
+TEST_F(TinyGptTest, ASavedPlanTakesAnotherDtype) {
+  const Plan plan = Megatron();
+  ASSERT_OK_AND_ASSIGN(
+      const StepPlan half,
+      PlanFrom(model_, Store(function_, plan), {.dtype = DataType::kBFloat16}));
+  ASSERT_OK_AND_ASSIGN(const StepPlan again, PlanFrom(model_, StorePlan(half)));
+  EXPECT_EQ(Spelled(function_, again.forward), Spelled(function_, plan));
+}
+
+TEST_F(TinyGptTest, Version2MovesItsPipeline) {
+  ASSERT_OK_AND_ASSIGN(const PlanFile file, PlanFromJson(R"({
+      "version": 2, "mesh": "2",
+      "training": {"stage_axis": "x", "interleave": 2, "microbatches": 4,
+                   "allow_batch_statistics": true, "chunk_ends": ["a", "b", "c"],
+                   "recompute_also": ["a{1..9}"]},
+      "tensors": [{"name": "regatta.step", "layout": "[]"}]})"));
+  EXPECT_EQ(file.request.stage_axis, "x");
+  EXPECT_EQ(file.request.interleave, 2);
+  EXPECT_EQ(file.request.microbatches, 4);
+  EXPECT_TRUE(file.request.allow_batch_statistics);
+  EXPECT_EQ(file.request.chunk_ends.size(), 3);
+  EXPECT_EQ(file.recompute_also, std::vector<std::string>{"a{1..9}"});
+  EXPECT_TRUE(file.request.pins.empty());
 }
 
 TEST_F(TinyGptTest, PinsOverrideDetails) {
@@ -260,11 +357,14 @@ TEST_F(TinyGptTest, NamesWhatIsWrong) {
       {"", "not a plan"},
       {"{}", "no version"},
       {std::string(100000, '['), "not a plan"},
-      {R"({"version": 3, "stages": []})", "has version 3"},
+      {R"({"version": 4, "stages": []})", "has version 4"},
       {R"({"version": 1, "mesh": "two"})", "not a mesh"},
       {R"({"version": 2, "mesh": "2 on [0,1"})", "not a mesh"},
       {R"({"version": 2, "mesh": "2 on []"})", "not a mesh"},
       {R"({"version": 2, "mesh": "2 on [1,1]"})", "appears twice"},
+      {R"({"version": 3, "mesh": "2",
+           "ops": [{"names": ["add_{0..999999999}.out"]}]})",
+       "than the limit"},
       {with(R"("tensor": [])"), "tensor"},
       {with(R"("model_fingerprint": "0")"), "another model"},
       {with(R"("dtype": "int8")"), "dtype is 'int8'"},
@@ -295,9 +395,7 @@ TEST(PlanFileTest, TrainingComesBackExactly) {
       "pricing": {"cluster": "a100:24", "fused_attention": false},
       "training": {"stage_axis": "pp", "interleave": 2, "microbatches": 4,
                    "zero": 2, "recompute": "Selective", "frozen": ["ln_f.*"]}})"));
-  ASSERT_OK_AND_ASSIGN(
-      StepPlan plan,
-      RestoreTraining(ImportStoredLoss(model, written).value(), written));
+  ASSERT_OK_AND_ASSIGN(StepPlan plan, PlanFrom(model, written));
   const ir::Function& function = plan.batches.module.function;
   EXPECT_EQ(function.TypeOf(function.inputs[0].value).shape, (Shape{2, 6}));
   EXPECT_EQ(plan.op_chunks.back(), 3);
@@ -306,21 +404,73 @@ TEST(PlanFileTest, TrainingComesBackExactly) {
   plan.recomputed[5] = !plan.recomputed[5];
   *std::ranges::find(plan.op_chunks, 1) = 0;
 
-  const std::string text =
-      PlanToJson(StoreTraining(plan, written).value()).value();
+  const std::string text = PlanToJson(StorePlan(plan, written)).value();
   ASSERT_OK_AND_ASSIGN(PlanFile read, PlanFromJson(text));
   EXPECT_EQ(read.pricing, written.pricing);
-  EXPECT_EQ(read.training->recompute, Recompute::kSelective);
-  ASSERT_OK_AND_ASSIGN(const ir::Module module, ImportStoredLoss(model, read));
-  ASSERT_OK_AND_ASSIGN(const StepPlan again, RestoreTraining(module, read));
+  EXPECT_EQ(read.request.recompute, Recompute::kSelective);
+  ASSERT_OK_AND_ASSIGN(const StepPlan again, PlanFrom(model, read));
   EXPECT_EQ(Spelled(function, again.forward), Spelled(function, plan.forward));
   EXPECT_EQ(again.op_chunks, plan.op_chunks);
   EXPECT_EQ(again.recomputed, plan.recomputed);
   EXPECT_EQ(again.zero, 2);
-  EXPECT_EQ(PlanToJson(StoreTraining(again, read).value()).value(), text);
+  EXPECT_EQ(PlanToJson(StorePlan(again, read)).value(), text);
 
-  read.training->chunk_ends.pop_back();
-  EXPECT_TRUE(FailsWith(RestoreTraining(module, read), "must name 3 ops"));
+  read.request.chunk_ends.pop_back();
+  EXPECT_TRUE(FailsWith(PlanFrom(model, read), "must name 3 ops"));
+}
+
+TEST(PlanFileTest, RecomputedOpsAreListedUntilThePolicyIsEdited) {
+  const Model model = TinyDecoder(models::Family::kGpt);
+  const auto plan = [&](const std::string& text) {
+    return PlanFrom(model, PlanFromJson(text).value()).value();
+  };
+  const std::string written = R"({"version": 3, "mesh": "2", "batch": 2,
+                                  "training": {"recompute": "selective"}})";
+  PlanFile file = StorePlan(plan(written));
+  // As if the policy had chosen less when the plan was saved.
+  ASSERT_GT(file.recomputed.value().size(), 1);
+  file.recomputed->resize(1);
+  const std::string saved = PlanToJson(file).value();
+  EXPECT_EQ(std::ranges::count(plan(saved).recomputed, true), 1);
+
+  const auto full = [&](const std::string& text) {
+    return plan(absl::StrReplaceAll(
+        text, {{R"("recompute": "selective")", R"("recompute": "full")"}}));
+  };
+  EXPECT_EQ(full(saved).recomputed, full(written).recomputed);
+}
+
+TEST(PlanFileTest, ADeepModelsPlanIsNoLonger) {
+  std::vector<size_t> sizes;
+  for (const int64_t layers : {6, 48}) {
+    const PlanFile written = PlanFromJson(R"({
+        "version": 3, "mesh": "2x2", "batch": 4,
+        "training": {"recompute": "full"},
+        "tensors": [{"name": "*.fc.w", "layout": "[_,y]"}]})")
+                                 .value();
+    const Model model = TinyDecoder(models::Family::kGpt, 0, layers);
+    ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanFrom(model, written));
+    const std::string text = PlanToJson(StorePlan(plan)).value();
+    sizes.push_back(text.size());
+    ASSERT_OK_AND_ASSIGN(const StepPlan again,
+                         PlanFrom(model, PlanFromJson(text).value()));
+    const ir::Function& function = plan.module().function;
+    EXPECT_EQ(Spelled(function, again.forward),
+              Spelled(function, plan.forward));
+    EXPECT_EQ(again.recomputed, plan.recomputed);
+  }
+  EXPECT_LT(sizes[1], sizes[0] * 5 / 4);
+}
+
+TEST(NameRangesTest, AnyNamesComeBack) {
+  const std::vector<std::string> names = {
+      "a1.b", "a2.b", "a5.b",    "a6.b",    "a9.b", "a10.b",       "a13.b",
+      "",     "a01",  "w1/0/x7", "a{1..9}", "\\a1", "a99999999999"};
+  const std::vector<std::string> words = FoldNames(names);
+  EXPECT_EQ(words[0], "a{1..13..4}.b");
+  int64_t bytes_left = 1000;
+  ASSERT_OK_AND_ASSIGN(const auto again, ExpandNames(words, bytes_left));
+  EXPECT_TRUE(std::ranges::is_permutation(again, names));
 }
 
 }  // namespace

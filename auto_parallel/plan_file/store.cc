@@ -16,10 +16,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "auto_parallel/layout/layout_text.h"
-#include "auto_parallel/plan_file/details.h"
-#include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/plan_file/stored_ops.h"
 #include "auto_parallel/step/layers.h"
-#include "framework/base/status_macros.h"
 #include "ops/import/step_input.h"
 
 namespace regatta {
@@ -92,73 +90,53 @@ std::vector<Pin> Fold(const std::vector<Pin>& pins, const Names& names) {
   return folded;
 }
 
-// Adds to the pins of `stored`, and sets its details.
-absl::Status StoreLayouts(const ir::Function& function, const Plan& plan,
-                          absl::Span<const ir::Binding> other_segments,
-                          PlanFile& stored) {
-  const auto pin_of = [&](const ir::Binding& source) {
-    return Pin{source.name,
-               LayoutToString(plan.LayoutOf(source.value), plan.mesh)};
-  };
+void StoreSources(const ir::Function& function, const Plan& plan,
+                  absl::Span<const ir::Binding> other_segments,
+                  PlanFile& file) {
   const std::vector<ir::Binding> sources = NamedSources(function);
-  const std::vector<Pin> given = std::move(stored.pins);
-  const Names names = AllNames(function, other_segments);
-  // A pin reaches only the first source of a name, and may be moved to an inner
-  // factor. Sources for which that matters are stored as exact.
-  std::vector<bool> is_exact(sources.size());
+  std::vector<Pin> pins;
+  file.exact_pins.clear();
   for (size_t i = 0, inputs = function.inputs.size(); i < sources.size(); ++i) {
-    const ir::Binding& original =
+    const auto& [name, value] =
         i < inputs ? function.inputs[i] : function.parameters[i - inputs];
-    is_exact[i] = original.name.empty() || sources[i].name != original.name;
+    // It is never split, and a later segment might not have the name.
+    if (name == ops::kStepInput) continue;
+    // A pin reaches only the first source of a name.
+    (name.empty() || name != sources[i].name ? file.exact_pins : pins)
+        .push_back(
+            {sources[i].name, LayoutToString(plan.LayoutOf(value), plan.mesh)});
   }
-  while (true) {
-    std::vector<Pin> pins;
-    stored.details.sources.clear();
-    for (size_t i = 0; i < sources.size(); ++i) {
-      // It is never split, and a later stage might not have the name.
-      if (sources[i].name == ops::kStepInput) continue;
-      (is_exact[i] ? stored.details.sources : pins)
-          .push_back(pin_of(sources[i]));
-    }
-    stored.pins = given;
-    for (Pin& pin : Fold(pins, names)) stored.pins.push_back(std::move(pin));
-    REGATTA_ASSIGN_OR_RETURN(
-        const std::vector<PinnedValue> pinned,
-        ResolvePins(stored.pins, function, plan.mesh, other_segments));
-    const Plan base = Propagate(function, plan.mesh, pinned);
-    bool is_settled = true;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      const ir::ValueId value = sources[i].value;
-      if (is_exact[i] || base.LayoutOf(value) == plan.LayoutOf(value)) continue;
-      is_exact[i] = true;
-      is_settled = false;
-    }
-    if (is_settled) {
-      stored.details.ops = OpsThatDiffer(function, plan, base);
-      return absl::OkStatus();
-    }
-  }
+  pins = Fold(pins, AllNames(function, other_segments));
+  std::erase_if(file.request.pins, [&](const Pin& given) {
+    return other_segments.empty() ||
+           std::ranges::count(pins, given.pattern, &Pin::pattern) > 0;
+  });
+  file.request.pins.insert(file.request.pins.end(), pins.begin(), pins.end());
 }
 
 // As the policy that needs the fewest exceptions.
 void StoreRecomputed(const StepPlan& plan,
-                     const std::vector<std::string>& names,
-                     StoredTraining& stored) {
+                     const std::vector<std::string>& names, PlanFile& file) {
   size_t fewest = SIZE_MAX;
   for (Recompute policy :
        {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
-    const std::vector<bool> chosen =
-        ChooseRecomputed(plan.batches.module.function, policy);
-    std::vector<std::string> also, never;
+    const std::vector<bool> is_chosen =
+        ChooseRecomputed(plan.module().function, policy);
+    std::vector<std::string> chosen, also, never;
     for (size_t op = 0; op < names.size(); ++op) {
-      if (chosen[op] == plan.recomputed[op]) continue;
-      (chosen[op] ? never : also).push_back(names[op]);
+      if (is_chosen[op]) chosen.push_back(names[op]);
+      if (is_chosen[op] == plan.recomputed[op]) continue;
+      (is_chosen[op] ? never : also).push_back(names[op]);
     }
     if (also.size() + never.size() >= fewest) continue;
     fewest = also.size() + never.size();
-    stored.recompute = policy;
-    stored.recompute_also = std::move(also);
-    stored.recompute_never = std::move(never);
+    file.request.recompute = policy;
+    file.recomputed.reset();
+    if (policy != Recompute::kNone || !chosen.empty()) {
+      file.recomputed = std::move(chosen);
+    }
+    file.recompute_also = std::move(also);
+    file.recompute_never = std::move(never);
   }
 }
 
@@ -176,51 +154,42 @@ std::string NumbersAsGlob(std::string_view name) {
   return glob;
 }
 
-absl::StatusOr<PlanFile> StoreInference(
-    const ir::Function& function, const Plan& plan, PlanFile step,
-    absl::Span<const ir::Binding> other_segments) {
-  step.mesh = plan.mesh;
-  step.training.reset();
-  step.batch = 0;
-  step.input_shapes.clear();
-  for (const ir::Binding& input : function.inputs) {
-    if (input.name == ops::kStepInput) continue;
-    step.input_shapes[input.name] = function.TypeOf(input.value).shape;
-  }
-  if (other_segments.empty()) step.pins.clear();
-  REGATTA_RETURN_IF_ERROR(StoreLayouts(function, plan, other_segments, step));
-  return step;
-}
+PlanFile StorePlan(const StepPlan& plan, PlanFile file,
+                   absl::Span<const ir::Binding> other_segments) {
+  const ir::Function& function = plan.module().function;
+  file.version = kPlanFileVersion;
+  file.ops_fingerprint = FingerprintOps(function);
+  file.input_shapes = InputShapesOf(plan.batches.prologue);
+  StoreSources(function, plan.forward, other_segments, file);
+  file.ops = DescribeOps(function, plan.forward);
 
-absl::StatusOr<PlanFile> StoreTraining(const StepPlan& plan, PlanFile step) {
-  const ir::Function& function = plan.batches.module.function;
-  step.mesh = plan.mesh;
-  step.batch = 0;
-  step.input_shapes.clear();
-  const ir::Function& whole_batch = plan.batches.prologue;
-  for (const ir::Binding& input : whole_batch.inputs) {
-    if (input.name == ops::kStepInput) continue;
-    step.input_shapes[input.name] = whole_batch.TypeOf(input.value).shape;
-  }
-  step.pins.clear();
-  REGATTA_RETURN_IF_ERROR(StoreLayouts(function, plan.forward, {}, step));
-
-  StoredTraining& training =
-      step.training ? *step.training : step.training.emplace();
-  training.stage_axis =
+  StepRequest& request = file.request;
+  request.mesh = plan.mesh;
+  request.stage_axis =
       plan.stage_axis < 0 ? "" : plan.mesh.dim_names()[plan.stage_axis];
-  training.interleave = plan.interleave;
-  training.microbatches = plan.batches.count;
-  training.zero = plan.zero;
+  request.interleave = plan.interleave;
+  request.microbatches = plan.batches.count;
+  request.zero = plan.zero;
   const std::vector<std::string> names = OpNames(function);
-  training.chunk_ends.clear();
+  request.chunk_ends.clear();
   for (size_t op = 1; op < names.size(); ++op) {
     if (plan.op_chunks[op] != plan.op_chunks[op - 1]) {
-      training.chunk_ends.push_back(names[op - 1]);
+      request.chunk_ends.push_back(names[op - 1]);
     }
   }
-  StoreRecomputed(plan, names, training);
-  return step;
+  if (plan.module().trains()) {
+    if (!file.loss) file.loss.emplace();
+    StoreRecomputed(plan, names, file);
+  }
+  return file;
+}
+
+ops::InputShapes InputShapesOf(const ir::Function& function) {
+  ops::InputShapes shapes;
+  for (const auto& [name, value] : function.inputs) {
+    if (name != ops::kStepInput) shapes[name] = function.TypeOf(value).shape;
+  }
+  return shapes;
 }
 
 }  // namespace regatta

@@ -1,87 +1,79 @@
 #ifndef REGATTA_AUTO_PARALLEL_PLANNER_PLANNER_H_
 #define REGATTA_AUTO_PARALLEL_PLANNER_PLANNER_H_
 
-#include <cstdint>
-#include <optional>
+#include <cstddef>
+#include <memory>
 #include <string>
-#include <variant>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "auto_parallel/cost/cluster.h"
-#include "auto_parallel/cost/report.h"
-#include "auto_parallel/layout/process_mesh.h"
+#include "absl/types/span.h"
 #include "auto_parallel/plan_file/plan_file.h"
-#include "auto_parallel/planner/plan_source.h"
+#include "auto_parallel/planner/plan_options.h"
 #include "auto_parallel/propagate/pins.h"
-#include "auto_parallel/propagate/plan.h"
-#include "auto_parallel/search/search.h"
-#include "auto_parallel/search/shortfall.h"
 #include "auto_parallel/step/step_plan.h"
-#include "framework/base/data_type.h"
+#include "framework/base/tensor.h"
 #include "framework/io/model.h"
-#include "ir/core/function.h"
-#include "ops/autodiff/import_loss.h"
+#include "ir/passes/pass_manager.h"
 #include "ops/import/import.h"
-
-// From a model to a priced plan, with neither weights nor devices. text.h,
-// page.h, summary.h and why.h present the result, and PlanToJson saves it.
 
 namespace regatta {
 
-// What is set is kept. A stored plan gives the rest, or else the search does.
-struct PlanOptions {
-  PlanSource source{.search = true};
-  std::optional<ProcessMesh> mesh;
-  std::vector<Pin> pins;
+// A model for given input sizes is one segment, unless it has sizes that depend
+// on its data. See ops::Segment.
+struct SegmentPlan {
+  StepPlan step;
 
-  ops::InputShapes shapes;
-  int64_t batch = 0;  // See WithBatch.
-  std::optional<DataType> dtype;
-  std::optional<bool> fused_attention;
+  // The first so many results are replicated, for PlanNext. The others stay as
+  // `step.forward.output_layouts` says, and are the next segment's inputs.
+  size_t num_answers = 0;
+  std::shared_ptr<const ops::Remainder> rest;  // Null for the last segment.
 
-  // A stored plan for training implies this.
-  bool train = false;
-  ops::LossOptions loss;
-  std::optional<int> optimizer_slots;
+  std::vector<PinnedValue> pinned;  // By pins or by annotations.
+  std::vector<std::string> frozen;  // See ops::ImportedLoss.
 };
 
-struct InferencePlan {
-  ir::Function function;
-  Plan plan;
+// The one way from a model to its plans, with neither weights nor devices.
+// plan_report.h prices what it gives.
+class Planner {
+ public:
+  // `model` must outlive the planner.
+  static absl::StatusOr<Planner> Create(const Model& model,
+                                        PlanOptions options);
 
-  // Whether more stages follow, whose sizes depend on the data. The search
-  // cannot price those, so such a model is planned by propagation.
-  bool is_first_segment = false;
+  // As CompleteOptions gives them. After the first Plan they have the mesh.
+  const PlanOptions& options() const { return options_; }
+
+  // Imports the model for the whole batch's `shapes`, and plans its first
+  // segment. `observer` sees each pass.
+  //
+  // The first call decides, and refuses a plan that does not fit if the options
+  // have a cluster or a memory limit. Later ones leave the weights, the state
+  // and the stages where they are, and the rest follows by propagation.
+  absl::StatusOr<SegmentPlan> Plan(const ops::InputShapes& shapes,
+                                   const ir::PassObserver& observer = nullptr);
+
+  // The segment after `previous`, which gave `answers`.
+  absl::StatusOr<SegmentPlan> PlanNext(const SegmentPlan& previous,
+                                       absl::Span<const Tensor> answers) const;
+
+  // What Plan gave, to be saved. Planning with it gives exactly that again.
+  absl::StatusOr<PlanFile> Store(const SegmentPlan& first) const;
+
+  // A planner of what a check compares with: the same step on one device, in
+  // the model's own precision. Call it after Plan.
+  Planner Reference() const;
+
+ private:
+  Planner(const Model& model, PlanOptions options)
+      : model_(&model), options_(std::move(options)) {}
+
+  const Model* model_;
+  PlanOptions options_;
+  std::shared_ptr<const SegmentPlan> first_;    // Null until Plan.
+  std::shared_ptr<const SegmentPlan> checked_;  // Null but for a reference.
 };
-
-struct PlannedModel {
-  std::variant<InferencePlan, StepPlan> choice;
-  std::string model_path;
-  PlanFile stored;  // Restoring it gives `choice`.
-
-  Cluster cluster;
-  int64_t memory_limit = 0;
-  CostReport report;
-
-  std::optional<SearchSummary> search;
-  std::optional<Shortfall> shortfall;  // If the search found nothing that fits.
-
-  // On the same devices, at its best. It is absent if it cannot be planned.
-  std::optional<CostReport> data_parallel;
-
-  // Until the plan was chosen and priced.
-  double planning_seconds = 0;
-
-  const StepPlan* training() const;      // Null for inference.
-  const ir::Function& function() const;  // One microbatch's forward pass.
-  const Plan& plan() const;              // Of that function.
-  bool fits() const { return report.peak_bytes_per_device <= memory_limit; }
-};
-
-// A plan that does not fit is not an error.
-absl::StatusOr<PlannedModel> PlanModel(const Model& model,
-                                       const PlanOptions& options);
 
 }  // namespace regatta
 

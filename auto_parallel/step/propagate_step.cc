@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/step/layers.h"
@@ -91,9 +90,15 @@ absl::StatusOr<std::vector<size_t>> NamedEnds(
   return ends;
 }
 
-absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
-                            absl::Span<const PinnedValue> pins) {
-  for (const PinnedValue& pin : pins) {
+}  // namespace
+
+absl::StatusOr<std::vector<PinnedValue>> ResolveStagePins(
+    absl::Span<const Pin> pins, const ir::Function& function,
+    const ProcessMesh& mesh, int stage_axis,
+    absl::Span<const ir::Binding> other_segments) {
+  REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> pinned,
+                           ResolvePins(pins, function, mesh, other_segments));
+  for (const PinnedValue& pin : pinned) {
     for (const Axes& axes : {pin.layout.SplitAxes(), pin.layout.partial()}) {
       if (std::ranges::count(axes, stage_axis, &AxisPart::axis) > 0) {
         return absl::InvalidArgumentError(
@@ -102,14 +107,12 @@ absl::Status CheckPinsAvoid(int stage_axis, const ProcessMesh& mesh,
       }
     }
   }
-  return absl::OkStatus();
+  return pinned;
 }
 
-// `split` gives the plan of a microbatch's function on the mesh of a stage.
-absl::StatusOr<StepPlan> Outline(
-    ir::Module module, const StepRequest& request,
-    absl::FunctionRef<absl::StatusOr<Plan>(const ir::Function&, int stage_axis)>
-        split) {
+absl::StatusOr<StepPlan> OutlineStep(ir::Module module,
+                                     const StepRequest& request,
+                                     ForwardPlanner split) {
   constexpr int kMaxInterleave = 1024;
   const bool trains = module.trains();
   const int zero = request.zero.value_or(0);
@@ -144,29 +147,6 @@ absl::StatusOr<StepPlan> Outline(
                   .zero = trains ? zero : 0};
 }
 
-}  // namespace
-
-absl::StatusOr<StepPlan> OutlineStep(ir::Module module,
-                                     const StepRequest& request) {
-  return Outline(std::move(module), request,
-                 [&](const ir::Function& function, int stage_axis) {
-                   return Plan(function, StageMesh(request.mesh, stage_axis));
-                 });
-}
-
-absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
-                                          const StepRequest& request) {
-  const ProcessMesh& mesh = request.mesh;
-  const auto propagate = [&](const ir::Function& function,
-                             int stage_axis) -> absl::StatusOr<Plan> {
-    REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> pins,
-                             ResolvePins(request.pins, function, mesh));
-    REGATTA_RETURN_IF_ERROR(CheckPinsAvoid(stage_axis, mesh, pins));
-    return Propagate(function, StageMesh(mesh, stage_axis), pins);
-  };
-  return Outline(std::move(module), request, propagate);
-}
-
 absl::Status CutIntoChunks(StepPlan& plan, absl::Span<const std::string> ends) {
   const ir::Function& function = plan.module().function;
   REGATTA_ASSIGN_OR_RETURN(const std::vector<size_t> op_ends,
@@ -179,8 +159,15 @@ absl::Status CutIntoChunks(StepPlan& plan, absl::Span<const std::string> ends) {
 
 absl::StatusOr<StepPlan> PropagateStep(ir::Module module,
                                        const StepRequest& request) {
+  const auto propagate = [&](const ir::Function& function,
+                             int stage_axis) -> absl::StatusOr<Plan> {
+    REGATTA_ASSIGN_OR_RETURN(
+        const std::vector<PinnedValue> pins,
+        ResolveStagePins(request.pins, function, request.mesh, stage_axis));
+    return Propagate(function, StageMesh(request.mesh, stage_axis), pins);
+  };
   REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
-                           PlanAllButChunks(std::move(module), request));
+                           OutlineStep(std::move(module), request, propagate));
   REGATTA_RETURN_IF_ERROR(CutIntoChunks(plan, request.chunk_ends));
   return plan;
 }

@@ -2,7 +2,9 @@
 #define REGATTA_AUTO_PARALLEL_STEP_PROPAGATE_STEP_H_
 
 #include <string>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -13,14 +15,20 @@ namespace regatta {
 
 // The parts of PropagateStep, for callers that decide more themselves.
 
-// The microbatches, stages and recomputation of `request`, with a `forward`
-// that splits nothing and no `op_chunks`.
-absl::StatusOr<StepPlan> OutlineStep(ir::Module module,
-                                     const StepRequest& request);
+// Gives the plan of a microbatch's function on the mesh of a stage.
+using ForwardPlanner = absl::FunctionRef<absl::StatusOr<Plan>(
+    const ir::Function& function, int stage_axis)>;
 
-// PropagateStep, but it leaves `op_chunks` for the caller to fill.
-absl::StatusOr<StepPlan> PlanAllButChunks(ir::Module module,
-                                          const StepRequest& request);
+// The microbatches, stages and recomputation of `request`, with no `op_chunks`.
+absl::StatusOr<StepPlan> OutlineStep(ir::Module module,
+                                     const StepRequest& request,
+                                     ForwardPlanner split);
+
+// ResolvePins, but it refuses a pin that uses the stage axis.
+absl::StatusOr<std::vector<PinnedValue>> ResolveStagePins(
+    absl::Span<const Pin> pins, const ir::Function& function,
+    const ProcessMesh& mesh, int stage_axis,
+    absl::Span<const ir::Binding> other_segments = {});
 
 // Sets `op_chunks`. The named activations end each chunk but the last, and
 // without names the chunks get about equal FLOPs.

@@ -1,10 +1,9 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "auto_parallel/cost/cluster_file.h"
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/plan_file/plan_file.h"
-#include "auto_parallel/plan_file/restore.h"
+#include "auto_parallel/planner/plan_report.h"
 #include "framework/io/model.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
@@ -32,14 +31,12 @@ TEST_P(PublishedTest, IsPredictedWithinEightPercent) {
       const PlanFile stored,
       ReadPlan(absl::StrCat("benchmarks/cost_model/published/", run.model, "-",
                             run.recompute, ".json")));
-  ASSERT_OK_AND_ASSIGN(const auto graph, ImportStoredLoss(model, stored));
-  ASSERT_OK_AND_ASSIGN(const StepPlan plan, RestoreTraining(graph, stored));
-  ASSERT_OK_AND_ASSIGN(const Cluster cluster, FindCluster(stored.cluster));
-  ASSERT_OK_AND_ASSIGN(const CostReport report,
-                       ReportStep(plan, cluster, stored.pricing));
+  ASSERT_OK_AND_ASSIGN(const PlanReport planned,
+                       ReportPlan(model, {.file = stored}));
+  const CostReport& report = planned.cost;
   EXPECT_NEAR(report.step_seconds, run.seconds, 0.08 * run.seconds);
   // They did run, so they must fit.
-  EXPECT_LE(report.peak_bytes_per_device, cluster.device.memory_bytes);
+  EXPECT_LE(report.peak_bytes_per_device, planned.cluster.device.memory_bytes);
 }
 
 // Table 5 of Korthikanti et al., arXiv 2205.05198, as Calculon records it.

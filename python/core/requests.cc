@@ -59,7 +59,7 @@ absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
   REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
   REGATTA_ASSIGN_OR_RETURN(cli::Options options,
                            cli::ReadOptions(cli::kPythonPlan, keywords));
-  REGATTA_ASSIGN_OR_RETURN(const PlannedModel planned,
+  REGATTA_ASSIGN_OR_RETURN(const PlanReport planned,
                            cli::PlanAsAsked(model, options));
   if (StopRequested()) return absl::CancelledError("interrupted");
   PlanTexts texts;
@@ -74,7 +74,7 @@ absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
   }
   texts.summary =
       summary.dump(-1, ' ', true, cli::Json::error_handler_t::replace);
-  REGATTA_ASSIGN_OR_RETURN(texts.file, PlanToJson(planned.stored));
+  REGATTA_ASSIGN_OR_RETURN(texts.file, PlanToJson(planned.file));
   texts.page = PlanToHtml(planned);
   return texts;
 }
@@ -106,7 +106,7 @@ absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
   auto inference = std::make_unique<Inference>(
       Session(std::move(loaded), parsed, HostOf(worker)), options.tolerance);
   // Otherwise the first run's sizes are the ones planned for.
-  if (!options.plan.shapes.empty() && !options.plan.source.stored) {
+  if (!options.plan.shapes.empty() && !options.plan.file) {
     REGATTA_RETURN_IF_ERROR(
         inference->session.Compile(options.plan.shapes).status());
   }

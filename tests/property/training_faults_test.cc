@@ -249,10 +249,11 @@ TEST_F(TrainingFaultTest, AStoredPlanMayCutAModelThatHasOneLayer) {
   function().activations.push_back({"first", first});
   Loss(Sum(builder_, Op("mul", {first, Weight("b", {1}, {2})})));
   const PlanFile stored{
-      .mesh = On("2").mesh,
-      .training = StoredTraining{.stage_axis = "x", .chunk_ends = {"first"}}};
+      .loss = ops::LossOptions(),
+      .request = {
+          .mesh = On("2").mesh, .stage_axis = "x", .chunk_ends = {"first"}}};
   ASSERT_OK_AND_ASSIGN(const StepPlan plan,
-                       RestoreTraining(problem_.module, stored));
+                       RestorePlan(problem_.module, stored));
   ASSERT_OK_AND_ASSIGN(Trained trained, Train(problem_, plan));
   EXPECT_EQ(trained.weights["a"], Doubles{1 - 6});
   EXPECT_EQ(trained.weights["b"], Doubles{2 - 3});

@@ -1,4 +1,4 @@
-#include "auto_parallel/plan_file/details.h"
+#include "auto_parallel/plan_file/stored_ops.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "auto_parallel/factors/infer.h"
@@ -61,11 +62,16 @@ LayoutIds HeldIds(const ir::Op& op, const Plan& plan) {
   return ids;
 }
 
-bool SameLayouts(const Plan& a, const LayoutIds& of_a, const Plan& b,
-                 const LayoutIds& of_b) {
-  return std::ranges::equal(of_a, of_b, [&](LayoutId x, LayoutId y) {
-    return a.layouts[x] == b.layouts[y];
-  });
+bool SameSplit(const ir::Op& op, size_t index, const Plan& a, const Plan& b) {
+  const auto same = [&](const LayoutIds& of_a, const LayoutIds& of_b) {
+    return std::ranges::equal(of_a, of_b, [&](LayoutId x, LayoutId y) {
+      return a.layouts[x] == b.layouts[y];
+    });
+  };
+  return a.regions.contains(index) == b.regions.contains(index) &&
+         same(a.SplitOf(index).operands, b.SplitOf(index).operands) &&
+         same(a.SplitOf(index).results, b.SplitOf(index).results) &&
+         same(HeldIds(op, a), HeldIds(op, b));
 }
 
 // The valid assignment that has exactly these layouts, if one is found.
@@ -101,31 +107,25 @@ std::optional<Assignment> FindAssignment(const ops::Signature& signature,
   return std::nullopt;
 }
 
-class DetailWriter {
+class OpWriter {
  public:
-  void Add(const ir::Function& function, const Plan& plan, const Plan& base,
+  void Add(const ir::Function& function, const Plan& plan, const Plan* base,
            const std::string& prefix) {
     const std::vector<std::string> names = OpNames(function);
     std::map<std::tuple<int, LayoutIds, bool>, size_t> entries;
     for (size_t i = 0; i < function.ops.size(); ++i) {
       const ir::Op& op = function.ops[i];
       const bool has_regions = plan.regions.contains(i);
-      const LayoutIds held = HeldIds(op, plan);
-      if (has_regions != base.regions.contains(i) ||
-          !SameLayouts(plan, plan.SplitOf(i).operands, base,
-                       base.SplitOf(i).operands) ||
-          !SameLayouts(plan, plan.SplitOf(i).results, base,
-                       base.SplitOf(i).results) ||
-          !SameLayouts(plan, held, base, HeldIds(op, base))) {
-        const auto [entry, is_new] =
-            entries.try_emplace({plan.op_splits[i], held, has_regions});
+      if (base == nullptr || !SameSplit(op, i, plan, *base)) {
+        const auto [entry, is_new] = entries.try_emplace(
+            {plan.op_splits[i], HeldIds(op, plan), has_regions});
         if (is_new) entry->second = Intern(Describe(op, i, plan));
         ops_[entry->second].names.push_back(prefix + names[i]);
       }
+      const bool has_base = base != nullptr && base->regions.contains(i);
       for (size_t r = 0; has_regions && r < op.regions.size(); ++r) {
         Add(*op.regions[r], plan.regions.at(i)[r],
-            base.regions.contains(i) ? base.regions.at(i)[r]
-                                     : Plan(*op.regions[r], plan.mesh),
+            has_base ? &base->regions.at(i)[r] : nullptr,
             RegionPrefix(prefix + names[i], r));
       }
     }
@@ -201,7 +201,7 @@ bool SuitsControlFlow(const ir::Op& op, const Layouts& reads,
   };
   return reads[0].is_replicated() && std::ranges::all_of(reads, is_allowed) &&
          std::ranges::all_of(gives, is_allowed) &&
-         (op.type != ir::kWhileOp ||
+         (!ir::IsLoop(op) ||
           std::equal(gives.begin(), gives.end(), reads.begin()));
 }
 
@@ -267,71 +267,55 @@ absl::StatusOr<ParsedOps> ParseOps(const StoredOps& stored,
                    AddAll(holds, plan)};
 }
 
-using PendingOps = std::map<std::string, const StoredOps*>;
-using Values = absl::flat_hash_set<ir::ValueId>;
+void SetSplit(const ir::Op& op, size_t index, const ParsedOps& parsed,
+              bool replicated, Plan& plan) {
+  plan.op_splits[index] = parsed.split;
+  for (size_t i = 0; i < op.outputs.size(); ++i) {
+    plan.value_layouts[op.outputs[i]] = parsed.held[i];
+  }
+  if (replicated) {
+    plan.regions.erase(index);
+  } else if (ir::IsControlFlow(op)) {
+    ConnectRegions(op, index, plan);
+  }
+}
 
-// Removes the ops that it finds from `pending`.
-absl::Status ApplyOps(const ir::Function& function, const std::string& prefix,
-                      const Values& kept, PendingOps& pending, Plan& plan) {
-  const std::vector<std::string> names = OpNames(function);
-  absl::flat_hash_map<std::pair<const StoredOps*, int>, ParsedOps> parsed;
-  for (size_t i = 0; i < function.ops.size(); ++i) {
-    const ir::Op& op = function.ops[i];
-    const std::string name = prefix + names[i];
-    if (const auto found = pending.extract(name)) {
-      const StoredOps& stored = *found.mapped();
-      const auto [entry, is_new] =
-          parsed.try_emplace({&stored, plan.SplitOf(i).signature});
-      if (is_new) {
-        absl::StatusOr<ParsedOps> ops = ParseOps(stored, function, i, plan);
+struct OpReader {
+  // Removes the ops that it finds from `pending`.
+  absl::Status Apply(const ir::Function& function, const std::string& prefix,
+                     Plan& plan) {
+    const std::vector<std::string> names = OpNames(function);
+    std::map<std::pair<const StoredOps*, int>, absl::StatusOr<ParsedOps>> cache;
+    for (size_t i = 0; i < function.ops.size(); ++i) {
+      const ir::Op& op = function.ops[i];
+      const std::string name = prefix + names[i];
+      bool is_covered = false;
+      if (const auto found = pending.extract(name)) {
+        const StoredOps& stored = *found.mapped();
+        const auto [entry, is_new] =
+            cache.try_emplace({&stored, plan.SplitOf(i).signature});
+        absl::StatusOr<ParsedOps>& parsed = entry->second;
+        if (is_new) parsed = ParseOps(stored, function, i, plan);
+        if (!parsed.ok() && mismatch == Mismatch::kRefuse) {
+          return Annotate(parsed.status(), absl::StrCat("op '", name, "'"));
+        }
+        is_covered = parsed.ok();
+        if (is_covered) SetSplit(op, i, *parsed, stored.replicated, plan);
+      }
+      covers_all &= is_covered;
+      for (size_t r = 0; plan.regions.contains(i) && r < op.regions.size();
+           ++r) {
         REGATTA_RETURN_IF_ERROR(
-            Annotate(ops.status(), absl::StrCat("op '", name, "'")));
-        entry->second = *std::move(ops);
-      }
-      plan.op_splits[i] = entry->second.split;
-      for (size_t k = 0; k < op.outputs.size(); ++k) {
-        if (kept.contains(op.outputs[k])) continue;
-        plan.value_layouts[op.outputs[k]] = entry->second.held[k];
-      }
-      if (stored.replicated) {
-        plan.regions.erase(i);
-      } else if (ir::IsControlFlow(op)) {
-        ConnectRegions(op, i, plan);
+            Apply(*op.regions[r], RegionPrefix(name, r), plan.regions[i][r]));
       }
     }
-    for (size_t r = 0; plan.regions.contains(i) && r < op.regions.size(); ++r) {
-      REGATTA_RETURN_IF_ERROR(ApplyOps(*op.regions[r], RegionPrefix(name, r),
-                                       {}, pending, plan.regions[i][r]));
-    }
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
-}
 
-absl::Status ApplySources(const ir::Function& function,
-                          absl::Span<const Pin> sources, const Values& kept,
-                          Plan& plan) {
-  absl::flat_hash_map<std::string, ir::ValueId> values;
-  for (ir::Binding& source : NamedSources(function)) {
-    values.emplace(std::move(source.name), source.value);
-  }
-  for (const Pin& source : sources) {
-    const std::string subject =
-        absl::StrCat("exact tensor '", source.pattern, "'");
-    const auto found = values.find(source.pattern);
-    if (found == values.end()) {
-      return absl::InvalidArgumentError(subject + " is no input or weight");
-    }
-    const absl::StatusOr<Layout> layout = ParseLayout(
-        source.layout, function.TypeOf(found->second).shape, plan.mesh);
-    REGATTA_RETURN_IF_ERROR(Annotate(layout.status(), subject));
-    if (layout->is_partial()) {
-      return absl::InvalidArgumentError(subject + " cannot be partial");
-    }
-    if (kept.contains(found->second)) continue;
-    plan.value_layouts[found->second] = plan.layouts.Add(*layout);
-  }
-  return absl::OkStatus();
-}
+  Mismatch mismatch;
+  absl::flat_hash_map<std::string_view, const StoredOps*> pending;
+  bool covers_all = true;
+};
 
 }  // namespace
 
@@ -363,30 +347,41 @@ std::vector<ir::Binding> NamedSources(const ir::Function& function) {
   return sources;
 }
 
-std::vector<StoredOps> OpsThatDiffer(const ir::Function& function,
-                                     const Plan& plan, const Plan& base) {
-  DetailWriter writer;
+std::string FingerprintOps(const ir::Function& function) {
+  std::string text = absl::StrJoin(OpNames(function), " ");
+  for (const ir::Op& op : function.ops) {
+    text += op.type;
+    for (ir::ValueId value : op.outputs) {
+      absl::StrAppend(&text, ShapeToString(function.TypeOf(value).shape), ",");
+    }
+    for (const auto& region : op.regions) text += FingerprintOps(*region);
+  }
+  return absl::StrCat(absl::Hex(
+      static_cast<uint32_t>(absl::ComputeCrc32c(text)), absl::kZeroPad8));
+}
+
+std::vector<StoredOps> DescribeOps(const ir::Function& function,
+                                   const Plan& plan, const Plan* base) {
+  OpWriter writer;
   writer.Add(function, plan, base, "");
   return std::move(writer).Finish();
 }
 
-absl::Status ApplyDetails(const ir::Function& function,
-                          const PlanDetails& details,
-                          absl::Span<const PinnedValue> kept, Plan& plan) {
-  Values values;
-  for (const PinnedValue& pin : kept) values.insert(pin.value);
-  REGATTA_RETURN_IF_ERROR(
-      ApplySources(function, details.sources, values, plan));
-  PendingOps pending;
-  for (const StoredOps& stored : details.ops) {
-    for (const std::string& name : stored.names) pending[name] = &stored;
+absl::StatusOr<bool> ApplyOps(const ir::Function& function,
+                              absl::Span<const StoredOps> stored,
+                              Mismatch mismatch, Plan& plan) {
+  if (stored.empty()) return function.ops.empty();
+  OpReader reader{mismatch};
+  for (const StoredOps& entry : stored) {
+    for (const std::string& name : entry.names) reader.pending[name] = &entry;
   }
-  if (pending.empty()) return absl::OkStatus();
-  REGATTA_RETURN_IF_ERROR(ApplyOps(function, "", values, pending, plan));
-  if (pending.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the model has no op '", pending.begin()->first,
-                   "'; without its 'ops', the plan follows from its tensors"));
+  REGATTA_RETURN_IF_ERROR(reader.Apply(function, "", plan));
+  if (reader.pending.empty() || mismatch == Mismatch::kSkip) {
+    return reader.covers_all;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the model has no op '", std::ranges::min_element(reader.pending)->first,
+      "'; without its 'ops', the plan follows from its tensors"));
 }
 
 }  // namespace regatta

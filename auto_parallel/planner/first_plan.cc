@@ -1,0 +1,141 @@
+#include "auto_parallel/planner/first_plan.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "auto_parallel/cost/cluster_file.h"
+#include "auto_parallel/plan_file/restore.h"
+#include "auto_parallel/plan_file/store.h"
+#include "auto_parallel/propagate/propagate.h"
+#include "auto_parallel/search/search.h"
+#include "auto_parallel/step/combine.h"
+#include "framework/base/format.h"
+#include "framework/base/status_macros.h"
+
+namespace regatta {
+namespace {
+
+// A few for each stage, if the model allows that.
+int64_t ChooseMicrobatches(const ir::Module& module,
+                           const StepRequest& request) {
+  const ProcessMesh& mesh = request.mesh;
+  const absl::StatusOr<int> axis =
+      mesh.FindAxis(request.stage_axis.value_or(""));
+  const int64_t batch = BatchOf(module.function);
+  if (!axis.ok() || mesh.shape()[*axis] == 1 || batch == 0) return 1;
+  const int64_t stages = mesh.shape()[*axis];
+  int64_t count = std::gcd(batch, stages);
+  // More leave the stages less idle, as long as each rank still gets a row.
+  for (const int64_t more : {2 * stages, 4 * stages}) {
+    if (batch % more == 0 && batch / more >= mesh.size() / stages) count = more;
+  }
+  // More rounds over them could cost more than the stages' idling does.
+  const absl::StatusOr<Microbatches> batches = SplitBatch(module, count);
+  return batches.ok() && !HasCombine(batches->module.function) ? count : 1;
+}
+
+absl::Status CheckHasNoPipeline(const PlanOptions& options) {
+  const StepRequest& given = options.request;
+  const StepRequest& stored = options.file ? options.file->request : given;
+  if (given.stage_axis.value_or(stored.stage_axis.value_or("")).empty() &&
+      given.interleave.value_or(stored.interleave.value_or(1)) == 1 &&
+      given.microbatches.value_or(stored.microbatches.value_or(1)) == 1) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "a model whose sizes depend on its data cannot have stages or "
+      "microbatches");
+}
+
+absl::StatusOr<StepPlan> PlanWithoutSearch(const ImportedSegment& imported,
+                                           const PlanOptions& options,
+                                           int64_t devices) {
+  const ir::Module& module = imported.segment.module;
+  StepRequest request = imported.request;
+  if (options.file) {
+    return RestorePlan(module, *options.file, request, imported.other_segments);
+  }
+  if (request.mesh.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(request.mesh, ProcessMesh::Create({devices}));
+  }
+  if (!request.microbatches) {
+    request.microbatches = ChooseMicrobatches(module, request);
+  }
+  if (imported.other_segments.empty()) return PropagateStep(module, request);
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<PinnedValue> pins,
+                           ResolvePins(request.pins, module.function,
+                                       request.mesh, imported.other_segments));
+  return SingleStagePlan(module,
+                         Propagate(module.function, request.mesh, pins));
+}
+
+}  // namespace
+
+absl::StatusOr<SearchOptions> SearchOptionsFor(const PlanOptions& options) {
+  const StepRequest& request = options.request;
+  SearchOptions search{.cost = {.fused_attention = options.fused_attention},
+                       .memory_limit = options.memory_limit,
+                       .effort = options.effort};
+  search.cost.optimizer_slots =
+      options.optimizer_slots.value_or(search.cost.optimizer_slots);
+  if (!options.cluster.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(search.cluster, FindCluster(options.cluster));
+  } else if (options.guess_cluster) {
+    search.cluster = options.guess_cluster(request.mesh.size());
+  } else {
+    search.cluster = LocalCluster(request.mesh.size(), DeviceSpec::Kind::kCpu);
+  }
+  return search;
+}
+
+absl::StatusOr<FirstPlan> ChooseFirstPlan(const ImportedSegment& imported,
+                                          const PlanOptions& options,
+                                          const SearchOptions& search) {
+  if (imported.segment.rest != nullptr) {
+    REGATTA_RETURN_IF_ERROR(CheckHasNoPipeline(options));
+  } else if (options.Searches()) {
+    REGATTA_ASSIGN_OR_RETURN(
+        SearchResult result,
+        SearchPlan(imported.segment.module, imported.request, search));
+    return FirstPlan{std::move(result.plan), std::move(result.summary)};
+  }
+  REGATTA_ASSIGN_OR_RETURN(
+      StepPlan plan,
+      PlanWithoutSearch(imported, options, search.cluster.devices));
+  return FirstPlan{std::move(plan)};
+}
+
+PlanFile StoreFirstPlan(const Model& model, const PlanOptions& options,
+                        const StepPlan& plan, bool has_more_segments) {
+  PlanFile file = options.file.value_or(PlanFile());
+  file.model_fingerprint = model.fingerprint;
+  if (file.batch != BatchOf(plan.batches.prologue)) file.batch = 0;
+  file.dtype = options.dtype.value_or(file.dtype);
+  if (!options.cluster.empty()) file.cluster = options.cluster;
+  if (options.fused_attention) {
+    file.pricing.fused_attention = options.fused_attention;
+  }
+  const StepRequest& given = options.request;
+  if (options.train) {
+    file.loss = options.loss;
+    file.pricing.optimizer_slots =
+        options.optimizer_slots.value_or(file.pricing.optimizer_slots);
+    file.request.allow_batch_statistics |= given.allow_batch_statistics;
+  }
+  file.request.pins.insert(file.request.pins.end(), given.pins.begin(),
+                           given.pins.end());
+  return StorePlan(plan, std::move(file),
+                   has_more_segments ? NamesInAllSegments(model)
+                                     : std::vector<ir::Binding>());
+}
+
+absl::Status CheckFits(int64_t peak_bytes, int64_t memory_limit) {
+  if (peak_bytes <= memory_limit) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "This plan needs ", FormatBytes(peak_bytes), " on a device, which is ",
+      FormatBytes(peak_bytes - memory_limit), " more than the limit of ",
+      FormatBytes(memory_limit), "."));
+}
+
+}  // namespace regatta

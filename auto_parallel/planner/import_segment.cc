@@ -1,0 +1,122 @@
+#include "auto_parallel/planner/import_segment.h"
+
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "auto_parallel/dist_attr/annotations.h"
+#include "auto_parallel/layout/layout_text.h"
+#include "framework/base/status_macros.h"
+#include "ops/autodiff/import_loss.h"
+#include "ops/passes/precision.h"
+#include "ops/passes/simplify.h"
+
+namespace regatta {
+namespace {
+
+// A microbatch's function has other values than the batch's, but the same
+// names, so the annotations on tensors become pins.
+absl::StatusOr<std::vector<Pin>> PinsOf(const PlanOptions& options,
+                                        const ir::Function& function,
+                                        absl::Span<const ir::Binding> others) {
+  const ProcessMesh& mesh = options.request.mesh;
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<PinnedValue> pinned,
+      ResolveAnnotations(options.annotations, {}, function, mesh, others));
+  if (pinned.empty()) return options.request.pins;
+  absl::flat_hash_map<ir::ValueId, const std::string*> names;
+  for (const auto* bindings : {&function.inputs, &function.parameters,
+                               &function.activations, &function.outputs}) {
+    for (const auto& [name, value] : *bindings) {
+      if (!name.empty()) names.emplace(value, &name);
+    }
+  }
+  std::vector<Pin> pins;
+  for (const auto& [value, layout] : pinned) {
+    if (const auto name = names.find(value); name != names.end()) {
+      pins.push_back({*name->second, LayoutToString(layout, mesh)});
+    }
+  }
+  pins.insert(pins.end(), options.request.pins.begin(),
+              options.request.pins.end());
+  return pins;
+}
+
+absl::StatusOr<ImportedSegment> Prepare(const Model& model,
+                                        ImportedSegment imported,
+                                        bool has_others,
+                                        const PlanOptions& options,
+                                        const ir::PassObserver& observer) {
+  ir::Function& function = imported.segment.module.function;
+  const Annotations& annotations = options.annotations;
+  // A loss comes simplified, and without the ops that it does not need.
+  const bool may_lack_names =
+      has_others || (options.train &&
+                     !(annotations.ops.empty() && annotations.tensors.empty()));
+  std::vector<ir::Binding> others;
+  if (may_lack_names) others = NamesInAllSegments(model);
+  REGATTA_RETURN_IF_ERROR(ApplyScheduling(annotations, function, others));
+  if (observer) observer("import", function);
+  if (!options.train)
+    REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
+  const DataType dtype = options.dtype.value_or(DataType::kFloat32);
+  if (dtype != DataType::kFloat32) {
+    REGATTA_RETURN_IF_ERROR(ops::LowerPrecision(
+        function, {.dtype = dtype, .retype_parameters = options.train}));
+    if (observer) observer("precision", function);
+  }
+  imported.request = options.request;
+  REGATTA_ASSIGN_OR_RETURN(imported.request.pins,
+                           PinsOf(options, function, others));
+  if (has_others) imported.other_segments = std::move(others);
+  return imported;
+}
+
+}  // namespace
+
+absl::StatusOr<ImportedSegment> ImportFirst(const Model& model,
+                                            const ops::InputShapes& shapes,
+                                            const PlanOptions& options,
+                                            const ir::PassObserver& observer) {
+  ImportedSegment imported;
+  if (options.train) {
+    REGATTA_ASSIGN_OR_RETURN(
+        ops::ImportedLoss loss,
+        ops::ImportLoss(model, shapes, options.loss, options.import));
+    imported.segment.module = std::move(loss.module);
+    imported.frozen = std::move(loss.frozen);
+  } else {
+    REGATTA_ASSIGN_OR_RETURN(
+        imported.segment,
+        ops::ImportFirstSegment(model, shapes, options.import));
+  }
+  const bool has_others = imported.segment.rest != nullptr;
+  return Prepare(model, std::move(imported), has_others, options, observer);
+}
+
+absl::StatusOr<ImportedSegment> ImportNext(const Model& model,
+                                           const ops::Remainder& rest,
+                                           absl::Span<const Tensor> answers,
+                                           const PlanOptions& options) {
+  REGATTA_ASSIGN_OR_RETURN(ops::Segment segment,
+                           ops::ImportNextSegment(model, rest, answers));
+  return Prepare(model, {std::move(segment)}, true, options, nullptr);
+}
+
+int64_t BatchOf(const ir::Function& function) {
+  if (function.inputs.empty()) return 0;
+  const Shape& shape = function.TypeOf(function.inputs[0].value).shape;
+  return shape.empty() ? 0 : shape[0];
+}
+
+std::vector<ir::Binding> NamesInAllSegments(const Model& model) {
+  std::vector<ir::Binding> names;
+  for (const VarDesc& var : model.program.block(0).vars()) {
+    names.push_back({var.name()});
+  }
+  for (const ModelTensor& output : model.outputs) {
+    names.push_back({output.name});
+  }
+  return names;
+}
+
+}  // namespace regatta

@@ -1,0 +1,23 @@
+#ifndef REGATTA_AUTO_PARALLEL_PLANNER_LATER_PLAN_H_
+#define REGATTA_AUTO_PARALLEL_PLANNER_LATER_PLAN_H_
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "auto_parallel/layout/layout.h"
+#include "auto_parallel/planner/import_segment.h"
+#include "auto_parallel/planner/plan_options.h"
+#include "auto_parallel/step/step_plan.h"
+
+namespace regatta {
+
+// The plan for other input sizes than `first`'s, or for a later segment. The
+// weights and the state keep their layouts and their stages, and the rest
+// follows by propagation, which takes `input_layouts`. It moves from the
+// module of `imported`.
+absl::StatusOr<StepPlan> FollowFirstPlan(
+    const StepPlan& first, ImportedSegment& imported,
+    const PlanOptions& options, absl::Span<const Layout> input_layouts);
+
+}  // namespace regatta
+
+#endif  // REGATTA_AUTO_PARALLEL_PLANNER_LATER_PLAN_H_

@@ -1,0 +1,94 @@
+#include "auto_parallel/planner/plan_report.h"
+
+#include <chrono>
+#include <functional>
+#include <future>
+#include <utility>
+
+#include "auto_parallel/planner/first_plan.h"
+#include "auto_parallel/planner/import_segment.h"
+#include "auto_parallel/search/baselines.h"
+#include "framework/base/status_macros.h"
+
+namespace regatta {
+namespace {
+
+std::optional<CostReport> PriceDataParallel(const ir::Module& module,
+                                            const PlanOptions& plan,
+                                            SearchOptions options) {
+  const ProcessMesh& mesh = plan.request.mesh;
+  const absl::StatusOr<ProcessMesh> one_axis = ProcessMesh::Create(
+      {mesh.empty() ? options.cluster.devices : mesh.size()});
+  if (!one_axis.ok()) return std::nullopt;
+  StepRequest request{.mesh = *one_axis,
+                      .allow_batch_statistics = plan.AllowsBatchStatistics()};
+  if (!module.trains()) request.microbatches = 1;
+  absl::StatusOr<SearchResult> result =
+      PlanBaseline(module, request, options, Baseline::kDataParallel);
+  if (result.ok() && !result->summary.fits && module.trains()) {
+    // The leanest may leave devices idle, which would flatter the other plan.
+    options.memory_limit = int64_t{1} << 60;
+    result = PlanBaseline(module, request, options, Baseline::kDataParallel);
+  }
+  if (!result.ok()) return std::nullopt;
+  absl::StatusOr<CostReport> cost =
+      ReportStep(result->plan, options.cluster, options.cost);
+  if (!cost.ok()) return std::nullopt;
+  return *std::move(cost);
+}
+
+// Unlike a run, a report also follows the file's `training` and `pricing`.
+void FollowFile(PlanFile& file, PlanOptions& options) {
+  options.train |= file.loss.has_value();
+  if (options.train && !file.loss) file.loss.emplace();
+  if (options.cluster.empty()) options.cluster = file.cluster;
+  if (!options.fused_attention) {
+    options.fused_attention = file.pricing.fused_attention;
+  }
+  options.optimizer_slots =
+      options.optimizer_slots.value_or(file.pricing.optimizer_slots);
+}
+
+}  // namespace
+
+absl::StatusOr<PlanReport> ReportPlan(const Model& model, PlanOptions options) {
+  const auto start = std::chrono::steady_clock::now();
+  if (options.file) FollowFile(*options.file, options);
+  REGATTA_ASSIGN_OR_RETURN(options, CompleteOptions(model, std::move(options)));
+  REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
+                           RequestedShapes(model, options));
+  REGATTA_ASSIGN_OR_RETURN(const ImportedSegment imported,
+                           ImportFirst(model, shapes, options));
+  REGATTA_ASSIGN_OR_RETURN(SearchOptions pricing, SearchOptionsFor(options));
+  pricing.cost.replay_layers =
+      options.file && options.file->pricing.replay_layers;
+
+  const ir::Module& module = imported.segment.module;
+  auto data_parallel =
+      std::async(std::launch::async, PriceDataParallel, std::cref(module),
+                 std::cref(options), pricing);
+  REGATTA_ASSIGN_OR_RETURN(FirstPlan plan,
+                           ChooseFirstPlan(imported, options, pricing));
+  PlanReport report{.step = std::move(plan.step),
+                    .has_more_segments = imported.segment.rest != nullptr,
+                    .model_path = model.program_path,
+                    .cluster = pricing.cluster,
+                    .memory_limit = pricing.MemoryLimit(),
+                    .search = std::move(plan.search)};
+  report.file =
+      StoreFirstPlan(model, options, report.step, report.has_more_segments);
+  REGATTA_ASSIGN_OR_RETURN(
+      report.cost, ReportStep(report.step, pricing.cluster, pricing.cost));
+  report.planning_seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
+          .count();
+
+  if (report.search && !report.search->fits) {
+    report.shortfall =
+        DiagnoseShortfall(module, imported.request, pricing, *report.search);
+  }
+  report.data_parallel = data_parallel.get();
+  return report;
+}
+
+}  // namespace regatta
