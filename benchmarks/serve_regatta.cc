@@ -88,9 +88,9 @@ absl::Status Serve(const std::string& model, const std::string& requests_path,
   const Clock::time_point load_start = Clock::now();
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(model));
   SessionOptions options;
-  REGATTA_ASSIGN_OR_RETURN(options.mesh, ProcessMesh::Create({1}));
-  options.threads = threads;
-  Session session(std::move(loaded), std::move(options));
+  REGATTA_ASSIGN_OR_RETURN(options.plan.request.mesh, ProcessMesh::Create({1}));
+  options.ranks.threads = threads;
+  Session session(std::move(loaded), options);
   const double load_seconds = SecondsSince(load_start);
 
   std::vector<double> seconds;

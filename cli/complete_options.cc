@@ -72,15 +72,6 @@ absl::Status CheckTrainingOptions(const Options& options) {
   });
 }
 
-// 0 if the plan does not say.
-int64_t BatchOf(const Model& model, const PlanFile& plan) {
-  if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
-  const auto input = plan.input_shapes.find(model.inputs[0].name);
-  return input == plan.input_shapes.end() || input->second.empty()
-             ? 0
-             : input->second[0];
-}
-
 }  // namespace
 
 absl::Status Require(
@@ -152,20 +143,7 @@ absl::Status CompletePlanOptions(const Model& model, Options& options,
 absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
                                                  Options& options) {
   REGATTA_RETURN_IF_ERROR(CompleteStepOptions(model, options));
-  const PlanOptions& plan = options.plan;
-  const RankOptions& ranks = options.ranks;
-  return SessionOptions{.mesh = plan.mesh.value_or(ProcessMesh()),
-                        .pins = plan.pins,
-                        .threads = ranks.threads,
-                        .timeout_seconds = ranks.timeout_seconds,
-                        .fuse = ranks.fuse,
-                        .profile = ranks.profile,
-                        .import = {options.convert_all_blocks},
-                        .dump_dir = ranks.dump_dir,
-                        .device = ranks.device,
-                        .precision = *plan.dtype,
-                        .source = plan.source,
-                        .first_step = FirstStepOf(options.seed)};
+  return SessionOptions{options.plan, options.ranks, FirstStepOf(options.seed)};
 }
 
 absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
@@ -184,36 +162,12 @@ absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
     trainer.schedule.decay_steps =
         std::max<int64_t>(1, options.steps - trainer.schedule.warmup_steps);
   }
-
-  const TrainingChoices& kept = plan.source.kept;
-  trainer.step = {
-      .loss = plan.loss,
-      .dtype = *plan.dtype,
-      .strategy = {.mesh = plan.mesh.value_or(ProcessMesh()),
-                   .pins = plan.pins,
-                   .stage_axis = kept.stage_axis.value_or(""),
-                   .interleave = kept.interleave.value_or(1),
-                   .microbatches = kept.microbatches.value_or(0),
-                   .allow_batch_statistics = kept.allow_batch_statistics,
-                   .zero = kept.zero.value_or(0),
-                   .recompute = kept.recompute.value_or(Recompute::kNone)},
-      .source = plan.source};
-  trainer.batch = plan.batch;
-  if (const std::optional<PlanFile>& stored = plan.source.stored) {
-    if (plan.batch == 0) trainer.batch = BatchOf(model, *stored);
-    if (stored->training) {
-      trainer.step.loss = OverrideLoss(stored->training->loss, plan.loss);
-    }
-  }
+  trainer.plan = plan;
+  trainer.ranks = options.ranks;
   for (const std::string& glob : options.recompute_ops) {
     REGATTA_RETURN_IF_ERROR(
-        MarkRecomputed(model, glob, trainer.step.annotations));
+        MarkRecomputed(model, glob, trainer.plan.annotations));
   }
-  trainer.device = options.ranks.device;
-  trainer.fuse = options.ranks.fuse;
-  trainer.profile = options.ranks.profile;
-  trainer.threads = options.ranks.threads;
-  trainer.timeout_seconds = options.ranks.timeout_seconds;
   return trainer;
 }
 

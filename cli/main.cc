@@ -21,10 +21,9 @@
 #include "cli/rule_command.h"
 #include "cli/run_command.h"
 #include "cli/train_command.h"
+#include "runtime/ranks/rank_server.h"
 #include "runtime/ranks/worker.h"
 #include "runtime/ranks/worker_pool.h"
-#include "runtime/session/rank_server.h"
-#include "runtime/session/training_server.h"
 
 namespace regatta::cli {
 namespace {
@@ -67,9 +66,7 @@ int main(int argc, char** argv) {
   });
   if (regatta::IsWorker()) {
     return regatta::WorkerMain(
-        argc, argv,
-        regatta::cli::WithCalibration(
-            regatta::NewTrainingServer(regatta::NewRankServer())));
+        argc, argv, regatta::cli::WithCalibration(regatta::NewRankServer()));
   }
   regatta::ExitOnInterrupt("regatta");
   const absl::Status status =

@@ -30,8 +30,8 @@ absl::StatusOr<std::string> Trimmed(std::string_view text) {
   return std::string(absl::StripAsciiWhitespace(text));
 }
 
-absl::StatusOr<std::optional<ProcessMesh>> ParseMesh(std::string_view text) {
-  if (text.empty()) return std::nullopt;
+absl::StatusOr<ProcessMesh> ParseMesh(std::string_view text) {
+  if (text.empty()) return ProcessMesh();
   return ProcessMesh::Parse(text);
 }
 

@@ -64,16 +64,17 @@ absl::Status Run(const std::string& path, Options& options) {
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
                            BindShapes(model, inputs, options));
-  REGATTA_ASSIGN_OR_RETURN(CompiledModel compiled, session.Compile(shapes));
+  REGATTA_ASSIGN_OR_RETURN(const SegmentPlan compiled, session.Compile(shapes));
   if (options.inputs.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(inputs,
-                             RandomInputs(compiled.function, options.seed));
+    REGATTA_ASSIGN_OR_RETURN(inputs, RandomInputs(compiled.step, options.seed));
   }
 
   REGATTA_ASSIGN_OR_RETURN(
       const RunResult result,
-      session.Run(inputs, options.repeat,
-                  options.check || !options.outputs.empty()));
+      session.Run(inputs,
+                  {.steps = options.repeat,
+                   .return_outputs = options.check || !options.outputs.empty(),
+                   .return_buffers = options.check}));
   const std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
   if (!options.outputs.empty()) {
@@ -90,8 +91,8 @@ absl::Status Run(const std::string& path, Options& options) {
                              session.Check(inputs, result, options.tolerance));
   }
 
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<CompiledModel> segments,
-                           session.SegmentsOf(std::move(compiled), result));
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<SegmentPlan> segments,
+                           session.SegmentsOf(result));
   REGATTA_RETURN_IF_ERROR(
       ReportRun(model, segments, result, check, elapsed.count()));
   if (options.ranks.profile) {

@@ -69,14 +69,15 @@ std::vector<int64_t> OfEachRank(const RunResult& result,
   return values;
 }
 
-using Segments = absl::Span<const CompiledModel>;
+using Segments = absl::Span<const SegmentPlan>;
 
 void ReportLayouts(Segments segments, const RankProgram& last, Json& json) {
   FoldedTable table;
-  const auto add = [&](const std::string& role, const CompiledModel& segment,
+  const auto add = [&](const std::string& role, const SegmentPlan& segment,
                        const ir::Binding& binding, const Layout& layout) {
-    const TensorType& type = segment.function.TypeOf(binding.value);
-    const std::string text = LayoutToString(layout, segment.plan.mesh);
+    const TensorType& type =
+        segment.step.module().function.TypeOf(binding.value);
+    const std::string text = LayoutToString(layout, segment.step.mesh);
     if (role == "weight" && layout.is_replicated()) {
       table.Add({role, "", "replicated"}, binding.name);
     } else {
@@ -88,23 +89,27 @@ void ReportLayouts(Segments segments, const RankProgram& last, Json& json) {
                 {"bytes_per_rank", LargestShardBytes(layout, type.dtype)}};
   };
   json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
-  for (const ir::Binding& input : segments[0].function.inputs) {
+  for (const ir::Binding& input : segments[0].step.module().function.inputs) {
     if (input.name == ops::kStepInput) continue;
-    json["inputs"].push_back(add("input", segments[0], input,
-                                 segments[0].plan.LayoutOf(input.value)));
+    json["inputs"].push_back(
+        add("input", segments[0], input,
+            segments[0].step.forward.LayoutOf(input.value)));
   }
   std::set<std::string> listed;
-  for (const CompiledModel& segment : segments) {
-    for (const ir::Binding& weight : segment.function.parameters) {
+  for (const SegmentPlan& segment : segments) {
+    for (const ir::Binding& weight :
+         segment.step.module().function.parameters) {
       if (!listed.insert(weight.name).second) continue;
       json["parameters"].push_back(
-          add("weight", segment, weight, segment.plan.LayoutOf(weight.value)));
+          add("weight", segment, weight,
+              segment.step.forward.LayoutOf(weight.value)));
     }
   }
-  for (size_t i = 0; i < last.output_layouts.size(); ++i) {
-    json["outputs"].push_back(add("output", segments.back(),
-                                  segments.back().function.outputs[i],
-                                  last.output_layouts[i]));
+  for (int i = 0; i < segments.back().step.module().num_results; ++i) {
+    json["outputs"].push_back(
+        add("output", segments.back(),
+            segments.back().step.module().function.outputs[i],
+            last.output_layouts[i]));
   }
   Print(absl::StrCat("\nSplit\n", table.Format()));
 }
@@ -115,8 +120,9 @@ void ReportShares(Segments segments, const RunResult& result, Json& json) {
     all_bytes += weight["bytes"].get<int64_t>();
   }
   int64_t all_flops = 0;
-  for (const CompiledModel& segment : segments) {
-    all_flops += CountFlops(segment.function);
+  for (const SegmentPlan& segment : segments) {
+    all_flops +=
+        segment.step.batches.count * CountFlops(segment.step.module().function);
   }
   const std::vector<int64_t> flops = OfEachRank(result, &RankReport::flops);
   const int64_t most_bytes =
@@ -146,8 +152,9 @@ void ReportShares(Segments segments, const RunResult& result, Json& json) {
 
 void ReportControlFlow(Segments segments, Json& json) {
   int64_t count = 0;
-  for (const CompiledModel& segment : segments) {
-    count += std::ranges::count_if(segment.function.ops, ir::IsControlFlow);
+  for (const SegmentPlan& segment : segments) {
+    count += std::ranges::count_if(segment.step.module().function.ops,
+                                   ir::IsControlFlow);
   }
   json["loops_and_branches"] = count;
   json["stages"] = segments.size();
@@ -229,15 +236,16 @@ void ReportCheck(const CheckResult& check, Json& json) {
 }  // namespace
 
 absl::Status ReportRun(const Model& model,
-                       absl::Span<const CompiledModel> segments,
+                       absl::Span<const SegmentPlan> segments,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds) {
-  const ProcessMesh& mesh = segments[0].plan.mesh;
+  const ProcessMesh& mesh = segments[0].step.mesh;
   std::vector<RankProgram> programs;
-  for (const CompiledModel& segment : segments) {
-    REGATTA_ASSIGN_OR_RETURN(programs.emplace_back(),
-                             Partition(segment.function, segment.plan, 0));
+  for (const SegmentPlan& segment : segments) {
+    REGATTA_ASSIGN_OR_RETURN(
+        programs.emplace_back(),
+        Partition(segment.step.module().function, segment.step.forward, 0));
   }
   const int threads = result.ranks[0].threads;
   Json json{{"mesh", mesh.ToString()}, {"threads", threads}};

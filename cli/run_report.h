@@ -6,7 +6,6 @@
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "framework/io/model.h"
-#include "runtime/session/compile.h"
 #include "runtime/session/session.h"
 
 namespace regatta::cli {
@@ -14,7 +13,7 @@ namespace regatta::cli {
 // Says how the model was split, what was communicated, how long a step took and
 // how the check went. `elapsed_seconds` runs from the start to the last step.
 absl::Status ReportRun(const Model& model,
-                       absl::Span<const CompiledModel> segments,
+                       absl::Span<const SegmentPlan> segments,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds);

@@ -126,8 +126,7 @@ absl::Status TrainAndExport(const std::string& path, Options& options) {
   }
   REGATTA_RETURN_IF_ERROR(status);
   if (trainer->Profile().empty()) return absl::OkStatus();
-  return ReportProfile({RankReport{.tasks = trainer->Profile()}},
-                       options.trace);
+  return ReportProfile(trainer->Profile(), options.trace);
 }
 
 absl::Status Train(const std::string& path, Options& options) {

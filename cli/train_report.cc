@@ -41,7 +41,7 @@ std::string DescribeSplit(const StepPlan& plan) {
 
 std::string DescribeWeights(const Trainer& trainer) {
   constexpr size_t kMostListed = 12;
-  const auto& trained = trainer.planned().plan.batches.module.trainable;
+  const auto& trained = trainer.planned().step.module().trainable;
   int64_t elements = 0;
   for (const ModelTensor& parameter : trainer.model().parameters) {
     if (trained.contains(parameter.name))
@@ -95,7 +95,7 @@ TrainReport::TrainReport(const Trainer& trainer, int64_t total_steps)
     return;
   }
   Print(absl::StrCat(EscapeControls(trainer.model().program_path), " on ",
-                     DescribeSplit(trainer.planned().plan), "; batches of ",
+                     DescribeSplit(trainer.planned().step), "; batches of ",
                      trainer.batch(), " from ", Count(trainer.rows(), "row"),
                      "\n", DescribeWeights(trainer)));
   if (first_step_ > 0)
@@ -141,7 +141,7 @@ void TrainReport::PrintProgress() {
 
 void TrainReport::Finish(const std::vector<RankMemory>& memory) {
   if (printed_ < steps_.size()) PrintProgress();
-  const StepPlan& plan = trainer_.planned().plan;
+  const StepPlan& plan = trainer_.planned().step;
   Json json = {{"losses", Column(steps_, &StepReport::loss)},
                {"step_seconds", MedianSeconds(steps_)},
                {"first_step", first_step_},

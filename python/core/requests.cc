@@ -22,28 +22,6 @@ PoolStarter StarterOf(const std::string& worker) {
   };
 }
 
-SessionHost HostOf(const std::string& worker) {
-  const auto run_unsplit =
-      [worker](const LoadedModel& loaded, absl::Span<const Tensor> inputs,
-               int64_t step,
-               int threads) -> absl::StatusOr<std::vector<Tensor>> {
-    REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one, ProcessMesh::Create({1}));
-    Session unsplit(loaded,
-                    {.mesh = one,
-                     .threads = threads,
-                     .fuse = false,
-                     .first_step = static_cast<uint64_t>(step)},
-                    {StarterOf(worker)});
-    REGATTA_ASSIGN_OR_RETURN(const RunResult result, unsplit.Run(inputs));
-    std::vector<Tensor> outputs;
-    for (const NamedTensor& output : result.outputs) {
-      outputs.push_back(output.tensor);
-    }
-    return outputs;
-  };
-  return {StarterOf(worker), run_unsplit};
-}
-
 }  // namespace
 
 absl::StatusOr<Model> InspectModel(const std::string& path) {
@@ -83,7 +61,8 @@ absl::StatusOr<std::vector<NamedTensor>> Inference::Run(const Dataset& given,
                                                         bool check) {
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
                            MatchInputs(session.model(), given));
-  REGATTA_ASSIGN_OR_RETURN(RunResult result, session.Run(inputs));
+  REGATTA_ASSIGN_OR_RETURN(RunResult result,
+                           session.Run(inputs, {.return_buffers = check}));
   if (check) {
     REGATTA_ASSIGN_OR_RETURN(const CheckResult checked,
                              session.Check(inputs, result, tolerance));
@@ -104,7 +83,7 @@ absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
   REGATTA_ASSIGN_OR_RETURN(const SessionOptions parsed,
                            cli::SessionOptionsFor(loaded.model(), options));
   auto inference = std::make_unique<Inference>(
-      Session(std::move(loaded), parsed, HostOf(worker)), options.tolerance);
+      Session(std::move(loaded), parsed, StarterOf(worker)), options.tolerance);
   // Otherwise the first run's sizes are the ones planned for.
   if (!options.plan.shapes.empty() && !options.plan.file) {
     REGATTA_RETURN_IF_ERROR(

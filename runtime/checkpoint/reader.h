@@ -26,6 +26,10 @@ class CheckpointReader {
 
   const Manifest& manifest() const { return manifest_; }
 
+  bool Has(const std::string& parameter, const std::string& slot) const {
+    return entries_.contains({parameter, slot});
+  }
+
   // The selected elements of a tensor that must have this `type`. It touches
   // only the pieces that hold them, and compares each one's checksum.
   absl::StatusOr<Tensor> Read(const std::string& parameter,

@@ -96,7 +96,8 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
     return absl::FailedPreconditionError(
         "this process was started as a rank, so its main must call WorkerMain");
   }
-  const std::optional<Launcher> launcher = FindLauncher();
+  const std::optional<Launcher> launcher =
+      options.ignores_launcher ? std::nullopt : FindLauncher();
   if (launcher.has_value() && launcher->size != options.ranks) {
     return absl::InvalidArgumentError(
         absl::StrCat(launcher->name, " started ", launcher->size,

@@ -37,6 +37,9 @@ struct WorkerPoolOptions {
   // Under the user's mpirun or srun every rank has a command line of its own.
   // They refuse to start unless these are the same on all of them.
   std::vector<Fingerprint> must_agree;
+
+  // For a second pool, of one rank, in a process of the user's mpirun or srun.
+  bool ignores_launcher = false;
 };
 
 // Ranks that stay up between calls. Destroying the pool ends them.

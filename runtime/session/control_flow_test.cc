@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/partition/workload.h"
+#include "auto_parallel/planner/planner.h"
 #include "framework/base/status_macros.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
@@ -19,9 +20,7 @@
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_gpu.h"
 #include "runtime/cuda/testing/machine.h"
-#include "runtime/session/compile.h"
-#include "runtime/session/rank_runner.h"
-#include "runtime/session/segments.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 namespace {
@@ -116,29 +115,42 @@ class ControlFlowTest : public testing::Test {
        {{"Out", {"out"}}});
   }
 
+  Planner PlannerFor(const ProcessMesh& mesh) const {
+    return Planner::Create(model_, {.request = {mesh, pins_}}).value();
+  }
+
   absl::StatusOr<Outcome> RunRank(int64_t n, const ProcessMesh& mesh,
                                   Device& device) const {
-    REGATTA_ASSIGN_OR_RETURN(CompiledModel segment,
-                             Compile(model_, {}, mesh, pins_));
+    Planner planner = PlannerFor(mesh);
+    REGATTA_ASSIGN_OR_RETURN(SegmentPlan segment, planner.Plan({}));
+    ResidentState state(device);
     std::vector<Tensor> values = {
         x_, Tensor::FromInts({DataType::kInt64, {1}}, {n})};
     for (int segments = 1;; ++segments) {
       REGATTA_ASSIGN_OR_RETURN(
-          RankRunner runner,
-          RankRunner::Create(
-              segment.function, segment.plan, [&](int) { return w_; }, device));
-      if (segments == 1) values = runner.ShardInputs(values);
-      for (Tensor& value : values) value = value.Clone();
+          const auto step,
+          RankStep::Create(
+              segment.step, state,
+              {.weights = [&](const std::string&) { return w_; }}));
+      const auto run = [&] {
+        return segments == 1 ? step->Run(values, 0)
+                             : step->RunOnShards(values, 0);
+      };
       // The second step meets what the first left in the arena.
-      REGATTA_RETURN_IF_ERROR(runner.executable().Run(values).status());
-      REGATTA_ASSIGN_OR_RETURN(values, runner.executable().Run(values));
-      if (segment.next.rest == nullptr) {
-        REGATTA_ASSIGN_OR_RETURN(values, runner.GatherOutputs(values));
+      REGATTA_RETURN_IF_ERROR(run().status());
+      REGATTA_ASSIGN_OR_RETURN(const StepResult result, run());
+      if (segment.rest == nullptr) {
+        REGATTA_ASSIGN_OR_RETURN(values, step->GatherResults(result));
         return Outcome{values[0].Clone(), segments};
       }
-      const std::vector<Tensor> answers = TakeAnswers(segment.next, values);
+      const absl::Span<const Tensor> shards = result.shards;
+      values.clear();
+      for (const Tensor& shard : shards.subspan(segment.num_answers)) {
+        values.push_back(shard.Clone());
+      }
       REGATTA_ASSIGN_OR_RETURN(
-          segment, CompileNext(model_, segment.next, answers, mesh, pins_));
+          segment,
+          planner.PlanNext(segment, shards.first(segment.num_answers)));
     }
   }
 
@@ -151,11 +163,11 @@ class ControlFlowTest : public testing::Test {
     REGATTA_RETURN_IF_ERROR(RunInProcess(
         static_cast<int>(mesh.size()),
         [&](Communicator& world) -> absl::Status {
-          std::unique_ptr<Device> device = NewCpuDevice(world, {.fuse = fuse});
-          if (on_gpu) {
-            REGATTA_ASSIGN_OR_RETURN(
-                device, cuda::OpenGpuOn(machine, world, {.fuse = fuse}));
-          }
+          REGATTA_ASSIGN_OR_RETURN(
+              const std::unique_ptr<Device> device,
+              on_gpu ? cuda::OpenGpuOn(machine, world,
+                                       {.fuse = fuse, .may_pipeline = false})
+                     : NewCpuDevice(world, {.fuse = fuse}));
           REGATTA_ASSIGN_OR_RETURN(const Outcome outcome,
                                    RunRank(n, mesh, *device));
           if (world.rank() == 0) first = outcome;
@@ -200,13 +212,13 @@ TEST_F(ControlFlowTest, SplitsALoopAndHoistsWhatDoesNotChange) {
   Expect(0, {3, 2}, {1, 2, 3, 4, 5, 6}, 1);
   Expect(2, {3, 2}, {4, 5, 10, 11, 16, 17}, 1);
 
-  ASSERT_OK_AND_ASSIGN(const CompiledModel compiled,
-                       Compile(model_, {}, *ProcessMesh::Parse("3"), {}));
-  EXPECT_EQ(std::ranges::count(compiled.function.ops, "matmul", &ir::Op::type),
-            1);
-  EXPECT_EQ(CountFlops(compiled.function), 48);
+  ASSERT_OK_AND_ASSIGN(const SegmentPlan compiled,
+                       PlannerFor(*ProcessMesh::Parse("3")).Plan({}));
+  const ir::Function& function = compiled.step.module().function;
+  EXPECT_EQ(std::ranges::count(function.ops, "matmul", &ir::Op::type), 1);
+  EXPECT_EQ(CountFlops(function), 48);
   ASSERT_OK_AND_ASSIGN(const RankProgram program,
-                       Partition(compiled.function, compiled.plan, 0));
+                       Partition(function, compiled.step.forward, 0));
   EXPECT_EQ(CountFlops(program.function), 16);
   EXPECT_TRUE(ListCollectives(program).empty());
 
@@ -333,15 +345,15 @@ TEST_F(ControlFlowTest, SharesTheWorkOnSelectedRows) {
   Expect(20, {0, 2}, {}, 2);
 
   ASSERT_OK_AND_ASSIGN(const ProcessMesh mesh, ProcessMesh::Parse("2"));
-  ASSERT_OK_AND_ASSIGN(const CompiledModel first,
-                       Compile(model_, {}, mesh, {}));
-  std::string history;
-  AppendToHistory({Tensor::FromInts({DataType::kInt64, {}}, {2})}, history);
-  ASSERT_OK_AND_ASSIGN(const auto segments,
-                       CompileHistory(model_, first, {}, history));
+  Planner planner = PlannerFor(mesh);
+  ASSERT_OK_AND_ASSIGN(const SegmentPlan first, planner.Plan({}));
+  ASSERT_OK_AND_ASSIGN(
+      const SegmentPlan second,
+      planner.PlanNext(first, {Tensor::FromInts({DataType::kInt64, {}}, {2})}));
+  const ir::Function& function = second.step.module().function;
   ASSERT_OK_AND_ASSIGN(const RankProgram program,
-                       Partition(segments[1].function, segments[1].plan, 0));
-  EXPECT_EQ(CountFlops(segments[1].function), 16);
+                       Partition(function, second.step.forward, 0));
+  EXPECT_EQ(CountFlops(function), 16);
   EXPECT_EQ(CountFlops(program.function), 8);
 }
 

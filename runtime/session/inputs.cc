@@ -1,6 +1,7 @@
 #include "runtime/session/inputs.h"
 
 #include <algorithm>
+#include <numeric>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -18,6 +19,19 @@
 
 namespace regatta {
 namespace {
+
+// The prologue's IndexBounds, with those of the microbatches that it feeds.
+std::vector<int64_t> PrologueBounds(const Microbatches& batches) {
+  std::vector<int64_t> bounds = ops::IndexBounds(batches.prologue);
+  const ir::Function& function = batches.module.function;
+  const std::vector<int64_t> later = ops::IndexBounds(function);
+  for (size_t i = 0; i < batches.inputs.size(); ++i) {
+    int64_t& bound =
+        bounds[batches.prologue.outputs[batches.inputs[i].source].value];
+    bound = std::min(bound, later[function.inputs[i].value]);
+  }
+  return bounds;
+}
 
 void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
   if (IsHalf(tensor.dtype())) {
@@ -56,7 +70,24 @@ absl::StatusOr<Tensor> ReadAs(const absl::StatusOr<ArrayRows>& array,
                               const TensorType& type) {
   REGATTA_RETURN_IF_ERROR(array.status());
   REGATTA_ASSIGN_OR_RETURN(const ArrayRows fitted, FitArray(*array, type));
-  return fitted.read_all();
+  // The file's elements may be widened before they are converted, so a whole
+  // array could take many times its final size.
+  constexpr int64_t kBlockElements = 1 << 20;
+  const int64_t elements = fitted.type.num_elements();
+  if (array->stored_dtype.empty() || elements <= kBlockElements) {
+    return fitted.read_all();
+  }
+  REGATTA_ASSIGN_OR_RETURN(Tensor whole, Allocate(fitted.type, "its elements"));
+  const int64_t rows = fitted.type.shape[0];
+  const int64_t step = std::max<int64_t>(1, kBlockElements / (elements / rows));
+  std::byte* next = whole.bytes();
+  for (int64_t first = 0; first < rows; first += step) {
+    std::vector<int64_t> block(std::min(step, rows - first));
+    std::iota(block.begin(), block.end(), first);
+    REGATTA_ASSIGN_OR_RETURN(const Tensor part, fitted.read(block));
+    next = std::copy_n(part.bytes(), part.byte_size(), next);
+  }
+  return whole;
 }
 
 }  // namespace
@@ -108,9 +139,10 @@ ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs) {
   return shapes;
 }
 
-absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
+absl::StatusOr<std::vector<Tensor>> RandomInputs(const StepPlan& plan,
                                                  uint64_t seed) {
-  const std::vector<int64_t> bounds = ops::IndexBounds(function);
+  const ir::Function& function = plan.batches.prologue;
+  const std::vector<int64_t> bounds = PrologueBounds(plan.batches);
   ops::ExampleSource random(seed);
   std::vector<Tensor> inputs;
   for (const ir::Binding& input : function.inputs) {

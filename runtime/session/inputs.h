@@ -7,10 +7,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
 #include "framework/io/model.h"
-#include "ir/core/function.h"
 #include "ops/import/import.h"
 
 namespace regatta {
@@ -25,9 +25,9 @@ absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
 
 ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs);
 
-// Floats lie in [-1, 1). Integers that index a table lie within it, and other
-// integers are 0 or 1.
-absl::StatusOr<std::vector<Tensor>> RandomInputs(const ir::Function& function,
+// For a whole batch. Floats lie in [-1, 1). Integers that index a table lie
+// within it, and other integers are 0 or 1.
+absl::StatusOr<std::vector<Tensor>> RandomInputs(const StepPlan& plan,
                                                  uint64_t seed);
 
 }  // namespace regatta

@@ -3,13 +3,9 @@
 
 #include <string>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "framework/base/tensor.h"
 #include "framework/io/model.h"
 #include "framework/io/weights.h"
-#include "ir/core/function.h"
-#include "runtime/device/device.h"
 
 namespace regatta {
 
@@ -24,16 +20,8 @@ class LoadedModel {
   // `weights().CheckUnchanged()` before trusting what was computed from them.
   const MappedWeights& weights() const { return weights_; }
 
-  // Covers the program, and both ends and the middle of each weight. That tells
-  // most models apart at once; OpenOnRanks makes sure.
+  // See SampleFingerprint.
   const std::string& fingerprint() const { return fingerprint_; }
-
-  // Also covers which files the weights are in, and when those were written.
-  std::string FingerprintWithFiles() const;
-
-  // Gives the whole parameters of `function`. Both it and this must outlive the
-  // result.
-  ParameterLoader ParametersOf(const ir::Function& function) const;
 
  private:
   Model model_;

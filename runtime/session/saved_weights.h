@@ -14,9 +14,6 @@
 
 namespace regatta {
 
-// In place of an optimizer's slot, asks the ranks for a frozen weight.
-inline constexpr char kFrozenSlot[] = "frozen value";
-
 // The weights that training leaves alone, as they were when it began. An export
 // needs them at the end, when the model may have been saved again. The ranks
 // hold most of them exactly; the others, which a step does not read or reads in

@@ -1,198 +1,99 @@
 #include "runtime/session/session.h"
 
 #include <algorithm>
-#include <filesystem>
-#include <system_error>
-#include <utility>
+#include <memory>
+#include <string_view>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "auto_parallel/plan_file/restore.h"
-#include "auto_parallel/plan_file/store.h"
 #include "framework/base/status_macros.h"
-#include "runtime/ranks/job_cluster.h"
-#include "runtime/session/call.pb.h"
-#include "runtime/session/call_fields.h"
-#include "runtime/session/compare.h"
-#include "runtime/session/dump.h"
 #include "runtime/session/inputs.h"
-#include "runtime/session/message.h"
+#include "runtime/step/compare.h"
 
 namespace regatta {
 namespace {
 
-// Ranks may start in another folder.
-std::string Absolute(const std::string& path) {
-  std::error_code error;
-  return path.empty() ? path : std::filesystem::absolute(path, error).string();
-}
-
-call::Job JobOf(const LoadedModel& loaded, const SessionOptions& options,
-                absl::Span<const Pin> pins, const SharedPlan& plan) {
-  call::Job job;
-  job.set_model_path(Absolute(loaded.model().program_path));
-  job.set_model_fingerprint(loaded.FingerprintWithFiles());
-  job.set_plan(PlanToBytes(plan.first));
-  for (const auto& [name, layout] : plan.weights) {
-    *job.add_weights() = EncodePair(name, layout);
-  }
-  for (const Pin& pin : pins) {
-    *job.add_pins() = EncodePair(pin.pattern, pin.layout);
-  }
-  *job.mutable_annotations() = EncodeAnnotations(options.annotations);
-  job.set_fuse(options.fuse);
-  job.set_profile(options.profile);
-  job.set_dump_dir(Absolute(options.dump_dir));
-  job.set_on_gpu(options.device == DeviceKind::kCuda);
-  job.set_timeout_seconds(options.timeout_seconds);
-  job.set_precision(static_cast<int>(options.precision));
-  return job;
-}
-
-// What the ranks of a launcher, each with a command line of its own, must have
-// in common. Without a cluster, the search plans for the memory of the machine
-// that it runs on, so their plans may differ. They all follow rank 0's.
-std::string AgreedPlan(const SessionOptions& options, const SharedPlan& plan) {
-  if (!options.source.Searches() || !options.source.cluster.empty()) {
-    return absl::StrCat(absl::ComputeCrc32c(PlanToBytes(plan.first)));
-  }
-  std::string request = options.mesh.ToString();
-  for (const Pin& pin : options.pins) {
-    absl::StrAppend(&request, ";", pin.pattern, "=", pin.layout);
-  }
-  return request;
-}
-
-void AddReport(const call::RankReport& report, RunResult& result) {
-  RankReport& rank = result.ranks.emplace_back(
-      report.threads(), report.flops(), report.parameter_bytes(),
-      report.arena_bytes(), report.peak_rss_bytes());
-  for (const call::Task& task : report.tasks()) {
-    rank.tasks.push_back(DecodeTask(task));
-  }
-  result.step_seconds.resize(report.step_seconds_size());
-  for (int step = 0; step < report.step_seconds_size(); ++step) {
-    result.step_seconds[step] =
-        std::max(result.step_seconds[step], report.step_seconds(step));
+void AddComparison(std::string_view role, std::string_view name,
+                   const Tensor& actual, const Tensor& expected,
+                   double tolerance, CheckResult& check) {
+  const Difference difference = Compare(actual, expected);
+  check.max_abs_error = std::max(check.max_abs_error, difference.max_abs_error);
+  check.largest_value = std::max(check.largest_value, difference.largest_value);
+  if (!check.failure.empty()) return;
+  if (actual.shape() != expected.shape()) {
+    check.failure = absl::StrFormat("%s '%s' has the shape %s, not %s", role,
+                                    name, ShapeToString(actual.shape()),
+                                    ShapeToString(expected.shape()));
+  } else if (difference.Exceeds(tolerance)) {
+    check.failure = absl::StrFormat(
+        "%s '%s' is off by %.3g in values up to %.3g", role, name,
+        difference.max_abs_error, difference.largest_value);
   }
 }
 
 }  // namespace
 
-Session::Session(LoadedModel model, SessionOptions options, SessionHost host)
-    : loaded_(std::move(model)),
-      options_(std::move(options)),
-      host_(std::move(host)) {
-  if (const std::optional<PlanFile>& stored = options_.source.stored) {
-    options_.mesh = stored->mesh;
-    pins_ = stored->pins;
+Session::Session(LoadedModel model, const SessionOptions& options,
+                 PoolStarter start_pool)
+    : driver_(std::move(model), options.plan, options.ranks,
+              std::move(start_pool)),
+      next_step_(options.first_step) {}
+
+absl::StatusOr<SegmentPlan> Session::Compile(const ops::InputShapes& shapes) {
+  REGATTA_ASSIGN_OR_RETURN(const auto first, driver_.PlanFirst(shapes));
+  return *first;
+}
+
+// What the ranks of a launcher, each with a command line of its own, must have
+// in common. Without a cluster, the search plans for the memory of the machine
+// that it runs on, so their plans may differ. They all follow rank 0's.
+std::string Session::AgreedPlan(const StepPlan& plan) const {
+  const PlanOptions& options = driver_.planner().options();
+  std::string text = plan.mesh.ToString();
+  if (!options.Searches() || !options.cluster.empty()) {
+    return absl::StrCat(text, ";", plan.forward.Fingerprint(), ";",
+                        plan.chunks(), ";", plan.batches.count);
   }
-  pins_.insert(pins_.end(), options_.pins.begin(), options_.pins.end());
-}
-
-absl::StatusOr<Plan> Session::PlanSegment(const SegmentToPlan& segment) {
-  if (plan_) return plan_->For(segment);
-  const DeviceSpec::Kind kind = options_.device == DeviceKind::kCuda
-                                    ? DeviceSpec::Kind::kGpu
-                                    : DeviceSpec::Kind::kCpu;
-  REGATTA_ASSIGN_OR_RETURN(SearchOptions search,
-                           SearchOptionsFor(options_.source, options_.mesh,
-                                            !segment.pinned.empty(), kind));
-  if (options_.source.cluster.empty()) {
-    search.cluster = GuessJobCluster(options_.mesh.size(), kind);
+  for (const Pin& pin : options.request.pins) {
+    absl::StrAppend(&text, ";", pin.pattern, "=", pin.layout);
   }
-  REGATTA_ASSIGN_OR_RETURN(
-      Plan plan, ChoosePlan(segment, options_.source, options_.mesh, search,
-                            options_.pins));
-  REGATTA_ASSIGN_OR_RETURN(plan_, SharedPlan::Of(segment, plan));
-  options_.mesh = plan.mesh;
-  return plan;
+  return text;
 }
 
-absl::StatusOr<CompiledModel> Session::Compile(const ops::InputShapes& shapes) {
-  PassDump dump(options_.dump_dir, "model");
-  absl::StatusOr<CompiledModel> compiled = regatta::Compile(
-      model(), shapes, options_.mesh, pins_, dump.Observer(), options_.import,
-      options_.annotations, options_.precision,
-      [this](const SegmentToPlan& segment) { return PlanSegment(segment); });
-  if (compiled.ok() && !options_.dump_dir.empty()) {
-    dump.Add("dist-attrs",
-             ToString(PlannedDistAttrs(compiled->function, compiled->plan,
-                                       compiled->pinned)));
-  }
-  REGATTA_RETURN_IF_ERROR(dump.status());
-  return compiled;
-}
-
-absl::StatusOr<PlanFile> Session::Store(const CompiledModel& compiled) const {
-  // What a run has no say in, such as the pricing, stays as it was given.
-  PlanFile step = options_.source.stored.value_or(PlanFile());
-  step.model_fingerprint = model().fingerprint;
-  step.dtype = options_.precision;
-  if (!options_.source.cluster.empty()) step.cluster = options_.source.cluster;
-  step.pins = pins_;
-  REGATTA_ASSIGN_OR_RETURN(
-      PlanFile stored,
-      StoreInference(compiled.function, compiled.plan, step,
-                     compiled.next.rest ? NamesInAllStages(model())
-                                        : std::vector<ir::Binding>()));
-  const auto shapes = WithBatch(model(), stored.input_shapes, step.batch);
-  if (shapes.ok() && *shapes == stored.input_shapes) stored.batch = step.batch;
-  return stored;
-}
-
-absl::Status Session::StartRanks(absl::Span<const Tensor> inputs) {
-  if (!plan_)
-    REGATTA_RETURN_IF_ERROR(Compile(ShapesOf(model(), inputs)).status());
-  REGATTA_ASSIGN_OR_RETURN(
-      pool_, host_.start_pool(
-                 {.ranks = static_cast<int>(options_.mesh.size()),
-                  .threads = options_.threads,
-                  .timeout_seconds = options_.timeout_seconds,
-                  .must_agree = {{"model", loaded_.fingerprint()},
-                                 {"seed", absl::StrCat(options_.first_step)},
-                                 {"plan", AgreedPlan(options_, *plan_)}}}));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<CallMessage> Session::Call(call::Request request,
-                                          absl::Span<const Tensor> inputs) {
+absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
+                                       const RunOptions& options) {
   if (inputs.size() != model().inputs.size()) {
     return absl::InvalidArgumentError(
         absl::StrCat("the model takes ", model().inputs.size(), " inputs, not ",
                      inputs.size()));
   }
-  if (pool_ == nullptr) REGATTA_RETURN_IF_ERROR(StartRanks(inputs));
-  if (!ranks_have_job_)
-    *request.mutable_job() = JobOf(loaded_, options_, pins_, *plan_);
-  call::Envelope envelope;
-  *envelope.mutable_request() = std::move(request);
-  REGATTA_ASSIGN_OR_RETURN(
-      std::string response,
-      pool_->Call(EncodeMessage(std::move(envelope), inputs)));
-  ranks_have_job_ = true;
-  const auto kept = std::make_shared<const std::string>(std::move(response));
-  return DecodeMessage(*kept, kept);
-}
-
-absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
-                                       int steps, bool return_outputs) {
-  call::Request request;
-  request.set_steps(std::max(steps, 1));
-  request.set_return_outputs(return_outputs);
-  request.set_first_step(next_step_);
-  REGATTA_ASSIGN_OR_RETURN(CallMessage message,
-                           Call(std::move(request), inputs));
-  next_step_ += std::max(steps, 1);
-  RunResult result{.history = message.envelope.response().history(),
-                   .step = static_cast<int64_t>(next_step_ - 1)};
-  for (const call::RankReport& report : message.envelope.response().ranks()) {
-    AddReport(report, result);
+  RunCall call{{ShapesOf(model(), inputs)},
+               {inputs.begin(), inputs.end()},
+               next_step_,
+               options};
+  call.options.steps = std::max(options.steps, 1);
+  if (!driver_.has_ranks()) {
+    REGATTA_ASSIGN_OR_RETURN(const auto first,
+                             driver_.PlanFirst(call.key.shapes));
+    REGATTA_RETURN_IF_ERROR(
+        driver_.StartRanks({{"model", driver_.loaded().fingerprint()},
+                            {"seed", absl::StrCat(next_step_)},
+                            {"plan", AgreedPlan(first->step)}}));
   }
-  for (size_t i = 0; i < message.tensors.size(); ++i) {
+  REGATTA_ASSIGN_OR_RETURN(RunResponse response, driver_.Run(call));
+  next_step_ += call.options.steps;
+  RunResult result{.step_seconds = std::vector<double>(call.options.steps),
+                   .ranks = std::move(response.ranks),
+                   .step = static_cast<int64_t>(next_step_ - 1),
+                   .key = std::move(response.key),
+                   .buffers = std::move(response.buffers)};
+  for (const RankReport& rank : result.ranks) {
+    std::ranges::transform(result.step_seconds, rank.step_seconds,
+                           result.step_seconds.begin(), std::ranges::max);
+  }
+  for (size_t i = 0; i < response.outputs.size(); ++i) {
     result.outputs.push_back(
-        {model().outputs[i].name, std::move(message.tensors[i])});
+        {model().outputs[i].name, std::move(response.outputs[i])});
   }
   return result;
 }
@@ -203,51 +104,73 @@ absl::StatusOr<CheckResult> Session::Check(absl::Span<const Tensor> inputs,
   if (result.ranks.empty() || result.outputs.size() != model().outputs.size()) {
     return absl::InvalidArgumentError("a check needs the outputs of a run");
   }
-  REGATTA_ASSIGN_OR_RETURN(
-      const std::vector<Tensor> expected,
-      host_.run_unsplit(loaded_, inputs, result.step, result.ranks[0].threads));
-  REGATTA_RETURN_IF_ERROR(loaded_.weights().CheckUnchanged());
-
+  if (!result.buffers) {
+    return absl::InvalidArgumentError(
+        "the model writes buffers, so a check needs a run that returned them");
+  }
+  const auto& [before, after] = *result.buffers;
+  RunResponse expected;
+  {
+    Driver reference = driver_.Reference(result.ranks[0].threads, before);
+    REGATTA_RETURN_IF_ERROR(reference.PlanFirst(result.key.shapes).status());
+    REGATTA_RETURN_IF_ERROR(reference.StartRanks());
+    REGATTA_ASSIGN_OR_RETURN(expected,
+                             reference.Run({{result.key.shapes},
+                                            {inputs.begin(), inputs.end()},
+                                            static_cast<uint64_t>(result.step),
+                                            {.return_buffers = true}}));
+  }
   CheckResult check;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const NamedTensor& output = result.outputs.at(i);
-    const Difference difference = Compare(output.tensor, expected[i]);
-    check.max_abs_error =
-        std::max(check.max_abs_error, difference.max_abs_error);
-    check.largest_value =
-        std::max(check.largest_value, difference.largest_value);
-    if (check.failure.empty() && output.tensor.shape() != expected[i].shape()) {
-      check.failure =
-          absl::StrFormat("output '%s' has the shape %s, not %s", output.name,
-                          ShapeToString(output.tensor.shape()),
-                          ShapeToString(expected[i].shape()));
-    }
-    if (check.failure.empty() && difference.Exceeds(tolerance)) {
-      check.failure = absl::StrFormat(
-          "output '%s' is off by %.3g in values up to %.3g", output.name,
-          difference.max_abs_error, difference.largest_value);
-    }
+  for (size_t i = 0; i < expected.outputs.size(); ++i) {
+    const auto& [name, output] = result.outputs[i];
+    AddComparison("output", name, output, expected.outputs[i], tolerance,
+                  check);
+  }
+  for (const auto& [name, buffer] : expected.buffers->second) {
+    if (!after.contains(name)) continue;
+    AddComparison("buffer", name, after.at(name), buffer, tolerance, check);
   }
   if (check.failure.empty()) return check;
-
-  call::Request request;
-  request.set_tolerance(tolerance);
-  request.set_first_step(result.step);
-  REGATTA_ASSIGN_OR_RETURN(const CallMessage message,
-                           Call(std::move(request), inputs));
-  const std::string& first = message.envelope.response().first_difference();
-  if (!first.empty()) {
-    absl::StrAppend(&check.failure, "; the first op that differs is ", first);
-    return check;
-  }
-  absl::StrAppend(&check.failure,
-                  "; run one by one the ops all agree, so the difference comes "
-                  "from fusing them");
-  if (options_.precision != DataType::kFloat32) {
-    absl::StrAppend(&check.failure, " or from rounding to ",
-                    DataTypeName(options_.precision));
-  }
+  REGATTA_ASSIGN_OR_RETURN(const std::string cause,
+                           ExplainDifference(inputs, result, tolerance));
+  absl::StrAppend(&check.failure, "; ", cause);
   return check;
+}
+
+absl::StatusOr<std::string> Session::ExplainDifference(
+    absl::Span<const Tensor> inputs, const RunResult& result,
+    double tolerance) {
+  REGATTA_ASSIGN_OR_RETURN(std::shared_ptr<const SegmentPlan> segment,
+                           driver_.PlanFirst(result.key.shapes));
+  DifferenceCall call{.inputs = {inputs.begin(), inputs.end()},
+                      .buffers = result.buffers->first,
+                      .step = result.step,
+                      .tolerance = tolerance};
+  while (true) {
+    call.plan = {segment, &segment->step};
+    REGATTA_ASSIGN_OR_RETURN(const DifferenceCall::Response found,
+                             driver_.Call(call));
+    if (!found.first.empty()) {
+      return "the first op that differs is " + found.first;
+    }
+    if (segment->rest == nullptr) break;
+    // The next segment starts from the right values.
+    const absl::Span<const Tensor> results = found.results;
+    const size_t answers = segment->num_answers;
+    call.inputs.assign(results.begin() + answers, results.end());
+    REGATTA_ASSIGN_OR_RETURN(
+        SegmentPlan next,
+        driver_.planner().PlanNext(*segment, results.first(answers)));
+    segment = std::make_shared<const SegmentPlan>(std::move(next));
+  }
+  const DataType dtype =
+      driver_.planner().options().dtype.value_or(DataType::kFloat32);
+  return absl::StrCat(
+      "run one by one the ops all agree, so the difference comes from fusing "
+      "them",
+      dtype == DataType::kFloat32
+          ? ""
+          : absl::StrCat(" or from rounding to ", DataTypeName(dtype)));
 }
 
 }  // namespace regatta

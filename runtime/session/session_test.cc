@@ -22,15 +22,18 @@ Session TinyGpt(SessionOptions options) {
 const ops::InputShapes kShapes = {{"ids", {8, 16}}};
 
 TEST(SessionTest, AnnotationsPinTensorsAndAreDumped) {
-  SessionOptions options{.mesh = *ProcessMesh::Parse("2x2"),
-                         .dump_dir = testing::TempDir()};
-  options.annotations.tensors["ids"] = TensorDistAttr(options.mesh, {1, -1});
-  ASSERT_OK_AND_ASSIGN(const CompiledModel compiled,
+  const ProcessMesh mesh = *ProcessMesh::Parse("2x2");
+  SessionOptions options{.plan = {.request = {mesh}},
+                         .ranks = {.dump_dir = testing::TempDir()}};
+  options.plan.annotations.tensors["ids"] = TensorDistAttr(mesh, {1, -1});
+  ASSERT_OK_AND_ASSIGN(const SegmentPlan compiled,
                        TinyGpt(options).Compile(kShapes));
-  const Layout& ids = compiled.plan.LayoutOf(compiled.function.inputs[0].value);
-  EXPECT_EQ(LayoutToString(ids, options.mesh), "[y,_]");
-  ASSERT_OK_AND_ASSIGN(const std::string dumped,
-                       ReadFile(options.dump_dir + "/model-dist-attrs.txt"));
+  const Layout& ids = compiled.step.forward.LayoutOf(
+      compiled.step.module().function.inputs[0].value);
+  EXPECT_EQ(LayoutToString(ids, mesh), "[y,_]");
+  ASSERT_OK_AND_ASSIGN(
+      const std::string dumped,
+      ReadFile(options.ranks.dump_dir + "/model-dist-attrs.txt"));
   EXPECT_NE(dumped.find("ids: {process_mesh: {x=2,y=2}, dims_mapping: [1,-1]"),
             std::string::npos);
   EXPECT_NE(dumped.find("annotated: [dims_mapping]"), std::string::npos);
@@ -48,16 +51,18 @@ TEST(SessionTest, LaterSizesKeepTheSearchedWeights) {
                 .status());
   // The weights take 414 KB.
   Session session(LoadedModel::Open(prefix).value(),
-                  {.mesh = *ProcessMesh::Parse("2"),
-                   .source = {.search = true, .memory_limit = 350'000}});
+                  {.plan = {.request = {*ProcessMesh::Parse("2")},
+                            .search = true,
+                            .memory_limit = 350'000}});
   std::vector<Layout> first;
   for (const int64_t rows : {1, 6, 1}) {
     ASSERT_OK_AND_ASSIGN(
-        const CompiledModel compiled,
+        const SegmentPlan compiled,
         session.Compile({{"ids", {rows, 4}}, {"labels", {rows, 4}}}));
     std::vector<Layout> layouts;
-    for (const ir::Binding& weight : compiled.function.parameters) {
-      layouts.push_back(compiled.plan.LayoutOf(weight.value));
+    for (const ir::Binding& weight :
+         compiled.step.module().function.parameters) {
+      layouts.push_back(compiled.step.forward.LayoutOf(weight.value));
     }
     if (first.empty()) first = layouts;
     EXPECT_TRUE(layouts == first);
@@ -66,13 +71,14 @@ TEST(SessionTest, LaterSizesKeepTheSearchedWeights) {
 }
 
 TEST(SessionTest, AnOpRunsOnItsAnnotatedStream) {
-  SessionOptions options{.mesh = *ProcessMesh::Parse("1"), .profile = true};
-  ASSERT_OK_AND_ASSIGN(const CompiledModel plain,
+  SessionOptions options{.plan = {.request = {*ProcessMesh::Parse("1")}},
+                         .ranks = {.profile = true}};
+  ASSERT_OK_AND_ASSIGN(const SegmentPlan plain,
                        TinyGpt(options).Compile(kShapes));
-  const std::string name =
-      std::ranges::find(plain.function.ops, "softmax", &ir::Op::type)
-          ->origin->name;
-  options.annotations.ops[name].set_execution_stream("side");
+  const std::string name = std::ranges::find(plain.step.module().function.ops,
+                                             "softmax", &ir::Op::type)
+                               ->origin->name;
+  options.plan.annotations.ops[name].set_execution_stream("side");
   const Tensor ids = Tensor::FromDoubles({DataType::kInt64, {8, 16}},
                                          std::vector<double>(128, 3));
   ASSERT_OK_AND_ASSIGN(const RunResult result, TinyGpt(options).Run({ids}));

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <filesystem>
 #include <map>
 #include <optional>
-#include <system_error>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
@@ -21,51 +19,42 @@
 #include "runtime/session/bad_rows.h"
 #include "runtime/session/batch_shapes.h"
 #include "runtime/session/batches.h"
+#include "runtime/session/driver.h"
 #include "runtime/session/resume.h"
 #include "runtime/session/saved_weights.h"
-#include "runtime/session/training_ranks.h"
 
 namespace regatta {
 namespace {
 
 constexpr int kCheckedSteps = 3;
 
-absl::Status CheckOptions(const TrainerOptions& options) {
+// 0 if the plan does not say.
+int64_t BatchOf(const Model& model, const PlanFile& plan) {
+  if (plan.batch != 0 || model.inputs.empty()) return plan.batch;
+  const auto input = plan.input_shapes.find(model.inputs[0].name);
+  return input == plan.input_shapes.end() || input->second.empty()
+             ? 0
+             : input->second[0];
+}
+
+// Checks the options, and adds what the model and the plan file say.
+absl::Status Complete(const Model& model, TrainerOptions& options) {
   REGATTA_RETURN_IF_ERROR(ops::CheckSchedule(options.schedule));
   if (options.checkpoint.every < 0 || options.checkpoint.keep < 0) {
     return absl::InvalidArgumentError(
         "the steps between checkpoints, and the number to keep, cannot be "
         "negative");
   }
-  if (options.profile && options.device != DeviceKind::kCpu) {
-    return absl::InvalidArgumentError(
-        "only training on the CPU can be profiled");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<TrainingJob> JobOf(const LoadedModel& loaded,
-                                  const Dataset& data,
-                                  const TrainerOptions& options) {
-  // Ranks may start in another folder.
-  std::error_code error;
-  TrainingJob job{.model_path = std::filesystem::absolute(
-                      loaded.model().program_path, error),
-                  .model_fingerprint = loaded.FingerprintWithFiles(),
-                  .step = options.step,
-                  .optimizer = options.optimizer,
-                  .device = {.kind = options.device,
-                             .fuse = options.fuse,
-                             .timeout_seconds = options.timeout_seconds},
-                  .profile = options.profile,
-                  .check_tolerance = options.check_tolerance};
   REGATTA_RETURN_IF_ERROR(
-      ApplyWeightRules(options.weights, loaded.model(), job.optimizer));
-  REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(job.optimizer));
-  REGATTA_ASSIGN_OR_RETURN(
-      job.shapes,
-      BatchShapes(loaded.model(), data, options.step.loss.loss, options.batch));
-  return job;
+      ApplyWeightRules(options.weights, model, options.optimizer));
+  REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(options.optimizer));
+  PlanOptions& plan = options.plan;
+  plan.train = true;
+  plan.optimizer_slots =
+      static_cast<int>(ops::OptimizerSlots(options.optimizer).size());
+  if (plan.batch == 0 && plan.file) plan.batch = BatchOf(model, *plan.file);
+  REGATTA_ASSIGN_OR_RETURN(plan, CompleteOptions(model, plan));
+  return absl::OkStatus();
 }
 
 std::vector<ModelTensor> InputsOf(const StepPlan& plan) {
@@ -79,7 +68,7 @@ std::vector<ModelTensor> InputsOf(const StepPlan& plan) {
 }
 
 RowOrder OrderOf(const TrainerOptions& options) {
-  return {options.shuffle, static_cast<uint64_t>(options.step.loss.seed)};
+  return {options.shuffle, static_cast<uint64_t>(options.plan.loss.seed)};
 }
 
 // What a run cannot change and still be the same run, besides its model and
@@ -87,8 +76,8 @@ RowOrder OrderOf(const TrainerOptions& options) {
 std::map<std::string, std::string> SettingsOf(const TrainerOptions& options,
                                               const StepPlan& plan) {
   constexpr const char* kBatchNorm[] = {"as saved", "train", "frozen"};
-  const ops::LossOptions& loss = options.step.loss;
-  const auto& trained = plan.batches.module.trainable;
+  const ops::LossOptions& loss = options.plan.loss;
+  const auto& trained = plan.module().trainable;
   // A checkpoint may lack a setting that is empty.
   const std::string stops = absl::StrJoin(loss.stop_gradient, ",");
   const std::string modes(
@@ -111,43 +100,53 @@ std::map<std::string, std::string> SettingsOf(const TrainerOptions& options,
 }  // namespace
 
 struct Trainer::State {
-  LoadedModel model;
+  // The lock outlasts the ranks. Null without checkpoints.
+  std::unique_ptr<CheckpointFolder> folder;
+  Driver driver;
+
   TrainerOptions options;
   std::string program_contents;
   SavedWeights saved_weights;
-  TrainingJob job;
-  PlannedStep planned;
+  StepKey key;
+  std::shared_ptr<const SegmentPlan> planned;
   Batches batches;
   RunRecord run;
-
-  // The lock outlasts the ranks. Null without checkpoints.
-  std::unique_ptr<CheckpointFolder> folder;
-  TrainingRanks ranks;
   bool ranks_are_loaded = false;
 
   // Why the ranks' state can no longer be trusted.
   absl::Status broken;
 
   std::optional<StepResult> last;  // Of the gradients that the ranks hold.
+  std::vector<RankReport> profile;
   TrainingCheck check;
 
-  // OutOfRange, for a value that an op refuses, leaves the ranks sound.
-  absl::StatusOr<CheckedStep> Run(absl::Span<const Tensor> inputs,
-                                  StepMode mode) {
+  // Without a `rate` there is no update. OutOfRange, for a value that an op
+  // refuses, leaves the ranks sound.
+  absl::StatusOr<TrainCall::Response> Run(
+      absl::Span<const Tensor> inputs, std::optional<double> rate = {},
+      std::optional<double> tolerance = {}) {
     last.reset();
-    absl::StatusOr<CheckedStep> step = ranks.Step(
-        inputs, run.steps, ops::RateAt(options.schedule, run.steps), mode);
+    absl::StatusOr<TrainCall::Response> step = driver.Call(TrainCall{
+        key, {inputs.begin(), inputs.end()}, run.steps, rate, tolerance});
     if (absl::IsOutOfRange(step.status())) return step;
-    if (!step.ok() || !step->failure.empty()) {
+    if (step.ok()) profile = std::move(step->ranks);
+    if (!step.ok() || !step->check_failure.empty()) {
       broken = absl::FailedPreconditionError(absl::StrCat(
           "training has stopped, since step ", run.steps + 1, " failed"));
     }
     return step;
   }
 
+  absl::StatusOr<std::optional<Tensor>> Fetch(const std::string& name,
+                                              const std::string& slot = "") {
+    return driver.Call(FetchCall{key, name, slot});
+  }
+
+  const MappedWeights& weights() const { return driver.loaded().weights(); }
+
   NamedBatch Name(absl::Span<const Tensor> inputs) const {
     NamedBatch named;
-    for (const ModelTensor& input : InputsOf(planned.plan)) {
+    for (const ModelTensor& input : InputsOf(planned->step)) {
       named.arrays.push_back({input.name, inputs[named.arrays.size()]});
     }
     for (int64_t i = 0; i < batches.batch(); ++i) {
@@ -162,47 +161,40 @@ Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Trainer::~Trainer() = default;
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
-    LoadedModel loaded, const Dataset& data, const TrainerOptions& options,
-    const PoolStarter& start_pool) {
-  REGATTA_RETURN_IF_ERROR(CheckOptions(options));
-  const Model& model = loaded.model();
-  REGATTA_ASSIGN_OR_RETURN(TrainingJob job, JobOf(loaded, data, options));
+    LoadedModel loaded, const Dataset& data, TrainerOptions options,
+    PoolStarter start_pool) {
+  REGATTA_RETURN_IF_ERROR(Complete(loaded.model(), options));
   REGATTA_ASSIGN_OR_RETURN(
-      PlannedStep planned,
-      PlanStep(model, job.shapes, job.step,
-               options.device == DeviceKind::kCuda ? DeviceSpec::Kind::kGpu
-                                                   : DeviceSpec::Kind::kCpu,
-               {.optimizer_slots = static_cast<int>(
-                    ops::OptimizerSlots(options.optimizer).size())}));
-  REGATTA_ASSIGN_OR_RETURN(job.step, FixPlan(job.step, planned.plan));
+      const ops::InputShapes shapes,
+      BatchShapes(loaded.model(), data, options.plan.loss.loss,
+                  options.plan.batch));
+  Driver driver(std::move(loaded), options.plan, options.ranks,
+                std::move(start_pool));
+  REGATTA_ASSIGN_OR_RETURN(auto planned, driver.PlanFirst(shapes));
   REGATTA_ASSIGN_OR_RETURN(
       Batches batches,
-      Batches::Create(data, InputsOf(planned.plan), OrderOf(options)));
-  REGATTA_ASSIGN_OR_RETURN(std::string contents, ReadFile(model.program_path));
-  REGATTA_ASSIGN_OR_RETURN(
-      std::unique_ptr<WorkerPool> pool,
-      start_pool({.ranks = static_cast<int>(planned.plan.mesh.size()),
-                  .threads = options.threads,
-                  .timeout_seconds = options.timeout_seconds,
-                  .worker_program = options.worker_program}));
+      Batches::Create(data, InputsOf(planned->step), OrderOf(options)));
+  REGATTA_ASSIGN_OR_RETURN(std::string contents,
+                           ReadFile(driver.loaded().model().program_path));
+  REGATTA_RETURN_IF_ERROR(driver.StartRanks());
   // Under mpirun, only rank 0 gets this far.
-  SavedWeights weights(loaded.weights(), planned.plan.batches.module);
+  SavedWeights weights(driver.loaded().weights(), planned->step.module());
+  StepKey key = driver.key();
   std::unique_ptr<Trainer> trainer(new Trainer(
-      std::make_unique<State>(State{.model = std::move(loaded),
+      std::make_unique<State>(State{.driver = std::move(driver),
                                     .options = options,
                                     .program_contents = std::move(contents),
                                     .saved_weights = std::move(weights),
-                                    .job = std::move(job),
+                                    .key = std::move(key),
                                     .planned = std::move(planned),
-                                    .batches = std::move(batches),
-                                    .ranks = TrainingRanks(std::move(pool))})));
+                                    .batches = std::move(batches)})));
   if (!options.checkpoint.folder.empty())
     REGATTA_RETURN_IF_ERROR(trainer->Resume());
   return trainer;
 }
 
-const Model& Trainer::model() const { return state_->model.model(); }
-const PlannedStep& Trainer::planned() const { return state_->planned; }
+const Model& Trainer::model() const { return state_->driver.loaded().model(); }
+const SegmentPlan& Trainer::planned() const { return *state_->planned; }
 int64_t Trainer::batch() const { return state_->batches.batch(); }
 int64_t Trainer::rows() const { return state_->batches.rows(); }
 int64_t Trainer::steps() const { return state_->run.steps; }
@@ -218,15 +210,14 @@ absl::Status Trainer::Resume() {
   State& state = *state_;
   REGATTA_ASSIGN_OR_RETURN(
       state.folder, CheckpointFolder::Lock(state.options.checkpoint.folder));
-  auto settings = SettingsOf(state.options, state.planned.plan);
-  settings["model"] = FingerprintModel(model(), state.model.weights().tensors);
-  REGATTA_RETURN_IF_ERROR(state.model.weights().CheckUnchanged());
+  auto settings = SettingsOf(state.options, planned().step);
+  settings["model"] = FingerprintModel(model(), state.weights().tensors);
+  REGATTA_RETURN_IF_ERROR(state.weights().CheckUnchanged());
   REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], state.batches.Fingerprint());
   REGATTA_ASSIGN_OR_RETURN(
       state.run,
       FindResumePoint(*state.folder, std::move(settings),
                       state.options.checkpoint.accepts_changed_data));
-  state.job.checkpoint = NewestCheckpoint();
   return absl::OkStatus();
 }
 
@@ -234,7 +225,18 @@ absl::Status Trainer::Resume() {
 absl::Status Trainer::LoadRanks() {
   State& state = *state_;
   if (state.ranks_are_loaded) return state.broken;
-  const absl::Status status = state.ranks.Load(state.job);
+  AddStepCall call{.key = state.key,
+                   .optimizer = state.options.optimizer,
+                   .checkpoint = NewestCheckpoint()};
+  if (state.options.check_tolerance) {
+    absl::StatusOr<SegmentPlan> reference =
+        state.driver.planner().Reference().Plan(state.key.shapes);
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(reference.status(), "the unsplit run for the check"));
+    call.reference =
+        std::make_shared<const StepPlan>(std::move(reference->step));
+  }
+  const absl::Status status = state.driver.AddStep(std::move(call));
   state.ranks_are_loaded = status.ok();
   return state.folder == nullptr ? status
                                  : AdviseOnDamage(*state.folder, status);
@@ -246,22 +248,22 @@ absl::StatusOr<StepReport> Trainer::Step() {
   const absl::StatusOr<std::vector<Tensor>> inputs =
       state.batches.After(state.run.rows);
   if (!inputs.ok()) return SaveAndFail(inputs.status());
-  const bool is_checked =
-      state.job.check_tolerance && state.check.steps < kCheckedSteps;
-  const absl::StatusOr<CheckedStep> step =
-      state.Run(*inputs, is_checked ? StepMode::kChecked : StepMode::kWhole);
+  const std::optional<double> tolerance = state.check.steps < kCheckedSteps
+                                              ? state.options.check_tolerance
+                                              : std::nullopt;
+  const double rate = ops::RateAt(state.options.schedule, steps());
+  const auto step = state.Run(*inputs, rate, tolerance);
   if (absl::IsOutOfRange(step.status())) {
     return StopAtBadValue(step.status(), *inputs);
   }
   REGATTA_RETURN_IF_ERROR(step.status());
-  if (!step->failure.empty()) {
+  if (!step->check_failure.empty()) {
     state.check = {state.check.steps + 1, false};
-    return absl::DataLossError("the check failed: " + step->failure);
+    return absl::DataLossError("the check failed: " + step->check_failure);
   }
   const StepResult& result = state.last.emplace(step->result);
   if (!result.applied) return StopAtNotFinite(*inputs);
-  if (is_checked) ++state.check.steps;
-  const double rate = ops::RateAt(state.options.schedule, steps());
+  if (tolerance) ++state.check.steps;
   ++state.run.steps;
   state.run.rows += batch();
   const std::chrono::duration<double> taken =
@@ -286,8 +288,7 @@ absl::Status Trainer::StopAtBadValue(const absl::Status& error,
   const std::string row = DescribeFailingRow(
       state.Name(inputs), [&](absl::Span<const Tensor> other) {
         return state.broken.ok() &&
-               absl::IsOutOfRange(
-                   state.Run(other, StepMode::kBackward).status());
+               absl::IsOutOfRange(state.Run(other).status());
       });
   return row.empty() || !state.broken.ok() ? stop : Annotate(stop, row);
 }
@@ -300,7 +301,7 @@ absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
   for (const char* slot : {kGradientSlot, kNextValueSlot}) {
     for (const ModelTensor& weight : model().parameters) {
       REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> tensor,
-                               state_->ranks.Fetch(weight.name, slot));
+                               state_->Fetch(weight.name, slot));
       if (!tensor) continue;
       const absl::Status finite =
           CheckFinite(*tensor, DescribeTensor(weight.name, slot));
@@ -321,8 +322,8 @@ absl::Status Trainer::StopAtNotFinite(absl::Span<const Tensor> inputs) {
   if (steps() > 0) {
     const absl::StatusOr<std::vector<Tensor>> before =
         state.batches.After(std::max<int64_t>(0, state.run.rows - batch()));
-    const absl::StatusOr<CheckedStep> again =
-        before.ok() ? state.Run(*before, StepMode::kBackward) : before.status();
+    const absl::StatusOr<TrainCall::Response> again =
+        before.ok() ? state.Run(*before) : before.status();
     if (again.ok() && !again->result.applied) {
       return absl::AbortedError(
           message + "; the weights have diverged, so lower the learning rate");
@@ -338,12 +339,13 @@ absl::Status Trainer::Save() {
   const std::vector<int64_t>& saved = state.folder->steps();
   if (steps() == (saved.empty() ? 0 : saved.back())) return absl::OkStatus();
   REGATTA_RETURN_IF_ERROR(state.broken);
-  return Annotate(state.folder->Add(steps(), state.options.checkpoint.keep,
-                                    [&](const std::string& checkpoint) {
-                                      return state.ranks.Save(checkpoint,
-                                                              state.run);
-                                    }),
-                  absl::StrCat("cannot save the checkpoint of step ", steps()));
+  const auto write = [&](const std::string& checkpoint) {
+    return state.driver.Call(SaveCall{state.key, checkpoint, state.run})
+        .status();
+  };
+  return Annotate(
+      state.folder->Add(steps(), state.options.checkpoint.keep, write),
+      absl::StrCat("cannot save the checkpoint of step ", steps()));
 }
 
 absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
@@ -366,8 +368,7 @@ absl::StatusOr<double> Trainer::Backward() {
   REGATTA_RETURN_IF_ERROR(LoadRanks());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
                            state.batches.After(state.run.rows));
-  const absl::StatusOr<CheckedStep> step =
-      state.Run(inputs, StepMode::kBackward);
+  const auto step = state.Run(inputs);
   if (absl::IsOutOfRange(step.status())) {
     return StopAtBadValue(step.status(), inputs);
   }
@@ -389,21 +390,22 @@ absl::StatusOr<std::optional<Tensor>> Trainer::Gradient(
   }
   if (state.last->unreached.contains(name)) return std::nullopt;
   REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> held,
-                           state.ranks.Fetch(name, kGradientSlot));
+                           state.Fetch(name, kGradientSlot));
   if (!held) return std::nullopt;
   return ScaleGradient(*held, *state.last);
 }
 
 absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
   State& state = *state_;
-  REGATTA_ASSIGN_OR_RETURN(const Tensor saved,
-                           state.model.weights().Find(name));
+  REGATTA_ASSIGN_OR_RETURN(const Tensor saved, state.weights().Find(name));
   REGATTA_RETURN_IF_ERROR(LoadRanks());
-  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> held, state.ranks.Fetch(name));
+  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> held, state.Fetch(name));
   if (!held.has_value()) {
     absl::StatusOr<Tensor> copy = state.saved_weights.Read(name);
     if (copy.ok() || !state.saved_weights.IsOnRanks(name)) return copy;
-    REGATTA_ASSIGN_OR_RETURN(held, state.ranks.Fetch(name, kFrozenSlot));
+    const FetchCall frozen{
+        .key = state.key, .parameter = name, .is_frozen = true};
+    REGATTA_ASSIGN_OR_RETURN(held, state.driver.Call(frozen));
     if (!held.has_value()) return copy;
   }
   // The ranks keep a float32 master of a weight that was saved in a half.
@@ -420,7 +422,7 @@ absl::StatusOr<Export> Trainer::PrepareExport(
 }
 
 absl::Status Trainer::WriteExport(const Export& target) {
-  const auto& trained = planned().plan.batches.module.trainable;
+  const auto& trained = planned().step.module().trainable;
   return regatta::WriteExport(
       target, [&](const std::string& name) -> absl::StatusOr<Tensor> {
         REGATTA_ASSIGN_OR_RETURN(Tensor weight, Weight(name));
@@ -433,13 +435,17 @@ absl::Status Trainer::WriteExport(const Export& target) {
       });
 }
 
-const std::vector<TaskProfile>& Trainer::Profile() const {
-  return state_->ranks.tasks();
+const std::vector<RankReport>& Trainer::Profile() const {
+  return state_->profile;
 }
 
 absl::StatusOr<std::vector<RankMemory>> Trainer::Memory() {
   REGATTA_RETURN_IF_ERROR(LoadRanks());
-  return state_->ranks.Memory();
+  REGATTA_ASSIGN_OR_RETURN(const MemoryCall::Response ranks,
+                           state_->driver.Call(MemoryCall{state_->key}));
+  std::vector<RankMemory> memory;
+  for (const auto& [bytes, peak] : ranks) memory.push_back({bytes, peak});
+  return memory;
 }
 
 }  // namespace regatta

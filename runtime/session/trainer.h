@@ -11,19 +11,19 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "auto_parallel/planner/planner.h"
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
 #include "framework/io/model.h"
 #include "ops/optimizer/optimizer.h"
 #include "ops/optimizer/schedule.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/device/open_device.h"
-#include "runtime/lower/profile.h"
-#include "runtime/ranks/worker_pool.h"
+#include "runtime/ranks/protocol.h"
+#include "runtime/ranks/rank_options.h"
+#include "runtime/ranks/rank_server.h"
 #include "runtime/session/loaded_model.h"
-#include "runtime/session/plan_step.h"
-#include "runtime/session/rank_memory.h"
 #include "runtime/session/weight_rules.h"
+#include "runtime/step/step_bytes.h"
 
 namespace regatta {
 
@@ -35,11 +35,12 @@ struct CheckpointOptions {
 };
 
 struct TrainerOptions {
-  StepOptions step;  // Its loss's seed also shuffles.
+  // Its loss's seed also shuffles. Its batch is the rows in a step, over all
+  // ranks and microbatches. 0 means the plan file's, or the size that the model
+  // was saved with, or else 32, or all the rows if they are fewer.
+  PlanOptions plan;
+  RankOptions ranks;
 
-  // Rows in a step, over all ranks and microbatches. 0 means the size that the
-  // model was saved with, or else 32, or all the rows if they are fewer.
-  int64_t batch = 0;
   bool shuffle = false;
 
   ops::OptimizerOptions optimizer =
@@ -51,15 +52,6 @@ struct TrainerOptions {
   // If set, the first steps are compared with an unsplit, unfused float32 run
   // on the CPU. This is the error allowed, over a tensor's largest value.
   std::optional<double> check_tolerance;
-
-  DeviceKind device = DeviceKind::kCpu;
-  bool fuse = true;
-  bool profile = false;  // For Trainer::Profile. Only the CPU can.
-
-  // See WorkerPoolOptions.
-  int threads = 0;
-  double timeout_seconds = 600;
-  std::string worker_program;
 };
 
 struct StepReport {
@@ -68,6 +60,10 @@ struct StepReport {
   double rate = 0;
   double gradient_norm = 0;  // Before clipping. 0 unless clipping.
   double seconds = 0;        // With reading the batch.
+};
+
+struct RankMemory : StepBytes {
+  int64_t peak_rss_bytes = 0;  // Of the whole process, so far.
 };
 
 struct TrainingCheck {
@@ -79,20 +75,18 @@ struct TrainingCheck {
 using StepCallback = std::function<bool(const StepReport&)>;
 
 // A model in training, on ranks that stay up for as long as this does. The
-// program's `main` must serve them: see training_server.h.
+// program's `main` must serve them: see rank_server.h.
 class Trainer {
  public:
   // Plans, starts the ranks and finds the checkpoint to resume from. Under
   // mpirun or srun it returns only on rank 0.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
-      LoadedModel model, const Dataset& data, const TrainerOptions& options);
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
-      LoadedModel model, const Dataset& data, const TrainerOptions& options,
-      const PoolStarter& start_pool);
+      LoadedModel model, const Dataset& data, TrainerOptions options,
+      PoolStarter start_pool = StartRankServers);
   ~Trainer();
 
   const Model& model() const;
-  const PlannedStep& planned() const;
+  const SegmentPlan& planned() const;
   int64_t batch() const;
   int64_t rows() const;   // Of the data.
   int64_t steps() const;  // Done so far.
@@ -129,8 +123,8 @@ class Trainer {
   // For each rank.
   absl::StatusOr<std::vector<RankMemory>> Memory();
 
-  // Rank 0's tasks in the last step, if the options ask for them.
-  const std::vector<TaskProfile>& Profile() const;
+  // Each rank's tasks in the last step, if the options ask for them.
+  const std::vector<RankReport>& Profile() const;
 
  private:
   struct State;

@@ -12,7 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "framework/base/status_macros.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "runtime/step/whole_tensor.h"
 
 namespace regatta {

@@ -5,7 +5,7 @@
 #include "auto_parallel/layout/shard.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 
 namespace regatta {
 

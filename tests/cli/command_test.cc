@@ -14,7 +14,7 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "tests/ranks/process.h"
 
 namespace regatta {

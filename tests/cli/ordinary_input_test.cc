@@ -12,7 +12,7 @@
 #include "framework/io/npz.h"
 #include "framework/testing/status_checks.h"
 #include "nlohmann/json.hpp"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "tests/cli/fixture.h"
 
 namespace regatta {

@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <set>
 #include <string>
-#include <utility>
 #include <variant>
 #include <vector>
 
@@ -18,7 +17,7 @@
 #include "runtime/cuda/kernels/plan_kernel.h"
 #include "runtime/cuda/lower.h"
 #include "runtime/session/inputs.h"
-#include "runtime/session/segments.h"
+#include "runtime/session/session.h"
 
 namespace regatta::cuda {
 namespace {
@@ -58,25 +57,28 @@ absl::Status Main(char** arguments) {
   REGATTA_ASSIGN_OR_RETURN(const auto mesh, ProcessMesh::Parse(arguments[3]));
   const Model& model = loaded.model();
   REGATTA_ASSIGN_OR_RETURN(const auto inputs, MatchInputs(model, data));
-  REGATTA_ASSIGN_OR_RETURN(CompiledModel first,
-                           Compile(model, ShapesOf(model, inputs), mesh, {},
-                                   nullptr, {}, {}, dtype));
+  Session split(loaded, {.plan = {.request = {mesh}, .dtype = dtype}});
+  REGATTA_ASSIGN_OR_RETURN(const SegmentPlan first,
+                           split.Compile(ShapesOf(model, inputs)));
+  std::vector<SegmentPlan> segments = {first};
+  if (first.rest != nullptr) {
+    // Only a run tells what the later segments are.
+    Session whole(loaded, {.plan = {.request = {*ProcessMesh::Create({1})}},
+                           .ranks = {.threads = 1, .fuse = false}});
+    REGATTA_ASSIGN_OR_RETURN(const RunResult result, whole.Run(inputs));
+    REGATTA_ASSIGN_OR_RETURN(segments, split.SegmentsOf(result));
+  }
 
   Sources sources;
-  const auto collect = [&](const CompiledModel& stage,
-                           absl::Span<const Tensor>) -> absl::Status {
-    REGATTA_ASSIGN_OR_RETURN(RankProgram program,
-                             Partition(stage.function, stage.plan, 0));
+  for (const SegmentPlan& segment : segments) {
+    const StepPlan& plan = segment.step;
+    REGATTA_ASSIGN_OR_RETURN(
+        RankProgram program,
+        Partition(plan.module().function, plan.forward, 0));
     REGATTA_RETURN_IF_ERROR(
         Lower(program.function, program.steps, {}).status());
-    return Collect(program.function, sources);
-  };
-  // Only a run tells what the later stages are.
-  REGATTA_RETURN_IF_ERROR(
-      first.next.rest == nullptr
-          ? collect(first, inputs)
-          : RunUnsplit(loaded, std::move(first), {}, inputs, 0, 1, collect)
-                .status());
+    REGATTA_RETURN_IF_ERROR(Collect(program.function, sources));
+  }
   for (const std::string& source : sources) {
     REGATTA_RETURN_IF_ERROR(cinn::CompileCuda(source, kArchitecture).status());
   }

@@ -17,7 +17,7 @@
 #include "ops/passes/evaluate.h"
 #include "ops/passes/precision.h"
 #include "runtime/cuda/cuda_gpu.h"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "tests/cuda/random_streams.h"
 #include "tests/cuda/test_platform.h"
 #include "tests/property/op_trial.h"

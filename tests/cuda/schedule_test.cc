@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/partition/partition.h"
+#include "auto_parallel/planner/planner.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
@@ -15,7 +16,6 @@
 #include "ops/passes/builder.h"
 #include "runtime/cuda/gpu_program.h"
 #include "runtime/cuda/testing/machine.h"
-#include "runtime/session/compile.h"
 #include "runtime/session/loaded_model.h"
 #include "tests/cuda/random_streams.h"
 #include "tests/property/program_trial.h"
@@ -146,12 +146,15 @@ TEST(ScheduleTest, ASplitGptHasNoRacesAndNoWaitToSpare) {
   ASSERT_OK_AND_ASSIGN(const auto pins,
                        ParsePins("*.qkv.w=[_,y];*.fc.w=[_,y];*.proj.w=[y,_]"));
   ASSERT_OK_AND_ASSIGN(
-      CompiledModel model,
-      Compile(loaded.model(), {}, *ProcessMesh::Parse("2x2"), pins));
+      Planner planner,
+      Planner::Create(loaded.model(),
+                      {.request = {*ProcessMesh::Parse("2x2"), pins}}));
+  ASSERT_OK_AND_ASSIGN(SegmentPlan model, planner.Plan({}));
+  ir::Function& function = model.step.batches.module.function;
   for (const bool has_streams : {false, true}) {
-    if (has_streams) AssignRandomStreams(1, model.function);
+    if (has_streams) AssignRandomStreams(1, function);
     const std::vector<Scheduled> ranks =
-        Schedule(model.function, model.plan, true);
+        Schedule(function, model.step.forward, true);
     for (const Scheduled& rank : ranks)
       EXPECT_EQ(FindRace(rank.plan.tasks), "");
 

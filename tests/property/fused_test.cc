@@ -11,7 +11,7 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "tests/property/paddle_program.h"
 
 namespace regatta {
@@ -112,7 +112,7 @@ class RandomChain {
 absl::StatusOr<std::vector<Tensor>> RunChain(uint64_t seed, bool fuse) {
   RandomChain chain(seed, /*from_end=*/fuse);
   REGATTA_ASSIGN_OR_RETURN(
-      const CompiledModel compiled,
+      const StepPlan compiled,
       chain.program.Plan(fuse && seed % 2 == 0 ? "2" : "1", "",
                          {chain.vars[2], chain.vars.back()}));
   return chain.program.Run(compiled, fuse);

@@ -13,9 +13,9 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/partition/partition.h"
 #include "auto_parallel/reshard/cost.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "runtime/session/compile.h"
 #include "tests/property/paddle_program.h"
 
 namespace regatta {
@@ -44,10 +44,10 @@ class KnownFaultTest : public testing::Test, public PaddleProgram {
     return numbers;
   }
 
-  static std::string InputLayout(const CompiledModel& compiled, int input) {
-    return LayoutToString(
-        compiled.plan.LayoutOf(compiled.function.inputs[input].value),
-        compiled.plan.mesh);
+  static std::string InputLayout(const StepPlan& compiled, int input) {
+    return LayoutToString(compiled.forward.LayoutOf(
+                              compiled.module().function.inputs[input].value),
+                          compiled.forward.mesh);
   }
 };
 
@@ -121,10 +121,11 @@ TEST_F(KnownFaultTest, PartialSumScattersToUnevenColumns) {
   constexpr std::string_view kPins = "parts=[x,_,_];sum=[_,_]+x;out=[_,x]";
   EXPECT_EQ(Results("2", kPins), expected);
 
-  const CompiledModel compiled = Plan("2", kPins, {"out"}).value();
+  const StepPlan compiled = Plan("2", kPins, {"out"}).value();
   for (const auto& [rank, columns] : {std::pair(0, 3), std::pair(1, 2)}) {
-    ASSERT_OK_AND_ASSIGN(const RankProgram program,
-                         Partition(compiled.function, compiled.plan, rank));
+    ASSERT_OK_AND_ASSIGN(
+        const RankProgram program,
+        Partition(compiled.module().function, compiled.forward, rank));
     EXPECT_EQ(program.function.TypeOf(program.function.outputs[0].value).shape,
               (Shape{4, columns}));
     ASSERT_EQ(program.steps.size(), 1);
@@ -137,7 +138,7 @@ TEST_F(KnownFaultTest, BroadcastDimensionStaysWholeInBothDirections) {
   Input("b", {32, 16, 64}, Numbers(size_t{32} * 16 * 64, 2));
   Op("elementwise_add", {{"X", {"a"}}, {"Y", {"b"}}}, {{"Out", {"out"}}});
   for (const char* pins : {"b=[_,x,_]", "out=[_,x,_]"}) {
-    const CompiledModel compiled = Plan("2", pins, {"out"}).value();
+    const StepPlan compiled = Plan("2", pins, {"out"}).value();
     EXPECT_EQ(InputLayout(compiled, 0), "[_,_,_]");
     EXPECT_EQ(InputLayout(compiled, 1), "[_,x,_]");
     EXPECT_EQ(Results("2", pins), Numbers(size_t{32} * 16 * 64, 3));
@@ -161,9 +162,10 @@ TEST_F(KnownFaultTest, NoDeviceHoldsTheWholeTensorOnTheWay) {
   Unary("relu", "a", "out");
   constexpr std::string_view kPins = "a=[y,_,x];out=[_,x*y,_]";
   EXPECT_EQ(Results("4x2", kPins), Count(4096));
-  const CompiledModel compiled = Plan("4x2", kPins, {"out"}).value();
-  ASSERT_OK_AND_ASSIGN(const RankProgram program,
-                       Partition(compiled.function, compiled.plan, 0));
+  const StepPlan compiled = Plan("4x2", kPins, {"out"}).value();
+  ASSERT_OK_AND_ASSIGN(
+      const RankProgram program,
+      Partition(compiled.module().function, compiled.forward, 0));
   EXPECT_EQ(PeakBytesPerDevice(program.steps, DataType::kFloat32),
             4096 / 8 * 4);
 }

@@ -1,11 +1,11 @@
 #include "tests/property/paddle_program.h"
 
+#include "auto_parallel/planner/planner.h"
 #include "auto_parallel/propagate/pins.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/in_process.h"
-#include "ops/import/step_input.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/session/rank_runner.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 
@@ -32,7 +32,7 @@ void PaddleProgram::Unary(const std::string& type, const std::string& x,
   Op(type, {{"X", {x}}}, {{"Out", {out}}}, attrs);
 }
 
-absl::StatusOr<CompiledModel> PaddleProgram::Plan(
+absl::StatusOr<StepPlan> PaddleProgram::Plan(
     std::string_view mesh, std::string_view pins,
     const std::vector<std::string>& outputs) {
   model_.outputs.clear();
@@ -41,28 +41,33 @@ absl::StatusOr<CompiledModel> PaddleProgram::Plan(
   }
   REGATTA_ASSIGN_OR_RETURN(const auto devices, ProcessMesh::Parse(mesh));
   REGATTA_ASSIGN_OR_RETURN(const auto parsed_pins, ParsePins(pins));
-  return Compile(model_, {}, devices, parsed_pins);
+  REGATTA_ASSIGN_OR_RETURN(
+      Planner planner,
+      Planner::Create(model_, {.request = {devices, parsed_pins}}));
+  REGATTA_ASSIGN_OR_RETURN(SegmentPlan planned, planner.Plan({}));
+  return std::move(planned.step);
 }
 
-absl::StatusOr<std::vector<Tensor>> PaddleProgram::Run(
-    const CompiledModel& compiled, bool fuse) const {
-  std::vector<Tensor> inputs = inputs_;
-  if (ops::TakesStep(compiled.function)) {
-    inputs.push_back(Tensor::FromDoubles({DataType::kInt64, {}}, {0.0}));
-  }
+absl::StatusOr<std::vector<Tensor>> PaddleProgram::Run(const StepPlan& compiled,
+                                                       bool fuse) const {
   std::vector<Tensor> outputs;
   const auto run_rank = [&](Communicator& world) -> absl::Status {
-    const auto cpu = NewCpuDevice(world, {.fuse = fuse});
+    const auto device = NewCpuDevice(world, {.fuse = fuse});
+    ResidentState state(*device);
+    const auto no_weights = [](const std::string& name) {
+      return absl::NotFoundError(name);
+    };
     REGATTA_ASSIGN_OR_RETURN(
-        RankRunner runner,
-        RankRunner::Create(compiled.function, compiled.plan, nullptr, *cpu));
-    REGATTA_ASSIGN_OR_RETURN(const auto results, runner.Run(inputs));
+        const auto step,
+        RankStep::Create(compiled, state, {.weights = no_weights}));
+    REGATTA_ASSIGN_OR_RETURN(const StepResult shards, step->Run(inputs_, 0));
+    REGATTA_ASSIGN_OR_RETURN(const auto results, step->GatherResults(shards));
     if (world.rank() != 0) return absl::OkStatus();
     for (const Tensor& result : results) outputs.push_back(result.Clone());
     return absl::OkStatus();
   };
   REGATTA_RETURN_IF_ERROR(
-      RunInProcess(static_cast<int>(compiled.plan.mesh.size()), run_rank));
+      RunInProcess(static_cast<int>(compiled.mesh.size()), run_rank));
   return outputs;
 }
 

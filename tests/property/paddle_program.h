@@ -8,11 +8,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "auto_parallel/step/step_plan.h"
 #include "framework/attribute.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "framework/io/model.h"
-#include "runtime/session/compile.h"
 
 namespace regatta {
 
@@ -30,12 +30,11 @@ class PaddleProgram {
   void Unary(const std::string& type, const std::string& x,
              const std::string& out, const Attributes& attrs = {});
 
-  absl::StatusOr<CompiledModel> Plan(std::string_view mesh,
-                                     std::string_view pins,
-                                     const std::vector<std::string>& outputs);
+  absl::StatusOr<StepPlan> Plan(std::string_view mesh, std::string_view pins,
+                                const std::vector<std::string>& outputs);
 
   // The whole outputs.
-  absl::StatusOr<std::vector<Tensor>> Run(const CompiledModel& compiled,
+  absl::StatusOr<std::vector<Tensor>> Run(const StepPlan& compiled,
                                           bool fuse = true) const;
 
  private:

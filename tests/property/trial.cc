@@ -12,7 +12,7 @@
 #include "ops/defs/example.h"
 #include "ops/passes/evaluate.h"
 #include "runtime/cpu/cpu_device.h"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 
 namespace regatta {
 namespace {

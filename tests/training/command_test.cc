@@ -164,12 +164,12 @@ TEST(TrainCommandTest, ACheckChangesNothingAndEndsTheRunIfItFails) {
 }
 
 TEST(TrainerTest, GivesTheGradientsThatAStepOfSgdThenTakesAway) {
-  TrainerOptions options{.optimizer = {.kind = ops::OptimizerKind::kSgd},
-                         .schedule = {.rate = 1},
-                         .threads = 1,
-                         .worker_program = "cli/regatta"};
-  options.step.loss = {.loss = kTinyLoss, .frozen = {"ln_f.b"}};
-  options.step.strategy = {.mesh = ProcessMesh::Parse("2").value(), .zero = 2};
+  TrainerOptions options{
+      .ranks = {.threads = 1, .worker_program = "cli/regatta"},
+      .optimizer = {.kind = ops::OptimizerKind::kSgd},
+      .schedule = {.rate = 1}};
+  options.plan.loss = {.loss = kTinyLoss, .frozen = {"ln_f.b"}};
+  options.plan.request = {.mesh = ProcessMesh::Parse("2").value(), .zero = 2};
   ASSERT_OK_AND_ASSIGN(const auto trainer,
                        Trainer::Create(LoadedModel::Open(kTinyGpt).value(),
                                        DatasetOf(TinyData()), options));
@@ -191,9 +191,10 @@ TEST(TrainerTest, GivesTheGradientsThatAStepOfSgdThenTakesAway) {
 
 TEST(TrainerTest, TrainsFromMemoryStopsWhenToldAndGivesWeights) {
   TrainerOptions options{
-      .shuffle = true, .threads = 1, .worker_program = "cli/regatta"};
-  options.step.loss = {.loss = kTinyLoss, .frozen = {"ln_f.b"}};
-  options.step.strategy = {.mesh = ProcessMesh::Parse("2").value(), .zero = 3};
+      .ranks = {.threads = 1, .worker_program = "cli/regatta"},
+      .shuffle = true};
+  options.plan.loss = {.loss = kTinyLoss, .frozen = {"ln_f.b"}};
+  options.plan.request = {.mesh = ProcessMesh::Parse("2").value(), .zero = 3};
   ASSERT_OK_AND_ASSIGN(const LoadedModel model, LoadedModel::Open(kTinyGpt));
   ASSERT_OK_AND_ASSIGN(const auto trainer,
                        Trainer::Create(model, DatasetOf(TinyData()), options));
@@ -222,16 +223,14 @@ TEST(TrainerTest, TrainsFromMemoryStopsWhenToldAndGivesWeights) {
 
 TEST(TrainerTest, RefusesWhatItWouldOtherwiseDoInSomeOtherWay) {
   const auto create = [](TrainerOptions options) {
-    options.step.loss.loss = kTinyLoss;
-    options.step.strategy.mesh = ProcessMesh::Parse("1").value();
+    options.plan.loss.loss = kTinyLoss;
+    options.plan.request.mesh = ProcessMesh::Parse("1").value();
     return Trainer::Create(LoadedModel::Open(kTinyGpt).value(),
                            DatasetOf(TinyData()), options)
         .status();
   };
-  EXPECT_TRUE(FailsWith(create({.step = {.dtype = DataType::kFloat16}}),
+  EXPECT_TRUE(FailsWith(create({.plan = {.dtype = DataType::kFloat16}}),
                         "needs loss scaling"));
-  EXPECT_TRUE(FailsWith(create({.device = DeviceKind::kCuda, .profile = true}),
-                        "only training on the CPU"));
 }
 
 }  // namespace

@@ -245,10 +245,11 @@ TEST(ExportOnlyTest, StoppingEarlyKeepsTheStepsAndTheOlderExport) {
 absl::StatusOr<std::string> ExportedWeights(
     DataType dtype, void (*midway)(const std::string& weights)) {
   const std::string folder = CopyOfModel(MakeTestFolder());
-  TrainerOptions options{.threads = 1, .worker_program = "cli/regatta"};
-  options.step.loss = {.loss = kTinyLoss, .frozen = {"h0.*"}};
-  options.step.dtype = dtype;
-  options.step.strategy = {.mesh = ProcessMesh::Parse("2").value(), .zero = 3};
+  TrainerOptions options{
+      .ranks = {.threads = 1, .worker_program = "cli/regatta"}};
+  options.plan.loss = {.loss = kTinyLoss, .frozen = {"h0.*"}};
+  options.plan.dtype = dtype;
+  options.plan.request = {.mesh = ProcessMesh::Parse("2").value(), .zero = 3};
   REGATTA_ASSIGN_OR_RETURN(const LoadedModel model, LoadedModel::Open(folder));
   REGATTA_ASSIGN_OR_RETURN(
       const auto trainer,
