@@ -23,7 +23,11 @@ absl::StatusOr<std::vector<int>> NamedChunks(const ir::Module& module,
                                              StepRequest request,
                                              int64_t count) {
   request.microbatches = count;
-  REGATTA_ASSIGN_OR_RETURN(StepPlan plan, OutlineStep(module, request));
+  const auto unsplit = [&](const ir::Function& function, int /*stage_axis*/) {
+    return Plan(function, request.mesh);
+  };
+  REGATTA_ASSIGN_OR_RETURN(StepPlan plan,
+                           OutlineStep(module, request, unsplit));
   REGATTA_RETURN_IF_ERROR(CutIntoChunks(plan, request.chunk_ends));
   return std::move(plan.op_chunks);
 }
