@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -15,10 +14,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "auto_parallel/layout/layout_text.h"
-#include "auto_parallel/partition/partition.h"
+#include "auto_parallel/partition/tasks/actions.h"
+#include "auto_parallel/partition/tasks/step_layout.h"
+#include "auto_parallel/partition/tasks/task_program.h"
 #include "auto_parallel/partition/workload.h"
 #include "auto_parallel/reshard/cost.h"
 #include "cli/output.h"
+#include "cli/step_report.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
@@ -71,45 +73,48 @@ std::vector<int64_t> OfEachRank(const RunResult& result,
 
 using Segments = absl::Span<const SegmentPlan>;
 
-void ReportLayouts(Segments segments, const RankProgram& last, Json& json) {
+// Layouts are a microbatch's, and types the whole batch's.
+void ReportLayouts(Segments segments, const StepLayout& last, Json& json) {
   FoldedTable table;
-  const auto add = [&](const std::string& role, const SegmentPlan& segment,
-                       const ir::Binding& binding, const Layout& layout) {
-    const TensorType& type =
-        segment.step.module().function.TypeOf(binding.value);
-    const std::string text = LayoutToString(layout, segment.step.mesh);
+  const auto add = [&](const std::string& role, const std::string& name,
+                       const TensorType& type, const Layout& layout) {
+    const std::string text = LayoutToString(layout, last.plan.mesh);
     if (role == "weight" && layout.is_replicated()) {
-      table.Add({role, "", "replicated"}, binding.name);
+      table.Add({role, "", "replicated"}, name);
     } else {
-      table.Add({role, type.ToString(), text}, binding.name);
+      table.Add({role, type.ToString(), text}, name);
     }
-    return Json{{"name", binding.name},
+    return Json{{"name", name},
                 {"layout", text},
                 {"bytes", type.byte_size()},
                 {"bytes_per_rank", LargestShardBytes(layout, type.dtype)}};
   };
   json["inputs"] = json["parameters"] = json["outputs"] = Json::array();
-  for (const ir::Binding& input : segments[0].step.module().function.inputs) {
-    if (input.name == ops::kStepInput) continue;
-    json["inputs"].push_back(
-        add("input", segments[0], input,
-            segments[0].step.forward.LayoutOf(input.value)));
+  const StepPlan& first = segments[0].step;
+  const ir::Function& whole = first.batches.prologue;
+  for (const auto& [name, value] : first.module().function.inputs) {
+    const auto input =
+        std::ranges::find(whole.inputs, name, &ir::Binding::name);
+    if (input == whole.inputs.end() || name == ops::kStepInput) continue;
+    json["inputs"].push_back(add("input", name, whole.TypeOf(input->value),
+                                 first.forward.LayoutOf(value)));
   }
   std::set<std::string> listed;
   for (const SegmentPlan& segment : segments) {
-    for (const ir::Binding& weight :
-         segment.step.module().function.parameters) {
-      if (!listed.insert(weight.name).second) continue;
-      json["parameters"].push_back(
-          add("weight", segment, weight,
-              segment.step.forward.LayoutOf(weight.value)));
+    const ir::Function& function = segment.step.module().function;
+    for (const auto& [name, value] : function.parameters) {
+      if (!listed.insert(name).second) continue;
+      json["parameters"].push_back(add("weight", name, function.TypeOf(value),
+                                       segment.step.forward.LayoutOf(value)));
     }
   }
-  for (int i = 0; i < segments.back().step.module().num_results; ++i) {
+  const Microbatches& batches = segments.back().step.batches;
+  for (int i = 0; i < batches.module.num_results; ++i) {
+    const auto& [name, value] = batches.module.function.outputs[i];
+    TensorType type = batches.module.function.TypeOf(value);
+    if (batches.count > 1) type.shape = batches.result_parts[i].shape();
     json["outputs"].push_back(
-        add("output", segments.back(),
-            segments.back().step.module().function.outputs[i],
-            last.output_layouts[i]));
+        add("output", name, type, last.results[i].layout));
   }
   Print(absl::StrCat("\nSplit\n", table.Format()));
 }
@@ -157,7 +162,7 @@ void ReportControlFlow(Segments segments, Json& json) {
                                    ir::IsControlFlow);
   }
   json["loops_and_branches"] = count;
-  json["stages"] = segments.size();
+  json["stages"] = segments.size();  // The key is older than pipelines.
   if (count > 0) {
     Print(
         "  FLOPs and collectives count a loop's body or a branch once, however "
@@ -165,47 +170,88 @@ void ReportControlFlow(Segments segments, Json& json) {
   }
   if (segments.size() > 1) {
     Print(absl::StrCat("  Sizes depend on the data, so the step ran in ",
-                       segments.size(), " stages.\n"));
+                       segments.size(), " segments.\n"));
   }
 }
 
-void ReportCollectives(absl::Span<const RankProgram> programs,
-                       const ProcessMesh& mesh, Json& json) {
-  FoldedTable table;
+// A collective, or a message to another stage.
+struct Transfer {
+  std::string_view kind;
+  std::string axes;
   int64_t bytes = 0;
-  std::vector<Collective> collectives;
-  for (const RankProgram& program : programs) {
-    std::ranges::move(ListCollectives(program),
-                      std::back_inserter(collectives));
+  ir::Origin origin;
+  bool in_control_flow = false;
+};
+
+// Appends what a device of `stage` does in a step, in order.
+absl::Status AddTransfers(const StepPlan& plan, const StepLayout& layout,
+                          int stage, std::vector<Transfer>& transfers) {
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<Action> actions,
+      StageActions(layout, plan.stages(), stage, plan.batches.count));
+  std::map<int, RankProgram> programs;
+  for (const Action& action : actions) {
+    if (action.kind == Action::Kind::kSend) {
+      const DataType dtype = layout.step.function.TypeOf(action.value).dtype;
+      transfers.push_back(
+          {"send",
+           plan.mesh.dim_names()[plan.stage_axis],
+           LargestShardBytes(layout.plan.LayoutOf(action.value), dtype),
+           {.name = absl::StrCat("stage ", stage)}});
+    }
+    if (action.kind != Action::Kind::kRun) continue;
+    if (!programs.contains(action.task)) {
+      REGATTA_ASSIGN_OR_RETURN(programs[action.task],
+                               TaskProgram(layout, action.task, {}, 0));
+    }
+    for (const Collective& collective :
+         ListCollectives(programs[action.task])) {
+      transfers.push_back(
+          {StepKindName(collective.step->kind),
+           AxesToString(collective.step->axes, layout.plan.mesh),
+           collective.bytes,
+           collective.origin != nullptr ? *collective.origin : ir::Origin(),
+           collective.in_control_flow});
+    }
   }
+  return absl::OkStatus();
+}
+
+int64_t TotalBytes(const std::vector<Transfer>& transfers) {
+  int64_t bytes = 0;
+  for (const Transfer& transfer : transfers) bytes += transfer.bytes;
+  return bytes;
+}
+
+void ReportTransfers(const std::vector<std::vector<Transfer>>& stages,
+                     Json& json) {
+  const std::vector<Transfer>& collectives =
+      *std::ranges::max_element(stages, {}, TotalBytes);
+  FoldedTable table;
   json["collectives"] = Json::array();
-  for (const Collective& collective : collectives) {
-    const std::string_view kind = StepKindName(collective.step->kind);
-    const std::string axes = AxesToString(collective.step->axes, mesh);
-    const ir::Origin origin =
-        collective.origin != nullptr ? *collective.origin : ir::Origin();
-    table.Add(
-        {absl::StrCat(kind, " over ", axes,
-                      collective.in_control_flow ? " in a loop or branch" : ""),
-         FormatBytes(collective.bytes)},
-        absl::StrCat("at ", origin.name));
+  for (const auto& [kind, axes, bytes, origin, in_control_flow] : collectives) {
+    table.Add({absl::StrCat(kind, " over ", axes,
+                            in_control_flow ? " in a loop or branch" : ""),
+               FormatBytes(bytes)},
+              absl::StrCat("at ", origin.name));
     const std::vector<std::string> axis_list = absl::StrSplit(axes, '*');
-    json["collectives"].push_back(
-        {{"kind", kind},
-         {"axes", axis_list},
-         {"bytes", collective.bytes},
-         {"tensor", origin.name},
-         {"op", origin.op_type},
-         {"in_control_flow", collective.in_control_flow}});
-    bytes += collective.bytes;
+    json["collectives"].push_back({{"kind", kind},
+                                   {"axes", axis_list},
+                                   {"bytes", bytes},
+                                   {"tensor", origin.name},
+                                   {"op", origin.op_type},
+                                   {"in_control_flow", in_control_flow}});
   }
+  const int64_t bytes = TotalBytes(collectives);
   json["communicated_bytes"] = bytes;
   Print(absl::StrCat(
       "\nCommunication  ",
       collectives.empty()
           ? "none"
           : absl::StrCat(Count(std::ssize(collectives), "collective"), ", ",
-                         FormatBytes(bytes), " for each rank in a step"),
+                         FormatBytes(bytes), " for each rank ",
+                         stages.size() > 1 ? "of the busiest stage " : "",
+                         "in a step"),
       "\n", table.Format()));
 }
 
@@ -240,22 +286,26 @@ absl::Status ReportRun(const Model& model,
                        const RunResult& result,
                        const std::optional<CheckResult>& check,
                        double elapsed_seconds) {
-  const ProcessMesh& mesh = segments[0].step.mesh;
-  std::vector<RankProgram> programs;
+  const StepPlan& plan = segments[0].step;
+  std::optional<StepLayout> layout;
+  std::vector<std::vector<Transfer>> transfers(plan.stages());
   for (const SegmentPlan& segment : segments) {
-    REGATTA_ASSIGN_OR_RETURN(
-        programs.emplace_back(),
-        Partition(segment.step.module().function, segment.step.forward, 0));
+    REGATTA_ASSIGN_OR_RETURN(layout, LayOutStep(segment.step));
+    for (int stage = 0; stage < plan.stages(); ++stage) {
+      REGATTA_RETURN_IF_ERROR(
+          AddTransfers(segment.step, *layout, stage, transfers[stage]));
+    }
   }
   const int threads = result.ranks[0].threads;
-  Json json{{"mesh", mesh.ToString()}, {"threads", threads}};
-  Print(absl::StrCat(EscapeControls(model.program_path), " on mesh ",
-                     mesh.ToString(), ": ", Count(mesh.size(), "rank"), " of ",
-                     Count(threads, "thread"), "\n"));
-  ReportLayouts(segments, programs.back(), json);
+  Json json = SplitToJson(plan);
+  json["threads"] = threads;
+  Print(absl::StrCat(EscapeControls(model.program_path), " on ",
+                     DescribeSplit(plan), ": ", Count(plan.mesh.size(), "rank"),
+                     " of ", Count(threads, "thread"), "\n"));
+  ReportLayouts(segments, *layout, json);
   ReportShares(segments, result, json);
   ReportControlFlow(segments, json);
-  ReportCollectives(programs, mesh, json);
+  ReportTransfers(transfers, json);
   ReportTimes(result.step_seconds, elapsed_seconds, json);
   if (check) ReportCheck(*check, json);
   PrintJson(json);

@@ -11,7 +11,7 @@
 #include "cli/complete_options.h"
 #include "cli/destination.h"
 #include "cli/output.h"
-#include "cli/profile_report.h"
+#include "cli/step_report.h"
 #include "cli/train_interrupt.h"
 #include "cli/train_report.h"
 #include "framework/base/escape.h"
@@ -35,9 +35,6 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
   REGATTA_ASSIGN_OR_RETURN(const TrainerOptions trainer_options,
                            TrainerOptionsFor(model.model(), options));
   REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.ranks.device));
-  REGATTA_RETURN_IF_ERROR(Require(
-      {{!options.ranks.profile || options.ranks.device == DeviceKind::kCpu,
-        "in training, --profile needs --device=cpu"}}));
   REGATTA_RETURN_IF_ERROR(CheckDestinations({TraceDestination(options)},
                                             FilesRead(model.model(), options)));
   REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(options.inputs));

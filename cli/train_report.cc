@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/output.h"
+#include "cli/step_report.h"
 #include "framework/base/escape.h"
 #include "nlohmann/json.hpp"
 
@@ -26,18 +27,6 @@ constexpr MemoryKind kMemoryKinds[] = {
     {"arena", "arena_bytes", &RankMemory::arena_bytes},
     {"process", "peak_rss_bytes", &RankMemory::peak_rss_bytes},
 };
-
-std::string DescribeSplit(const StepPlan& plan) {
-  std::string text = absl::StrCat("mesh ", plan.mesh.ToString());
-  if (plan.stages() > 1) absl::StrAppend(&text, ", ", plan.stages(), " stages");
-  if (plan.interleave > 1)
-    absl::StrAppend(&text, " of ", plan.interleave, " chunks");
-  if (plan.batches.count > 1)
-    absl::StrAppend(&text, ", ", plan.batches.count, " microbatches");
-  if (plan.zero > 0) absl::StrAppend(&text, ", ZeRO ", plan.zero);
-  if (std::ranges::count(plan.recomputed, true) > 0) text += ", recomputation";
-  return text;
-}
 
 std::string DescribeWeights(const Trainer& trainer) {
   constexpr size_t kMostListed = 12;
@@ -147,9 +136,9 @@ void TrainReport::Finish(const std::vector<RankMemory>& memory) {
                {"first_step", first_step_},
                {"learning_rates", Column(steps_, &StepReport::rate)},
                {"batch", trainer_.batch()},
-               {"microbatches", plan.batches.count},
                {"frozen", trainer_.planned().frozen},
                {"checkpoint", trainer_.NewestCheckpoint()}};
+  json.update(SplitToJson(plan));
   for (const MemoryKind& kind : kMemoryKinds) {
     Json& ranks = json[absl::StrCat(kind.key, "_per_rank")] = Json::array();
     for (const RankMemory& rank : memory) ranks.push_back(rank.*kind.bytes);

@@ -10,7 +10,7 @@
 #include "framework/io/npz.h"
 #include "framework/testing/status_checks.h"
 #include "nlohmann/json.hpp"
-#include "runtime/session/compare.h"
+#include "runtime/step/compare.h"
 #include "tests/cli/fixture.h"
 
 namespace regatta {
@@ -25,8 +25,10 @@ class StepTest : public InputTest {
  protected:
   // Runs the example, and compares with what Paddle gave.
   Json RunLikePaddle(const Command& flags) const {
-    const Json report = Json::parse(Succeeds(
-        Command{"run", kGpt, "--inputs", kTokens, "--outputs", Path("out.npz"), "--json"} + flags));
+    const Json report =
+        Json::parse(Succeeds(Command{"run", kGpt, "--inputs", kTokens,
+                                     "--outputs", Path("out.npz"), "--json"} +
+                             flags));
     const Tensor actual = ReadNpz(Path("out.npz")).value().at(0).tensor;
     const Tensor paddle =
         ReadNpz("examples/tiny_gpt/paddle_outputs.npz").value().at(0).tensor;
@@ -52,7 +54,8 @@ TEST_F(StepTest, ABufferCountsTheCalls) {
   const Tensor expected =
       Tensor::FromDoubles({DataType::kFloat32, {2, 3}}, {5, 6, 7, 8, 9, 10});
   for (const char* pins : {"--shard=x=[x,_]", "--shard=weight=[_,x]"}) {
-    Succeeds({"run", model, "--mesh=2", pins, "--repeat=5", "--check", "--inputs", Path("in.npz"), "--outputs", Path("out.npz")});
+    Succeeds({"run", model, "--mesh=2", pins, "--repeat=5", "--check",
+              "--inputs", Path("in.npz"), "--outputs", Path("out.npz")});
     const Tensor y = ReadNpz(Path("out.npz")).value().at(0).tensor;
     EXPECT_FALSE(Compare(y, expected).Exceeds(0)) << pins;
   }
@@ -60,11 +63,13 @@ TEST_F(StepTest, ABufferCountsTheCalls) {
 
 TEST_F(StepTest, RunsAPipeline) {
   const Json whole = RunLikePaddle({"--mesh=1"});
-  const Json report = RunLikePaddle({"--mesh=2", "--stages=x", "--microbatches=4", "--check"});
+  const Json report =
+      RunLikePaddle({"--mesh=2", "--stages=x", "--microbatches=4", "--check"});
   EXPECT_EQ(report["pipeline_stages"], 2);
   EXPECT_EQ(report["microbatches"], 4);
   EXPECT_EQ(report["stages"], 1);  // This key counts segments.
-  EXPECT_LT(report["parameter_bytes_per_rank"], whole["parameter_bytes_per_rank"]);
+  EXPECT_LT(report["parameter_bytes_per_rank"],
+            whole["parameter_bytes_per_rank"]);
   EXPECT_EQ(report["flops_unsplit"], whole["flops_unsplit"]);
   const std::vector<int64_t> flops = report["flops_per_rank"];
   EXPECT_EQ(flops.at(0) + flops.at(1), whole["flops_unsplit"]);
@@ -73,7 +78,8 @@ TEST_F(StepTest, RunsAPipeline) {
 }
 
 TEST_F(StepTest, APlanKeepsItsPipelineForRun) {
-  Succeeds({"plan", kGpt, "--mesh=pp=2,dp=2", "--stages=pp", "--microbatches=2", "--out", Path("plan.json")});
+  Succeeds({"plan", kGpt, "--mesh=pp=2,dp=2", "--stages=pp", "--microbatches=2",
+            "--out", Path("plan.json")});
   const Json report = RunLikePaddle({"--plan", Path("plan.json")});
   EXPECT_EQ(report["pipeline_stages"], 2);
   EXPECT_EQ(report["microbatches"], 2);
@@ -81,7 +87,8 @@ TEST_F(StepTest, APlanKeepsItsPipelineForRun) {
 
 TEST_F(StepTest, RefusesABadPipeline) {
   Refuses({"run", kGpt, "--mesh=2", "--stages=pp"}, "--stages: ");
-  Refuses({"run", kGpt, "--cluster=a100:2", "--stages=x"}, "--stages needs --mesh");
+  Refuses({"run", kGpt, "--cluster=a100:2", "--stages=x"},
+          "--stages needs --mesh");
   Refuses({"run", kGpt, "--mesh=2", "--microbatches=0"}, "must be at least 1");
 }
 

@@ -1,4 +1,4 @@
-#include "cli/profile_report.h"
+#include "cli/step_report.h"
 
 #include <algorithm>
 #include <map>
@@ -77,6 +77,24 @@ Json Trace(absl::Span<const RankReport> ranks) {
 }
 
 }  // namespace
+
+std::string DescribeSplit(const StepPlan& plan) {
+  std::string text = absl::StrCat("mesh ", plan.mesh.ToString());
+  if (plan.stages() > 1) absl::StrAppend(&text, ", ", plan.stages(), " stages");
+  if (plan.interleave > 1)
+    absl::StrAppend(&text, " of ", plan.interleave, " chunks");
+  if (plan.batches.count > 1)
+    absl::StrAppend(&text, ", ", plan.batches.count, " microbatches");
+  if (plan.zero > 0) absl::StrAppend(&text, ", ZeRO ", plan.zero);
+  if (std::ranges::count(plan.recomputed, true) > 0) text += ", recomputation";
+  return text;
+}
+
+Json SplitToJson(const StepPlan& plan) {
+  return {{"mesh", plan.mesh.ToString()},
+          {"pipeline_stages", plan.stages()},
+          {"microbatches", plan.batches.count}};
+}
 
 Destination TraceDestination(const Options& options) {
   return {"--trace", options.ranks.profile ? options.trace : ""};

@@ -1,14 +1,24 @@
-#ifndef REGATTA_CLI_PROFILE_REPORT_H_
-#define REGATTA_CLI_PROFILE_REPORT_H_
+#ifndef REGATTA_CLI_STEP_REPORT_H_
+#define REGATTA_CLI_STEP_REPORT_H_
+
+// What the reports of `run` and `train` share.
 
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "auto_parallel/step/step_plan.h"
 #include "cli/destination.h"
+#include "cli/output.h"
 #include "runtime/session/session.h"
 
 namespace regatta::cli {
+
+// Such as "mesh 2x2, 2 stages, 4 microbatches".
+std::string DescribeSplit(const StepPlan& plan);
+
+// The same, as keys of a JSON report.
+Json SplitToJson(const StepPlan& plan);
 
 Destination TraceDestination(const Options& options);
 
@@ -19,4 +29,4 @@ absl::Status ReportProfile(absl::Span<const RankReport> ranks,
 
 }  // namespace regatta::cli
 
-#endif  // REGATTA_CLI_PROFILE_REPORT_H_
+#endif  // REGATTA_CLI_STEP_REPORT_H_
