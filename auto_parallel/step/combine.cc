@@ -64,8 +64,10 @@ ir::ValueId AddCombine(ir::Function& function, ir::ValueId x,
       {type})[0];
 }
 
+bool IsCombine(const ir::Op& op) { return op.type == kCombineOp; }
+
 bool HasCombine(const ir::Function& function) {
-  return std::ranges::count(function.ops, kCombineOp, &ir::Op::type) > 0;
+  return std::ranges::any_of(function.ops, IsCombine);
 }
 
 absl::Status MarkSharedGradients(ir::Module& module,
@@ -76,7 +78,7 @@ absl::Status MarkSharedGradients(ir::Module& module,
   const std::vector<bool> is_own =
       FindOwnValues(gradients.function, own_values);
   for (ir::Op& op : module.function.ops) {
-    if (op.type != kCombineOp) continue;
+    if (!IsCombine(op)) continue;
     const ir::ValueId gradient = gradients.gradients[op.outputs[0]];
     if (gradient != ir::kNoValue && !is_own[gradient]) {
       op.attrs.Set("shared_gradient", true);

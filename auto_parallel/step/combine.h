@@ -24,6 +24,7 @@ ir::ValueId AddCombine(ir::Function& function, ir::ValueId x,
                        std::string_view mode, int64_t count,
                        std::shared_ptr<const ir::Origin> origin);
 
+bool IsCombine(const ir::Op& op);
 bool HasCombine(const ir::Function& function);
 
 // Sets `shared_gradient` wherever it holds, which saves a round. The

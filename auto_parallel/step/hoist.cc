@@ -4,32 +4,22 @@
 #include <array>
 #include <limits>
 #include <memory>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "framework/base/status_macros.h"
 #include "ir/core/control_flow.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
 namespace {
 
-// They have no pole, so the gradient of a branch that is not taken stays zero.
-// Only `mul` needs a guard: see Product.
-constexpr auto kRegularOps = std::to_array<std::string_view>(
-    {"add", "and", "broadcast", "cast", "equal", "less", "less_equal", "mul",
-     "neg", "not", "or", "reduce_sum", "reshape", "select", "stop_gradient",
-     "sub"});
-
 bool CanFail(const ir::Function& function, const ir::Op& op) {
-  const bool divides =
-      op.type == "div" || op.type == "floor_div" || op.type == "mod";
-  return !op.regions.empty() || absl::StartsWith(op.type, "gather") ||
-         absl::StartsWith(op.type, "scatter") ||
-         (divides && !IsFloat(function.TypeOf(op.outputs[0]).dtype));
+  return !op.regions.empty() ||
+         ops::FailureOf(function, op) != ops::Failure::kNone;
 }
 
 void NoteData(const ir::Op& op, std::vector<bool>& is_data) {
@@ -49,7 +39,7 @@ class Hoister {
 
   absl::Status Run() {
     for (ir::Op& op : std::exchange(function_.ops, {})) {
-      if (op.type == ir::kIfOp) Hoist(op);
+      if (IsBranching(op)) Hoist(op);
       function_.ops.push_back(std::move(op));
     }
     return builder_.status();
@@ -83,10 +73,12 @@ class Hoister {
           is_free && !IsOfBatchNorm(op) &&
           std::ranges::all_of(copy.inputs,
                               [&](ir::ValueId id) { return is_data_[id]; });
-      const bool moves = is_data
-                             ? !CanFail(branch, op)
-                             : is_free && takes_sums &&
-                                   std::ranges::count(kRegularOps, op.type) > 0;
+      // The gradient of a branch that is not taken must stay zero. Of the
+      // regular
+      // ops, only a product needs a guard for that.
+      const bool moves =
+          is_data ? !CanFail(branch, op)
+                  : is_free && takes_sums && ops::PropertiesOf(op).is_regular;
       if (moves) {
         const size_t begin = function_.ops.size();
         const std::vector<TensorType> types = branch.TypesOf(op.outputs);
@@ -102,7 +94,7 @@ class Hoister {
           outer[op.outputs[i]] = results[i];
         }
       }
-      if (!moves || op.type == "constant") {
+      if (!moves || ops::ConstantValue(op) != nullptr) {
         branch.ops.push_back(std::move(op));
         continue;
       }
@@ -150,6 +142,10 @@ class Hoister {
 
 }  // namespace
 
+bool IsBranching(const ir::Op& op) {
+  return ir::IsControlFlow(op) && !ir::IsLoop(op);
+}
+
 bool IsOfBatchNorm(const ir::Op& op) {
   return op.origin != nullptr &&
          absl::StrContains(op.origin->op_type, "batch_norm");
@@ -163,7 +159,7 @@ std::vector<bool> FindDataValues(const ir::Function& function) {
 }
 
 absl::Status HoistFromBranches(ir::Function& function) {
-  if (std::ranges::count(function.ops, ir::kIfOp, &ir::Op::type) == 0) {
+  if (std::ranges::none_of(function.ops, IsBranching)) {
     return absl::OkStatus();
   }
   REGATTA_RETURN_IF_ERROR(Hoister(function).Run());

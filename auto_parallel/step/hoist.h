@@ -12,6 +12,7 @@ namespace regatta {
 // norm computes never counts: each microbatch may have its own.
 std::vector<bool> FindDataValues(const ir::Function& function);
 
+bool IsBranching(const ir::Op& op);  // An `if`.
 bool IsOfBatchNorm(const ir::Op& op);
 
 // Moves out of each `if` what all microbatches may have to agree on: counts

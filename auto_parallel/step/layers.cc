@@ -5,15 +5,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/core/module.h"
+#include "ops/defs/flops.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 namespace {
-
-bool IsProduct(const ir::Op& op) {
-  return op.type == "matmul" || op.type == "conv" ||
-         op.type == "conv_transpose";
-}
 
 bool ReadsOnlyActivations(const ir::Op& op,
                           const std::vector<bool>& is_activation) {
@@ -38,10 +34,10 @@ void MarkBetweenProducts(const ir::Function& function,
   std::vector<bool> follows(function.values.size());
   for (const ir::Op& op : function.ops) {
     const bool passes =
-        IsProduct(op) ? ReadsOnlyActivations(op, is_activation)
-                      : std::ranges::any_of(op.inputs, [&](ir::ValueId input) {
-                          return follows[input];
-                        });
+        ops::HasFlops(op)
+            ? ReadsOnlyActivations(op, is_activation)
+            : std::ranges::any_of(
+                  op.inputs, [&](ir::ValueId input) { return follows[input]; });
     for (const ir::ValueId output : op.outputs) follows[output] = passes;
   }
   std::vector<bool> precedes(function.values.size());
@@ -51,7 +47,7 @@ void MarkBetweenProducts(const ir::Function& function,
       return follows[id] && precedes[id];
     });
     if (between) recomputed[i] = true;
-    if (IsProduct(op) ? ReadsOnlyActivations(op, is_activation) : between) {
+    if (ops::HasFlops(op) ? ReadsOnlyActivations(op, is_activation) : between) {
       for (const ir::ValueId input : op.inputs) precedes[input] = true;
     }
   }
@@ -118,7 +114,7 @@ std::vector<size_t> FindLayerEnds(const ir::Function& function) {
   for (size_t i = 0; i + 1 < function.ops.size(); ++i) {
     const ir::Op& op = function.ops[i];
     live += change[i];
-    has_product |= IsProduct(op) && is_activation[op.outputs[0]];
+    has_product |= ops::HasFlops(op) && is_activation[op.outputs[0]];
     if (live == 1 && has_product) {
       ends.push_back(i + 1);
       has_product = false;
@@ -152,9 +148,10 @@ std::vector<int> ChunksFromEnds(absl::Span<const size_t> ends) {
 }
 
 bool IsAlwaysRecomputed(const ir::Op& op) {
-  return op.type == "reshape" || op.type == "transpose" || op.type == "slice" ||
-         op.type == "broadcast" || op.type == ir::kStopGradientOp ||
-         (op.type == "cast" && op.attrs.Type("dtype") == DataType::kFloat32);
+  const ops::OpKind kind = ops::KindOf(op);
+  return kind == ops::OpKind::kAlias || kind == ops::OpKind::kView ||
+         (kind == ops::OpKind::kCast &&
+          op.attrs.Type("dtype") == DataType::kFloat32);
 }
 
 }  // namespace regatta

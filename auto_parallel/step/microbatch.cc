@@ -16,6 +16,7 @@
 #include "auto_parallel/step/row_splitter.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -80,7 +81,7 @@ std::vector<bool> FindDifferentiable(const ir::Module& module) {
     varies[parameter.value] = module.trainable.contains(parameter.name);
   }
   for (const ir::Op& op : function.ops) {
-    const bool passes = op.type != ir::kStopGradientOp &&
+    const bool passes = !ops::PropertiesOf(op).stops_gradient &&
                         std::ranges::any_of(op.inputs, [&](ir::ValueId input) {
                           return varies[input];
                         });
@@ -168,8 +169,8 @@ bool IsRunningStatistic(const ir::Function& function,
                         const std::vector<int>& producers, ir::ValueId value) {
   if (producers[value] < 0) return false;
   const ir::Op& op = function.ops[producers[value]];
-  if (op.type == "reshape" || op.type == "cast" ||
-      op.type == ir::kStopGradientOp) {
+  const ops::OpKind kind = ops::KindOf(op);
+  if (kind == ops::OpKind::kAlias || kind == ops::OpKind::kCast) {
     return IsRunningStatistic(function, producers, op.inputs[0]);
   }
   return IsOfBatchNorm(op) || TakesBatchStatistics(op);

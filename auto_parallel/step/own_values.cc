@@ -17,7 +17,7 @@ namespace {
 void NoteControlFlow(const ir::Op& op, std::vector<bool>& is_own) {
   std::vector<bool> operands;
   for (const ir::ValueId id : op.inputs) operands.push_back(is_own[id]);
-  const bool is_loop = op.type == ir::kWhileOp;
+  const bool is_loop = ir::IsLoop(op);
   std::vector<bool> before;
   while (std::exchange(before, operands) != operands) {
     for (const auto& region : op.regions) {
@@ -53,9 +53,9 @@ std::vector<bool> FindOwnValues(const ir::Function& function,
   std::vector<bool> is_own(function.values.size());
   for (const ir::ValueId id : sources) is_own[id] = true;
   for (const ir::Op& op : function.ops) {
-    if (op.type == kCombineOp ||
-        std::ranges::none_of(op.inputs,
-                             [&](ir::ValueId id) { return is_own[id]; })) {
+    if (IsCombine(op) || std::ranges::none_of(op.inputs, [&](ir::ValueId id) {
+          return is_own[id];
+        })) {
       continue;
     }
     if (ir::IsControlFlow(op)) {

@@ -15,7 +15,7 @@ std::vector<int> FirstRounds(const ir::Function& function) {
   for (const ir::Op& op : function.ops) {
     int round = 0;
     for (const ir::ValueId id : op.inputs) round = std::max(round, first[id]);
-    if (op.type == kCombineOp) ++round;
+    if (IsCombine(op)) ++round;
     for (const ir::ValueId id : op.outputs) first[id] = round;
   }
   return first;
@@ -38,7 +38,7 @@ std::vector<std::vector<bool>> CutIntoRounds(
       const ir::Op& op = function.ops[index];
       bool runs = std::ranges::any_of(op.outputs,
                                       [&](ir::ValueId id) { return live[id]; });
-      if (op.type == kCombineOp) {
+      if (IsCombine(op)) {
         if (runs) is_awaited[index] = true;
         runs = is_awaited[index] && first[op.inputs[0]] == round;
       }

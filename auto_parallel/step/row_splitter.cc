@@ -19,8 +19,7 @@
 #include "auto_parallel/step/hoist.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
-#include "ir/core/control_flow.h"
-#include "ir/core/module.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -42,8 +41,10 @@ int SplitDimension(const Layout& layout) {
 bool IsAffineIn(const ir::Function& function, const ir::Op& op,
                 const ops::Signature& signature,
                 const std::vector<int>& varying) {
-  if (op.type == ir::kStopGradientOp) return true;
-  if (op.type == "cast") return IsFloat(function.TypeOf(op.outputs[0]).dtype);
+  if (ops::PropertiesOf(op).stops_gradient) return true;
+  if (ops::KindOf(op) == ops::OpKind::kCast) {
+    return IsFloat(function.TypeOf(op.outputs[0]).dtype);
+  }
   return std::ranges::any_of(signature.linear, [&](const ops::Linearity& rule) {
     return rule.reduction == Reduction::kSum &&
            std::ranges::all_of(varying, [&](int operand) {
@@ -186,12 +187,11 @@ class RowSplitter {
   // The rows of a constant, if they are the same for every microbatch.
   std::optional<Tensor> SharedRows(ir::ValueId value, const Layout& layout) {
     if (producers_[value] < 0) return std::nullopt;
-    const ir::Op& op = whole_.ops[producers_[value]];
-    if (op.type != "constant") return std::nullopt;
-    const Tensor& literal = op.attrs.Literal("value");
-    Tensor rows = Select(literal, ShardSelection(layout, {0}));
+    const Tensor* literal = ops::ConstantValue(whole_.ops[producers_[value]]);
+    if (literal == nullptr) return std::nullopt;
+    Tensor rows = Select(*literal, ShardSelection(layout, {0}));
     for (int64_t position = 1; position < count_; ++position) {
-      if (Select(literal, ShardSelection(layout, {position})) != rows) {
+      if (Select(*literal, ShardSelection(layout, {position})) != rows) {
         return std::nullopt;
       }
     }
@@ -291,10 +291,9 @@ class RowSplitter {
   absl::Status AddOps() {
     for (size_t index = 0; index < whole_.ops.size(); ++index) {
       const ir::Op& op = whole_.ops[index];
-      if (op.type == "constant") {
-        const Tensor& literal = op.attrs.Literal("value");
-        At(op.outputs[0]) = {.value = AddConstant(literal, op),
-                             .layout = Layout::Replicated(literal.shape())};
+      if (const Tensor* literal = ops::ConstantValue(op)) {
+        At(op.outputs[0]) = {.value = AddConstant(*literal, op),
+                             .layout = Layout::Replicated(literal->shape())};
         continue;
       }
       if (MustWait(index)) {
@@ -366,7 +365,7 @@ class RowSplitter {
 
   // Whether every microbatch takes the same branch, which may then be affine.
   bool CanBranchOnItsOwn(const ir::Op& op) {
-    return op.type == ir::kIfOp && At(op.inputs[0]).kind == Kind::kExact &&
+    return IsBranching(op) && At(op.inputs[0]).kind == Kind::kExact &&
            std::ranges::none_of(op.inputs, [&](ir::ValueId input) {
              return At(input).kind == Kind::kLater ||
                     At(input).reduction != Reduction::kSum;
@@ -601,7 +600,7 @@ bool IsEvenAlongOneDimension(const Layout& layout, int64_t count) {
 }
 
 bool TakesBatchStatistics(const ir::Op& op) {
-  return (op.type == "batch_norm" && op.attrs.Bool("batch_statistics")) ||
+  return op.attrs.Bool("batch_statistics") ||
          std::ranges::any_of(op.regions, [](const auto& region) {
            return std::ranges::any_of(region->ops, TakesBatchStatistics);
          });

@@ -244,7 +244,7 @@ std::vector<std::vector<bool>> AddRounds(int stages, StepLayout& layout) {
   layout.rounds = static_cast<int>(rounds.size());
   for (int round = 0; round < layout.rounds; ++round) {
     for (int op = 0; op < std::ssize(function.ops); ++op) {
-      if (!rounds[round][op] || function.ops[op].type != kCombineOp) continue;
+      if (!rounds[round][op] || !IsCombine(function.ops[op])) continue;
       layout.combinations.push_back(
           {op, round, layout.step.ops[op].chunk % stages});
       // Each device is given its shard of the whole result.
@@ -290,7 +290,7 @@ class TaskCutter {
     for (int op = 0; op < std::ssize(step_.ops); ++op) {
       const ir::Op& reader = step_.function.ops[op];
       if (!runs[op] || ops::ConstantValue(reader) != nullptr) continue;
-      if (reader.type == kCombineOp) {
+      if (IsCombine(reader)) {
         Write(TaskOf(op), reader.inputs[0],
               {Port::Kind::kPart,
                sources_[reader.outputs[0]].value_or(Port()).index});

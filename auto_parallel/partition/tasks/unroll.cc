@@ -231,7 +231,7 @@ class BackwardWriter {
   int Unsaved(ir::ValueId value) const {
     if (value >= std::ssize(producers_) || repeats_.contains(value)) return -1;
     const int index = producers_[value];
-    if (index < 0 || step_.function.ops[index].type == kCombineOp) return -1;
+    if (index < 0 || IsCombine(step_.function.ops[index])) return -1;
     if (!is_activation_[value]) return index;
     const StepOp& place = step_.ops[index];
     const bool repeats = plan_.recomputed[place.source] ||
