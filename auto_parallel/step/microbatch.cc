@@ -24,6 +24,10 @@ namespace {
 
 using Kind = MicrobatchValue::Kind;
 
+// Traffic means nothing between microbatches, and plan files depend on this
+// cut.
+constexpr Conflicts kConflicts = Conflicts::kLargestWins;
+
 // Microbatches are planned as if they were the devices along one more axis.
 absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   int64_t rows = 0;
@@ -55,7 +59,7 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
                                              : Layout::Replicated(shape)});
     }
   }
-  Plan plan = Propagate(function, mesh, pins);
+  Plan plan = Propagate(function, mesh, pins, {}, kConflicts);
 
   // Batch norm takes a microbatch's rows even after an op that needed them all.
   const size_t sources = pins.size();
@@ -71,7 +75,7 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
     }
   }
   if (pins.size() == sources) return plan;
-  return Propagate(function, mesh, pins);
+  return Propagate(function, mesh, pins, {}, kConflicts);
 }
 
 std::vector<bool> FindDifferentiable(const ir::Module& module) {

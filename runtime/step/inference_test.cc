@@ -102,7 +102,8 @@ class InferenceTest : public testing::Test {
 
   // Calls with so many rows each give these results, under every split.
   void Expect(const std::vector<int64_t>& rows,
-              const std::vector<std::vector<Doubles>>& expected) {
+              const std::vector<std::vector<Doubles>>& expected,
+              bool on_gpus = false) {
     for (const StepRequest& split : Splits()) {
       SCOPED_TRACE(split.mesh.ToString() + " / " +
                    std::to_string(*split.microbatches));
@@ -113,15 +114,15 @@ class InferenceTest : public testing::Test {
         calls.push_back({&plans.emplace(count, std::move(plan)).first->second,
                          {Rows(count)}});
       }
-      ASSERT_OK_AND_ASSIGN(const Inferred on_cpus, Infer(weights_, calls));
-      EXPECT_EQ(Numbers(on_cpus), expected);
       cuda::fake::Machine machine;
-      ASSERT_OK_AND_ASSIGN(
-          const Inferred on_gpus,
-          Infer(weights_, calls, [&](Communicator& world) {
-            return cuda::OpenGpuOn(machine, world, {.fuse = false}).value();
-          }));
-      EXPECT_EQ(Numbers(on_gpus), expected);
+      const auto open = [&](Communicator& world) {
+        return on_gpus
+                   ? cuda::OpenGpuOn(machine, world, {.fuse = false}).value()
+                   : NewCpuDevice(world);
+      };
+      ASSERT_OK_AND_ASSIGN(const Inferred inferred,
+                           Infer(weights_, calls, open));
+      EXPECT_EQ(Numbers(inferred), expected);
     }
   }
 
@@ -171,15 +172,25 @@ TEST_F(InferenceTest, ResultsThatNeedAllRows) {
                 {20, 10, 60, 40, 120, 90, 200, 160}}});
 }
 
-TEST_F(InferenceTest, ACounterCountsAcrossCallsAndSizes) {
+class CounterTest : public InferenceTest,
+                    public testing::WithParamInterface<bool> {};
+
+INSTANTIATE_TEST_SUITE_P(Devices, CounterTest, testing::Bool(),
+                         [](const auto& info) {
+                           return info.param ? "gpu" : "cpu";
+                         });
+
+TEST_P(CounterTest, CountsAcrossCallsAndSizes) {
   Count();
   AddLayers();
   Binary("out", "elementwise_add", "y", "count");
   Outputs({"out"});
-  Expect({2, 2, 4, 2}, {{{121, 111, 141, 131}},
-                        {{122, 112, 142, 132}},
-                        {{123, 113, 143, 133, 163, 153, 183, 173}},
-                        {{124, 114, 144, 134}}});
+  Expect({2, 2, 4, 2},
+         {{{121, 111, 141, 131}},
+          {{122, 112, 142, 132}},
+          {{123, 113, 143, 133, 163, 153, 183, 173}},
+          {{124, 114, 144, 134}}},
+         /*on_gpus=*/GetParam());
 }
 
 TEST_F(InferenceTest, TheFirstStageReadsWhatTheLastWroteFromAllRows) {

@@ -63,9 +63,11 @@ def train(folder, *flags):
     return ["train", folder / "model", f"--data={folder / 'data.npz'}", *steps, *flags]
 
 
-def run(regatta, folder):
+def run(regatta, folder, split="--mesh=1"):
     inputs, outputs = folder / "inputs.npz", regatta.scratch / "outputs.npz"
-    flags = ["--mesh=1", f"--inputs={inputs}", f"--outputs={outputs}"]
+    flags = [split, f"--inputs={inputs}", f"--outputs={outputs}"]
+    if not split.startswith("--mesh"):
+        flags.append("--mesh=1")
     return ["run", folder / "model", *flags]
 
 
@@ -123,9 +125,13 @@ def test_runs_as_paddle(regatta, saved, name):
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("flag", ["--mesh=1", "--mesh=2", "--microbatches=2"])
 @pytest.mark.parametrize("name", STATE)
-def test_inference_refuses_state(regatta, saved, name):
-    assert_refused(regatta, run(regatta, saved / name), "writes 'eager_tmp_")
+def test_inference_keeps_state(regatta, saved, name, flag):
+    regatta.report(*run(regatta, saved / name, flag), "--repeat=3")
+    (loss,) = np.load(regatta.scratch / "outputs.npz").values()
+    expected = np.load(saved / name / "expected.npz")["calls"][2]
+    np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Saves each case in one format, with what three steps in the dynamic graph give.
+"""Saves each case in one format, with what three steps or calls give in Paddle.
 
 Usage: python -m tests.conformance.state.export FOLDER FORMAT
 """
@@ -38,7 +38,9 @@ def _export(case: Case, folder: pathlib.Path) -> None:
     weights = {
         tensor.name: state[key].numpy() for key, tensor in saved.state_dict().items()
     }
-    np.savez(folder / "expected.npz", losses=losses, **weights)
+    called = _new(case)
+    calls = [float(called(*map(paddle.to_tensor, (x[0], y[0])))) for _ in range(3)]
+    np.savez(folder / "expected.npz", losses=losses, calls=calls, **weights)
     specs = [InputSpec([None, 4], name=name) for name in "xy"]
     with paddle.no_grad() if case.saved_in_no_grad else contextlib.nullcontext():
         static = paddle.jit.to_static(saved, input_spec=specs, full_graph=True)
