@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,7 +20,7 @@ namespace regatta {
 namespace {
 
 struct Case {
-  Case(uint64_t seed, int64_t stage_devices) : random(seed) {
+  Case(uint64_t seed, int64_t stage_devices, bool trains) : random(seed) {
     const int64_t stages = random.Int(2, 3);
     // Two kinds of layer take turns, and sometimes another comes between.
     std::vector<int64_t> widenings(random.Int(8, 11));
@@ -28,7 +29,8 @@ struct Case {
       widenings[i] = random.OneIn(8) ? random.Int(1, 8) : i % 2 == 0 ? wide : 1;
     }
     graph = ResidualBlocks(widenings, 4 * stages * stage_devices,
-                           random.Pick({8, 32}));
+                           random.Pick({8, 32}), trains);
+    if (!trains) graph.trainable.clear();
     const ProcessMesh mesh = *ProcessMesh::Create(
         {stages, stage_devices}, {}, std::vector<std::string>{"pp", "x"});
     options = {.cluster = RandomCluster(mesh.size(), random),
@@ -75,16 +77,18 @@ double Fastest(const std::vector<PlanPrice>& prices, int64_t limit) {
   return least;
 }
 
-class PipelineTest : public testing::TestWithParam<int64_t> {};
+class PipelineTest : public testing::TestWithParam<std::tuple<int64_t, bool>> {
+};
 
 // The limit is what one of the leaner plans needs, to the byte.
 TEST_P(PipelineTest, NoCutBeatsTheBound) {
   constexpr int kCases = 60;
+  const auto [stage_devices, trains] = GetParam();
   int tight = 0;
   int best = 0;
   for (uint64_t seed = 0; seed < kCases; ++seed) {
     SCOPED_TRACE(seed);
-    Case test(seed, GetParam());
+    Case test(seed, stage_devices, trains);
     SearchOptions& options = test.options;
     std::vector<PlanPrice> prices;
     for (const int64_t limit : {int64_t{1}, int64_t{1} << 40}) {
@@ -100,7 +104,7 @@ TEST_P(PipelineTest, NoCutBeatsTheBound) {
     ASSERT_OK_AND_ASSIGN(const SearchResult found,
                          SearchPlan(test.graph, test.request, options));
     // A stage of one device has no layouts to choose, so the cuts are all.
-    const bool has_all_plans = GetParam() == 1;
+    const bool has_all_plans = stage_devices == 1;
     EXPECT_TRUE(found.summary.fits || !has_all_plans);
     if (!found.summary.fits) continue;
     PriceEveryCut(found.plan, options.cluster, prices);
@@ -117,7 +121,8 @@ TEST_P(PipelineTest, NoCutBeatsTheBound) {
 }
 
 INSTANTIATE_TEST_SUITE_P(DevicesOfAStage, PipelineTest,
-                         testing::Values(1, 2, 4));
+                         testing::Combine(testing::Values(1, 2, 4),
+                                          testing::Bool()));
 
 }  // namespace
 }  // namespace regatta

@@ -122,7 +122,7 @@ ir::Module RandomGraph(int steps, bool has_loss, ops::ExampleSource& random) {
 }
 
 ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
-                          int64_t width) {
+                          int64_t width, bool has_loss) {
   GraphMaker maker({rows, 4, width});
   for (const int64_t times : widenings) {
     const ir::ValueId residual = maker.last();
@@ -131,7 +131,7 @@ ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
     maker.Emit("matmul", {maker.last(), maker.Weight({times * width, width})});
     maker.Emit("add", {maker.last(), residual});
   }
-  return maker.Finish(true);
+  return maker.Finish(has_loss);
 }
 
 ir::Module InferenceOf(const ir::Function& function) {

@@ -20,7 +20,7 @@ ir::Module RandomGraph(int steps, bool has_loss, ops::ExampleSource& random);
 // Residual blocks of two products, on [rows, 4, width]. Each block has so many
 // times the width between its two.
 ir::Module ResidualBlocks(const std::vector<int64_t>& widenings, int64_t rows,
-                          int64_t width);
+                          int64_t width, bool has_loss = true);
 
 // The module that only runs `function`, whose outputs are all results.
 ir::Module InferenceOf(const ir::Function& function);
