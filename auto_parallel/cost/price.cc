@@ -51,20 +51,27 @@ std::vector<ArenaUse> FullestOfEachStage(const ArenaProfile& arena,
 
 }  // namespace
 
-PlanPrice SumTerms(const PlacedTerms& placed, const ArenaProfile& arena,
-                   const Pipelining& pipelining, double gamma) {
+PlanPrice SumTerms(const CostTerms& terms, const PlacedTerms& placed,
+                   const ArenaProfile& arena, const Pipelining& pipelining) {
   PlanPrice price;
   price.chunks.resize(static_cast<size_t>(pipelining.stages) *
                       pipelining.interleave);
   price.stages.resize(pipelining.stages);
+  std::vector<double> kept(pipelining.stages);
   for (const PlacedTerm& term : placed.terms) {
     price.chunks[term.chunk] += placed.costs[term.cost];
+    if (term.kind != PlacedTerm::Kind::kHold || pipelining.microbatches == 1)
+      continue;
+    kept[term.chunk % pipelining.stages] +=
+        OtherMicrobatchBytes(terms.graph(), term.value, placed.layouts[term.to],
+                             pipelining.microbatches);
   }
   for (size_t chunk = 0; chunk < price.chunks.size(); ++chunk) {
     price.stages[chunk % price.stages.size()] += price.chunks[chunk];
   }
-  price.step_seconds = StepSeconds(price.stages, pipelining.microbatches,
-                                   pipelining.interleave, gamma);
+  price.step_seconds =
+      StepSeconds(price.stages, pipelining.microbatches, pipelining.interleave,
+                  terms.network().cluster().gamma);
   const std::vector<ArenaUse> arenas =
       price.chunks.size() == 1
           ? std::vector{FullestBeyondSaved(arena, price.chunks[0].saved_bytes)}
@@ -77,7 +84,8 @@ PlanPrice SumTerms(const PlacedTerms& placed, const ArenaProfile& arena,
     const MemoryBreakdown& memory = price.stage_memory.emplace_back(
         ToBytes(cost.weight_bytes), ToBytes(cost.gradient_bytes),
         ToBytes(cost.optimizer_bytes),
-        ToBytes(cost.saved_bytes * live_tasks / pipelining.interleave),
+        ToBytes(cost.saved_bytes * live_tasks / pipelining.interleave +
+                kept[stage]),
         ToBytes(arenas[stage].values), ToBytes(arenas[stage].copies));
     price.peak_bytes_per_device =
         std::max(price.peak_bytes_per_device, memory.total());
@@ -86,6 +94,25 @@ PlanPrice SumTerms(const PlacedTerms& placed, const ArenaProfile& arena,
 }
 
 }  // namespace cost
+
+double OtherMicrobatchBytes(const StepGraph& graph, ir::ValueId value,
+                            const Layout& held, int64_t microbatches) {
+  if (graph.is_training() || microbatches == 1) return 0;
+  const ir::Function& function = graph.function();
+  // The next value of state has its parameter's name, and only one copy.
+  const auto is_result = [&](const ir::Binding& output) {
+    return output.value == value &&
+           std::ranges::count(function.parameters, output.name,
+                              &ir::Binding::name) == 0;
+  };
+  if (std::ranges::count(function.inputs, value, &ir::Binding::value) == 0 &&
+      std::ranges::none_of(function.outputs, is_result)) {
+    return 0;
+  }
+  return ShardElements(held) *
+         static_cast<double>(SizeOf(function.TypeOf(value).dtype) *
+                             (microbatches - 1));
+}
 
 Pipelining PipeliningOf(const StepPlan& plan) {
   return {plan.stages(), plan.interleave, plan.batches.count, plan.op_chunks};
@@ -110,8 +137,8 @@ absl::StatusOr<CostTerms> TermsOf(const StepPlan& plan, const Cluster& cluster,
 PlanPrice PricePlan(const CostTerms& terms, const Plan& plan,
                     const Pipelining& pipelining) {
   const cost::PlacedTerms placed = cost::PlaceTerms(terms, plan, pipelining);
-  return cost::SumTerms(placed, cost::ProfileArena(terms, plan, placed),
-                        pipelining, terms.network().cluster().gamma);
+  return cost::SumTerms(terms, placed, cost::ProfileArena(terms, plan, placed),
+                        pipelining);
 }
 
 }  // namespace regatta

@@ -17,7 +17,7 @@ struct MemoryBreakdown {
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;
-  int64_t activations = 0;  // Saved by the live microbatches.
+  int64_t activations = 0;  // Kept for the live microbatches.
   int64_t transient = 0;    // The rest of the arena, at its fullest.
   int64_t buffers = 0;      // The arena's redistributed copies, at that time.
 
@@ -38,6 +38,12 @@ struct Pipelining {
 Pipelining PipeliningOf(const StepPlan& plan);
 absl::StatusOr<CostTerms> TermsOf(const StepPlan& plan, const Cluster& cluster,
                                   const CostOptions& options = {});
+
+// Inference keeps the inputs and results of all microbatches for the whole
+// step. This is what those of `value` take besides the one that the arena
+// counts.
+double OtherMicrobatchBytes(const StepGraph& graph, ir::ValueId value,
+                            const Layout& held, int64_t microbatches);
 
 struct PlanPrice {
   double step_seconds = 0;

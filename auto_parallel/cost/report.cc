@@ -106,7 +106,7 @@ absl::StatusOr<CostReport> ReportStep(const StepPlan& plan,
       cost::PlaceTerms(terms, plan.forward, pipelining);
   const cost::ArenaProfile arena =
       cost::ProfileArena(terms, plan.forward, placed);
-  const PlanPrice price = cost::SumTerms(placed, arena, pipelining, gamma);
+  const PlanPrice price = cost::SumTerms(terms, placed, arena, pipelining);
   CostReport report{
       .step_seconds = price.step_seconds,
       .peak_bytes_per_device = price.peak_bytes_per_device,

@@ -8,8 +8,8 @@
 namespace regatta::cost {
 
 // The last step of PricePlan, for those who want its parts too.
-PlanPrice SumTerms(const PlacedTerms& placed, const ArenaProfile& arena,
-                   const Pipelining& pipelining, double gamma);
+PlanPrice SumTerms(const CostTerms& terms, const PlacedTerms& placed,
+                   const ArenaProfile& arena, const Pipelining& pipelining);
 
 }  // namespace regatta::cost
 

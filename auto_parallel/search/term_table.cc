@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "auto_parallel/cost/price.h"
+
 namespace regatta::search {
 
 TermTable::TermTable(Candidates& candidates, CostTerms terms, Budget& budget)
@@ -77,6 +79,10 @@ TermTable::GroupCost TermTable::OfGroup(const Folding::ValueGroup& group,
                               : candidates_.Split(folded.splits[group.producer])
                                     .results[group.result],
            held);
+  // Like a weight, it takes the same room on whichever stage holds it.
+  hold.weight_bytes += OtherMicrobatchBytes(
+      terms_.graph(), group.value, candidates_.LayoutOf(held),
+      candidates_.workload().microbatches);
   Cost cost{.saved_bytes = std::exchange(hold.saved_bytes, 0)};
   absl::InlinedVector<Use, 4> fetches;
   LayoutIds gradients;

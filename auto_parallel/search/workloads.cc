@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "auto_parallel/step/combine.h"
 #include "auto_parallel/step/layers.h"
 #include "auto_parallel/step/propagate_step.h"
 #include "framework/base/status_macros.h"
@@ -43,6 +44,11 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
   REGATTA_ASSIGN_OR_RETURN(
       Microbatches split,
       SplitBatch(module_, count, request_.allow_batch_statistics));
+  // They would take several rounds, which only training's terms count.
+  if (!module_.trains() && !request_.microbatches &&
+      HasCombine(split.module.function)) {
+    return absl::UnimplementedError("the microbatches need each other's rows");
+  }
   Microbatches& batches = batches_.emplace_back(std::move(split));
   const ir::Function& function = batches.module.function;
   REGATTA_ASSIGN_OR_RETURN(std::vector<PinnedValue> pins,

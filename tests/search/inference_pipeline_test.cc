@@ -17,8 +17,8 @@ constexpr int64_t kWidth = 512;
 constexpr int64_t kBlocks = 8;  // Of two square weights each.
 constexpr int64_t kWeightBytes = kBlocks * 2 * kWidth * kWidth * 4;
 
-ir::Module Blocks() {
-  return InferenceOf(ResidualBlocks(std::vector<int64_t>(kBlocks, 1), kRows,
+ir::Module Blocks(int64_t blocks = kBlocks) {
+  return InferenceOf(ResidualBlocks(std::vector<int64_t>(blocks, 1), kRows,
                                     kWidth, /*has_loss=*/false)
                          .function);
 }
@@ -78,6 +78,23 @@ TEST(InferencePipelineTest, TwoEqualStagesTakeOnePeriodMoreThanMicrobatches) {
   }
 }
 
+TEST(InferencePipelineTest, MicrobatchesDoNotShrinkInputsAndResults) {
+  const SearchOptions options = Ideal();
+  ASSERT_OK_AND_ASSIGN(const SearchResult found,
+                       SearchPlan(Blocks(),
+                                  {.mesh = Mesh("2"),
+                                   .stage_axis = "x",
+                                   .interleave = 1,
+                                   .microbatches = kRows},
+                                  options));
+  // The first stage has the whole input, and the second the whole result.
+  constexpr int64_t kBatchBytes = kRows * 4 * kWidth * 4;
+  for (const MemoryBreakdown& memory : found.summary.price.stage_memory) {
+    EXPECT_EQ(memory.activations, kBatchBytes / kRows * (kRows - 1));
+    EXPECT_GE(memory.transient, kBatchBytes / kRows);
+  }
+}
+
 TEST(InferencePipelineTest, GivenStagesGetMicrobatchesToFillThem) {
   ASSERT_OK_AND_ASSIGN(
       const SearchResult found,
@@ -112,16 +129,17 @@ TEST(InferencePipelineTest, WeightsThatMustStayWholeFitAsAPipeline) {
 
 // Split weights need a collective in each block, and stages only one send.
 TEST(InferencePipelineTest, MoreEffortFindsAFasterPipelineOnSlowLinks) {
+  const ir::Module module = Blocks(4 * kBlocks);
   SearchOptions options = Ideal();
-  options.memory_limit = kWeightBytes * 2 / 3;
+  options.memory_limit = 4 * kWeightBytes * 2 / 3;
   ASSERT_OK_AND_ASSIGN(const SearchResult split,
-                       SearchPlan(Blocks(), {Mesh("2")}, options));
+                       SearchPlan(module, {Mesh("2")}, options));
   ASSERT_TRUE(split.summary.fits);
   EXPECT_EQ(split.plan.stages(), 1);
 
   options.effort = 1.1;
   ASSERT_OK_AND_ASSIGN(const SearchResult staged,
-                       SearchPlan(Blocks(), {Mesh("2")}, options));
+                       SearchPlan(module, {Mesh("2")}, options));
   ASSERT_TRUE(staged.summary.fits);
   EXPECT_EQ(staged.plan.stages(), 2);
   EXPECT_LT(staged.summary.price.step_seconds,
