@@ -6,6 +6,7 @@
 #include "auto_parallel/search/search.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
+#include "runtime/step/testing/inference_calls.h"
 #include "runtime/step/testing/training_problem.h"
 #include "tests/property/program_trial.h"
 #include "tests/search/random_case.h"
@@ -79,6 +80,38 @@ TEST(NumbersTest, Training) {
       for (size_t i = 0; i < weight.size(); ++i) {
         ASSERT_NEAR(trained.weights.at(name)[i], weight[i], 1e-5) << name;
       }
+    }
+  }
+}
+
+TEST(NumbersTest, PipelinesOfInference) {
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    SCOPED_TRACE(seed);
+    ops::ExampleSource random(seed);
+    const TrainingProblem problem = WithData(
+        InferenceOf(ResidualBlocks(std::vector<int64_t>(random.Int(3, 5), 4), 4,
+                                   6, /*has_loss=*/false)
+                        .function),
+        random);
+    const StepRequest request =
+        On(random.Pick({"2", "3", "2x2"}), "", {.stage_axis = "x"});
+    ASSERT_OK_AND_ASSIGN(
+        const SearchResult found,
+        SearchPlan(problem.module, request,
+                   {.cluster = SlowCluster(request.mesh.size(), random),
+                    .effort = 0.1}));
+    ASSERT_OK_AND_ASSIGN(const StepPlan unsplit,
+                         PropagateStep(problem.module, On("1")));
+    ASSERT_OK_AND_ASSIGN(const Inferred expected,
+                         Infer(problem.weights, {{&unsplit, problem.inputs}}));
+    ASSERT_OK_AND_ASSIGN(
+        const Inferred staged,
+        Infer(problem.weights, {{&found.plan, problem.inputs}}));
+    const Tensor& want = expected.results[0][0];
+    const Tensor& got = staged.results[0][0];
+    ASSERT_EQ(got.type(), want.type());
+    for (int64_t i = 0; i < want.num_elements(); ++i) {
+      ASSERT_NEAR(got.data<float>()[i], want.data<float>()[i], 1e-5);
     }
   }
 }
