@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,11 +11,12 @@
 #include "auto_parallel/step/combine.h"
 #include "auto_parallel/step/hoist.h"
 #include "auto_parallel/step/own_values.h"
-#include "auto_parallel/step/row_picks.h"
 #include "auto_parallel/step/row_splitter.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
+#include "ops/autodiff/gradient_path.h"
 #include "ops/defs/queries.h"
+#include "ops/passes/row_picks.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -78,42 +78,38 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   return Propagate(function, mesh, pins, {}, kConflicts);
 }
 
-std::vector<bool> FindDifferentiable(const ir::Module& module) {
-  const ir::Function& function = module.function;
-  std::vector<bool> varies(function.values.size());
-  for (const ir::Binding& parameter : function.parameters) {
-    varies[parameter.value] = module.trainable.contains(parameter.name);
+ir::ValueIds TrainedValues(const ir::Module& module) {
+  ir::ValueIds trained;
+  for (const auto& [name, value] : module.function.parameters) {
+    if (module.trainable.contains(name)) trained.push_back(value);
   }
-  for (const ir::Op& op : function.ops) {
-    const bool passes = !ops::PropertiesOf(op).stops_gradient &&
-                        std::ranges::any_of(op.inputs, [&](ir::ValueId input) {
-                          return varies[input];
-                        });
-    for (const ir::ValueId output : op.outputs) {
-      varies[output] = passes && IsFloat(function.TypeOf(output).dtype);
-    }
-  }
-  return varies;
+  return trained;
 }
 
 std::vector<bool> FindGradientReceivers(const ir::Module& module) {
-  const std::vector<bool> varies = FindDifferentiable(module);
-  std::vector<bool> receives(varies.size());
-  receives[module.function.outputs[0].value] = true;
-  for (const ir::Op& op : std::views::reverse(module.function.ops)) {
-    if (std::ranges::none_of(op.outputs,
-                             [&](ir::ValueId id) { return receives[id]; })) {
-      continue;
-    }
-    for (const ir::ValueId input : op.inputs) receives[input] = varies[input];
-  }
+  const ir::ValueId loss = module.function.outputs[0].value;
+  std::vector<bool> receives =
+      ops::OnGradientPath(module.function, TrainedValues(module), {loss});
+  receives[loss] = true;
   return receives;
+}
+
+// For each value, whether both the batch's rows and a weight go into it.
+std::vector<bool> FindRowActivations(const ir::Function& function) {
+  ir::ValueIds inputs;
+  for (const ir::Binding& input : function.inputs)
+    inputs.push_back(input.value);
+  std::vector<bool> found = FindOwnValues(function, inputs);
+  const std::vector<bool> is_data = FindDataValues(function);
+  for (size_t i = 0; i < found.size(); ++i) found[i] = found[i] && !is_data[i];
+  return found;
 }
 
 // Makes the awaited values the microbatch's outputs, with the one that has a
 // gradient as its loss.
 absl::Status AddEpilogue(const ir::Module& whole, SplitRows& split) {
-  const std::vector<bool> varies = FindDifferentiable(whole);
+  const std::vector<bool> varies =
+      ops::VariesWith(whole.function, TrainedValues(whole));
   std::vector<ir::ValueId>& awaited = split.awaited;
   const auto rest = std::ranges::stable_partition(
       awaited, [&](ir::ValueId value) { return varies[value]; });
@@ -240,7 +236,8 @@ absl::StatusOr<Microbatches> SplitBatch(ir::Module module, int64_t count,
   if (count == 1) return WholeBatch(std::move(module));
   ir::Function& whole = module.function;
   REGATTA_RETURN_IF_ERROR(HoistFromBranches(whole));
-  REGATTA_RETURN_IF_ERROR(PickWithinRows(whole));
+  REGATTA_RETURN_IF_ERROR(
+      ops::PickWithinRows(whole, FindRowActivations(whole)));
   REGATTA_ASSIGN_OR_RETURN(const Plan plan, PlanRows(whole, count));
   // One round is enough for most losses, with an epilogue if need be.
   RowOptions options{

@@ -1,32 +1,24 @@
-#include "auto_parallel/step/row_picks.h"
+#include "ops/passes/row_picks.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "auto_parallel/step/hoist.h"
-#include "auto_parallel/step/own_values.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/evaluate.h"
 #include "ops/passes/simplify.h"
 
-namespace regatta {
+namespace regatta::ops {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kMaxDepth = 32;
-
-// No result falls as an operand grows.
-constexpr auto kMonotonicOps =
-    std::to_array<std::string_view>({"add", "broadcast", "concat", "max", "min",
-                                     "reshape", "slice", "transpose"});
 
 // Of each element of an integer tensor, in float64.
 struct Bounds {
@@ -70,13 +62,12 @@ class BoundFinder {
 
   absl::StatusOr<Bounds> Derive(const ir::Op& op, int depth) {
     const ir::ValueId result = op.outputs[0];
-    if (op.type == "constant") {
-      const Tensor& literal = op.attrs.Literal("value");
+    if (const Tensor* literal = ConstantValue(op)) {
       const Tensor exact = Tensor::FromDoubles(
-          {DataType::kFloat64, literal.shape()}, literal.ToDoubles());
+          {DataType::kFloat64, literal->shape()}, literal->ToDoubles());
       return Bounds{exact, exact};
     }
-    if (op.type == "cast") return Of(op.inputs[0], depth);
+    if (KindOf(op) == OpKind::kCast) return Of(op.inputs[0], depth);
     if (op.type == "mod") {
       const Bounds divisor = Of(op.inputs[1], depth);
       if (Least(divisor) > 0) return Between(result, 0, Most(divisor) - 1);
@@ -85,7 +76,7 @@ class BoundFinder {
         function_.TypeOf(op.inputs[0]).num_elements() > 0) {
       return Pick(op, Of(op.inputs[0], depth), Of(op.inputs[1], depth));
     }
-    bool is_monotonic = std::ranges::count(kMonotonicOps, op.type) > 0;
+    bool is_monotonic = PropertiesOf(op).is_monotonic;
     if (op.type == "mul") {
       is_monotonic = Least(Of(op.inputs[0], depth)) >= 0 &&
                      Least(Of(op.inputs[1], depth)) >= 0;
@@ -98,8 +89,8 @@ class BoundFinder {
       lows.push_back(operand.low);
       highs.push_back(operand.high);
     }
-    REGATTA_ASSIGN_OR_RETURN(lows, ops::EvaluateOp(op.type, lows, op.attrs));
-    REGATTA_ASSIGN_OR_RETURN(highs, ops::EvaluateOp(op.type, highs, op.attrs));
+    REGATTA_ASSIGN_OR_RETURN(lows, EvaluateOp(op.type, lows, op.attrs));
+    REGATTA_ASSIGN_OR_RETURN(highs, EvaluateOp(op.type, highs, op.attrs));
     return Bounds{lows[0], highs[0]};
   }
 
@@ -112,7 +103,7 @@ class BoundFinder {
         {DataType::kInt64, indices.low.shape()}, indices.low.ToDoubles());
     REGATTA_ASSIGN_OR_RETURN(
         const std::vector<Tensor> picked,
-        ops::EvaluateOp(gather.type, {table.low, exact}, gather.attrs));
+        EvaluateOp(gather.type, {table.low, exact}, gather.attrs));
     return Bounds{picked[0], picked[0]};
   }
 
@@ -144,7 +135,7 @@ bool StaysInRows(const ir::Function& function, const ir::Op& op,
 }
 
 // Emits the same along axis 1 of [rows, part, rest], and makes `op` a reshape.
-void Rewrite(ir::Op& op, ops::Builder& builder) {
+void Rewrite(ir::Op& op, Builder& builder) {
   builder.SetOrigin(op.origin);
   const Shape& x = builder.ShapeOf(op.inputs[0]);
   const TensorType& indices = builder.TypeOf(op.inputs[1]);
@@ -170,32 +161,25 @@ void Rewrite(ir::Op& op, ops::Builder& builder) {
 
 }  // namespace
 
-absl::Status PickWithinRows(ir::Function& function) {
-  ir::ValueIds inputs;
-  for (const ir::Binding& input : function.inputs)
-    inputs.push_back(input.value);
-  const std::vector<bool> has_rows = FindOwnValues(function, inputs);
-  const std::vector<bool> is_data = FindDataValues(function);
-  const auto is_activation = [&](ir::ValueId value) {
-    return has_rows[value] && !is_data[value];
-  };
+absl::Status PickWithinRows(ir::Function& function,
+                            const std::vector<bool>& is_activation) {
   std::vector<bool> stays(function.ops.size());
   BoundFinder finder(function);
   for (size_t i = 0; i < stays.size(); ++i) {
     const ir::Op& op = function.ops[i];
-    stays[i] = ((op.type == "gather" && is_activation(op.inputs[0])) ||
-                (op.type == "scatter" && is_activation(op.outputs[0]))) &&
+    stays[i] = ((op.type == "gather" && is_activation[op.inputs[0]]) ||
+                (op.type == "scatter" && is_activation[op.outputs[0]])) &&
                StaysInRows(function, op, finder);
   }
   if (std::ranges::count(stays, true) == 0) return absl::OkStatus();
   std::vector<ir::Op> ops = std::exchange(function.ops, {});
-  ops::Builder builder(function);
+  Builder builder(function);
   for (size_t i = 0; i < ops.size(); ++i) {
     if (stays[i]) Rewrite(ops[i], builder);
     function.ops.push_back(std::move(ops[i]));
   }
   REGATTA_RETURN_IF_ERROR(builder.status());
-  return ops::Simplify(function);
+  return Simplify(function);
 }
 
-}  // namespace regatta
+}  // namespace regatta::ops
