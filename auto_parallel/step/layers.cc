@@ -111,7 +111,7 @@ std::vector<size_t> FindLayerEnds(const ir::Function& function) {
   std::vector<size_t> ends;
   int live = 0;
   bool has_product = false;
-  for (size_t i = 0; i + 1 < function.ops.size(); ++i) {
+  for (size_t i = 0; i < function.ops.size(); ++i) {
     const ir::Op& op = function.ops[i];
     live += change[i];
     has_product |= ops::HasFlops(op) && is_activation[op.outputs[0]];

@@ -36,7 +36,8 @@ absl::StatusOr<RunResponse> RunInProgress::Advance(
     const StepBytes bytes = segment->step->memory();
     report_.flops += segment->step->flops();
     report_.parameter_bytes += bytes.weight_bytes;
-    report_.arena_bytes = std::max(report_.arena_bytes, bytes.arena_bytes);
+    report_.arena_bytes =
+        std::max(report_.arena_bytes, bytes.arena_bytes + bytes.saved_bytes);
     std::ranges::move(segment->step->TakeProfile(),
                       std::back_inserter(report_.tasks));
   }

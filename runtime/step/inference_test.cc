@@ -47,6 +47,9 @@ class InferenceTest : public testing::Test {
  protected:
   InferenceTest() {
     model().inputs.push_back({"x", "x", {DataType::kFloat32, {-1, 2}}});
+    // Only a declared var can end a chunk.
+    VarDesc& h = *model().program.mutable_block(0)->Var("h");
+    h.set_shape({-1, 2});
     Weight("swap", {2, 2}, {0, 1, 1, 0});
     Weight("ten", {2, 2}, {10, 0, 0, 10});
     Weight("count", {1}, {100});

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/step/propagate_step.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
@@ -43,14 +44,16 @@ TEST(RandomPipelineTest, GivesTheSerialResults) {
     while (count < rows && rows % count != 0) ++count;
     if (count > rows) count = 1;
     if (count > 1) ++with_microbatches;
-    ASSERT_OK_AND_ASSIGN(
-        StepPlan plan,
-        PlanAllButChunks(
-            std::move(module),
-            On(random.Pick({"pp=1", "pp=2", "pp=3", "dp=2,pp=2"}), "",
-               {.stage_axis = "pp",
-                .interleave = static_cast<int>(random.Int(1, 2)),
-                .microbatches = count})));
+    const StepRequest request =
+        On(random.Pick({"pp=1", "pp=2", "pp=3", "dp=2,pp=2"}), "",
+           {.stage_axis = "pp",
+            .interleave = static_cast<int>(random.Int(1, 2)),
+            .microbatches = count});
+    const auto propagate = [&](const ir::Function& part, int stage_axis) {
+      return Propagate(part, StageMesh(request.mesh, stage_axis), {});
+    };
+    ASSERT_OK_AND_ASSIGN(StepPlan plan,
+                         OutlineStep(std::move(module), request, propagate));
     const int ops = static_cast<int>(plan.module().function.ops.size());
     for (int op = 0; op < ops; ++op) {
       plan.op_chunks.push_back(op * plan.chunks() / ops);
