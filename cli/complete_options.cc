@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "auto_parallel/cost/cluster_file.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "framework/base/status_macros.h"
 #include "runtime/device/open_device.h"
@@ -128,6 +129,9 @@ absl::Status CompletePlanOptions(const Model& model, Options& options,
   plan.loss.seed = static_cast<int64_t>(options.seed);
   request.allow_batch_statistics = request.microbatches.has_value();
   REGATTA_ASSIGN_OR_RETURN(plan, CompleteOptions(model, std::move(plan)));
+  if (!plan.cluster.empty()) {
+    REGATTA_RETURN_IF_ERROR(FindCluster(plan.cluster).status());
+  }
 
   const std::string axis = request.stage_axis.value_or("");
   REGATTA_RETURN_IF_ERROR(Require({
