@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <ranges>
+#include <utility>
 #include <vector>
 
 #include "auto_parallel/cost/shares.h"
@@ -56,9 +57,7 @@ class Profiler {
           2 * buffer.places.first, 2 * buffer.places.last,
           buffer.bytes * ShareOf(buffer));
     }
-    if (terms_.network().cluster().device.kind == DeviceSpec::Kind::kCpu) {
-      for (const Scratch& scratch : work_.scratch) AddScratch(scratch);
-    }
+    for (const Scratch& scratch : work_.scratch) AddScratch(scratch);
     for (const PlacedTerm& term : placed_.terms) AddCopies(term);
     AddGradientsInFlight();
     const size_t ops = work_.op_places.size();
@@ -70,9 +69,9 @@ class Profiler {
       live.saved += changes_[moment].saved;
       live.copies += changes_[moment].copies;
       const size_t place = moment / 2;
-      ArenaUse& most =
-          (place < ops ? profile.forward
-                       : profile.backward)[work_.place_owners[place]];
+      ArenaUse& most = (std::cmp_less(place, work_.forward_places)
+                            ? profile.forward
+                            : profile.backward)[work_.place_owners[place]];
       if (live.total() + live.saved > most.total() + most.saved) most = live;
     }
     return profile;

@@ -3,150 +3,176 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <ranges>
-#include <vector>
+#include <iterator>
+
+#include "ir/analysis/buffers.h"
+#include "ops/defs/queries.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::cost {
 namespace {
 
 constexpr double kSlabBytes = 3 << 19;
 
-void Extend(Places& places, int first, int last) {
-  places.first = places.first < 0 ? first : std::min(places.first, first);
-  places.last = std::max(places.last, last);
-}
-
-// For each value, the last place that reads it or an alias of it.
-std::vector<int> LastReads(const Trace& trace,
-                           absl::Span<const Launch> launches,
-                           const ir::Function& forward) {
-  std::vector<int> last(trace.values.size(), -1);
-  for (const ir::Binding& output : forward.outputs) {
-    last[output.value] = static_cast<int>(forward.ops.size()) - 1;
-  }
-  for (const Launch& launch : std::views::reverse(launches)) {
-    const int until = launch.kind == Launch::Kind::kAlias
-                          ? std::max(launch.place(), last[launch.outputs[0]])
-                          : launch.place();
-    for (const ir::ValueId input : launch.inputs) {
-      last[input] = std::max(last[input], until);
+// Only compiling a kernel shows what it can overwrite. A loop is taken to work
+// in place unless it moves elements, and a product to overwrite its residual.
+std::vector<ir::MemoryUse> UsesOf(const LoweredStep& step) {
+  using Kind = ir::MemoryUse::Kind;
+  std::vector<ir::MemoryUse> uses(step.function.ops.size(), {Kind::kConstant});
+  std::vector<bool> moves(uses.size());
+  for (const Piece& piece : step.pieces) {
+    uses[piece.place].kind = piece.is_alias ? Kind::kAlias : Kind::kKernel;
+    if (piece.is_product) {
+      const int residual = fused::Epilogue::Read(piece.op->attrs).residual;
+      if (residual != 0) uses[piece.place].may_overwrite = {{residual, 0}};
+    }
+    if (piece.is_product || ops::KindOf(*piece.op) == ops::OpKind::kView) {
+      moves[piece.place] = true;
     }
   }
-  return last;
+  for (size_t place = 0; place < uses.size(); ++place) {
+    if (moves[place] || uses[place].kind != Kind::kKernel) continue;
+    const ir::Op& op = step.function.ops[place];
+    uses[place].may_overwrite.reserve(op.inputs.size() * op.outputs.size());
+    for (int input = 0; input < std::ssize(op.inputs); ++input) {
+      for (int output = 0; output < std::ssize(op.outputs); ++output) {
+        uses[place].may_overwrite.emplace_back(input, output);
+      }
+    }
+  }
+  return uses;
 }
 
 class Placer {
  public:
-  Placer(const Trace& trace, absl::Span<const Launch> launches, StepWork& work)
-      : trace_(trace),
-        producers_(trace.function.Producers()),
-        last_reads_(LastReads(trace, launches, *work.function)),
-        buffer_of_(trace.values.size(), -1),
-        work_(work) {
-    for (const ir::Binding& input : trace.function.inputs) Add(input.value, 0);
-  }
+  Placer(const LoweredStep& step, StepWork& work)
+      : step_(step),
+        assigned_(
+            ir::AssignBuffers(step.function, UsesOf(step), step.trace.caller)),
+        tenants_(assigned_.buffers.size(), -1),
+        buffer_of_(step.function.values.size(), -1),
+        work_(work) {}
 
-  void Place(const Launch& launch) {
-    const int place = launch.place();
-    const bool is_alias = launch.kind == Launch::Kind::kAlias;
-    for (const int index : launch.ops) {
-      const TracedOp& op = trace_.ops[index];
-      OpPlaces& places = work_.op_places[op.owner];
-      Extend(
-          op.pass == Pass::kForward ? places.forward : places.backward, place,
-          is_alias ? std::max(place, last_reads_[launch.outputs[0]]) : place);
+  std::vector<Residence> Run() && {
+    work_.op_places.resize(work_.function->ops.size());
+    work_.place_owners.resize(step_.function.ops.size());
+    for (const Piece& piece : step_.pieces) {
+      const TracedOp& traced = step_.TracedOf(piece);
+      work_.place_owners[piece.place] = traced.owner;
+      if (traced.pass == Pass::kForward) work_.forward_places = piece.place + 1;
     }
-    if (is_alias) {
-      buffer_of_[launch.outputs[0]] = buffer_of_[launch.inputs[0]];
-      return;
+    for (const ir::Binding& input : step_.function.inputs)
+      Add(input.value, {}, 0);
+    for (const Piece& piece : step_.pieces) Place(piece);
+    PlaceAbsorbed();
+    std::vector<Residence> residences(buffer_of_.size());
+    for (size_t value = 0; value < residences.size(); ++value) {
+      if (buffer_of_[value] < 0) continue;
+      const Buffer& buffer = work_.buffers[buffer_of_[value]];
+      residences[value] = buffer.bytes == 0 ? Residence::kRegisters
+                          : buffer.is_saved ? Residence::kSaved
+                                            : Residence::kArena;
     }
-    int start = place;
-    if (launch.kind == Launch::Kind::kEpilogue) {
-      Buffer& product = work_.buffers[buffer_of_[launch.product]];
-      start = product.places.first;
-      product.bytes = 0;
-    }
-    for (const ir::ValueId output : launch.outputs) Add(output, start);
-    if (trace_.ops[place].kind == OpKind::kProduct) {
-      AddScratch(place);
-    } else {
-      Overwrite(launch, start);
-    }
+    return residences;
   }
 
  private:
-  void Add(ir::ValueId value, int first) {
-    const Residence residence = trace_.values[value].residence;
-    if (residence != Residence::kArena && residence != Residence::kSaved)
-      return;
-    Buffer buffer{
-        {first, std::max(first, last_reads_[value])},
-        static_cast<double>(trace_.function.TypeOf(value).byte_size()),
-        trace_.values[value].like};
-    buffer.is_saved = residence == Residence::kSaved;
-    if (const int producer = producers_[value]; producer >= 0) {
-      buffer.owner = trace_.ops[producer].owner;
-      buffer.slot = trace_.ops[producer].slots.back();
+  void Extend(const TracedOp& op, int first, int last) {
+    OpPlaces& both = work_.op_places[op.owner];
+    Places& places = op.pass == Pass::kForward ? both.forward : both.backward;
+    places.first = places.first < 0 ? first : std::min(places.first, first);
+    places.last = std::max(places.last, last);
+  }
+
+  void Place(const Piece& piece) {
+    const TracedOp& traced = step_.TracedOf(piece);
+    Extend(traced, piece.place, piece.place);
+    for (size_t i = piece.op->inputs.size(); i < piece.values.size(); ++i) {
+      const ir::ValueId value = piece.values[i];
+      if (value == ir::kNoValue) continue;
+      if (!piece.is_alias) {
+        Add(value, {.owner = traced.owner, .slot = piece.slots[i]}, piece.place,
+            traced.scores);
+      } else if ((buffer_of_[value] = buffer_of_[piece.values[0]]) >= 0) {
+        Extend(traced, piece.place,
+               work_.buffers[buffer_of_[value]].places.last);
+      }
     }
-    buffer_of_[value] = static_cast<int>(work_.buffers.size());
+    if (piece.is_product && !step_.target.is_gpu()) AddScratch(piece);
+  }
+
+  // Values that take turns in one buffer may be split differently, so each has
+  // a Buffer for its turn.
+  void Add(ir::ValueId value, Buffer buffer, int place, int64_t scores = -1) {
+    const int shared = assigned_.of_value[value];
+    if (shared < assigned_.caller_count) return;
+    const auto end_at = [&](Buffer& ending, int last_read) {
+      const int backward = work_.forward_places;
+      ending.is_saved = work_.is_training && ending.places.first < backward &&
+                        last_read >= backward;
+    };
+    if (tenants_[shared] >= 0) {
+      work_.buffers[tenants_[shared]].places.last = place - 1;
+      end_at(work_.buffers[tenants_[shared]], place);
+    }
+    const int last = std::min<int>(assigned_.buffers[shared].range.last,
+                                   std::ssize(step_.function.ops) - 1);
+    buffer.places = {place, std::max(place, last)};
+    end_at(buffer, last);
+    const TensorType& type = step_.function.TypeOf(value);
+    if (type.num_elements() != scores)
+      buffer.bytes = static_cast<double>(type.byte_size());
+    if (value < std::ssize(step_.trace.values))
+      buffer.like = step_.trace.values[value].like;
+    buffer_of_[value] = tenants_[shared] =
+        static_cast<int>(work_.buffers.size());
     work_.buffers.push_back(buffer);
   }
 
   // A convolution pads a copy of its image. A product packs its second operand,
   // unless that was done at load: a matmul's in slabs, and Winograd's fivefold.
-  void AddScratch(int place) {
-    const TracedOp& op = trace_.ops[place];
-    const ir::ValueIds& inputs = trace_.function.ops[place].inputs;
+  void AddScratch(const Piece& piece) {
     const auto add = [&](size_t operand, double copies, double most) {
       const auto bytes = static_cast<double>(
-          trace_.function.TypeOf(inputs[operand]).byte_size());
-      work_.scratch.push_back({place, op.slots[operand], copies * bytes, most});
+          step_.function.TypeOf(piece.values[operand]).byte_size());
+      work_.scratch.push_back(
+          {piece.place, piece.slots[operand], copies * bytes, most});
     };
-    if (inputs.size() != 2) return;
-    const bool is_conv = IsConvolution(*op.source);
-    const bool is_winograd = UsesWinograd(*trace_.sources, *op.source);
-    if (is_conv && op.source->attrs.IntList("pads_before") != Ints{0, 0}) {
-      add(0, 1, is_winograd ? kSlabBytes : INFINITY);
+    if (piece.op->inputs.size() < 2) return;
+    const Ints& pads = piece.op->attrs.IntList("pads_before");
+    if (!pads.empty() && std::ranges::max(pads) > 0) {
+      add(0, 1, piece.is_winograd ? kSlabBytes : INFINITY);
     }
-    if (work_.is_training ||
-        trace_.values[inputs[1]].residence != Residence::kWeight) {
-      add(1, is_winograd ? 5 : 1, is_conv ? 4 * kSlabBytes : kSlabBytes);
-    }
-  }
-
-  void Overwrite(const Launch& launch, int start) {
-    if (launch.outputs.empty() || buffer_of_[launch.outputs[0]] < 0) return;
-    const bool moves_elements = std::ranges::any_of(launch.ops, [&](int index) {
-      return trace_.ops[index].kind == OpKind::kView;
-    });
-    if (moves_elements) return;
-    const double bytes = work_.buffers[buffer_of_[launch.outputs[0]]].bytes;
-    for (const ir::ValueId input : launch.inputs) {
-      if (buffer_of_[input] < 0) continue;
-      Buffer& buffer = work_.buffers[buffer_of_[input]];
-      if (buffer.bytes == bytes && buffer.places.last == launch.place() &&
-          buffer.places.first < start) {
-        buffer.places.last = start - 1;
-        return;
-      }
+    if (!piece.is_packed) {
+      add(1, piece.is_winograd ? kWinogradCopies : 1,
+          pads.empty() ? kSlabBytes : 4 * kSlabBytes);
     }
   }
 
-  const Trace& trace_;
-  const std::vector<int> producers_;
-  const std::vector<int> last_reads_;
-  std::vector<int> buffer_of_;
+  // A split may yet part an absorbed op from its kernel, with a collective.
+  void PlaceAbsorbed() {
+    // For each traced op, its kernel or the nearest one before it.
+    std::vector<int> places(step_.trace.ops.size(), -1);
+    for (const Piece& piece : step_.pieces) places[piece.traced] = piece.place;
+    int latest = 0;
+    for (int& place : places) place = latest = place < 0 ? latest : place;
+    for (const int index : step_.absorbed) {
+      if (!step_.pieces.empty())
+        Extend(step_.trace.ops[index], places[index], places[index]);
+    }
+  }
+
+  const LoweredStep& step_;
+  const ir::BufferAssignment assigned_;
+  std::vector<int> tenants_;    // For each of its buffers, the latest Buffer.
+  std::vector<int> buffer_of_;  // For each value, its Buffer.
   StepWork& work_;
 };
 
 }  // namespace
 
-void PlaceBuffers(const Trace& trace, absl::Span<const Launch> launches,
-                  StepWork& work) {
-  work.op_places.resize(work.function->ops.size());
-  for (const TracedOp& op : trace.ops) work.place_owners.push_back(op.owner);
-  Placer placer(trace, launches, work);
-  for (const Launch& launch : launches) placer.Place(launch);
+std::vector<Residence> PlaceBuffers(const LoweredStep& step, StepWork& work) {
+  return Placer(step, work).Run();
 }
 
 }  // namespace regatta::cost

@@ -1,17 +1,24 @@
 #ifndef REGATTA_AUTO_PARALLEL_COST_BUFFERS_H_
 #define REGATTA_AUTO_PARALLEL_COST_BUFFERS_H_
 
-#include "absl/types/span.h"
-#include "auto_parallel/cost/launches.h"
+#include <cstdint>
+#include <vector>
+
+#include "auto_parallel/cost/lowered_step.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/cost/trace.h"
 
 namespace regatta::cost {
 
-// Fills in `work`'s buffers and places. As in the runtime, a kernel's result
-// takes over the buffer of an equal operand that it is the last to read.
-void PlaceBuffers(const Trace& trace, absl::Span<const Launch> launches,
-                  StepWork& work);
+enum class Residence : uint8_t {
+  kResident,  // Outside the arena: a weight, state or a weight's gradient.
+  kArena,
+  kSaved,      // In it, from the forward pass to the backward one.
+  kRegisters,  // Inside flash attention.
+};
+
+// Fills in `work`'s places, and its buffers as ir::AssignBuffers shares them.
+// Returns where each of the step's values is.
+std::vector<Residence> PlaceBuffers(const LoweredStep& step, StepWork& work);
 
 }  // namespace regatta::cost
 

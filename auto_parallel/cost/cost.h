@@ -11,8 +11,8 @@ namespace regatta {
 // What a price depends on besides the function, the plan and the cluster.
 // Precision is in the function's types.
 struct CostOptions {
-  // Whether attention's scores stay out of memory. By default, as in Regatta's
-  // own runtime on the cluster's kind of device.
+  // Replaces the attention of the cluster's Target: by flash attention if true,
+  // and by none that is fused if false.
   std::optional<bool> fused_attention;
 
   // Whether recomputation runs whole layers again, as other frameworks do.

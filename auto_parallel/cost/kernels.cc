@@ -1,13 +1,19 @@
 #include "auto_parallel/cost/kernels.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
-#include "auto_parallel/cost/op_kinds.h"
+#include "framework/base/half.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/queries.h"
+#include "ops/rewrite/fused_ops.h"
+#include "paddle2cinn/fusion/fuse.h"
 
 namespace regatta::cost {
 namespace {
+
+// It divides the multiplications by this, and multiplies the weights.
+constexpr double kWinogradGain = 4;
 
 // For each element of a Winograd convolution's image, and of its result.
 constexpr double kWinogradTransformOperations = 24;
@@ -15,167 +21,185 @@ constexpr double kWinogradTransformOperations = 24;
 // For each element of a product's second operand, which a CPU rearranges.
 constexpr double kPackingOperations = 12;
 
+double Elements(const ir::Function& function, ir::ValueId value) {
+  return static_cast<double>(function.TypeOf(value).num_elements());
+}
+
 class Charger {
  public:
-  Charger(const Trace& trace, size_t forward_ops, bool packs_at_load)
-      : trace_(trace),
-        packs_at_load_(packs_at_load),
-        read_at_(trace.values.size(), -1),
+  Charger(const LoweredStep& step, absl::Span<const Residence> residences,
+          size_t forward_ops)
+      : step_(step),
+        sources_(*step.trace.sources),
+        residences_(residences),
+        paid_at_(residences.size(), -1),
         kernels_(forward_ops) {}
 
-  void Charge(const Launch& launch) {
-    if (launch.kind == Launch::Kind::kAlias) return;
-    for (const ir::ValueId input : launch.inputs) {
-      if (input != launch.product) read_at_[input] = launch.place();
+  // Returns whether it paid for a launch.
+  bool Charge(const Piece& piece) {
+    if (piece.is_alias) return false;
+    const TracedOp& traced = step_.TracedOf(piece);
+    Kernel& kernel = KernelOf(traced, piece.is_product);
+    ChargeReads(piece, kernel);
+    if (piece.is_product) {
+      ChargeProduct(traced, piece, kernel);
+    } else if (fused::IsFusedOp(piece.op->type)) {
+      ChargeOperations(sources_, *traced.source, traced.slots, kernel);
+    } else {
+      ChargeOperations(*piece.function, *piece.op, piece.slots, kernel);
     }
-    for (const int index : launch.ops) {
-      const TracedOp& op = trace_.ops[index];
-      if (op.kind == OpKind::kAlias && launch.ops.size() == 1) continue;
-      Kernel& kernel = KernelOf(op);
-      ChargeReads(index, launch.place(), kernel);
-      ChargeArithmetic(index, kernel);
-      if (launch.kind == Launch::Kind::kEpilogue) continue;
-      const bool stores = ChargeWrites(index, launch, kernel);
-      if (stores && index == launch.place()) ++kernel.launches;
+    const bool launches = ChargeWrites(piece, kernel) &&
+                          piece.values[piece.op->inputs.size()] ==
+                              step_.function.ops[piece.place].outputs[0];
+    if (launches) ++kernel.launches;
+    return launches;
+  }
+
+  // A view that a kernel has absorbed is only its strides.
+  void ChargeAbsorbed(const TracedOp& op) {
+    if (ops::HasFlops(*op.source)) {
+      ChargeProduct(op, {}, KernelOf(op, true));
+    } else if (ops::KindOf(*op.source) != ops::OpKind::kView &&
+               ops::KindOf(*op.source) != ops::OpKind::kAlias) {
+      ChargeOperations(sources_, *op.source, op.slots, KernelOf(op, false));
     }
   }
 
   std::vector<std::vector<Kernel>> Finish() && { return std::move(kernels_); }
 
  private:
-  const TensorType& TypeOf(ir::ValueId value) const {
-    return trace_.function.TypeOf(value);
-  }
-
-  Kernel& KernelOf(const TracedOp& op) {
+  Kernel& KernelOf(const TracedOp& op, bool is_product) {
     std::vector<Kernel>& kernels = kernels_[op.owner];
     const auto loops = std::ranges::find_if(kernels, [&](const Kernel& kernel) {
       return kernel.pass == op.pass && kernel.flops == 0;
     });
-    return op.kind != OpKind::kProduct && loops != kernels.end()
+    return !is_product && loops != kernels.end()
                ? *loops
                : kernels.emplace_back(Kernel{op.pass});
   }
 
-  bool IsPacked(ir::ValueId value) const {
-    return packs_at_load_ &&
-           trace_.values[value].residence == Residence::kWeight;
-  }
-
-  void ChargeReads(int index, int place, Kernel& kernel) {
-    const TracedOp& traced = trace_.ops[index];
-    const ir::Op& op = trace_.function.ops[index];
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
-      const ir::ValueId input = op.inputs[i];
-      const Residence residence = trace_.values[input].residence;
-      const TensorType& type = TypeOf(input);
-      if (read_at_[input] != place || residence == Residence::kRegisters ||
-          type.num_elements() <= 1) {
+  void ChargeReads(const Piece& piece, Kernel& kernel) {
+    const TracedOp& traced = step_.TracedOf(piece);
+    for (size_t i = 0; i < piece.op->inputs.size(); ++i) {
+      const ir::ValueId value = piece.values[i];
+      if (value == ir::kNoValue || paid_at_[value] == piece.place ||
+          residences_[value] == Residence::kRegisters) {
         continue;
       }
-      Access access{traced.slots[i], static_cast<double>(type.byte_size()), 0,
-                    residence == Residence::kSaved
-                        ? traced.pass != Pass::kForward
-                        : residence != Residence::kArena};
-      if (IsPacked(input) && UsesWinograd(*trace_.sources, *traced.source)) {
-        access.bytes *= 4;
+      const double whole = Elements(step_.function, value);
+      if (whole <= 1) continue;
+      double read = whole;
+      int slot = piece.slots[i];
+      if (piece.is_product && i < traced.source->inputs.size()) {
+        // It may read through a slice.
+        read = std::min(whole, Elements(sources_, traced.source->inputs[i]));
+      } else if (i == 0 && Picks(piece)) {
+        read = Elements(*piece.function, piece.op->outputs[0]);
+        slot = piece.slots.back();
       }
-      const bool picks =
-          i == 0 &&
-          (traced.kind == OpKind::kView || traced.kind == OpKind::kGather) &&
-          TypeOf(op.outputs[0]).num_elements() < type.num_elements();
-      if (picks) {
-        access.slot = traced.slots.back();
-        access.bytes = static_cast<double>(TypeOf(op.outputs[0]).byte_size());
-      } else {
-        read_at_[input] = -1;
-      }
-      kernel.accesses.push_back(access);
+      if (read == whole) paid_at_[value] = piece.place;
+      if (i == 1 && piece.is_packed && piece.is_winograd) read *= kWinogradGain;
+      kernel.accesses.push_back(
+          {slot, read * SizeOf(step_.function.TypeOf(value).dtype), 0,
+           residences_[value] == Residence::kSaved
+               ? traced.pass != Pass::kForward
+               : residences_[value] != Residence::kArena});
     }
   }
 
-  // For each element of the op's operand `tensor`, or past them of its result.
-  Access Operations(int index, size_t tensor, double operations) const {
-    const ir::Op& op = trace_.function.ops[index];
-    const ir::ValueId value =
-        tensor < op.inputs.size() ? op.inputs[tensor] : op.outputs[0];
-    return {.slot = trace_.ops[index].slots[tensor],
-            .operations =
-                operations * static_cast<double>(TypeOf(value).num_elements())};
+  // Whether it reads only some of its first operand.
+  static bool Picks(const Piece& piece) {
+    const ir::Op& op = *piece.op;
+    return !op.outputs.empty() &&
+           Elements(*piece.function, op.outputs[0]) <
+               Elements(*piece.function, op.inputs[0]) &&
+           (ops::KindOf(op) == ops::OpKind::kView ||
+            ops::KindOf(op) == ops::OpKind::kGather);
   }
 
-  void ChargeProduct(int index, Kernel& kernel) const {
-    const ir::Op& source = *trace_.ops[index].source;
-    const ir::ValueIds& inputs = trace_.function.ops[index].inputs;
-    const auto on_cpu = [&](size_t tensor, double operations) {
-      kernel.accesses.push_back(Operations(index, tensor, operations));
-      kernel.accesses.back().is_cpu_only = true;
+  void ChargeProduct(const TracedOp& op, const Piece& piece,
+                     Kernel& kernel) const {
+    const ir::Op& source = *op.source;
+    kernel.flops = static_cast<double>(ops::FlopsOf(sources_, source));
+    kernel.is_half = IsHalf(sources_.TypeOf(source.inputs[0]).dtype);
+    if (step_.target.is_gpu()) return;
+    const auto add = [&](int slot, ir::ValueId value, double operations) {
+      kernel.accesses.push_back(
+          {.slot = slot, .operations = operations * Elements(sources_, value)});
     };
-    kernel.flops = static_cast<double>(ops::FlopsOf(*trace_.sources, source));
-    kernel.is_half = SizeOf(TypeOf(inputs[0]).dtype) == 2;
-    kernel.is_winograd = UsesWinograd(*trace_.sources, source);
-    if (kernel.is_winograd) {
-      kernel.flops /= 4;
-      on_cpu(0, kWinogradTransformOperations);
-      on_cpu(inputs.size(), kWinogradTransformOperations);
+    const double transform =
+        piece.is_winograd ? kWinogradTransformOperations : 0;
+    if (piece.is_winograd) {
+      kernel.flops /= kWinogradGain;
+      add(op.slots[0], source.inputs[0], transform);
+      add(op.slots.back(), source.outputs[0], transform);
     }
-    if (!IsPacked(inputs.back())) {
-      on_cpu(inputs.size() - 1,
-             kPackingOperations +
-                 (kernel.is_winograd ? kWinogradTransformOperations : 0));
+    if (!piece.is_packed) {
+      add(op.slots[source.inputs.size() - 1], source.inputs.back(),
+          kPackingOperations + transform);
     }
   }
 
-  void ChargeArithmetic(int index, Kernel& kernel) const {
-    const TracedOp& traced = trace_.ops[index];
-    const ir::Op& op = trace_.function.ops[index];
+  static void ChargeOperations(const ir::Function& function, const ir::Op& op,
+                               const ir::ValueIds& slots, Kernel& kernel) {
     if (op.outputs.empty() || op.inputs.empty()) return;
-    if (traced.kind == OpKind::kProduct) return ChargeProduct(index, kernel);
-    const double operations =
-        traced.source == nullptr
-            ? 1
-            : OperationsPerElement(*trace_.sources, *traced.source);
+    const double operations = ops::OperationsPerElement(op);
     if (operations == 0) return;
-    const bool reads_more = traced.kind != OpKind::kGather &&
-                            TypeOf(op.inputs[0]).num_elements() >
-                                TypeOf(op.outputs[0]).num_elements();
+    const double read = Elements(function, op.inputs[0]);
+    const double written = Elements(function, op.outputs[0]);
+    const bool reads_more =
+        read > written && ops::KindOf(op) != ops::OpKind::kGather;
     kernel.accesses.push_back(
-        Operations(index, reads_more ? 0 : op.inputs.size(), operations));
+        {.slot = slots[reads_more ? 0 : op.inputs.size()],
+         .operations = operations * (reads_more ? read : written)});
   }
 
   // Returns whether it stores anything.
-  bool ChargeWrites(int index, const Launch& launch, Kernel& kernel) const {
-    const ir::Op& op = trace_.function.ops[index];
+  bool ChargeWrites(const Piece& piece, Kernel& kernel) {
     bool stores = false;
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
-      const ir::ValueId output = op.outputs[i];
-      const Residence residence = trace_.values[output].residence;
-      if (residence == Residence::kRegisters ||
-          std::ranges::find(launch.outputs, output) == launch.outputs.end()) {
-        continue;
-      }
+    for (size_t i = piece.op->inputs.size(); i < piece.values.size(); ++i) {
+      const ir::ValueId value = piece.values[i];
+      if (value == ir::kNoValue) continue;
+      paid_at_[value] = piece.place;
+      const auto bytes =
+          static_cast<double>(step_.function.TypeOf(value).byte_size());
+      if (bytes > 0 && residences_[value] == Residence::kRegisters) continue;
       kernel.accesses.push_back(
-          {trace_.ops[index].slots[op.inputs.size() + i],
-           static_cast<double>(TypeOf(output).byte_size()), 0,
-           residence != Residence::kArena});
+          {piece.slots[i], bytes, 0, residences_[value] != Residence::kArena});
       stores = true;
     }
     return stores;
   }
 
-  const Trace& trace_;
-  const bool packs_at_load_;
-  std::vector<int> read_at_;  // The launch that has yet to pay for the value.
+  const LoweredStep& step_;
+  const ir::Function& sources_;
+  absl::Span<const Residence> residences_;
+  std::vector<int> paid_at_;  // For each value, the last kernel to pay for it.
   std::vector<std::vector<Kernel>> kernels_;
 };
+
+PricedKernel Describe(const LoweredStep& step, const Piece& last) {
+  const ir::Op* source = step.TracedOf(last).source;
+  PricedKernel kernel{.origin = source == nullptr ? nullptr : source->origin,
+                      .is_loop = last.function != &step.function,
+                      .is_packed = last.is_packed,
+                      .is_winograd = last.is_winograd};
+  kernel.name = kernel.is_loop ? cinn::LoopName(*last.function) : last.op->type;
+  return kernel;
+}
 
 }  // namespace
 
 std::vector<std::vector<Kernel>> ChargeKernels(
-    const Trace& trace, absl::Span<const Launch> launches, size_t forward_ops,
-    bool packs_at_load) {
-  Charger charger(trace, forward_ops, packs_at_load);
-  for (const Launch& launch : launches) charger.Charge(launch);
+    const LoweredStep& step, absl::Span<const Residence> residences,
+    size_t forward_ops, std::vector<PricedKernel>* priced) {
+  Charger charger(step, residences, forward_ops);
+  for (const Piece& piece : step.pieces) {
+    if (charger.Charge(piece) && priced != nullptr)
+      priced->push_back(Describe(step, piece));
+  }
+  for (const int index : step.absorbed)
+    charger.ChargeAbsorbed(step.trace.ops[index]);
   return std::move(charger).Finish();
 }
 

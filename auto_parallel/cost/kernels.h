@@ -4,19 +4,20 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "auto_parallel/cost/launches.h"
+#include "auto_parallel/cost/buffers.h"
+#include "auto_parallel/cost/lowered_step.h"
+#include "auto_parallel/cost/priced_kernel.h"
 #include "auto_parallel/cost/step_work.h"
-#include "auto_parallel/cost/trace.h"
 
 namespace regatta::cost {
 
-// For each of the forward ops, its part in `launches`. An op pays for its own
-// arithmetic, for the values that it is the first in a kernel to read, for
-// those that it stores, and for the launch of a kernel that it ends.
-// Inference on a CPU `packs_at_load` the weights of its products.
+// For each of the forward ops, its part in the step's kernels. An op pays for
+// its own arithmetic, for the values that it is the first in a kernel to read,
+// for those that it stores, and for the launch of a kernel that it ends.
+// `priced` may be null.
 std::vector<std::vector<Kernel>> ChargeKernels(
-    const Trace& trace, absl::Span<const Launch> launches, size_t forward_ops,
-    bool packs_at_load);
+    const LoweredStep& step, absl::Span<const Residence> residences,
+    size_t forward_ops, std::vector<PricedKernel>* priced);
 
 }  // namespace regatta::cost
 

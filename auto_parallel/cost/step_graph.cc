@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <numeric>
@@ -11,13 +12,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/cost/buffers.h"
 #include "auto_parallel/cost/kernels.h"
-#include "auto_parallel/cost/launches.h"
+#include "auto_parallel/cost/lowered_step.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/cost/trace.h"
 #include "auto_parallel/propagate/plan.h"
 #include "auto_parallel/step/combine.h"
 #include "auto_parallel/step/layers.h"
 #include "auto_parallel/step/rounds.h"
+#include "ops/defs/queries.h"
 
 namespace regatta {
 namespace cost {
@@ -98,8 +100,7 @@ void AddRegions(const TracedOp& op, int place, StepWork& work,
   double most_flops = -1;
   Buffer arena{.places = {place, place}, .owner = op.owner};
   for (const auto& region : op.source->regions) {
-    const StepGraph graph =
-        StepGraph::ForInference(*region, work.target, work.options);
+    const StepGraph graph = StepGraph::ForInference(*region, work.target);
     arena.bytes = std::max(arena.bytes, UnsplitArenaBytes(graph.work()));
     std::vector<Kernel> found;
     double flops = 0;
@@ -121,49 +122,80 @@ void AddRegions(const TracedOp& op, int place, StepWork& work,
   }
 }
 
-// Inference stores a weight once for each form in which kernels want it.
-void CountCopies(const Trace& trace, bool is_cpu,
-                 std::vector<ValueWork>& values) {
-  std::vector<int> packed(values.size());
-  for (size_t index = 0; index < trace.ops.size(); ++index) {
-    const TracedOp& op = trace.ops[index];
-    const ir::ValueIds& inputs = trace.function.ops[index].inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (is_cpu && op.kind == OpKind::kProduct && i == 1) {
-        packed[inputs[i]] = UsesWinograd(*trace.sources, *op.source) ? 5 : 1;
-      } else {
-        values[inputs[i]].copies = 1;
+// A weight is stored once for each form in which kernels want it. What is made
+// at load counts as copies of the forward value that most of it comes from.
+void CountCopies(const LoweredStep& step, std::vector<ValueWork>& values,
+                 StepWork& work) {
+  const ir::Function& load = step.load;
+  const auto bytes = [&](ir::ValueId id) {
+    return load.TypeOf(id).byte_size();
+  };
+  std::vector<ir::ValueId> likes(step.function.values.size(), ir::kNoValue);
+  std::ranges::transform(step.trace.values, likes.begin(), &TracedValue::like);
+  for (const ir::Op& op : load.ops) {
+    for (const ir::ValueId output : op.outputs) {
+      if (likes[output] != ir::kNoValue || op.inputs.empty()) continue;
+      likes[output] = likes[std::ranges::max(op.inputs, {}, bytes)];
+    }
+  }
+  std::vector<int> packed(likes.size());
+  std::vector<bool> is_read_plain(likes.size());
+  for (const Piece& piece : step.pieces) {
+    for (size_t i = 0; i < piece.op->inputs.size(); ++i) {
+      if (i == 1 && piece.is_packed) {
+        packed[piece.values[i]] = piece.is_winograd ? kWinogradCopies : 1;
+      } else if (piece.values[i] != ir::kNoValue) {
+        is_read_plain[piece.values[i]] = true;
       }
     }
   }
-  for (size_t id = 0; id < values.size(); ++id) {
-    values[id].copies = values[id].source == ValueWork::Source::kOp
-                            ? 0
-                            : values[id].copies + packed[id];
+  for (const auto& [name, stored] : load.outputs) {
+    const ir::ValueId like = likes[stored];
+    if (like == ir::kNoValue || bytes(like) == 0) continue;
+    if (values[like].source == ValueWork::Source::kOp) {
+      // What training makes of constants alone, such as a mask.
+      work.buffers.push_back(
+          {{0, std::max<int>(std::ssize(work.place_owners) - 1, 0)},
+           static_cast<double>(bytes(stored)),
+           like});
+      continue;
+    }
+    const int forms =
+        std::max(1, packed[stored] + (is_read_plain[stored] ? 1 : 0));
+    values[like].copies +=
+        forms * static_cast<int>(bytes(stored) / bytes(like));
   }
 }
 
-std::vector<ValueWork> DescribeValues(const Trace& trace,
-                                      const ir::Function& function) {
-  std::vector<ValueWork> values(function.values.size());
+std::vector<ValueWork> DescribeValues(const LoweredStep& step, StepWork& work) {
+  using Source = ValueWork::Source;
+  const ir::Function& function = *work.function;
   const std::vector<bool> is_activation = FindActivations(function);
+  std::vector<ValueWork> values(function.values.size());
   for (size_t id = 0; id < values.size(); ++id) {
-    values[id].is_activation = is_activation[id];
-    const Residence residence = trace.values[id].residence;
     values[id].type = function.values[id];
-    values[id].is_saved = residence == Residence::kSaved;
-    if (residence == Residence::kWeight) {
-      values[id].source = ValueWork::Source::kWeight;
-      values[id].copies = 1;
-    }
+    values[id].is_activation = is_activation[id];
+    values[id].is_saved = step.trace.values[id].is_saved;
+  }
+  for (const ir::Binding& parameter : function.parameters) {
+    values[parameter.value].source = Source::kWeight;
+    values[parameter.value].copies = 1;
+  }
+  for (const ir::Binding& folded : step.load.parameters)
+    values[folded.value].copies = 0;
+  for (ir::ValueId id = 0; id < std::ssize(values); ++id) {
+    if (!work.is_training && step.is_folded[id])
+      values[id].source = Source::kWeight;
   }
   for (const ir::Op& op : function.ops) {
-    if (op.type != "constant") continue;
-    values[op.outputs[0]].source = ValueWork::Source::kConstant;
+    if (ops::ConstantValue(op) != nullptr) {
+      values[op.outputs[0]].source = Source::kConstant;
+    }
   }
   for (const ir::Binding& output : function.outputs) {
     values[output.value].is_output = true;
   }
+  CountCopies(step, values, work);
   return values;
 }
 
@@ -252,16 +284,32 @@ void AddRounds(const ops::GradientGraph& gradients, std::vector<OpWork>& ops,
   }
 }
 
+StepWork Begin(const ir::Function& function, bool is_training, Target target,
+               CostOptions options) {
+  using enum Target::Attention;
+  // Either option describes another framework's run.
+  target.fuses_random |=
+      options.replay_layers || options.fused_attention == true;
+  if (options.fused_attention) {
+    target.attention = *options.fused_attention ? kFlash : kUnfused;
+  } else {
+    options.fused_attention =
+        !is_training && target.kernels != KernelSet::kPlain;
+  }
+  return {.function = &function,
+          .is_training = is_training,
+          .target = target,
+          .options = options};
+}
+
 // `gradients` is null for inference.
-std::shared_ptr<const StepWork> Complete(StepWork work, const Trace& trace,
-                                         const ops::GradientGraph* gradients) {
+std::shared_ptr<const StepWork> Complete(StepWork work, Trace trace,
+                                         const ops::GradientGraph* gradients,
+                                         std::vector<PricedKernel>* priced) {
   const ir::Function& function = *work.function;
-  const bool is_cpu_inference =
-      !work.is_training && !work.target.is_gpu() && work.target.packs_at_load;
-  const std::vector<Launch> launches = FindLaunches(trace);
-  PlaceBuffers(trace, launches, work);
-  std::vector<std::vector<Kernel>> kernels =
-      ChargeKernels(trace, launches, function.ops.size(), is_cpu_inference);
+  const LoweredStep step(trace, work.target);
+  std::vector<std::vector<Kernel>> kernels = ChargeKernels(
+      step, PlaceBuffers(step, work), function.ops.size(), priced);
 
   Plan unsplit(function, ProcessMesh());
   const std::vector<int> signatures =
@@ -272,16 +320,13 @@ std::shared_ptr<const StepWork> Complete(StepWork work, const Trace& trace,
     ops[index].operands.resize(function.ops[index].inputs.size());
     ops[index].kernels = std::move(kernels[index]);
   }
-  for (int place = 0; place < std::ssize(trace.ops); ++place) {
-    const TracedOp& op = trace.ops[place];
-    if (op.source == nullptr || op.source->regions.empty()) continue;
-    AddRegions(op, place, work, ops[op.owner].kernels);
+  for (const Piece& piece : step.pieces) {
+    if (piece.op->regions.empty()) continue;
+    const TracedOp& op = step.TracedOf(piece);
+    AddRegions(op, piece.place, work, ops[op.owner].kernels);
   }
-  std::vector<ValueWork> values = DescribeValues(trace, function);
-  if (gradients == nullptr) {
-    for (ValueWork& value : values) value.copies = 0;
-    CountCopies(trace, is_cpu_inference, values);
-  } else {
+  std::vector<ValueWork> values = DescribeValues(step, work);
+  if (gradients != nullptr) {
     NoteGradients(function, gradients->gradients, ops, values);
     for (size_t index = ops.size(); index < trace.ops.size(); ++index) {
       NoteBackwardOp(trace, index, ops, values, work);
@@ -301,29 +346,29 @@ StepGraph::StepGraph(std::shared_ptr<const cost::StepWork> work)
 
 StepGraph StepGraph::ForInference(const ir::Function& function,
                                   const Target& target,
-                                  const CostOptions& options) {
-  cost::StepWork work{
-      .function = &function, .target = target, .options = options};
-  const bool is_fused = options.fused_attention.value_or(true);
-  work.options.fused_attention = is_fused;
-  return StepGraph(cost::Complete(
-      std::move(work), cost::TraceInference(function, is_fused), nullptr));
+                                  const CostOptions& options,
+                                  std::vector<PricedKernel>* kernels) {
+  cost::StepWork work =
+      cost::Begin(function, /*is_training=*/false, target, options);
+  cost::Trace trace = cost::TraceInference(function, work.target);
+  return StepGraph(
+      cost::Complete(std::move(work), std::move(trace), nullptr, kernels));
 }
 
 StepGraph StepGraph::ForTraining(const ir::Module& graph,
                                  const ops::GradientGraph& gradients,
                                  const std::vector<bool>& recomputed,
                                  int64_t microbatches, const Target& target,
-                                 const CostOptions& options) {
-  cost::StepWork work{.function = &graph.function,
-                      .is_training = true,
-                      .accumulates = microbatches > 1,
-                      .target = target,
-                      .options = options};
-  work.options.fused_attention = options.fused_attention.value_or(false);
-  const cost::Trace trace = cost::TraceTraining(graph, gradients, recomputed,
-                                                work.accumulates, work.options);
-  return StepGraph(cost::Complete(std::move(work), trace, &gradients));
+                                 const CostOptions& options,
+                                 std::vector<PricedKernel>* kernels) {
+  cost::StepWork work =
+      cost::Begin(graph.function, /*is_training=*/true, target, options);
+  work.accumulates = microbatches > 1;
+  cost::Trace trace =
+      cost::TraceTraining(graph, gradients, recomputed, work.accumulates,
+                          options.replay_layers, work.target);
+  return StepGraph(
+      cost::Complete(std::move(work), std::move(trace), &gradients, kernels));
 }
 
 const ir::Function& StepGraph::function() const { return *work_->function; }

@@ -8,6 +8,7 @@
 
 #include "auto_parallel/cost/cluster.h"
 #include "auto_parallel/cost/cost.h"
+#include "auto_parallel/cost/priced_kernel.h"
 #include "ir/core/function.h"
 #include "ir/core/module.h"
 #include "ops/autodiff/differentiate.h"
@@ -19,15 +20,18 @@ namespace cost {
 struct StepWork;
 }  // namespace cost
 
-// The work of one microbatch before it is split: which ops fuse, which values
-// reach memory or are saved, and what the backward pass does for each forward
-// op. It takes linear time to make, holds for every mesh, and is cheap to copy.
-// Ops and values are the forward function's, which must outlive it.
+// The work of one microbatch before it is split: the kernels that it is lowered
+// to, which values reach memory or are saved, and which forward op owns each
+// part. It takes linear time to make, holds for every mesh, and is cheap to
+// copy. Ops and values are the forward function's, which must outlive it.
 class StepGraph {
  public:
+  // A parameter is state if an output has its name. Both append to any
+  // `kernels`.
   static StepGraph ForInference(const ir::Function& function,
                                 const Target& target,
-                                const CostOptions& options = {});
+                                const CostOptions& options = {},
+                                std::vector<PricedKernel>* kernels = nullptr);
 
   // `graph` is one of the `microbatches`. `gradients` is Differentiate(graph),
   // and is not kept. `recomputed` is as in StepPlan.
@@ -35,7 +39,8 @@ class StepGraph {
                                const ops::GradientGraph& gradients,
                                const std::vector<bool>& recomputed,
                                int64_t microbatches, const Target& target,
-                               const CostOptions& options = {});
+                               const CostOptions& options = {},
+                               std::vector<PricedKernel>* kernels = nullptr);
 
   const ir::Function& function() const;
   bool is_training() const;

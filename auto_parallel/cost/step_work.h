@@ -23,7 +23,6 @@ struct Access {
   double bytes = 0;
   double operations = 0;
   bool is_cold = false;  // It comes from memory, however small it is.
-  bool is_cpu_only = false;
 
   bool operator==(const Access&) const = default;
 };
@@ -32,8 +31,7 @@ struct Access {
 struct Kernel {
   Pass pass = Pass::kForward;
   double flops = 0;
-  bool is_half = false;      // Whether those are on 16-bit floats.
-  bool is_winograd = false;  // A GPU does four times as many.
+  bool is_half = false;  // Whether those are on 16-bit floats.
   int launches = 0;
   absl::InlinedVector<Access, 4> accesses;
 
@@ -77,7 +75,7 @@ struct ValueWork {
   bool operator==(const ValueWork&) const = default;
 };
 
-// A *place* is the index of an op in the trace.
+// A *place* is the index of an op in the lowered step.
 struct Places {
   int first = -1;  // None if negative.
   int last = -1;
@@ -129,6 +127,7 @@ struct StepWork {
   std::vector<Buffer> buffers;  // Those of the inputs come first.
   std::vector<Scratch> scratch;
   std::vector<int> place_owners;  // For each place, a forward op.
+  int forward_places = 0;         // The backward pass follows them.
 
   // Each saved value, with each forward op whose backward work reads it.
   std::vector<std::pair<ir::ValueId, int>> saved_for;

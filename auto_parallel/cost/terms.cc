@@ -30,11 +30,8 @@ double KernelSeconds(const DeviceSpec& device, const cost::Kernel& kernel,
   double arithmetic =
       kernel.flops * shares.OfFlops() /
       (kernel.is_half ? device.float16_flops : device.float32_flops);
-  const bool is_cpu = device.kind == DeviceSpec::Kind::kCpu;
-  if (kernel.is_winograd && !is_cpu) arithmetic *= 4;
   double traffic = 0;
   for (const cost::Access& access : kernel.accesses) {
-    if (access.is_cpu_only && !is_cpu) continue;
     const double share = shares.OfSlot(access.slot);
     arithmetic += access.operations * share / device.element_operations;
     traffic += access.is_cold ? access.bytes * share / device.memory_bandwidth
@@ -70,8 +67,7 @@ CostTerms::CostTerms(StepGraph graph, const Cluster& cluster,
 
 CostTerms CostTerms::ForRegion(const ir::Function& region) const {
   CostTerms terms = *this;
-  terms.graph_ = StepGraph::ForInference(region, graph_.work().target,
-                                         graph_.work().options);
+  terms.graph_ = StepGraph::ForInference(region, graph_.work().target);
   return terms;
 }
 

@@ -3,93 +3,71 @@
 #include <algorithm>
 #include <cstddef>
 #include <numeric>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "auto_parallel/cost/attention.h"
+#include "absl/container/flat_hash_set.h"
 #include "auto_parallel/step/layers.h"
-#include "ops/defs/op_def.h"
-#include "ops/defs/registry.h"
+#include "framework/base/half.h"
+#include "ops/defs/flops.h"
+#include "ops/defs/queries.h"
+#include "ops/rewrite/flash_attention.h"
 
 namespace regatta::cost {
 namespace {
 
-ir::ValueIds OwnSlots(const ir::Op& op) {
-  ir::ValueIds slots(op.inputs.size() + op.outputs.size());
-  std::iota(slots.begin(), slots.end(), 0);
-  return slots;
-}
-
 // `sources` starts with the `num_ops` ops of the forward pass.
-Trace TraceForward(const ir::Function& sources, size_t num_ops) {
+Trace TraceForward(const ir::Function& sources, size_t num_ops, bool trains) {
   Trace trace{.sources = &sources};
-  trace.function.values = sources.values;
-  trace.function.inputs = sources.inputs;
-  trace.function.outputs = sources.outputs;
+  ir::Function& function = trace.function;
+  function.values.reserve(2 * sources.values.size());  // Rewrites add more.
+  function.values = sources.values;
+  function.inputs = sources.inputs;
+  function.outputs = sources.outputs;
+  function.ops.reserve(sources.ops.size() + (trains ? 2 * num_ops : 0));
+  function.ops.assign(sources.ops.begin(), sources.ops.begin() + num_ops);
+  trace.ops.reserve(function.ops.capacity());
   trace.values.resize(sources.values.size());
-  for (const auto* bindings : {&sources.inputs, &sources.parameters}) {
-    for (const ir::Binding& binding : *bindings) {
-      trace.values[binding.value].like = binding.value;
-    }
-  }
-  for (const ir::Binding& parameter : sources.parameters) {
-    trace.values[parameter.value].residence = Residence::kWeight;
-  }
-  trace.function.ops.reserve(sources.ops.size());
   for (int index = 0; index < static_cast<int>(num_ops); ++index) {
     const ir::Op& op = sources.ops[index];
-    trace.function.ops.push_back({.inputs = op.inputs, .outputs = op.outputs});
-    trace.ops.push_back({&op, KindOf(op), Pass::kForward, index, OwnSlots(op)});
-    for (const ir::ValueId output : op.outputs) {
-      trace.values[output].like = output;
-      if (trace.ops.back().kind == OpKind::kConstant) {
-        trace.values[output].residence = Residence::kWeight;
-      }
-    }
+    ir::ValueIds slots(op.inputs.size() + op.outputs.size());
+    std::iota(slots.begin(), slots.end(), 0);
+    trace.ops.push_back({&op, Pass::kForward, index, std::move(slots)});
+    for (const ir::ValueId id : op.outputs) trace.values[id].like = id;
+  }
+  for (const ir::Binding& input : sources.inputs) {
+    trace.values[input.value].like = input.value;
+  }
+
+  // An output that has a parameter's name is that state's next value.
+  absl::flat_hash_set<std::string_view> written;
+  for (const ir::Binding& output : sources.outputs) written.insert(output.name);
+  for (const ir::Binding& parameter : sources.parameters) {
+    trace.values[parameter.value].like = parameter.value;
+    const bool is_state =
+        !parameter.name.empty() && written.erase(parameter.name) > 0;
+    trace.caller.outputs += is_state ? 1 : 0;
+    trace.caller.inputs += trains || is_state ? 1 : 0;
+    (trains || is_state ? function.inputs : function.parameters)
+        .push_back(parameter);
   }
   return trace;
 }
 
-void Fuse(const Attention& attention, Trace& trace) {
-  for (const int index : attention.score_ops) {
-    trace.values[trace.function.ops[index].outputs[0]].residence =
-        Residence::kRegisters;
-  }
-  trace.values[trace.function.ops[attention.last_op].outputs[0]]
-      .ends_attention = true;
-}
-
-// Takes out the ops that read only weights, but for a broadcast that a step
-// reads: its result is not worth storing.
-void FoldAtLoad(Trace& trace) {
-  const auto is_weight = [&](ir::ValueId value) {
-    return trace.values[value].residence == Residence::kWeight;
-  };
-  std::vector<ir::Op>& ops = trace.function.ops;
-  for (size_t index = 0; index < ops.size(); ++index) {
-    const ops::OpDef* def = ops::FindOp(trace.ops[index].source->type);
-    if (def == nullptr || def->is_random ||
-        !std::ranges::all_of(ops[index].inputs, is_weight)) {
-      continue;
-    }
-    for (const ir::ValueId output : ops[index].outputs) {
-      trace.values[output].residence = Residence::kWeight;
+// Marks the ops that give scores. Returns for each forward op the size of the
+// scores that it reads, and so of their gradient, or -1.
+std::vector<int64_t> MarkScores(const ir::Function& forward,
+                                const Target& target, Trace& trace) {
+  std::vector<int64_t> read(forward.ops.size(), -1);
+  if (target.attention != Target::Attention::kFlash) return read;
+  for (const std::vector<int>& ops : rewrite::FindFlashAttention(forward)) {
+    const TensorType& scores = forward.TypeOf(forward.ops[ops[0]].outputs[0]);
+    for (size_t i = 1; i < ops.size(); ++i) {
+      read[ops[i]] = trace.ops[ops[i - 1]].scores = scores.num_elements();
     }
   }
-  std::vector<bool> is_read(trace.values.size());
-  for (size_t index = ops.size(); index-- > 0;) {
-    ir::Op& op = ops[index];
-    if (!op.outputs.empty() && is_weight(op.outputs[0])) {
-      if (trace.ops[index].source->type != "broadcast" ||
-          !is_read[op.outputs[0]]) {
-        op.inputs.clear();
-        trace.ops[index].kind = OpKind::kConstant;
-        continue;
-      }
-      trace.values[op.outputs[0]].residence = Residence::kArena;
-    }
-    for (const ir::ValueId input : op.inputs) is_read[input] = true;
-  }
+  return read;
 }
 
 // Appends the backward pass to a forward one, with each repeated op just before
@@ -125,30 +103,24 @@ class BackwardTracer {
         });
     if (!ends_stretch) return;
     for (const ir::ValueId input : op.inputs) Recover(input);
-    Repeat(index);
+    for (const ir::ValueId result : Repeat(index)) AddOutput(result);
   }
 
   // The scores' gradients stay in registers if `scores` is their size.
   void Add(size_t index, int64_t scores) {
     const ir::Op& source = gradients_.function.ops[index];
     const int owner = gradients_.forward_ops[index];
-    ir::Op op{.inputs = source.inputs, .outputs = source.outputs};
+    ir::Op op = source;
     for (ir::ValueId& input : op.inputs) {
       if (std::cmp_less(input, copies_.size())) input = Recover(input);
     }
-    TracedOp traced{&source, KindOf(source), Pass::kBackward, owner};
+    TracedOp traced{&source, Pass::kBackward, owner, {}, scores};
     for (const ir::ValueId input : source.inputs) {
       traced.slots.push_back(SlotOfOperand(input, owner));
     }
     for (const ir::ValueId output : op.outputs) {
       traced.slots.push_back(slots_[output] = SlotOfResult(output, traced));
-      TracedValue& value = trace_.values[output];
-      value.like = PrimalOf(output);
-      if (traced.kind == OpKind::kConstant) {
-        value.residence = Residence::kWeight;
-      } else if (Elements(output) == scores) {
-        value.residence = Residence::kRegisters;
-      }
+      trace_.values[output].like = PrimalOf(output);
     }
     trace_.function.ops.push_back(std::move(op));
     trace_.ops.push_back(std::move(traced));
@@ -171,9 +143,14 @@ class BackwardTracer {
                : ir::kNoValue;
   }
 
-  ir::ValueId AddValue(TensorType type, TracedValue value) {
-    trace_.values.push_back(value);
+  ir::ValueId AddValue(TensorType type, ir::ValueId like) {
+    trace_.values.push_back({like});
     return trace_.function.AddValue(std::move(type));
+  }
+
+  void AddOutput(ir::ValueId value) {
+    trace_.function.outputs.push_back({.value = value});
+    ++trace_.caller.outputs;
   }
 
   // What the backward pass reads in place of a forward value.
@@ -201,18 +178,19 @@ class BackwardTracer {
 
   bool IsRepeated(ir::ValueId value) const {
     const int producer = producers_[value];
-    const Residence residence = trace_.values[value].residence;
-    return producer >= 0 && residence != Residence::kWeight &&
+    return producer >= 0 &&
+           ops::ConstantValue(forward_.ops[producer]) == nullptr &&
            (recomputed_[producer] || !is_activation_[value] ||
-            residence == Residence::kRegisters ||
+            trace_.ops[producer].scores >= 0 ||
             IsAlwaysRecomputed(forward_.ops[producer]));
   }
 
+  // Weights and constants are at hand anyway.
   void Save(ir::ValueId value) {
     copies_[value] = value;
-    if (trace_.values[value].residence == Residence::kWeight) return;
-    trace_.values[value].residence = Residence::kSaved;
-    trace_.function.outputs.push_back({.value = value});
+    trace_.values[value].is_saved =
+        is_activation_[value] ||
+        std::ranges::count(forward_.inputs, value, &ir::Binding::value) > 0;
   }
 
   // Returns the new results.
@@ -220,27 +198,36 @@ class BackwardTracer {
     ir::Op op = trace_.function.ops[index];
     for (ir::ValueId& input : op.inputs) input = copies_[input];
     for (ir::ValueId& output : op.outputs) {
-      TracedValue copy = trace_.values[output];
-      if (copy.residence == Residence::kSaved) copy.residence = {};
-      output = AddValue(TypeOf(output), copy);
+      output = AddValue(TypeOf(output), output);
     }
     trace_.ops.push_back(trace_.ops[index]);
     trace_.ops.back().pass = Pass::kRecompute;
     return trace_.function.ops.emplace_back(std::move(op)).outputs;
   }
 
+  // A weight's gradient is summed over microbatches in at least float32.
   void Accumulate(ir::ValueId gradient, int owner) {
     TensorType type = TypeOf(gradient);
-    if (SizeOf(type.dtype) == 2) type.dtype = DataType::kFloat32;
-    const TracedValue sum{Residence::kGradient, false, summed_[gradient]};
-    const ir::ValueId after = AddValue(type, sum);
-    ir::Op add{.inputs = {gradient}, .outputs = {after}};
-    if (accumulates_) add.inputs.push_back(AddValue(type, sum));
-    trace_.function.ops.push_back(std::move(add));
-    trace_.function.outputs.push_back({.value = after});
-    trace_.ops.push_back({.pass = Pass::kBackward,
-                          .owner = owner,
-                          .slots = ir::ValueIds(3, slots_[gradient])});
+    ir::ValueId sum = gradient;
+    const auto emit = [&](ir::Op op) {
+      op.outputs = {sum = AddValue(type, summed_[gradient])};
+      trace_.ops.push_back(
+          {nullptr, Pass::kBackward, owner,
+           ir::ValueIds(op.inputs.size() + 1, slots_[gradient])});
+      trace_.function.ops.push_back(std::move(op));
+    };
+    if (IsHalf(type.dtype)) {
+      type.dtype = DataType::kFloat32;
+      emit({"cast", {sum}, {}, {{"dtype", type.dtype}}});
+    }
+    if (accumulates_) {
+      ir::CallerBuffers& caller = trace_.caller;
+      caller.in_place.emplace_back(caller.outputs, caller.inputs++);
+      const ir::ValueId before = AddValue(type, summed_[gradient]);
+      trace_.function.inputs.push_back({.value = before});
+      emit({"add", {before, sum}});
+    }
+    AddOutput(sum);
   }
 
   // The owner's first tensor that `matches`, results before operands.
@@ -288,8 +275,8 @@ class BackwardTracer {
         inputs, {}, [&](ir::ValueId input) { return Elements(input); });
     if (largest == inputs.end()) return SlotBySize(value, op.owner);
     const int inherited = op.slots[largest - inputs.begin()];
-    if (op.kind != OpKind::kProduct && inherited != kNoSlot &&
-        Elements(*largest) == Elements(value)) {
+    if (inherited != kNoSlot && Elements(*largest) == Elements(value) &&
+        !ops::HasFlops(*op.source)) {
       return inherited;
     }
     slot = SlotBySize(value, op.owner);
@@ -310,38 +297,26 @@ class BackwardTracer {
 
 }  // namespace
 
-Trace TraceInference(const ir::Function& function, bool fused_attention) {
-  Trace trace = TraceForward(function, function.ops.size());
-  if (fused_attention) {
-    for (const Attention& found : FindAttention(function)) Fuse(found, trace);
-  }
-  FoldAtLoad(trace);
+Trace TraceInference(const ir::Function& function, const Target& target) {
+  Trace trace = TraceForward(function, function.ops.size(), /*trains=*/false);
+  MarkScores(function, target, trace);
   return trace;
 }
 
 Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
-                    const CostOptions& options) {
+                    bool replay_layers, const Target& target) {
   const ir::Function& forward = module.function;
-  Trace trace = TraceForward(gradients.function, gradients.num_forward_ops);
-  std::vector<int64_t> scores(forward.ops.size(), -1);
-  if (options.fused_attention.value_or(false)) {
-    for (const Attention& found : FindAttention(forward)) {
-      Fuse(found, trace);
-      const ir::Op& first = forward.ops[found.score_ops[0]];
-      scores[found.last_op] = forward.TypeOf(first.outputs[0]).num_elements();
-      for (const int index : absl::MakeConstSpan(found.score_ops).subspan(1)) {
-        scores[index] = scores[found.last_op];
-      }
-    }
-  }
+  Trace trace = TraceForward(gradients.function, gradients.num_forward_ops,
+                             /*trains=*/true);
+  const std::vector<int64_t> scores = MarkScores(forward, target, trace);
   BackwardTracer tracer(module, gradients, recomputed, accumulates, trace);
   int replayed = static_cast<int>(forward.ops.size());
   for (size_t index = gradients.num_forward_ops;
        index < gradients.function.ops.size(); ++index) {
     const int owner = gradients.forward_ops[index];
-    while (options.replay_layers && replayed > owner) tracer.Replay(--replayed);
+    while (replay_layers && replayed > owner) tracer.Replay(--replayed);
     tracer.Add(index, scores[owner]);
   }
   return trace;

@@ -1,15 +1,14 @@
 #ifndef REGATTA_AUTO_PARALLEL_COST_TRACE_H_
 #define REGATTA_AUTO_PARALLEL_COST_TRACE_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "auto_parallel/cost/cost.h"
-#include "auto_parallel/cost/op_kinds.h"
+#include "ir/analysis/caller_buffers.h"
 #include "ir/core/function.h"
 #include "ir/core/module.h"
 #include "ops/autodiff/differentiate.h"
+#include "ops/rewrite/target.h"
 
 namespace regatta::cost {
 
@@ -20,45 +19,38 @@ enum class Pass : uint8_t { kForward, kRecompute, kBackward };
 inline constexpr int kNoSlot = -1;
 
 struct TracedOp {
-  const ir::Op* source = nullptr;  // Null for storing a weight's gradient.
-  OpKind kind = OpKind::kElementwise;
+  const ir::Op* source = nullptr;  // Null for summing a weight's gradient.
   Pass pass = Pass::kForward;
   int owner = 0;       // The forward op that it is, repeats or differentiates.
   ir::ValueIds slots;  // Of the owner, for its own operands and then results.
-};
 
-enum class Residence : uint8_t {
-  kArena,
-  kWeight,     // A parameter, a constant, or what is made of them at load.
-  kSaved,      // From the forward pass to the backward one.
-  kGradient,   // A weight's, summed over microbatches.
-  kRegisters,  // Inside fused attention.
+  // In flash attention, a result of this many elements never reaches memory.
+  int64_t scores = -1;
 };
 
 struct TracedValue {
-  Residence residence = Residence::kArena;
-  bool ends_attention = false;  // A fused kernel writes it in any order.
-
   // The forward value that it is, repeats, or is a gradient of; if any.
   ir::ValueId like = ir::kNoValue;
+  bool is_saved = false;  // From the forward pass to the backward one.
 };
 
-// All that one microbatch runs, in order and unsplit. The forward function's
-// ops and values come first, with their indices.
+// All that one microbatch runs, in order and unsplit, as a device is given it.
+// The forward function's ops and values come first, with their indices.
 struct Trace {
-  // Its ops have only operands and results, and none if they run at load.
-  ir::Function function;
+  ir::Function function;     // Parameters that change are its last inputs.
+  ir::CallerBuffers caller;  // Those, their next values, and gradients.
   const ir::Function* sources = nullptr;  // Holds the ops' sources.
   std::vector<TracedOp> ops;
   std::vector<TracedValue> values;
 };
 
-Trace TraceInference(const ir::Function& function, bool fused_attention);
+Trace TraceInference(const ir::Function& function, const Target& target);
 
+// With `replay_layers` as in CostOptions.
 Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
-                    const CostOptions& options);
+                    bool replay_layers, const Target& target);
 
 }  // namespace regatta::cost
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -30,7 +29,7 @@ class Clusterer {
         clusters_(function.ops.size()),
         next_barrier_(std::ssize(function.ops)) {
     for (const Binding& output : function.outputs) {
-      readers_[output.value][next_barrier_] = Read::kFromMemory;
+      Note(output.value, next_barrier_, Read::kFromMemory);
     }
   }
 
@@ -45,7 +44,7 @@ class Clusterer {
     } else if (traits.role == Role::kAlias) {
       LeaveAlone(index);
     } else if (FirstCanCompute(readers, index, traits.role)) {
-      const auto [place, read] = *readers.begin();
+      const auto [place, read] = readers.back();
       Join(place, index, traits, read);
       if (readers.size() > 1) clusters_[place].outputs.push_back(result);
     } else {
@@ -61,8 +60,18 @@ class Clusterer {
   }
 
  private:
-  // For each place that reads a value, the worst way in which it does.
-  using Readers = std::map<int, Read>;
+  // For each place that reads a value, the worst way in which it does. The
+  // places descend, as they are mostly met.
+  using Readers = absl::InlinedVector<std::pair<int, Read>, 2>;
+
+  void Note(ValueId value, int place, Read read) {
+    Readers& readers = readers_[value];
+    auto at = readers.end();
+    while (at != readers.begin() && (at - 1)->first <= place) --at;
+    if (at == readers.end() || at->first != place)
+      at = readers.insert(at, {place, read});
+    at->second = std::max(at->second, read);
+  }
 
   bool CanTake(int place, Read read, int index) const {
     return read != Read::kFromMemory && place < next_barrier_ &&
@@ -80,7 +89,7 @@ class Clusterer {
   // run after it.
   bool FirstCanCompute(const Readers& readers, int index, Role role) const {
     if (readers.empty() || role == Role::kRoot) return false;
-    const auto [place, read] = *readers.begin();
+    const auto [place, read] = readers.back();
     const bool needs_all = readers.size() > 1 || role == Role::kChecked;
     return read <= (needs_all ? Read::kEachOnce : Read::kSomeOnce) &&
            CanTake(place, read, index);
@@ -88,7 +97,7 @@ class Clusterer {
 
   void LeaveAlone(int index) {
     for (const ValueId input : function_.ops[index].inputs) {
-      readers_[input][index] = Read::kFromMemory;
+      Note(input, index, Read::kFromMemory);
     }
   }
 
@@ -96,8 +105,7 @@ class Clusterer {
     clusters_[place].ops.push_back(index);
     const ValueIds& inputs = function_.ops[index].inputs;
     for (int i = 0; i < std::ssize(inputs); ++i) {
-      Read& worst = readers_[inputs[i]][place];
-      worst = std::max({worst, of_result, traits.reads[i]});
+      Note(inputs[i], place, std::max(of_result, traits.reads[i]));
     }
   }
 

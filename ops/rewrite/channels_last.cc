@@ -14,6 +14,7 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
+#include "ops/defs/queries.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
@@ -21,16 +22,9 @@
 namespace regatta::rewrite {
 namespace {
 
-// The elementwise ops that are met between convolutions. Any other is still
-// right, but is given its operands with channels first.
-bool IsElementwise(std::string_view type) {
-  constexpr std::string_view kTypes[] = {
-      "abs",   "add",   "and",   "cast",  "div",    "equal",      "erf",
-      "exp",   "expm1", "floor", "gelu",  "less",   "less_equal", "log",
-      "log1p", "max",   "min",   "mul",   "neg",    "not",        "or",
-      "pow",   "relu",  "round", "rsqrt", "select", "sigmoid",    "sign",
-      "sqrt",  "sub",   "tanh"};
-  return std::ranges::find(kTypes, type) != std::end(kTypes);
+bool IsElementwise(const ir::Op& op) {
+  const ops::OpKind kind = ops::KindOf(op);
+  return kind == ops::OpKind::kElementwise || kind == ops::OpKind::kCast;
 }
 
 // A list with one entry for each dimension, with entry 1 moved to the end.
@@ -58,18 +52,17 @@ Ints Axes(int rank) {
 // the result as a transpose of that, which is dead if only twins are read.
 class Mover {
  public:
-  Mover(Editor& editor, bool moves_gradients)
-      : editor_(editor), moves_gradients_(moves_gradients) {}
+  explicit Mover(Editor& editor) : editor_(editor) {}
 
   void Visit(const ir::Op& op) {
     if (op.outputs.size() != 1 || editor_.IsWeight(op.outputs[0])) return;
     if (op.type == "conv") return MoveConv(op, fused::kConvOp);
     if (op.type == "conv_transpose") return MoveConvTranspose(op);
-    if (moves_gradients_ && op.type == "conv_weight_grad")
-      return MoveWeightGrad(op);
-    if (moves_gradients_ && op.type.ends_with("_pool_grad"))
-      return MovePoolGrad(op);
+    const bool is_cpu = !editor_.target().is_gpu();
+    if (is_cpu && op.type == "conv_weight_grad") return MoveWeightGrad(op);
+    if (is_cpu && op.type.ends_with("_pool_grad")) return MovePoolGrad(op);
 
+    if (moved_.empty()) return;
     const TensorType result = editor_.TypeOf(op.outputs[0]);
     const auto first = std::ranges::find_if(
         op.inputs, [&](ir::ValueId v) { return moved_.contains(v); });
@@ -81,7 +74,7 @@ class Mover {
 
     if (op.type == "pool" && editor_.IsCandidate(op)) {
       MoveWhole(op, fused::kPoolOp);
-    } else if (IsElementwise(op.type) || op.type == "concat" ||
+    } else if (IsElementwise(op) || op.type == "concat" ||
                op.type == "softmax") {
       Move(op, op.inputs.size(), {});
     } else if (op.type == "gather" && first == op.inputs.begin()) {
@@ -240,15 +233,14 @@ class Mover {
   }
 
   Editor& editor_;
-  bool moves_gradients_;
   absl::flat_hash_map<std::pair<ir::ValueId, int>, ir::ValueId> twins_;
   absl::flat_hash_set<ir::ValueId> moved_;  // Those made from their twins.
 };
 
 }  // namespace
 
-void MoveChannelsLast(Editor& editor, bool moves_gradients) {
-  Mover mover(editor, moves_gradients);
+void MoveChannelsLast(Editor& editor) {
+  Mover mover(editor);
   for (const ir::Op& op : editor.ops()) mover.Visit(op);
 }
 

@@ -7,7 +7,7 @@ namespace regatta::rewrite {
 
 // Moves the channels of convolutions last, and keeps them there through the ops
 // that follow, so that only the ends of a chain need a transpose.
-void MoveChannelsLast(Editor& editor, bool moves_gradients);
+void MoveChannelsLast(Editor& editor);
 
 }  // namespace regatta::rewrite
 

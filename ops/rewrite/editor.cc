@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <functional>
+#include <cstring>
 #include <iterator>
 #include <optional>
-#include <ranges>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +13,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "auto_parallel/partition/rank_program.h"
 #include "framework/base/data_type.h"
 #include "framework/base/half.h"
 #include "framework/base/shape.h"
@@ -23,34 +21,33 @@
 #include "ir/core/function.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
+#include "ops/rewrite/fused_ops.h"
 
 namespace regatta::rewrite {
-namespace {
 
-// A collective is needed even if this rank reads nothing of it: its peers do.
 void RemoveUnneededOps(ir::Function& function) {
   std::vector<bool> read(function.values.size());
   for (const ir::Binding& output : function.outputs) read[output.value] = true;
-  std::vector<ir::Op> kept;
-  for (ir::Op& op : std::views::reverse(function.ops)) {
-    if (op.type == kReshardOp || !op.regions.empty() ||
+  std::vector<bool> is_needed(function.ops.size());
+  for (size_t i = function.ops.size(); i-- > 0;) {
+    const ir::Op& op = function.ops[i];
+    is_needed[i] =
         std::ranges::any_of(op.outputs,
-                            [&](ir::ValueId v) -> bool { return read[v]; })) {
-      for (const ir::ValueId input : op.inputs) read[input] = true;
-      kept.push_back(std::move(op));
-    }
+                            [&](ir::ValueId v) -> bool { return read[v]; }) ||
+        (!fused::IsFusedOp(op.type) && ops::FindOp(op.type) == nullptr);
+    if (!is_needed[i]) continue;
+    for (const ir::ValueId input : op.inputs) read[input] = true;
   }
-  std::ranges::reverse(kept);
-  function.ops = std::move(kept);
+  std::erase_if(function.ops, [&](const ir::Op& op) {
+    return !is_needed[&op - function.ops.data()];
+  });
 }
 
-}  // namespace
-
 Editor::Editor(ir::Function& function, std::vector<bool>& is_weight,
-               bool takes_halves)
+               const Target& target)
     : function_(function),
       is_weight_(is_weight),
-      takes_halves_(takes_halves),
+      target_(target),
       producers_(function.Producers()),
       readers_(function.values.size()),
       taken_(function.ops.size()),
@@ -64,7 +61,7 @@ Editor::Editor(ir::Function& function, std::vector<bool>& is_weight,
 }
 
 bool Editor::Takes(DataType dtype) const {
-  return dtype == DataType::kFloat32 || (takes_halves_ && IsHalf(dtype));
+  return dtype == DataType::kFloat32 || (target_.is_gpu() && IsHalf(dtype));
 }
 
 bool Editor::IsCandidate(const ir::Op& op) const {
@@ -99,11 +96,14 @@ std::optional<double> Editor::ScalarOf(ir::ValueId value) const {
   const Tensor& constant = op->attrs.Literal("value");
   if (!Takes(constant.dtype()) || constant.num_elements() == 0)
     return std::nullopt;
-  const std::vector<double> all = constant.ToDoubles();
-  if (std::ranges::adjacent_find(all, std::not_equal_to()) != all.end()) {
+  const int64_t size = SizeOf(constant.dtype());
+  if (std::memcmp(constant.bytes(), constant.bytes() + size,
+                  constant.byte_size() - size) != 0) {
     return std::nullopt;
   }
-  return all[0];
+  Tensor first({constant.dtype(), {}});
+  std::memcpy(first.bytes(), constant.bytes(), size);
+  return first.ToDoubles()[0];
 }
 
 void Editor::Replace(const ir::Op& op, const ir::Op& source) {
@@ -171,6 +171,7 @@ ir::ValueId Editor::Reshape(ir::ValueId value, const Shape& shape) {
 
 absl::Status Editor::Commit() {
   std::vector<ir::Op> ops;
+  ops.reserve(function_.values.size());
   for (size_t i = 0; i < function_.ops.size(); ++i) {
     if (replacements_[i].empty()) ops.push_back(std::move(function_.ops[i]));
     std::ranges::move(replacements_[i], std::back_inserter(ops));

@@ -11,18 +11,24 @@
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
+#include "ops/rewrite/target.h"
 
 namespace regatta::rewrite {
+
+// Keeps those that are neither core nor fused ops, such as collectives, because
+// other ranks may need them.
+void RemoveUnneededOps(ir::Function& function);
 
 // One pass over a function. Queries see the ops as they were before the pass,
 // and `Commit` puts the replacements in.
 class Editor {
  public:
   // `is_weight` has an entry for each value, and gains one for each new value.
-  // With `takes_halves`, float16 and bfloat16 are treated as float32 is.
+  // For a GPU, float16 and bfloat16 are treated as float32 is.
   Editor(ir::Function& function, std::vector<bool>& is_weight,
-         bool takes_halves = false);
+         const Target& target);
 
+  const Target& target() const { return target_; }
   absl::Span<const ir::Op> ops() const { return function_.ops; }
 
   // Copies, because emitting an op moves the types.
@@ -68,7 +74,9 @@ class Editor {
   ir::ValueId Scalar(float value, DataType dtype = DataType::kFloat32);
   ir::ValueId Reshape(ir::ValueId value, const Shape& shape);
 
-  // Also removes the ops that nothing needs, except those that communicate.
+  bool has_edits() const { return source_ != nullptr; }
+
+  // Also removes the ops that nothing needs.
   absl::Status Commit();
 
  private:
@@ -79,7 +87,7 @@ class Editor {
 
   ir::Function& function_;
   std::vector<bool>& is_weight_;
-  bool takes_halves_;
+  Target target_;
   std::vector<int> producers_;
   std::vector<absl::InlinedVector<const ir::Op*, 2>> readers_;
   std::vector<bool> taken_;

@@ -41,6 +41,10 @@ inline constexpr std::string_view kPoolGradOp = "cpu.pool_grad";
 // gather_grad along axis 0, but it starts from a third operand and not zeros.
 inline constexpr std::string_view kAddRowsOp = "cpu.add_rows";
 
+inline bool IsFusedOp(std::string_view type) {
+  return type.starts_with("cpu.");
+}
+
 struct Activation {
   enum class Kind : uint8_t {
     kNone,

@@ -35,6 +35,10 @@ struct Target {
   // Whether a CPU packs the weights of products at load, or else in each step.
   bool packs_at_load = true;
 
+  // Whether a loop draws the random numbers that it reads, as other frameworks'
+  // dropout does. This too is only priced.
+  bool fuses_random = false;
+
   bool is_gpu() const { return kernels == KernelSet::kCuda; }
 };
 

@@ -1,15 +1,14 @@
 #include "paddle2cinn/fusion/fuse.h"
 
-#include <cstddef>
 #include <memory>
-#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "ir/cluster/cluster.h"
 #include "ir/core/function.h"
 #include "ops/defs/queries.h"
@@ -17,87 +16,120 @@
 namespace regatta::cinn {
 namespace {
 
+constexpr std::string_view kFusionOp = "fusion";
+
 bool IsScalarConstant(const ir::Function& function, const ir::Op& op) {
   return ops::ConstantValue(op) != nullptr &&
          function.TypeOf(op.outputs[0]).num_elements() == 1;
 }
 
-// Makes the op that stands for one cluster.
+// Makes the op that stands for each cluster. Planning does so for every step
+// that it prices, so ops are moved where they can be.
 class Outliner {
  public:
-  Outliner(const ir::Function& function, const std::vector<int>& producers)
-      : function_(function), producers_(producers) {}
-
-  ir::Op Outline(const ir::Cluster& cluster) && {
-    for (const int index : cluster.ops) Copy(function_.ops[index]);
-    for (const ir::ValueId output : cluster.outputs) {
-      region_.outputs.push_back(
-          {absl::StrCat("out", region_.outputs.size()), inner_[output]});
+  Outliner(ir::Function& function, absl::Span<const ir::Cluster> clusters)
+      : function_(function),
+        scalars_(function.values.size()),
+        inner_(function.values.size()),
+        clusters_left_(function.ops.size()) {
+    for (const ir::Op& op : function.ops) {
+      if (IsScalarConstant(function, op)) scalars_[op.outputs[0]] = &op;
     }
-    return {.type = std::string(kFusionOp),
-            .inputs = std::move(operands_),
-            .outputs = cluster.outputs,
-            .origin = function_.ops[cluster.ops.back()].origin,
-            .regions = {std::make_shared<ir::Function>(std::move(region_))}};
+    for (const ir::Cluster& cluster : clusters) {
+      for (const int index : cluster.ops) ++clusters_left_[index];
+    }
+  }
+
+  ir::Op Outline(const ir::Cluster& cluster) {
+    region_ = std::make_shared<ir::Function>();
+    region_->ops.reserve(cluster.ops.size() + 1);
+    region_->values.reserve(2 * cluster.ops.size() + 1);
+    ir::Op fusion{.type = std::string(kFusionOp),
+                  .outputs = cluster.outputs,
+                  .origin = function_.ops[cluster.ops.back()].origin,
+                  .regions = {region_}};
+    for (const int index : cluster.ops) {
+      ir::Op& op = function_.ops[index];
+      Add(--clusters_left_[index] == 0 ? std::move(op) : ir::Op(op), fusion);
+    }
+    for (const ir::ValueId output : cluster.outputs) {
+      region_->outputs.push_back(
+          {absl::StrCat("out", region_->outputs.size()), inner_[output].value});
+    }
+    return fusion;
   }
 
  private:
-  ir::ValueId Copy(ir::Op op) {
-    for (ir::ValueId& input : op.inputs) input = Inner(input);
-    const ir::ValueId result = op.outputs[0];
-    op.outputs.clear();
-    return inner_[result] =
-               region_.AddOp(std::move(op), {function_.TypeOf(result)})[0];
+  struct Inner {
+    const ir::Function* region = nullptr;
+    ir::ValueId value = ir::kNoValue;
+  };
+
+  ir::ValueId Define(ir::ValueId outer) {
+    inner_[outer] = {region_.get(), region_->AddValue(function_.TypeOf(outer))};
+    return inner_[outer].value;
   }
 
-  ir::ValueId Inner(ir::ValueId value) {
-    if (const auto found = inner_.find(value); found != inner_.end()) {
-      return found->second;
+  void Add(ir::Op op, ir::Op& fusion) {
+    for (ir::ValueId& input : op.inputs) {
+      if (inner_[input].region != region_.get()) {
+        if (scalars_[input] != nullptr) {
+          Add(*scalars_[input], fusion);
+        } else {
+          region_->inputs.push_back(
+              {absl::StrCat("in", fusion.inputs.size()), Define(input)});
+          fusion.inputs.push_back(input);
+        }
+      }
+      input = inner_[input].value;
     }
-    const int producer = producers_[value];
-    if (producer >= 0 && IsScalarConstant(function_, function_.ops[producer])) {
-      return Copy(function_.ops[producer]);
-    }
-    const ir::ValueId input = region_.AddValue(function_.TypeOf(value));
-    region_.inputs.push_back({absl::StrCat("in", operands_.size()), input});
-    operands_.push_back(value);
-    return inner_[value] = input;
+    op.outputs[0] = Define(op.outputs[0]);
+    region_->ops.push_back(std::move(op));
   }
 
-  const ir::Function& function_;
-  const std::vector<int>& producers_;
-  ir::Function region_;
-  ir::ValueIds operands_;
-  absl::flat_hash_map<ir::ValueId, ir::ValueId> inner_;
+  ir::Function& function_;
+  std::vector<const ir::Op*>
+      scalars_;               // By value: its constant, if of one element.
+  std::vector<Inner> inner_;  // By value: in the last region to have it.
+  std::vector<int> clusters_left_;  // By op.
+  std::shared_ptr<ir::Function> region_;
 };
 
 }  // namespace
 
 void Fuse(ir::Function& function,
-          absl::FunctionRef<bool(const ir::Op&)> is_collective) {
-  const std::vector<ir::Cluster> clusters =
-      ir::FindClusters(function, [&](const ir::Op& op) {
-        return is_collective(op) ? ir::OpTraits{ir::Role::kBarrier}
-                                 : ops::FusionTraits(function, op);
-      });
-  const std::vector<int> producers = function.Producers();
+          absl::FunctionRef<ir::OpTraits(const ir::Op&)> rules) {
+  const std::vector<ir::Cluster> clusters = ir::FindClusters(function, rules);
+  Outliner outliner(function, clusters);
   std::vector<bool> is_fused(function.ops.size());
-  std::vector<std::optional<ir::Op>> fusions(function.ops.size());
   for (const ir::Cluster& cluster : clusters) {
+    ir::Op fusion = outliner.Outline(cluster);
     for (const int index : cluster.ops) is_fused[index] = true;
-    fusions[cluster.ops.back()] =
-        Outliner(function, producers).Outline(cluster);
+    function.ops[cluster.ops.back()] = std::move(fusion);
+    is_fused[cluster.ops.back()] = false;
   }
-
-  std::vector<ir::Op> ops = std::exchange(function.ops, {});
-  for (size_t i = 0; i < ops.size(); ++i) {
-    if (fusions[i].has_value()) function.ops.push_back(*std::move(fusions[i]));
-    if (!is_fused[i]) function.ops.push_back(std::move(ops[i]));
-  }
+  std::erase_if(function.ops, [&](const ir::Op& op) -> bool {
+    return is_fused[&op - function.ops.data()];
+  });
   const std::vector<int> uses = function.UseCounts();
   std::erase_if(function.ops, [&](const ir::Op& op) {
     return IsScalarConstant(function, op) && uses[op.outputs[0]] == 0;
   });
+}
+
+const ir::Function* FusedRegion(const ir::Op& op) {
+  return op.type == kFusionOp && !op.regions.empty() ? op.regions[0].get()
+                                                     : nullptr;
+}
+
+std::string LoopName(const ir::Function& region) {
+  std::string name;
+  for (const ir::Op& op : region.ops) {
+    const ops::OpKind kind = ops::KindOf(op);
+    if (kind == ops::OpKind::kConstant || kind == ops::OpKind::kAlias) continue;
+    absl::StrAppend(&name, name.empty() ? "" : "+", op.type);
+  }
+  return name;
 }
 
 }  // namespace regatta::cinn

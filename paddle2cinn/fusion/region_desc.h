@@ -7,7 +7,7 @@
 
 namespace regatta::cinn {
 
-// The region of a kFusionOp, in the form that paddle2cinn/lower/lower.h reads.
+// The region of a fusion op, in the form that paddle2cinn/lower/lower.h reads.
 // Vars are numbered, so no name from a model goes any further.
 absl::StatusOr<ProgramDesc> DescribeRegion(const ir::Function& region);
 

@@ -12,26 +12,21 @@
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
 #include "ops/cpu/parallel.h"
-#include "ops/rewrite/rewrite.h"
+#include "ops/rewrite/lower.h"
+#include "ops/rewrite/regions.h"
 #include "runtime/cpu/control_flow.h"
 #include "runtime/cpu/load_weights.h"
 #include "runtime/cpu/make_kernel.h"
 #include "runtime/cpu/schedule.h"
 #include "runtime/device/arguments.h"
 #include "runtime/lower/allocate.h"
-#include "runtime/lower/lower_step.h"
 #include "runtime/lower/order.h"
 #include "runtime/lower/transfers.h"
-#include "runtime/lower/widen.h"
 
 namespace regatta {
 namespace {
 
 constexpr size_t kAlignment = 256;
-
-absl::Status Rewrite(ir::Function& function, std::vector<bool> is_weight) {
-  return RewriteForCpu(function, std::move(is_weight));
-}
 
 // Turns `function`, regions and all, into a step's ops in their order, and
 // returns what runs at load.
@@ -40,18 +35,17 @@ absl::StatusOr<ir::Function> Lower(ir::Function& function,
                                    const ProcessMesh& mesh,
                                    Communicator& communicator,
                                    Transfers& transfers,
-                                   const LoweringOptions& options) {
+                                   LoweringOptions options) {
+  options.runs_at_load = LocalReshards(steps);
   REGATTA_RETURN_IF_ERROR(
       transfers.Prepare(steps, mesh, communicator, function));
-  REGATTA_RETURN_IF_ERROR(
-      LowerControlFlow(function, steps, [&](ir::Function& region) {
+  REGATTA_RETURN_IF_ERROR(LowerControlFlow(
+      function, options.runs_at_load, [&](ir::Function& region) {
         return Lower(region, steps, mesh, communicator, transfers,
                      {options.fuse, options.is_observed});
       }));
-  WidenHalves(function,
-              /*skip_roundings=*/options.fuse && !options.is_observed);
-  REGATTA_ASSIGN_OR_RETURN(ir::Function load,
-                           LowerStep(function, steps, Rewrite, options));
+  REGATTA_ASSIGN_OR_RETURN(
+      ir::Function load, LowerForTarget(function, {HostKernelSet()}, options));
   OrderByPriority(steps, function);
   SplitCollectives(steps, function);
   if (options.dump) options.dump("scheduled", function);
@@ -108,7 +102,9 @@ class CpuProgram final : public DeviceProgram {
     REGATTA_ASSIGN_OR_RETURN(
         const ir::Function load,
         Lower(function, program.steps, mesh, cpu_.communicator, transfers_,
-              {cpu_.options.fuse, observer != nullptr, options.dump}));
+              {.fuse = cpu_.options.fuse,
+               .is_observed = observer != nullptr,
+               .dump = options.dump}));
     CopyDisplacedInputs(options.caller, function);
     const auto make_kernel = absl::bind_front(MakeCpuKernel, &transfers_);
     REGATTA_ASSIGN_OR_RETURN(

@@ -7,22 +7,17 @@
 #include <iterator>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/types/span.h"
-#include "auto_parallel/partition/rank_program.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
-#include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
 #include "paddle2cinn/cpu/compiled_loop.h"
 #include "paddle2cinn/cpu/kernel_cache.h"
@@ -97,14 +92,7 @@ class FusionKernel : public cpu::Kernel {
   }
 
   std::string name() const override {
-    std::vector<std::string_view> types;
-    for (const ir::Op& op : region_->ops) {
-      const ops::OpKind kind = ops::KindOf(op);
-      if (kind != ops::OpKind::kConstant && kind != ops::OpKind::kAlias) {
-        types.push_back(op.type);
-      }
-    }
-    return absl::StrCat("jit:", absl::StrJoin(types, "+"));
+    return "jit:" + cinn::LoopName(*region_);
   }
 
   int64_t scratch_bytes() const override { return scratch_bytes_; }
@@ -175,14 +163,6 @@ class FusionKernel : public cpu::Kernel {
 };
 
 }  // namespace
-
-void FuseRegions(ir::Function& function) {
-  cinn::Fuse(function, [](const ir::Op& op) { return op.type == kReshardOp; });
-}
-
-bool IsFusion(const ir::Op& op) {
-  return op.type == cinn::kFusionOp && !op.regions.empty();
-}
 
 absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeFusionKernel(
     const ir::Op& op) {

@@ -9,13 +9,7 @@
 
 namespace regatta {
 
-// Fuses what it can of a rank's function, but not of the regions of its ops.
-void FuseRegions(ir::Function& function);
-
-// Whether `op` is one that FuseRegions made.
-bool IsFusion(const ir::Op& op);
-
-// Compiles such an op, through the process's kernel cache.
+// Compiles an op that cinn::Fuse made, through the process's kernel cache.
 absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeFusionKernel(const ir::Op& op);
 
 }  // namespace regatta

@@ -22,9 +22,9 @@
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
 #include "paddle2cinn/cpu/kernel_cache.h"
+#include "paddle2cinn/fusion/fuse.h"
 #include "paddle2cinn/fusion/region_desc.h"
 #include "paddle2cinn/lower/lower.h"
-#include "runtime/cpu/fusion_kernel.h"
 #include "runtime/cpu/testing/random_program.h"
 #include "runtime/cpu/testing/test_program.h"
 
@@ -96,7 +96,8 @@ TEST(Fusion, EveryFusibleOpMatchesItsDefinition) {
       ops::OpExample example = def->example(source);
       const TestProgram program =
           OneOp(def->type, example.inputs, example.attrs);
-      if (!std::ranges::any_of(program.Fused().ops, IsFusion)) continue;
+      if (!std::ranges::any_of(program.Fused().ops, cinn::FusedRegion))
+        continue;
       fused.insert(def->type);
       ExpectFusedEqualsUnfused(program);
       // The order of a sum or product decides whether it overflows.

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/core/control_flow.h"
 #include "ops/cpu/kernels.h"
+#include "paddle2cinn/fusion/fuse.h"
 #include "runtime/cpu/control_flow.h"
 #include "runtime/cpu/fusion_kernel.h"
 #include "runtime/lower/order.h"
@@ -57,7 +58,7 @@ absl::StatusOr<std::unique_ptr<cpu::Kernel>> MakeCpuKernel(
     return MakeControlFlowKernel(op, is_weight,
                                  absl::bind_front(MakeCpuKernel, transfers));
   }
-  if (IsFusion(op)) return MakeFusionKernel(op);
+  if (cinn::FusedRegion(op) != nullptr) return MakeFusionKernel(op);
   const std::vector<TensorType> inputs = function.TypesOf(op.inputs);
   const std::vector<TensorType> outputs = function.TypesOf(op.outputs);
   return cpu::MakeKernel({op.type, {inputs, outputs, op.attrs}, is_weight});

@@ -8,11 +8,11 @@
 #include "framework/base/format.h"
 #include "framework/base/status_macros.h"
 #include "ops/cpu/parallel.h"
+#include "ops/rewrite/widen.h"
 #include "runtime/cpu/make_kernel.h"
 #include "runtime/cuda/lower.h"
 #include "runtime/device/arguments.h"
 #include "runtime/lower/allocate.h"
-#include "runtime/lower/widen.h"
 
 namespace regatta::cuda {
 namespace {
@@ -39,10 +39,11 @@ absl::Status GpuProgram::Compile(RankProgram program, const ProcessMesh& mesh,
   is_whole_step_ = options.is_whole_step;
   parameter_bytes_ = ParameterBytes(function);
   ValueObserver observer = OfPresentValues(options.observer, function);
-  REGATTA_ASSIGN_OR_RETURN(
-      ir::Function load,
-      Lower(function, program.steps,
-            {device_.fuse, observer != nullptr, options.dump}));
+  REGATTA_ASSIGN_OR_RETURN(ir::Function load,
+                           Lower(function, program.steps,
+                                 {.fuse = device_.fuse,
+                                  .is_observed = observer != nullptr,
+                                  .dump = options.dump}));
   REGATTA_ASSIGN_OR_RETURN(
       program_, Program::Create(std::move(function), program.steps, mesh, gpu_,
                                 {.caller = options.caller,
@@ -84,7 +85,7 @@ absl::Status GpuProgram::Load(ir::Function load,
   REGATTA_RETURN_IF_ERROR(explain(gpu_.ReserveArena(arena_bytes)));
 
   const cpu::ThreadScope threads(device_.threads);
-  WidenHalves(load, /*skip_roundings=*/false);
+  rewrite::WidenHalves(load, /*skip_roundings=*/false);
   Transfers on_host;
   REGATTA_RETURN_IF_ERROR(on_host.Prepare(steps, mesh, gpu_.host(), load));
   const auto upload = [&](const Tensor& weight) -> absl::StatusOr<Tensor> {

@@ -1,19 +1,20 @@
 #include "runtime/cuda/lower.h"
 
 #include "framework/base/status_macros.h"
-#include "runtime/cpu/control_flow.h"
-#include "runtime/cuda/rewrite.h"
+#include "ops/rewrite/regions.h"
+#include "runtime/lower/order.h"
 
 namespace regatta::cuda {
 
 absl::StatusOr<ir::Function> Lower(ir::Function& function,
                                    absl::Span<const ReshardStep> steps,
-                                   const LoweringOptions& options) {
-  REGATTA_RETURN_IF_ERROR(
-      LowerControlFlow(function, steps, [&](ir::Function& region) {
+                                   LoweringOptions options) {
+  options.runs_at_load = LocalReshards(steps);
+  REGATTA_RETURN_IF_ERROR(LowerControlFlow(
+      function, options.runs_at_load, [&](ir::Function& region) {
         return Lower(region, steps, {options.fuse, options.is_observed});
       }));
-  return LowerStep(function, steps, Rewrite, options);
+  return LowerForTarget(function, {KernelSet::kCuda}, options);
 }
 
 }  // namespace regatta::cuda

@@ -5,7 +5,7 @@
 #include "absl/types/span.h"
 #include "auto_parallel/reshard/step.h"
 #include "ir/core/function.h"
-#include "runtime/lower/lower_step.h"
+#include "ops/rewrite/lower.h"
 
 namespace regatta::cuda {
 
@@ -13,7 +13,7 @@ namespace regatta::cuda {
 // for, and returns what runs at load.
 absl::StatusOr<ir::Function> Lower(ir::Function& function,
                                    absl::Span<const ReshardStep> steps,
-                                   const LoweringOptions& options);
+                                   LoweringOptions options);
 
 }  // namespace regatta::cuda
 

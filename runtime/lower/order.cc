@@ -158,6 +158,12 @@ bool IsCollective(const ir::Op& op, absl::Span<const ReshardStep> steps) {
   return false;
 }
 
+rewrite::RunsAtLoad LocalReshards(absl::Span<const ReshardStep> steps) {
+  return [steps](const ir::Op& op) {
+    return op.type == kReshardOp && !IsCollective(op, steps);
+  };
+}
+
 void OrderByPriority(absl::Span<const ReshardStep> steps,
                      ir::Function& function) {
   std::vector<ir::Op>& ops = function.ops;

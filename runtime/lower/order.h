@@ -7,6 +7,7 @@
 #include "auto_parallel/reshard/step.h"
 #include "ir/analysis/caller_buffers.h"
 #include "ir/core/function.h"
+#include "ops/rewrite/split_weights.h"
 
 namespace regatta {
 
@@ -22,6 +23,10 @@ ReshardPart ReshardPartOf(const ir::Op& op);
 
 // Whether `op` exchanges data with other ranks, in its regions or itself.
 bool IsCollective(const ir::Op& op, absl::Span<const ReshardStep> steps);
+
+// Which reshards may run at load. A collective never does: where shards are
+// empty, ranks may disagree on whether its operand is a weight.
+rewrite::RunsAtLoad LocalReshards(absl::Span<const ReshardStep> steps);
 
 // Of the ops that are ready, takes the one of lowest scheduling priority, then
 // the earliest. Collectives keep their order, which all ranks share.

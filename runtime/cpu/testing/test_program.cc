@@ -20,6 +20,8 @@
 #include "ops/cpu/parallel.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "ops/rewrite/lower.h"
+#include "paddle2cinn/fusion/fuse.h"
 #include "runtime/cpu/fusion_kernel.h"
 
 namespace regatta {
@@ -100,7 +102,7 @@ void TestProgram::Output(ir::ValueId value) {
 
 ir::Function TestProgram::Fused() const {
   ir::Function fused = function;
-  FuseRegions(fused);
+  rewrite::FuseLoops(fused, {});
   return fused;
 }
 
@@ -121,8 +123,9 @@ absl::StatusOr<std::vector<Tensor>> TestProgram::RunFused() const {
     }
     REGATTA_ASSIGN_OR_RETURN(
         const std::vector<Tensor> results,
-        IsFusion(op) ? RunKernel(fused, op, operands)
-                     : ops::EvaluateOp(op.type, operands, op.attrs));
+        cinn::FusedRegion(op) != nullptr
+            ? RunKernel(fused, op, operands)
+            : ops::EvaluateOp(op.type, operands, op.attrs));
     for (size_t i = 0; i < results.size(); ++i)
       values[op.outputs[i]] = results[i];
   }

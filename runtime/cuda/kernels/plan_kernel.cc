@@ -25,17 +25,6 @@
 namespace regatta::cuda {
 namespace {
 
-std::string NameOf(const ir::Function& region) {
-  std::vector<std::string_view> types;
-  for (const ir::Op& op : region.ops) {
-    const ops::OpKind kind = ops::KindOf(op);
-    if (kind != ops::OpKind::kConstant && kind != ops::OpKind::kAlias) {
-      types.push_back(op.type);
-    }
-  }
-  return "nvrtc:" + absl::StrJoin(types, "+");
-}
-
 std::string FailureOf(const ir::Function& region) {
   const auto may_meet = [&](ops::Failure failure) {
     return std::ranges::any_of(region.ops, [&](const ir::Op& op) {
@@ -59,7 +48,7 @@ absl::StatusOr<Kernel> PlanRegion(const ir::Function& region) {
                            cinn::LowerToLoops(desc));
   cinn::CudaProgram program = cinn::ToCuda(loops);
 
-  Kernel kernel{.name = NameOf(region)};
+  Kernel kernel{.name = "nvrtc:" + cinn::LoopName(region)};
   std::vector<Address> buffers;
   for (int i = 0; i < loops.input_count; ++i) {
     buffers.push_back(Address::Input(i));
@@ -96,8 +85,8 @@ absl::StatusOr<Kernel> PlanRegion(const ir::Function& region) {
 
 absl::StatusOr<Kernel> PlanKernel(const ir::Function& function,
                                   const ir::Op& op) {
-  if (op.type == cinn::kFusionOp && !op.regions.empty())
-    return PlanRegion(*op.regions[0]);
+  if (const ir::Function* fused = cinn::FusedRegion(op))
+    return PlanRegion(*fused);
   const std::vector<TensorType> inputs = function.TypesOf(op.inputs);
   const std::vector<TensorType> outputs = function.TypesOf(op.outputs);
   if (std::ranges::all_of(outputs, [](const TensorType& type) {

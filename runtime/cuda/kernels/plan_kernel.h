@@ -7,7 +7,7 @@
 
 namespace regatta::cuda {
 
-// The kernel for an op of `function`: a core op, a region that FuseRegions
+// The kernel for an op of `function`: a core op, a region that cinn::Fuse
 // made, or an op of ops/rewrite/fused_ops.h in any float dtype. An op of the
 // user's own is Unimplemented.
 //

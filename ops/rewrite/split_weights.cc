@@ -1,4 +1,4 @@
-#include "runtime/lower/split_weights.h"
+#include "ops/rewrite/split_weights.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -7,25 +7,19 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/types/span.h"
-#include "auto_parallel/partition/rank_program.h"
-#include "auto_parallel/reshard/step.h"
 #include "ir/core/function.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
-#include "runtime/lower/order.h"
 
-namespace regatta {
+namespace regatta::rewrite {
 namespace {
 
 constexpr int64_t kLargestStoredBroadcast = 4096;
 
-// A collective never runs at load: where shards are empty, ranks may disagree
-// on whether its operand is a weight.
-bool CanRunAtLoad(const ir::Op& op, absl::Span<const ReshardStep> steps) {
-  if (op.type == kReshardOp) return !IsCollective(op, steps);
+bool CanRunAtLoad(const ir::Op& op, const RunsAtLoad& runs_at_load) {
   const ops::OpDef* def = ops::FindOp(op.type);
-  return def != nullptr && !def->is_random && op.regions.empty();
+  if (def == nullptr) return runs_at_load && runs_at_load(op);
+  return !def->is_random && op.regions.empty();
 }
 
 bool StaysInStep(const ir::Op& op, const ir::Function& function) {
@@ -37,7 +31,7 @@ bool StaysInStep(const ir::Op& op, const ir::Function& function) {
 }  // namespace
 
 std::vector<bool> FindWeights(const ir::Function& function,
-                              absl::Span<const ReshardStep> steps) {
+                              const RunsAtLoad& runs_at_load) {
   std::vector<bool> is_weight(function.values.size());
   for (const ir::Binding& parameter : function.parameters) {
     is_weight[parameter.value] = true;
@@ -45,7 +39,7 @@ std::vector<bool> FindWeights(const ir::Function& function,
   for (const ir::Op& op : function.ops) {
     if (std::ranges::all_of(op.inputs,
                             [&](ir::ValueId v) { return is_weight[v]; }) &&
-        CanRunAtLoad(op, steps)) {
+        CanRunAtLoad(op, runs_at_load)) {
       for (const ir::ValueId output : op.outputs) is_weight[output] = true;
     }
   }
@@ -53,8 +47,8 @@ std::vector<bool> FindWeights(const ir::Function& function,
 }
 
 ir::Function SplitOffWeights(ir::Function& function,
-                             absl::Span<const ReshardStep> steps) {
-  std::vector<bool> is_weight = FindWeights(function, steps);
+                             const RunsAtLoad& runs_at_load) {
+  std::vector<bool> is_weight = FindWeights(function, runs_at_load);
   ir::Function load;
   load.values = function.values;
   load.parameters = std::exchange(function.parameters, {});
@@ -62,6 +56,7 @@ ir::Function SplitOffWeights(ir::Function& function,
   std::vector<bool> read(function.values.size());
   for (const ir::Binding& output : function.outputs) read[output.value] = true;
   std::vector<ir::Op> step_ops;
+  step_ops.reserve(function.ops.size());
   for (ir::Op& op : std::views::reverse(function.ops)) {
     if (!op.outputs.empty() && is_weight[op.outputs[0]]) {
       load.ops.push_back(op);
@@ -89,4 +84,4 @@ ir::Function SplitOffWeights(ir::Function& function,
   return load;
 }
 
-}  // namespace regatta
+}  // namespace regatta::rewrite

@@ -1,34 +1,24 @@
-#include "runtime/cuda/rewrite.h"
+#include "ops/rewrite/gpu.h"
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
-#include "framework/base/status_macros.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
-#include "ops/rewrite/attention.h"
-#include "ops/rewrite/batch_norm.h"
-#include "ops/rewrite/channels_last.h"
-#include "ops/rewrite/editor.h"
-#include "ops/rewrite/epilogue.h"
 #include "ops/rewrite/fused_ops.h"
-#include "ops/rewrite/trace.h"
 #include "ops/rewrite/view.h"
 
-namespace regatta::cuda {
+namespace regatta::rewrite {
 namespace {
-
-using rewrite::Editor;
 
 // The op of that type whose result only `reader` reads, as its first operand.
 const ir::Op* SoleSource(const Editor& editor, const ir::Op* reader,
@@ -39,51 +29,6 @@ const ir::Op* SoleSource(const Editor& editor, const ir::Op* reader,
                  editor.SoleReaderOf(op->outputs[0]) == reader
              ? op
              : nullptr;
-}
-
-// A batch norm after a convolution in a half computes in float32, between two
-// casts. With its scale and shift rounded instead, the convolution takes it in.
-void NarrowBatchNorms(Editor& editor) {
-  for (const ir::Op& op : editor.ops()) {
-    if (op.type != "cast") continue;
-    const ir::Op* shift = SoleSource(editor, &op, "add");
-    const ir::Op* scale = SoleSource(editor, shift, "mul");
-    const ir::Op* widening = SoleSource(editor, scale, "cast");
-    const ir::Op* conv = SoleSource(editor, widening, "conv");
-    const TensorType type = editor.TypeOf(op.outputs[0]);
-    if (conv == nullptr || editor.TypeOf(conv->outputs[0]) != type ||
-        !IsHalf(type.dtype) || shift->origin == nullptr ||
-        !shift->origin->op_type.starts_with("batch_norm") ||
-        !editor.IsWeight(shift->inputs[1]) ||
-        !editor.IsWeight(scale->inputs[1])) {
-      continue;
-    }
-    editor.Replace(op, *shift);
-    const ir::ValueId factor =
-        editor.Emit("cast", {scale->inputs[1]}, op.attrs);
-    const ir::ValueId offset =
-        editor.Emit("cast", {shift->inputs[1]}, op.attrs);
-    editor.Define(op.outputs[0], "add",
-                  {editor.Emit("mul", {conv->outputs[0], factor}), offset}, {});
-  }
-}
-
-void MoveFiltersLast(Editor& editor) {
-  for (const ir::Op& op : editor.ops()) {
-    if ((op.type != fused::kConvOp && op.type != fused::kConvTransposeOp) ||
-        !editor.IsWeight(op.inputs[1])) {
-      continue;
-    }
-    Ints perm(editor.TypeOf(op.inputs[1]).rank());
-    std::iota(perm.begin(), perm.end(), 0);
-    std::rotate(perm.begin() + 1, perm.begin() + 2, perm.end());
-    editor.Replace(op);
-    ir::ValueIds inputs = op.inputs;
-    inputs[1] = editor.Emit("transpose", {inputs[1]}, {{"perm", perm}});
-    ir::Attrs attrs = op.attrs;
-    attrs.Set("filters_last", true);
-    editor.Define(op.outputs[0], op.type, inputs, attrs);
-  }
 }
 
 // The elements of a weight that no parameter goes into.
@@ -136,6 +81,51 @@ bool IsCausal(const Editor& editor, const ir::Op& op) {
   return mask.has_value();
 }
 
+}  // namespace
+
+void NarrowBatchNorms(Editor& editor) {
+  for (const ir::Op& op : editor.ops()) {
+    if (op.type != "cast") continue;
+    const ir::Op* shift = SoleSource(editor, &op, "add");
+    const ir::Op* scale = SoleSource(editor, shift, "mul");
+    const ir::Op* widening = SoleSource(editor, scale, "cast");
+    const ir::Op* conv = SoleSource(editor, widening, "conv");
+    const TensorType type = editor.TypeOf(op.outputs[0]);
+    if (conv == nullptr || editor.TypeOf(conv->outputs[0]) != type ||
+        !IsHalf(type.dtype) || shift->origin == nullptr ||
+        !shift->origin->op_type.starts_with("batch_norm") ||
+        !editor.IsWeight(shift->inputs[1]) ||
+        !editor.IsWeight(scale->inputs[1])) {
+      continue;
+    }
+    editor.Replace(op, *shift);
+    const ir::ValueId factor =
+        editor.Emit("cast", {scale->inputs[1]}, op.attrs);
+    const ir::ValueId offset =
+        editor.Emit("cast", {shift->inputs[1]}, op.attrs);
+    editor.Define(op.outputs[0], "add",
+                  {editor.Emit("mul", {conv->outputs[0], factor}), offset}, {});
+  }
+}
+
+void MoveFiltersLast(Editor& editor) {
+  for (const ir::Op& op : editor.ops()) {
+    if ((op.type != fused::kConvOp && op.type != fused::kConvTransposeOp) ||
+        !editor.IsWeight(op.inputs[1])) {
+      continue;
+    }
+    Ints perm(editor.TypeOf(op.inputs[1]).rank());
+    std::iota(perm.begin(), perm.end(), 0);
+    std::rotate(perm.begin() + 1, perm.begin() + 2, perm.end());
+    editor.Replace(op);
+    ir::ValueIds inputs = op.inputs;
+    inputs[1] = editor.Emit("transpose", {inputs[1]}, {{"perm", perm}});
+    ir::Attrs attrs = op.attrs;
+    attrs.Set("filters_last", true);
+    editor.Define(op.outputs[0], op.type, inputs, attrs);
+  }
+}
+
 void FindCausalMasks(Editor& editor) {
   std::map<std::string, bool> known;  // Every layer has the same mask.
   for (const ir::Op& op : editor.ops()) {
@@ -158,27 +148,4 @@ void FindCausalMasks(Editor& editor) {
   }
 }
 
-}  // namespace
-
-absl::Status Rewrite(ir::Function& function, std::vector<bool> is_weight) {
-  function.activations.clear();
-  const std::function<void(Editor&)> passes[] = {
-      rewrite::ExpandBatchNorms,
-      NarrowBatchNorms,
-      [](Editor& editor) {
-        MoveChannelsLast(editor, /*moves_gradients=*/false);
-      },
-      rewrite::CancelTransposes,
-      rewrite::FuseAttention,
-      rewrite::FuseEpilogues,
-      MoveFiltersLast,
-      FindCausalMasks};
-  for (const auto& pass : passes) {
-    Editor editor(function, is_weight, /*takes_halves=*/true);
-    pass(editor);
-    REGATTA_RETURN_IF_ERROR(editor.Commit());
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace regatta::cuda
+}  // namespace regatta::rewrite

@@ -1,4 +1,4 @@
-#include "runtime/lower/widen.h"
+#include "ops/rewrite/widen.h"
 
 #include <algorithm>
 #include <numeric>
@@ -11,11 +11,12 @@
 #include "absl/algorithm/container.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
+#include "ops/defs/queries.h"
 
-namespace regatta {
+namespace regatta::rewrite {
 namespace {
 
-// Besides those below, these have fast kernels in float32 only. All others
+// Besides the smooth ops, these have fast kernels in float32 only. All others
 // take halves as they are.
 constexpr std::string_view kHeavy[] = {
     "conv_transpose",       "pool",
@@ -25,11 +26,9 @@ constexpr std::string_view kHeavy[] = {
     "gather_elements_grad", "conv_weight_grad",
     "max_pool_grad",        "avg_pool_grad"};
 
-// A rounding error in an operand of these is only as large in the result.
-constexpr std::string_view kSmooth[] = {
-    "add",     "sub",    "mul",     "div",     "neg",       "relu",
-    "gelu",    "tanh",   "sigmoid", "erf",     "pow",       "select",
-    "softmax", "matmul", "conv",    "reshape", "transpose", "batch_norm"};
+bool IsSmooth(const ir::Op& op) {
+  return ops::PropertiesOf(op).sensitivity == ops::Sensitivity::kSmooth;
+}
 
 class Widener {
  public:
@@ -73,8 +72,7 @@ class Widener {
   bool IsUnrounded(const ir::Op& reader, ir::ValueId value) const {
     return skip_roundings_ && uses_[value] == 1 &&
            unrounded_[value] != ir::kNoValue &&
-           (reader.type == "cast" ||
-            absl::c_linear_search(kSmooth, reader.type));
+           (reader.type == "cast" || IsSmooth(reader));
   }
 
   bool ShouldWiden(const ir::Op& op) const {
@@ -84,8 +82,7 @@ class Widener {
     if (op.type == "reshape" || op.type == "transpose") {
       return IsUnrounded(op, op.inputs[0]);
     }
-    return absl::c_linear_search(kSmooth, op.type) ||
-           absl::c_linear_search(kHeavy, op.type);
+    return IsSmooth(op) || absl::c_linear_search(kHeavy, op.type);
   }
 
   // The rewrites know a number only as a float32 constant, or its broadcast.
@@ -163,4 +160,4 @@ void WidenHalves(ir::Function& function, bool skip_roundings) {
   }
 }
 
-}  // namespace regatta
+}  // namespace regatta::rewrite

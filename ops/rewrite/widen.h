@@ -1,9 +1,9 @@
-#ifndef REGATTA_RUNTIME_LOWER_WIDEN_H_
-#define REGATTA_RUNTIME_LOWER_WIDEN_H_
+#ifndef REGATTA_OPS_REWRITE_WIDEN_H_
+#define REGATTA_OPS_REWRITE_WIDEN_H_
 
 #include "ir/core/function.h"
 
-namespace regatta {
+namespace regatta::rewrite {
 
 // Makes the ops whose kernels or rewrites need float32 compute in it, between
 // casts, where they had float16 or bfloat16. Values keep their ids. With
@@ -11,6 +11,6 @@ namespace regatta {
 // op unrounded, so that a product can still take in its bias and activation.
 void WidenHalves(ir::Function& function, bool skip_roundings);
 
-}  // namespace regatta
+}  // namespace regatta::rewrite
 
-#endif  // REGATTA_RUNTIME_LOWER_WIDEN_H_
+#endif  // REGATTA_OPS_REWRITE_WIDEN_H_

@@ -1,5 +1,3 @@
-#include "ops/rewrite/rewrite.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -30,7 +28,8 @@
 #include "ops/defs/registry.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/evaluate.h"
-#include "runtime/lower/split_weights.h"
+#include "ops/rewrite/lower.h"
+#include "ops/rewrite/split_weights.h"
 
 namespace regatta {
 namespace {
@@ -94,8 +93,8 @@ class Model {
   std::string Check(KernelSet backend, double tolerance = 1e-5) {
     EXPECT_OK(builder_.status());
     ir::Function step = function_;
-    EXPECT_OK(RewriteForCpu(step, FindWeights(step, {}), backend));
-    const ir::Function load = SplitOffWeights(step, {});
+    EXPECT_OK(rewrite::Rewrite(step, {backend}));
+    const ir::Function load = rewrite::SplitOffWeights(step);
     SCOPED_TRACE(ir::ToText(step));
     Compare(load, step, backend, tolerance);
     std::vector<std::string> types;

@@ -1,0 +1,107 @@
+#include "ops/rewrite/lower.h"
+
+#include <optional>
+#include <vector>
+
+#include "framework/base/status_macros.h"
+#include "ops/defs/op_def.h"
+#include "ops/defs/queries.h"
+#include "ops/defs/registry.h"
+#include "ops/rewrite/attention.h"
+#include "ops/rewrite/backward.h"
+#include "ops/rewrite/batch_norm.h"
+#include "ops/rewrite/channels_last.h"
+#include "ops/rewrite/editor.h"
+#include "ops/rewrite/epilogue.h"
+#include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/gpu.h"
+#include "ops/rewrite/reductions.h"
+#include "ops/rewrite/trace.h"
+#include "ops/rewrite/widen.h"
+#include "paddle2cinn/fusion/fuse.h"
+
+namespace regatta {
+
+absl::Status rewrite::Rewrite(ir::Function& function, const Target& target,
+                              const LoweringOptions& options) {
+  if (target.kernels == KernelSet::kPlain) return absl::OkStatus();
+  const bool is_gpu = target.is_gpu();
+  const struct {
+    void (*run)(Editor&);
+    bool applies = true;
+  } passes[] = {
+      {ExpandBatchNorms},
+      {NarrowBatchNorms, is_gpu},
+      {ExpandGradients, !is_gpu},
+      {FuseRowSums, !is_gpu},
+      {MoveChannelsLast},
+      {CancelTransposes},
+      {FuseAttention, target.attention != Target::Attention::kUnfused},
+      {FuseEpilogues},
+      {SplitLargeSums, !is_gpu},
+      {MoveFiltersLast, is_gpu},
+      {FindCausalMasks, is_gpu && options.finds_causal_masks}};
+
+  function.activations.clear();
+  RemoveUnneededOps(function);
+  std::vector<bool> is_weight = FindWeights(function, options.runs_at_load);
+  std::optional<Editor> editor;  // It lasts until a pass changes something.
+  for (const auto& pass : passes) {
+    if (!pass.applies) continue;
+    if (!editor) editor.emplace(function, is_weight, target);
+    pass.run(*editor);
+    if (!editor->has_edits()) continue;
+    REGATTA_RETURN_IF_ERROR(editor->Commit());
+    editor.reset();
+  }
+  return absl::OkStatus();
+}
+
+void rewrite::FuseLoops(ir::Function& function, const Target& target) {
+  cinn::Fuse(function, [&](const ir::Op& op) {
+    ir::OpTraits traits = ops::FusionTraits(function, op);
+    if (traits.role != ir::Role::kOpaque || fused::IsFusedOp(op.type))
+      return traits;
+    const ops::OpDef* def = ops::FindOp(op.type);
+    if (def == nullptr) {
+      traits.role = ir::Role::kBarrier;
+    } else if (def->is_random && target.fuses_random &&
+               op.outputs.size() == 1) {
+      traits.role = ir::Role::kCompute;
+      traits.reads.assign(op.inputs.size(), ir::Read::kRepeatedly);
+    }
+    return traits;
+  });
+}
+
+absl::StatusOr<ir::Function> LowerForTarget(ir::Function& function,
+                                            const Target& target,
+                                            const LoweringOptions& options) {
+  const auto dump = [&](std::string_view pass, const ir::Function& result) {
+    if (options.dump) options.dump(pass, result);
+  };
+  if (!target.is_gpu()) {
+    rewrite::WidenHalves(
+        function, /*skip_roundings=*/options.fuse && !options.is_observed);
+  }
+  ir::Function load;
+  if (options.is_observed) {
+    load.values = function.values;
+    load.outputs = load.parameters = function.parameters;
+    return load;
+  }
+  if (options.fuse) {
+    REGATTA_RETURN_IF_ERROR(rewrite::Rewrite(function, target, options));
+    dump("rewritten", function);
+  }
+  load = rewrite::SplitOffWeights(function, options.runs_at_load);
+  dump("load", load);
+  dump("step", function);
+  if (options.fuse) {
+    rewrite::FuseLoops(function, target);
+    dump("fused", function);
+  }
+  return load;
+}
+
+}  // namespace regatta
