@@ -132,7 +132,7 @@ TEST(PlannerTest, OnlyAStatedLimitStopsARun) {
   const Model model = Decoder();
   for (const bool search : {false, true}) {
     PlanOptions options{.request = {.mesh = Mesh("2")}, .search = search};
-    options.memory_limit = 1000;
+    options.memory_limit = 180'000;  // The weights take 414 KB.
     EXPECT_TRUE(
         absl::IsResourceExhausted(PlanOnce(model, options, Rows(2)).status()));
     options.shapes = Rows(2);
