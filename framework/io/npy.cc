@@ -206,11 +206,10 @@ absl::StatusOr<Tensor> WidenUnsigned(const Tensor& source) {
   return result;
 }
 
-// From elements as the file has them.
-absl::StatusOr<Tensor> Convert(const Header& header, Tensor tensor) {
+// From elements as the file has them, to this machine's order.
+Tensor Convert(const Header& header, Tensor tensor) {
   if (header.is_big_endian) SwapBytes(tensor);
   if (header.is_fortran_order) tensor = FromFortranOrder(tensor);
-  if (header.is_wide_unsigned) return WidenUnsigned(tensor);
   if (tensor.dtype() == DataType::kBool) {
     // C++ allows a bool no other bytes than 0 and 1.
     for (uint8_t& byte :
@@ -219,6 +218,14 @@ absl::StatusOr<Tensor> Convert(const Header& header, Tensor tensor) {
     }
   }
   return tensor;
+}
+
+// Only what is read is widened, since that takes up to four times the room.
+ArrayRows Widened(const Header& header, ArrayRows array) {
+  array.stored_dtype = StoredDtype(header);
+  if (!header.is_wide_unsigned) return array;
+  return Transformed(array, {DataType::kInt64, header.type.shape},
+                     WidenUnsigned);
 }
 
 absl::StatusOr<Tensor> ReadElements(const Header& header, Read read) {
@@ -242,9 +249,7 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MapFile(
 absl::StatusOr<ArrayRows> DecodeNpy(int64_t size, Read read) {
   REGATTA_ASSIGN_OR_RETURN(const Header header, ReadHeader(size, read));
   REGATTA_ASSIGN_OR_RETURN(const Tensor all, ReadElements(header, read));
-  ArrayRows array = RowsOf(all);
-  array.stored_dtype = StoredDtype(header);
-  return array;
+  return Widened(header, RowsOf(all));
 }
 
 absl::StatusOr<ArrayRows> OpenNpy(int64_t size, const ReadBytesAt& read) {
@@ -253,23 +258,18 @@ absl::StatusOr<ArrayRows> OpenNpy(int64_t size, const ReadBytesAt& read) {
     return read(std::exchange(start, start + count), into, count);
   };
   REGATTA_ASSIGN_OR_RETURN(const Header header, ReadHeader(size, read_next));
-  ArrayRows array;
   if (header.is_fortran_order) {
     REGATTA_ASSIGN_OR_RETURN(const Tensor all, ReadElements(header, read_next));
-    array = RowsOf(all);
-  } else {
-    const ArrayRows stored = RowsOf(
-        header.type, [start, read](int64_t offset, void* into, int64_t count) {
-          return read(start + offset, into, count);
-        });
-    array = Transformed(
-        stored,
-        {header.is_wide_unsigned ? DataType::kInt64 : header.type.dtype,
-         header.type.shape},
-        [header](Tensor tensor) { return Convert(header, std::move(tensor)); });
+    return Widened(header, RowsOf(all));
   }
-  array.stored_dtype = StoredDtype(header);
-  return array;
+  const ArrayRows stored = RowsOf(
+      header.type, [start, read](int64_t offset, void* into, int64_t count) {
+        return read(start + offset, into, count);
+      });
+  const auto convert = [header](Tensor tensor) {
+    return Convert(header, std::move(tensor));
+  };
+  return Widened(header, Transformed(stored, header.type, convert));
 }
 
 absl::StatusOr<ArrayRows> MapNpy(const std::string& path) {

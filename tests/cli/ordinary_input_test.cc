@@ -1,6 +1,7 @@
 // Files and flags as people really save and type them.
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <string>
 #include <vector>
@@ -65,6 +66,29 @@ TEST_F(OrdinaryInputTest, RunTakesArraysHoweverTheyAreStored) {
     ASSERT_OK_AND_ASSIGN(const auto outputs, ReadNpz(Path("out.npz")));
     EXPECT_EQ(outputs[0].tensor.ToDoubles(),
               (std::vector<double>{9, 12, 15, 19, 26, 33, 29, 40, 51}));
+  }
+}
+
+TEST_F(OrdinaryInputTest, RunConvertsALargeUnsignedMaskInBlocks) {
+  constexpr int kRows = 600'001;
+  std::vector<uint16_t> mask;
+  std::vector<double> expected;
+  for (int row = 0; row < kRows; ++row) {
+    const bool first = row % 3 == 0;
+    const bool second = row % 7 == 0;
+    mask.insert(mask.end(), {first, second});
+    for (const int column : {1, 2, 3}) {
+      expected.push_back((first ? column : 0) + (second ? column + 3 : 0));
+    }
+  }
+  const std::string x =
+      Npy(">u2", "False", absl::StrCat("(", kRows, ", 2)"), Bytes(mask, true));
+  for (const bool compress : {false, true}) {
+    Succeeds({"run", PutModel("model"), "--mesh=1", "--outputs",
+              Path("out.npz"), "--inputs",
+              PutZip("in.npz", {{"x.npy", x}}, compress)});
+    ASSERT_OK_AND_ASSIGN(const auto outputs, ReadNpz(Path("out.npz")));
+    EXPECT_TRUE(outputs[0].tensor.ToDoubles() == expected);
   }
 }
 
