@@ -268,7 +268,7 @@ void AddRounds(const ops::GradientGraph& gradients, std::vector<OpWork>& ops,
         most, std::ranges::count_if(
                   rounds, [&](const auto& round) { return round[index]; }));
     const ir::Op& op = function.ops[index];
-    if (op.type != kCombineOp) continue;
+    if (!IsCombine(op)) continue;
     work.buffers.push_back({.places = {0, last_place},
                             .bytes = static_cast<double>(
                                 function.TypeOf(op.inputs[0]).byte_size()),
