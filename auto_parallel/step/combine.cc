@@ -50,11 +50,15 @@ ops::OpDef Definition() {
 
 }  // namespace
 
+void RegisterCombineOp() {
+  [[maybe_unused]] static const bool registered =
+      ops::RegisterOp(Definition()).ok();
+}
+
 ir::ValueId AddCombine(ir::Function& function, ir::ValueId x,
                        std::string_view mode, int64_t count,
                        std::shared_ptr<const ir::Origin> origin) {
-  [[maybe_unused]] static const bool registered =
-      ops::RegisterOp(Definition()).ok();
+  RegisterCombineOp();
   const TensorType type = function.TypeOf(x);
   return function.AddOp(
       {.type = std::string(kCombineOp),

@@ -19,6 +19,9 @@ namespace regatta {
 // `shared_gradient` says that every microbatch has the same.
 inline constexpr std::string_view kCombineOp = "combine_microbatches";
 
+// It is no core op, so a process that is sent one must call this.
+void RegisterCombineOp();
+
 // Appends one to a microbatch's function.
 ir::ValueId AddCombine(ir::Function& function, ir::ValueId x,
                        std::string_view mode, int64_t count,

@@ -275,6 +275,7 @@ class BackwardWriter {
 }  // namespace
 
 absl::StatusOr<UnrolledStep> UnrollStep(const StepPlan& plan) {
+  RegisterCombineOp();
   UnrolledStep step = ChunkSeparator(plan).Run();
   if (!plan.module().trains()) {
     step.parameter_gradients.resize(step.function.parameters.size(),
