@@ -45,7 +45,9 @@ ops::OpDef Definition() {
             return absl::InternalError("it needs all microbatches");
           },
       .is_random = true,  // So that it is never folded.
-      .gradient = Gradient};
+      .gradient = Gradient,
+      // The host does it, by the reference kernels.
+      .properties = {.operations = 400}};
 }
 
 }  // namespace
