@@ -9,13 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/propagate/propagate.h"
 #include "auto_parallel/step/combine.h"
-#include "auto_parallel/step/hoist.h"
 #include "auto_parallel/step/own_values.h"
 #include "auto_parallel/step/row_splitter.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
 #include "ops/autodiff/gradient_path.h"
 #include "ops/defs/queries.h"
+#include "ops/passes/hoist.h"
 #include "ops/passes/row_picks.h"
 #include "ops/passes/simplify.h"
 
@@ -100,7 +100,7 @@ std::vector<bool> FindRowActivations(const ir::Function& function) {
   for (const ir::Binding& input : function.inputs)
     inputs.push_back(input.value);
   std::vector<bool> found = FindOwnValues(function, inputs);
-  const std::vector<bool> is_data = FindDataValues(function);
+  const std::vector<bool> is_data = ops::FindDataValues(function);
   for (size_t i = 0; i < found.size(); ++i) found[i] = found[i] && !is_data[i];
   return found;
 }
@@ -173,7 +173,7 @@ bool IsRunningStatistic(const ir::Function& function,
   if (kind == ops::OpKind::kAlias || kind == ops::OpKind::kCast) {
     return IsRunningStatistic(function, producers, op.inputs[0]);
   }
-  return IsOfBatchNorm(op) || TakesBatchStatistics(op);
+  return ops::IsOfBatchNorm(op) || TakesBatchStatistics(op);
 }
 
 // Only those may change with each microbatch.
@@ -235,7 +235,7 @@ absl::StatusOr<Microbatches> SplitBatch(ir::Module module, int64_t count,
                                         bool allow_batch_statistics) {
   if (count == 1) return WholeBatch(std::move(module));
   ir::Function& whole = module.function;
-  REGATTA_RETURN_IF_ERROR(HoistFromBranches(whole));
+  REGATTA_RETURN_IF_ERROR(ops::HoistFromBranches(whole));
   REGATTA_RETURN_IF_ERROR(
       ops::PickWithinRows(whole, FindRowActivations(whole)));
   REGATTA_ASSIGN_OR_RETURN(const Plan plan, PlanRows(whole, count));

@@ -16,10 +16,10 @@
 #include "auto_parallel/layout/shard.h"
 #include "auto_parallel/partition/local_op.h"
 #include "auto_parallel/step/combine.h"
-#include "auto_parallel/step/hoist.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
 #include "ops/defs/queries.h"
+#include "ops/passes/hoist.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -67,7 +67,7 @@ class RowSplitter {
         combines_(options.combines && outer == nullptr),
         producers_(whole.Producers()),
         is_data_(outer != nullptr ? std::vector<bool>(whole.values.size())
-                                  : FindDataValues(whole)) {
+                                  : ops::FindDataValues(whole)) {
     split_.values.resize(whole.values.size());
     local().ops.reserve(whole.ops.size());
   }
@@ -306,7 +306,7 @@ class RowSplitter {
           NormalizesOtherRows(index) ? AddWholeOp(op) : AddOp(index);
       // The prologue can compute all that does not depend on the weights.
       if (status.ok() || is_data_[op.outputs[0]]) continue;
-      if (!combines_ || IsOfBatchNorm(op) || TakesBatchStatistics(op)) {
+      if (!combines_ || ops::IsOfBatchNorm(op) || TakesBatchStatistics(op)) {
         return status;
       }
       REGATTA_RETURN_IF_ERROR(AddWholeOp(op));
@@ -365,7 +365,7 @@ class RowSplitter {
 
   // Whether every microbatch takes the same branch, which may then be affine.
   bool CanBranchOnItsOwn(const ir::Op& op) {
-    return IsBranching(op) && At(op.inputs[0]).kind == Kind::kExact &&
+    return ops::IsBranching(op) && At(op.inputs[0]).kind == Kind::kExact &&
            std::ranges::none_of(op.inputs, [&](ir::ValueId input) {
              return At(input).kind == Kind::kLater ||
                     At(input).reduction != Reduction::kSum;
@@ -471,7 +471,7 @@ class RowSplitter {
         options_.has_gradient[op.outputs[0]]) {
       return CannotSplit(op, kMixesRows);
     }
-    result.is_own_statistic = IsOfBatchNorm(op);
+    result.is_own_statistic = ops::IsOfBatchNorm(op);
     if (reduction == Reduction::kSum) {
       const TensorType type = local().TypeOf(result.value);
       const ir::ValueId factor =
@@ -479,7 +479,7 @@ class RowSplitter {
       result.value = local().AddOp(
           {"mul", {result.value, factor}, {}, {}, op.origin}, {type})[0];
     }
-    if (!IsOfBatchNorm(op)) {
+    if (!ops::IsOfBatchNorm(op)) {
       result.kind = Kind::kCombined;
       result.reduction = reduction;
     } else if (!options_.allow_batch_statistics) {

@@ -1,12 +1,12 @@
-#ifndef REGATTA_AUTO_PARALLEL_STEP_HOIST_H_
-#define REGATTA_AUTO_PARALLEL_STEP_HOIST_H_
+#ifndef REGATTA_OPS_PASSES_HOIST_H_
+#define REGATTA_OPS_PASSES_HOIST_H_
 
 #include <vector>
 
 #include "absl/status/status.h"
 #include "ir/core/function.h"
 
-namespace regatta {
+namespace regatta::ops {
 
 // For each value, whether it is known before any weight is read. What batch
 // norm computes never counts: each microbatch may have its own.
@@ -19,6 +19,6 @@ bool IsOfBatchNorm(const ir::Op& op);
 // over the data, and, if the predicate depends on the weights, plain sums.
 absl::Status HoistFromBranches(ir::Function& function);
 
-}  // namespace regatta
+}  // namespace regatta::ops
 
-#endif  // REGATTA_AUTO_PARALLEL_STEP_HOIST_H_
+#endif  // REGATTA_OPS_PASSES_HOIST_H_

@@ -1,4 +1,4 @@
-#include "auto_parallel/step/hoist.h"
+#include "ops/passes/hoist.h"
 
 #include <algorithm>
 #include <array>
@@ -14,12 +14,11 @@
 #include "ops/passes/builder.h"
 #include "ops/passes/simplify.h"
 
-namespace regatta {
+namespace regatta::ops {
 namespace {
 
 bool CanFail(const ir::Function& function, const ir::Op& op) {
-  return !op.regions.empty() ||
-         ops::FailureOf(function, op) != ops::Failure::kNone;
+  return !op.regions.empty() || FailureOf(function, op) != Failure::kNone;
 }
 
 void NoteData(const ir::Op& op, std::vector<bool>& is_data) {
@@ -78,7 +77,7 @@ class Hoister {
       // ops, only a product needs a guard for that.
       const bool moves =
           is_data ? !CanFail(branch, op)
-                  : is_free && takes_sums && ops::PropertiesOf(op).is_regular;
+                  : is_free && takes_sums && PropertiesOf(op).is_regular;
       if (moves) {
         const size_t begin = function_.ops.size();
         const std::vector<TensorType> types = branch.TypesOf(op.outputs);
@@ -94,7 +93,7 @@ class Hoister {
           outer[op.outputs[i]] = results[i];
         }
       }
-      if (!moves || ops::ConstantValue(op) != nullptr) {
+      if (!moves || ConstantValue(op) != nullptr) {
         branch.ops.push_back(std::move(op));
         continue;
       }
@@ -137,7 +136,7 @@ class Hoister {
 
   ir::Function& function_;
   std::vector<bool> is_data_;
-  ops::Builder builder_;
+  Builder builder_;
 };
 
 }  // namespace
@@ -164,7 +163,7 @@ absl::Status HoistFromBranches(ir::Function& function) {
   }
   REGATTA_RETURN_IF_ERROR(Hoister(function).Run());
   // This merges what both branches had, and drops the operands left unread.
-  return ops::Simplify(function);
+  return Simplify(function);
 }
 
-}  // namespace regatta
+}  // namespace regatta::ops
