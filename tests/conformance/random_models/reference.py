@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import paddle
-import paddle.nn.functional as F
 
 from tests.conformance.random_models import model
 
@@ -26,6 +25,13 @@ class Trained:
         return not all((np.abs(array) < 1e3).all() for array in arrays)
 
 
+def _cross_entropy(logits, labels):
+    """Paddle's own stops at 64 on a CPU."""
+    wanted = labels[..., None] == np.arange(logits.shape[-1])
+    surprise = paddle.logsumexp(logits, -1, keepdim=True) - logits
+    return (surprise * paddle.to_tensor(wanted, "float32")).sum() / int(wanted.sum())
+
+
 def train(recipe, options, microbatches=1, jitter=0.0):
     """`options` has the optimizer's flags."""
     net = model.build(recipe, jitter)
@@ -42,9 +48,7 @@ def train(recipe, options, microbatches=1, jitter=0.0):
     for step in range(model.STEPS):
         loss = net.call(step)[0]
         if not recipe.losses:
-            labels = paddle.to_tensor(recipe.batch(step)["labels"])
-            counted = int((labels != -100).sum())
-            loss = F.cross_entropy(loss, labels, reduction="sum") / counted
+            loss = _cross_entropy(loss, recipe.batch(step)["labels"])
         loss.backward()
         optimizer.step()
         optimizer.clear_grad(set_to_zero="release-gradients" not in options)

@@ -8,6 +8,8 @@ import inspect
 
 from tests.conformance.random_models.kinds import (
     control,
+    formulas,
+    images,
     indexing,
     layers,
     losses,
@@ -27,7 +29,17 @@ def _kinds(module):
 
 
 # How often each family is drawn.
-_SHARES = {layers: 10, indexing: 4, control: 3, rows: 2, marks: 2, state: 2, noise: 0.6}
+_SHARES = {
+    layers: 10,
+    formulas: 4,
+    images: 3,
+    indexing: 4,
+    control: 3,
+    rows: 2,
+    marks: 2,
+    state: 2,
+    noise: 0.6,
+}
 
 BLOCKS = {name: kind for family in _SHARES for name, kind in _kinds(family).items()}
 BLOCK_WEIGHTS = [

@@ -120,3 +120,30 @@ def worst_token(m, h):
 def contrastive(m, h):
     scores = paddle.matmul(m.linear()(h).mean(1), m.y.mean(1), transpose_y=True)
     return F.cross_entropy(scores, paddle.arange(paddle.shape(h)[0]))
+
+
+def focal(m, h):
+    wanted = F.one_hot(m.ids, m.V)
+    return F.sigmoid_focal_loss(_logits(m, h), wanted, reduction="mean")
+
+
+def weighted_positives(m, h):
+    weights, wanted = paddle.linspace(0.5, 2, m.D), (m.y > 0).astype("float32")
+    logits = m.linear()(h)
+    return F.binary_cross_entropy_with_logits(logits, wanted, pos_weight=weights)
+
+
+def ranking(m, h):
+    scores = m.linear(m.D, 2)(h)
+    sign = m.mask * 2 - 1
+    return F.margin_ranking_loss(scores[:, :, 0], scores[:, :, 1], sign, 0.3)
+
+
+def triplets(m, h):
+    x = m.linear()(h)
+    return F.triplet_margin_loss(x[:, 0], x[:, 1], m.y[:, 0], 2.0)
+
+
+def gaussian_likelihood(m, h):
+    variance = F.softplus(m.linear()(h)) + 0.1
+    return ((m.linear()(h) - m.y) ** 2 / variance + paddle.log(variance)).mean()
