@@ -66,7 +66,7 @@ void LowerCopySign(PaddleOp& op) {
 
 void LowerScale(PaddleOp& op) {
   Value x = op.Input("x");
-  const Value scale = StopGradient(op.Number("scale", x.dtype(), 1));
+  const Value scale = op.Number("scale", x.dtype(), 1);
   const Value bias = op.Number("bias", x.dtype(), 0);
   const auto is = [&](Value value, double number) {
     const Tensor* known = op.builder().ConstantValue(value.id());
@@ -101,14 +101,15 @@ void LowerPow(PaddleOp& op) {
 void LowerClip(PaddleOp& op) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Value x = op.Input("x");
-  const Value low = StopGradient(op.Number("min", x.dtype(), -kInfinity));
-  op.Set(Clamp(x, low, StopGradient(op.Number("max", x.dtype(), kInfinity))));
+  const Value low = op.Number("min", x.dtype(), -kInfinity);
+  op.Set(Clamp(x, low, op.Number("max", x.dtype(), kInfinity)));
 }
 
 void LowerLerp(PaddleOp& op) {
   const Value x = op.Input("x");
   const Value distance = op.Input("y") - x;
-  op.Set(x + op.Input("weight") * distance);
+  // Paddle gives the weight no gradient.
+  op.Set(x + StopGradient(op.Input("weight")) * distance);
 }
 
 void LowerAddN(PaddleOp& op) {

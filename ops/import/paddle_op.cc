@@ -190,7 +190,8 @@ Value PaddleOp::Number(std::string_view name, DataType dtype, double fallback) {
     const Value tensor = Reshape(Input(name), {});
     if (!IsFloat(tensor.dtype()) || !IsInteger(dtype) ||
         !builder().IsKnown(tensor.id())) {
-      return Cast(tensor, dtype);
+      // Paddle reads the number out of the tensor, which gets no gradient.
+      return StopGradient(Cast(tensor, dtype));
     }
   }
   if (!IsInteger(dtype)) {

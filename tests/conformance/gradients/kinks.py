@@ -49,7 +49,16 @@ def add_zeros(case: Program) -> None:
     case(F.cosine_similarity, x, case.normal(4, 3))
 
 
+def add_arguments_without_gradients(case: Program) -> None:
+    x, y, number = case.normal(2, 3), case.normal(2, 3), case.data([0.3])
+    case(paddle.lerp, x, y, case.normal(2, 3))
+    case(lambda x, value: x * paddle.full([2, 3], value), x, number)
+    case(lambda x, value: x * paddle.full_like(x, value), x, number)
+    case(paddle.scale, x, number)
+
+
 def add_cases(case: Program) -> None:
     add_bounds(case)
     add_ties(case)
     add_zeros(case)
+    add_arguments_without_gradients(case)
