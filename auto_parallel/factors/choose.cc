@@ -187,6 +187,31 @@ bool HasConflict(const ops::Signature& signature, const ChosenSplit& split,
   });
 }
 
+// `assignment`, with each axis of the operands that it does not use yet as a
+// minor axis of that dimension's factor. Operands that split one factor over x
+// and over y then both move to x*y.
+Assignment WithUnusedAxes(const ops::Signature& signature,
+                          Assignment assignment,
+                          absl::Span<const Layout* const> operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    for (int dim = 0; operands[i] && dim < operands[i]->rank(); ++dim) {
+      const ops::DimFactors& factors = signature.operands[i][dim];
+      if (factors.size() != 1) continue;
+      for (const AxisPart& part : AxesOf(operands[i]->dim(dim))) {
+        Assignment finer = assignment;
+        DimLayout& split = finer.factors[factors[0]];
+        split.back().axes.push_back(part);
+        const bool leaves_idle =
+            DeviceCount(split.back().axes) > split.back().size;
+        if (leaves_idle || !IsValid(signature, finer)) continue;
+        split = Simplify(split);
+        assignment = std::move(finer);
+      }
+    }
+  }
+  return assignment;
+}
+
 std::vector<Claim> ClaimsOf(absl::Span<const Layout* const> layouts) {
   std::vector<Claim> claims;
   for (size_t tensor = 0; tensor < layouts.size(); ++tensor) {
@@ -231,7 +256,13 @@ ChosenSplit ChooseSplit(const ops::Signature& signature,
   // Asks again without each subset of the claims.
   Cost least = CostOf(best, known);
   std::vector<Layout> weakened(all.size());
-  for (uint32_t dropped = 1; dropped < 1U << claims.size(); ++dropped) {
+  const auto consider = [&](ChosenSplit split) {
+    const Cost cost = CostOf(split, known);
+    if (!IsCheaper(cost, least)) return;
+    best = std::move(split);
+    least = cost;
+  };
+  for (uint32_t dropped = 0; dropped < 1U << claims.size(); ++dropped) {
     std::vector<const Layout*> fewer = all;
     for (size_t i = 0; i < claims.size(); ++i) {
       if ((dropped >> i & 1) == 0) continue;
@@ -239,15 +270,14 @@ ChosenSplit ChooseSplit(const ops::Signature& signature,
       weakened[tensor] = Without(*fewer[tensor], dim);
       fewer[tensor] = &weakened[tensor];
     }
-    const auto layouts = absl::MakeConstSpan(fewer);
-    const size_t operands = known.operands.size();
-    ChosenSplit split = AskEngine(
-        signature, {layouts.first(operands), layouts.subspan(operands)},
-        options);
-    const Cost cost = CostOf(split, known);
-    if (!IsCheaper(cost, least)) continue;
-    best = std::move(split);
-    least = cost;
+    const auto operands =
+        absl::MakeConstSpan(fewer).first(known.operands.size());
+    const auto results = absl::MakeConstSpan(fewer).subspan(operands.size());
+    ChosenSplit split = AskEngine(signature, {operands, results}, options);
+    Assignment finer = WithUnusedAxes(signature, split.assignment, operands);
+    const bool is_finer = finer != split.assignment;
+    consider(std::move(split));
+    if (is_finer) consider(SplitOf(signature, std::move(finer), options));
   }
   return best;
 }
