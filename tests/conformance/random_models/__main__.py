@@ -74,14 +74,15 @@ def _runs(seed, arguments, folder):
         yield {"verdict": _NO_MODEL, "detail": str(error).strip()[-600:]}
         return
     for run in range(arguments.runs):
-        if run == 0 and not subject.traits & {Trait.RANDOM, Trait.STATEFUL}:
-            legs = [splits.draw_split(draws, subject)]
+        count = splits.draw_microbatches(draws, subject)
+        if run % 4 == 0 and Trait.RANDOM not in subject.traits:
+            legs = [splits.draw_split(draws, subject, count, trains=False)]
             verdict, detail = verdicts.of_inference(subject, legs[0])
         else:
-            count = splits.draw_microbatches(draws, subject)
             resumes = draws.random() < 0.12
             legs = [
-                splits.draw_split(draws, subject, count) for _ in range(1 + resumes)
+                splits.draw_split(draws, subject, count, trains=True)
+                for _ in range(1 + resumes)
             ]
             verdict, detail = verdicts.of_training(subject, options, legs)
         yield {"verdict": verdict, "detail": detail, "run": run, "splits": legs}

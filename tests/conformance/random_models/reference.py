@@ -57,8 +57,10 @@ def train(recipe, options, microbatches=1, jitter=0.0):
 
 
 def infer(recipe, jitter=0.0):
+    """The second call's outputs, which show what the first wrote."""
     net = model.build(recipe, jitter)
     net.eval()
+    net.call(0)
     return [output.numpy() for output in net.call(0)]
 
 

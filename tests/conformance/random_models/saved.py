@@ -93,5 +93,5 @@ class Saved(Subject):
 
     def _run(self, options):
         files = {name: self.folder / f"{name}.npz" for name in ("inputs", "outputs")}
-        self._report("run", options | files)
+        self._report("run", options | files | {"repeat": 2})
         return list(comparison.load(files["outputs"]).values())

@@ -14,6 +14,7 @@ class Trait(enum.Enum):
     STATEFUL = "writes a buffer, even in inference"
     MODAL = "is another function after eval()"
     WHOLE_BATCH = "has no reference for batch norm by microbatch"
+    SEGMENTS = "has sizes that depend on the data, so inference has no pipeline"
     NOT_IN_PDMODEL = "does what a .pdmodel cannot hold"
     UNSAVED = "does what paddle.jit.save leaves out"
 

@@ -49,17 +49,17 @@ def _pipeline(random, subject, stages, microbatches):
     return options
 
 
-def draw_split(random, subject, microbatches=None):
-    """For inference, `microbatches` is None."""
+def draw_split(random, subject, microbatches, trains):
     [sizes] = random.choices(list(_MESHES), list(_MESHES.values()))
     axes = dict(zip("ab", sizes, strict=False))
     options = {"mesh": ",".join(f"{axis}={size}" for axis, size in axes.items())}
-    if microbatches is not None:
-        if random.random() < 0.4:
-            options["stages"], stages = axes.popitem()
-            options |= _pipeline(random, subject, stages, microbatches)
-        if microbatches:
-            options["microbatches"] = microbatches
+    has_pipeline = trains or Trait.SEGMENTS not in subject.traits
+    if has_pipeline and random.random() < 0.4:
+        options["stages"], stages = axes.popitem()
+        options |= _pipeline(random, subject, stages, microbatches)
+    if has_pipeline and microbatches:
+        options["microbatches"] = microbatches
+    if trains:
         if random.random() < 0.4:
             options["zero"] = random.randint(1, 3)
         if random.random() < 0.3:

@@ -36,12 +36,14 @@ class Subject(abc.ABC):
             for name, array in self.recipe.data().items()
         ]
 
-    def _options(self, split):
+    def _options(self, split, trains):
         """`chunk_ends` has no flag, so it goes through a plan file."""
         options = {"threads": 1, "timeout": 60} | split
         if ends := options.pop("chunk_ends", None):
-            training = {"stage_axis": options["stages"], "chunk_ends": ends}
-            plan = {"version": 2, "mesh": options["mesh"], "training": training}
+            pipeline = {"stage_axis": options["stages"], "chunk_ends": ends}
+            plan = {"version": 3, "mesh": options["mesh"], "pipeline": pipeline}
+            if trains:
+                plan["training"] = {}
             options["plan"] = self.folder / "plan.json"
             options["plan"].write_text(json.dumps(plan))
         return options
@@ -59,12 +61,12 @@ class Subject(abc.ABC):
         losses = []
         for done, split in enumerate(splits, 1):
             steps = model.STEPS * done // len(splits)
-            trained = self._train(steps, options | self._options(split))
+            trained = self._train(steps, options | self._options(split, trains=True))
             losses += trained.losses
         return Trained(losses, trained.tensors)
 
     def run(self, split):
-        return self._run(self._options(split))
+        return self._run(self._options(split, trains=False))
 
     @abc.abstractmethod
     def _train(self, steps, options):
@@ -72,4 +74,4 @@ class Subject(abc.ABC):
 
     @abc.abstractmethod
     def _run(self, options):
-        """Gives the outputs for the first batch, or raises `RegattaError`."""
+        """Gives the outputs of a second call on the first batch, or raises `RegattaError`."""

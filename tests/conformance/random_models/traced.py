@@ -48,4 +48,5 @@ class Traced(Subject):
     def _run(self, options):
         with self._errors(), contextlib.closing(self._model):
             inputs, keywords = self.recipe.batch(0), _keywords(options)
+            self._module.run(self._model, inputs, **keywords)
             return list(self._module.run(self._model, inputs, **keywords).values())

@@ -3,6 +3,8 @@
 import paddle
 import paddle.nn.functional as F
 
+from tests.conformance.random_models.scope import Trait
+
 
 def write_token(m, h):
     x = m.linear()(h) * 1.5
@@ -117,6 +119,7 @@ def gathered_weights(m, h):
 
 
 def selected_tokens(m, h):
+    m.has(Trait.SEGMENTS)
     tokens = h.reshape([-1, m.D])
     at = paddle.nonzero(m.mask.reshape([-1]))
     part = paddle.tanh(m.linear()(paddle.gather_nd(tokens, at)))

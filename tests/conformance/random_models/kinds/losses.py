@@ -3,6 +3,8 @@
 import paddle
 import paddle.nn.functional as F
 
+from tests.conformance.random_models.scope import Trait
+
 
 def _logits(m, h):
     return m.linear(m.D, m.V)(h)
@@ -76,15 +78,18 @@ def mean_or_masked_mean(m, h):
 
 
 def selected_mean(m, h):
+    m.has(Trait.SEGMENTS)
     return paddle.masked_select(_errors(m, h), m.mask > 0.5).mean()
 
 
 def head_on_selection(m, h):
+    m.has(Trait.SEGMENTS)
     keep = m.mask > 0.5
     return F.cross_entropy(_logits(m, h[keep]), m.ids[keep])
 
 
 def hard_examples(m, h):
+    m.has(Trait.SEGMENTS)
     errors = _errors(m, h)
     return errors[errors > 0.4].mean()
 
