@@ -23,9 +23,10 @@ class Counting(nn.Layer):
 
     def forward(self, x):
         hidden = self.first(x).tanh()
-        paddle.assign(self.calls + 1, self.calls)
-        paddle.assign(self.total + hidden.detach().sum(0), self.total)
-        return self.second(hidden + self.total) * self.calls
+        # `paddle.jit.save` drops a write whose result is not used.
+        calls = paddle.assign(self.calls + 1, self.calls)
+        total = paddle.assign(self.total + hidden.detach().sum(0), self.total)
+        return self.second(hidden + total) * calls
 
 
 def rows(count):
