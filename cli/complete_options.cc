@@ -10,7 +10,6 @@
 #include "auto_parallel/cost/cluster_file.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "framework/base/status_macros.h"
-#include "runtime/device/open_device.h"
 
 namespace regatta::cli {
 namespace {
@@ -87,11 +86,6 @@ absl::StatusOr<ProcessMesh> RequiredMesh(const Options& options) {
   if (!options.plan.request.mesh.empty()) return options.plan.request.mesh;
   return absl::InvalidArgumentError(
       "--mesh is needed, such as --mesh=2x2, or --mesh=1 for one device");
-}
-
-absl::Status CheckDeviceIsBuilt(DeviceKind device) {
-  if (device == DeviceKind::kCpu) return absl::OkStatus();
-  return Annotate(RequireGpuSupport(), "--device");
 }
 
 absl::Status CheckSizesAreKnown(const Model& model,

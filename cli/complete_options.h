@@ -9,7 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "cli/options.h"
+#include "framework/base/status_macros.h"
 #include "framework/io/model.h"
+#include "runtime/device/open_device.h"
 #include "runtime/session/session.h"
 
 namespace regatta::cli {
@@ -21,8 +23,12 @@ absl::Status Require(
 absl::StatusOr<ProcessMesh> RequiredMesh(const Options& options);
 
 // For a program that is its own ranks: refuses a device that it was built
-// without, before any work.
-absl::Status CheckDeviceIsBuilt(DeviceKind device);
+// without, before any work. It is inline so that the Python module, which does
+// not call it, links no device.
+inline absl::Status CheckDeviceIsBuilt(DeviceKind device) {
+  if (device == DeviceKind::kCpu) return absl::OkStatus();
+  return Annotate(RequireGpuSupport(), "--device");
+}
 
 // Refuses an input whose sizes neither the model nor `shapes` has, and advises
 // --shape or the `other_way`.
