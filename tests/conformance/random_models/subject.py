@@ -74,4 +74,4 @@ class Subject(abc.ABC):
 
     @abc.abstractmethod
     def _run(self, options):
-        """Gives the outputs of a second call on the first batch, or raises `RegattaError`."""
+        """Gives the outputs of a second call, or raises `RegattaError`."""
