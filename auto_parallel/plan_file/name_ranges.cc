@@ -60,6 +60,18 @@ std::vector<Range> FewestRanges(const std::vector<int64_t>& sorted) {
   return best;
 }
 
+// Where the number starts that counts repeats, or else the name's size. It is
+// the Paddle op's, unless that is unrolled into hundreds of ops, as an RNN is.
+size_t FindNumber(std::string_view name) {
+  constexpr size_t kUnrolledDigits = 3;
+  const size_t own = name.rfind('/') + 1;  // After the loops around the op.
+  const size_t hash = name.find('#', own);
+  const bool is_unrolled =
+      hash != std::string_view::npos && name.size() - hash > kUnrolledDigits;
+  return std::min(name.find_first_of(kDigits, is_unrolled ? hash : own),
+                  name.size());
+}
+
 // Reads "1..9" or "1..9..4".
 bool ParseRange(std::string_view text, Range& range) {
   const std::vector<std::string_view> parts =
@@ -85,9 +97,7 @@ std::vector<std::string> FoldNames(const std::vector<std::string>& names) {
       families.push_back({absl::StrCat("\\", name)});
       continue;
     }
-    // The op's own number, which comes after those of the loops around it.
-    const size_t begin =
-        std::min(name.find_first_of(kDigits, name.rfind('/') + 1), name.size());
+    const size_t begin = FindNumber(name);
     const size_t end =
         std::min(name.find_first_not_of(kDigits, begin), name.size());
     const std::string_view digits = name.substr(begin, end - begin);

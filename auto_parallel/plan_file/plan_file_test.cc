@@ -468,6 +468,8 @@ TEST(NameRangesTest, AnyNamesComeBack) {
       "",     "a01",  "w1/0/x7", "a{1..9}", "\\a1", "a99999999999"};
   const std::vector<std::string> words = FoldNames(names);
   EXPECT_EQ(words[0], "a{1..13..4}.b");
+  EXPECT_EQ(FoldNames({"r0#100", "r0#107", "r0#114", "r0#121"}),
+            std::vector<std::string>{"r0#{100..121..7}"});
   int64_t bytes_left = 1000;
   ASSERT_OK_AND_ASSIGN(const auto again, ExpandNames(words, bytes_left));
   EXPECT_TRUE(std::ranges::is_permutation(again, names));
