@@ -65,13 +65,16 @@ class EvaluateConv : public Kernel {
     std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
     std::rotate(to_last.begin() + 1, to_last.begin() + 2, to_last.end());
     REGATTA_ASSIGN_OR_RETURN(
-        std::vector<Tensor> image,
+        const std::vector<Tensor> image,
         ops::EvaluateOp("transpose", {inputs[0]}, {{"perm", to_first}}));
-    REGATTA_ASSIGN_OR_RETURN(
-        image, ops::EvaluateOp(type_, {image[0], inputs[1]}, attrs_));
+    Shape shape = outputs[0].shape();
+    std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+    Tensor result({DataType::kFloat32, shape});
+    REGATTA_RETURN_IF_ERROR(ops::FindOp(type_)->evaluate(
+        attrs_, {image[0], inputs[1]}, {&result, 1}));
     REGATTA_RETURN_IF_ERROR(
         ops::FindOp("transpose")
-            ->evaluate({{"perm", to_last}}, image, outputs));
+            ->evaluate({{"perm", to_last}}, {result}, outputs));
     const fused::Epilogue epilogue = fused::Epilogue::Read(attrs_);
     const int64_t width = outputs[0].shape().back();
     avx2::ApplyEpilogueInParallel(

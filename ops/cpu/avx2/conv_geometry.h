@@ -45,7 +45,12 @@ struct ConvGeometry {
   int64_t taps() const { return y.window * x.window; }
   int64_t pixels() const { return batch * y.output * x.output; }
   int64_t depth() const { return channels / groups * taps(); }
-  int64_t flops() const { return 2 * pixels() * filters * depth(); }
+
+  // As the op counts them: a transposed convolution by the pixels of its input.
+  int64_t flops() const {
+    return 2 * (flipped ? batch * y.input * x.input : pixels()) * filters *
+           depth();
+  }
 
   // The weights at one place in the window, with a column for each filter.
   fused::View TapMatrix(int64_t tap) const {
