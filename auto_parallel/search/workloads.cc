@@ -1,6 +1,7 @@
 #include "auto_parallel/search/workloads.h"
 
 #include <algorithm>
+#include <future>
 #include <optional>
 #include <utility>
 
@@ -19,6 +20,12 @@ constexpr double kMaxUnfoldedOps = 100;
 // In units of Budget, for each op.
 constexpr double kSplitWork = 5;
 constexpr double kWorkloadWork = 5.5;
+
+struct Policy {
+  Recompute recompute;
+  std::vector<bool> recomputed;
+  std::future<StepGraph> graph;
+};
 
 absl::StatusOr<std::vector<int>> NamedChunks(const ir::Module& module,
                                              StepRequest request,
@@ -64,25 +71,35 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
   const FunctionInfo& info =
       infos_.emplace_back(function, std::move(pins), options.input_layouts);
 
-  std::vector<const Workload*>& made = made_[count];
+  const auto lower = [&](const std::vector<bool>& recomputed) {
+    const Target target = options.cluster.device.target();
+    return gradients
+               ? StepGraph::ForTraining(batches.module, *gradients, recomputed,
+                                        count, target, options.cost)
+               : StepGraph::ForInference(function, target, options.cost);
+  };
+  // Lowering takes most of the time, so the policies do it side by side.
+  std::vector<Policy> policies;
   for (const Recompute policy :
        {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
     if (request_.recompute.value_or(policy) != policy) continue;
     std::vector<bool> recomputed = gradients
                                        ? ChooseRecomputed(function, policy)
                                        : std::vector<bool>(function.ops.size());
-    if (std::ranges::count(made, recomputed, &Workload::recomputed) > 0)
+    if (std::ranges::count(policies, recomputed, &Policy::recomputed) > 0)
       continue;
+    policies.push_back({policy, recomputed,
+                        std::async(policies.empty() ? std::launch::deferred
+                                                    : std::launch::async,
+                                   lower, recomputed)});
+  }
+
+  std::vector<const Workload*>& made = made_[count];
+  for (auto& [policy, recomputed, graph] : policies) {
     budget.Spend(kWorkloadWork * ops);
     Workload& workload = workloads_.emplace_back(
-        info,
-        gradients
-            ? StepGraph::ForTraining(batches.module, *gradients, recomputed,
-                                     count, options.cluster.device.target(),
-                                     options.cost)
-            : StepGraph::ForInference(function, options.cluster.device.target(),
-                                      options.cost),
-        options.cluster, /*fold=*/ops > kMaxUnfoldedOps * options.effort);
+        info, graph.get(), options.cluster,
+        /*fold=*/ops > kMaxUnfoldedOps * options.effort);
     workload.batches = &batches;
     workload.microbatches = count;
     workload.recompute = policy;
