@@ -77,6 +77,16 @@ TEST_F(StepTest, RunsAPipeline) {
   EXPECT_EQ(report["outputs"][0]["bytes"], whole["outputs"][0]["bytes"]);
 }
 
+TEST_F(StepTest, AFailedCheckNamesAnOpOfAPipeline) {
+  // With no tolerance, the last stage's sum in two parts differs.
+  Process process({"cli/regatta", "run", kGpt, "--mesh=2x2", "--stages=x",
+                   "--microbatches=2", "--nosearch", "--check", "--tolerance=0",
+                   "--shard=ids=[_,_];h1.mlp.proj.w=[y,_]"});
+  EXPECT_EQ(process.Wait(), 1);
+  EXPECT_TRUE(absl::StrContains(process.err(), "the first op that differs is "))
+      << process.err();
+}
+
 TEST_F(StepTest, APlanKeepsItsPipelineForRun) {
   Succeeds({"plan", kGpt, "--mesh=pp=2,dp=2", "--stages=pp", "--microbatches=2",
             "--out", Path("plan.json")});

@@ -11,7 +11,7 @@ Arrays = dict[str, Array]
 # As a fraction of an output's largest value, masks and outliers apart.
 TOLERANCE = 1e-4
 
-# What stands apart is as in `regatta run --check` (runtime/session/compare.cc).
+# What stands apart is as in `regatta run --check` (runtime/step/compare.cc).
 _OUTLIER_SHARE = 0.25
 _OUTLIER_GAP = 64
 _LEAST_MASK = 8192

@@ -125,6 +125,15 @@ TEST_F(CommandTest, ProfilesItsKernels) {
   EXPECT_GT(CountOf("matmul", process.out()), 0) << process.out();
 }
 
+TEST_F(CommandTest, ProfilesTraining) {
+  Process process(
+      Regatta({"train", kModel, "--data", kInputs, "--steps=1",
+               "--loss=cross_entropy:fetch_name_0,ids", "--device=cuda",
+               "--mesh=1", "--profile", "--trace", Scratch("trace.json")}));
+  ASSERT_EQ(process.Wait(), 0) << process.err();
+  EXPECT_GT(CountOf("matmul", process.out()), 0) << process.out();
+}
+
 TEST_F(CommandTest, AFailedCheckNamesTheFirstOpThatDiffers) {
   Process process(Regatta({"run", kModel, "--inputs", kInputs, "--device=cuda",
                            "--mesh=2", kMegatron, "--check", "--tolerance=0"}));
