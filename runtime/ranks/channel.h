@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -17,7 +18,7 @@ namespace regatta {
 struct Packet {
   enum class Kind : uint8_t {
     kHello,    // From a worker, whose rank is `value`.
-    kSetup,    // To a worker: `file` holds a WorkerSetup, then its processors.
+    kSetup,    // To a worker: `file` holds a WorkerSetup.
     kOutput,   // To a worker: `file` is where it should print.
     kRequest,  // To a worker: `file` holds the request.
     kResult,   // From a worker: a status code, and its message or a response.
@@ -33,6 +34,7 @@ struct WorkerSetup {
   double timeout_seconds = 0;
   int threads = 1;
   bool crowded = false;
+  std::vector<int> cpus;  // Empty leaves it free.
 };
 
 // A local socket with no file. Both ends refuse a process of another user.

@@ -45,8 +45,10 @@ absl::StatusOr<Record> RunOpByOp(const DifferenceCall& call,
 }
 
 absl::StatusOr<Record> RunWhole(const DifferenceCall& call,
-                                const ProcessMesh& one_rank,
+
                                 const WeightLoader& weights, int threads) {
+  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh one_rank,
+                           ProcessMesh::Create({1}));
   const ir::Module& module = call.plan->module();
   StepPlan plan = SingleStagePlan(module, Plan(module.function, one_rank));
   plan.batches = call.plan->batches;
@@ -55,17 +57,13 @@ absl::StatusOr<Record> RunWhole(const DifferenceCall& call,
                    *NewCpuDevice(*solo, {.threads = threads}));
 }
 
-// The whole value on `root`. Only the ranks of `stage` have a shard.
+// The whole value on rank 0. Only the ranks of `stage` have a shard.
 absl::StatusOr<Tensor> Assemble(std::optional<Tensor> shard, DataType dtype,
                                 const Layout& layout, const ProcessMesh& stage,
-                                const ProcessMesh& root, Communicator& world) {
+                                Communicator& world) {
   const Layout reduced = layout.WithoutPartial();
-  REGATTA_ASSIGN_OR_RETURN(
-      Transfer to_root, Transfer::CreateBetween(
-                            reduced, stage, Layout::Replicated(layout.shape()),
-                            root, dtype, world));
   if (!stage.FindPosition(world.rank()).ok()) {
-    return to_root.Run(Tensor(to_root.input_type()));
+    return GatherToRoot(Tensor({dtype, {0}}), reduced, stage, world);
   }
   REGATTA_ASSIGN_OR_RETURN(const std::vector<ReshardStep> steps,
                            PlanReshard(layout, reduced, stage));
@@ -74,7 +72,7 @@ absl::StatusOr<Tensor> Assemble(std::optional<Tensor> shard, DataType dtype,
                              Transfer::Create(step, dtype, stage, world));
     REGATTA_ASSIGN_OR_RETURN(shard, transfer.Run(*shard));
   }
-  return to_root.Run(*shard);
+  return GatherToRoot(*shard, reduced, stage, world);
 }
 
 }  // namespace
@@ -85,12 +83,11 @@ absl::StatusOr<DifferenceCall::Response> FindFirstDifference(
   const StepPlan& plan = *call.plan;
   const ir::Function& function = plan.module().function;
   Communicator& world = device.host_communicator();
-  REGATTA_ASSIGN_OR_RETURN(const ProcessMesh root, ProcessMesh::Create({1}));
   REGATTA_ASSIGN_OR_RETURN(Record split,
                            RunOpByOp(call, plan, weights, device));
   Record whole;
   if (world.rank() == 0) {
-    REGATTA_ASSIGN_OR_RETURN(whole, RunWhole(call, root, weights, threads));
+    REGATTA_ASSIGN_OR_RETURN(whole, RunWhole(call, weights, threads));
   }
 
   DifferenceCall::Response response{.results = std::move(whole.results)};
@@ -113,7 +110,7 @@ absl::StatusOr<DifferenceCall::Response> FindFirstDifference(
       REGATTA_ASSIGN_OR_RETURN(
           const Tensor actual,
           Assemble(std::move(split.values[value]), function.TypeOf(value).dtype,
-                   layout, stage, root, world));
+                   layout, stage, world));
       if (world.rank() != 0 || !response.first.empty()) continue;
       const Difference difference = Compare(actual, *whole.values[value]);
       if (!difference.Exceeds(call.tolerance)) continue;

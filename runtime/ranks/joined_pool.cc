@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include <bitset>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -23,6 +22,7 @@
 #include "ops/collective/mpi_transport.h"
 #include "ops/collective/world.h"
 #include "runtime/ranks/affinity.h"
+#include "runtime/ranks/gather.h"
 #include "runtime/ranks/placement.h"
 #include "runtime/ranks/topology.h"
 #include "runtime/ranks/worker.h"
@@ -50,22 +50,12 @@ constexpr int64_t kNoMoreCalls = -1;
 }
 
 absl::StatusOr<Share> AgreeOnShare(Communicator& world, int threads) {
-  using Cpus = std::bitset<kMostCpus>;
   REGATTA_ASSIGN_OR_RETURN(const std::vector<int> hosts, GatherHosts(world));
   const std::vector<int> allowed = AllowedCpus();
-  Cpus own;
-  for (const int cpu : allowed) own.set(cpu);
-  std::vector<Cpus> cpus(world.size());
-  const std::vector<int64_t> bytes(cpus.size(), sizeof(Cpus));
-  REGATTA_RETURN_IF_ERROR(world.AllGather(&own, cpus.data(), bytes).Wait());
-
+  REGATTA_ASSIGN_OR_RETURN(const auto cpus, GatherFromRanks(allowed, world));
   std::vector<std::vector<int>> neighbours;
   for (int rank = 0; rank < world.size(); ++rank) {
-    if (hosts[rank] != hosts[world.rank()]) continue;
-    std::vector<int>& shared = neighbours.emplace_back();
-    for (const int cpu : allowed) {
-      if (cpus[rank][cpu]) shared.push_back(cpu);
-    }
+    if (hosts[rank] == hosts[world.rank()]) neighbours.push_back(cpus[rank]);
   }
   return FairShare(ReadTopology(allowed), neighbours, threads);
 }

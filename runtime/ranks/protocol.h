@@ -21,7 +21,8 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/lower/profile.h"
 #include "runtime/ranks/rank_options.h"
-#include "runtime/step/rank_step.h"
+#include "runtime/step/step_bytes.h"
+#include "runtime/step/step_result.h"
 
 namespace regatta {
 

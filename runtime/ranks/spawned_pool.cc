@@ -27,6 +27,7 @@
 #include "ops/collective/rank_messages.h"
 #include "runtime/ranks/affinity.h"
 #include "runtime/ranks/channel.h"
+#include "runtime/ranks/codec.h"
 #include "runtime/ranks/job.h"
 #include "runtime/ranks/placement.h"
 #include "runtime/ranks/posix.h"
@@ -175,12 +176,9 @@ class SpawnedPool final : public WorkerPool {
       return SystemError("watch a rank");
     }
     const WorkerSetup setup{timeout_seconds_, placement.share.threads,
-                            placement.share.crowded};
-    std::string bytes(reinterpret_cast<const char*>(&setup), sizeof(setup));
-    for (const int cpu : placement.cpus[rank]) {
-      bytes.append(reinterpret_cast<const char*>(&cpu), sizeof(cpu));
-    }
-    REGATTA_ASSIGN_OR_RETURN(const Descriptor file, MakeMemoryFile(bytes));
+                            placement.share.crowded, placement.cpus[rank]};
+    REGATTA_ASSIGN_OR_RETURN(const Descriptor file,
+                             MakeMemoryFile(Encode(setup)));
     workers_[rank] = std::move(worker);
     REGATTA_RETURN_IF_ERROR(
         SendPacket(workers_[rank], Kind::kSetup, 0, file.get()));

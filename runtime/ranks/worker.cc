@@ -4,15 +4,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,6 +18,7 @@
 #include "ops/collective/world.h"
 #include "runtime/ranks/affinity.h"
 #include "runtime/ranks/channel.h"
+#include "runtime/ranks/codec.h"
 #include "runtime/ranks/keeper.h"
 #include "runtime/ranks/launcher.h"
 #include "runtime/ranks/posix.h"
@@ -41,12 +39,9 @@ namespace {
 absl::StatusOr<WorkerSetup> ReceiveSetup(const Descriptor& pool) {
   REGATTA_ASSIGN_OR_RETURN(const Packet packet, ReceivePacket(pool));
   REGATTA_ASSIGN_OR_RETURN(const Mapping mapping, Mapping::Of(packet.file));
-  WorkerSetup setup;
-  std::memcpy(&setup, mapping.bytes().data(), sizeof(setup));
-  const std::string_view rest = mapping.bytes().substr(sizeof(setup));
-  std::vector<int> cpus(rest.size() / sizeof(int));
-  std::ranges::copy(rest, reinterpret_cast<char*>(cpus.data()));
-  if (!cpus.empty()) REGATTA_RETURN_IF_ERROR(BindToCpus(cpus));
+  REGATTA_ASSIGN_OR_RETURN(WorkerSetup setup,
+                           Decode<WorkerSetup>(mapping.bytes()));
+  if (!setup.cpus.empty()) REGATTA_RETURN_IF_ERROR(BindToCpus(setup.cpus));
   return setup;
 }
 

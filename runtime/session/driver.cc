@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "auto_parallel/dist_attr/annotations.h"
-#include "ops/import/step_input.h"
+#include "auto_parallel/plan_file/store.h"
 #include "runtime/ranks/dump.h"
 #include "runtime/ranks/job_cluster.h"
 #include "runtime/ranks/plan_codec.h"
@@ -16,17 +16,6 @@ namespace {
 std::string Absolute(const std::string& path) {
   std::error_code error;
   return path.empty() ? path : std::filesystem::absolute(path, error).string();
-}
-
-// A request may leave out the sizes that the model fixes.
-StepKey KeyOf(const StepPlan& first) {
-  const ir::Function& prologue = first.batches.prologue;
-  StepKey key;
-  for (const auto& [name, value] : prologue.inputs) {
-    if (name != ops::kStepInput)
-      key.shapes[name] = prologue.TypeOf(value).shape;
-  }
-  return key;
 }
 
 }  // namespace
@@ -66,7 +55,7 @@ Driver Driver::Reference(int threads, Buffers buffers) const {
 
 absl::StatusOr<std::shared_ptr<const SegmentPlan>> Driver::PlanFirst(
     const ops::InputShapes& shapes) {
-  const StepKey key{{shapes.begin(), shapes.end()}};
+  const StepKey key{shapes};
   if (segment_ != nullptr && key_ == key) return segment_;
   if (std::shared_ptr<const SegmentPlan> known = earlier_.Find(key)) {
     key_ = key;
@@ -86,7 +75,8 @@ absl::StatusOr<std::shared_ptr<const SegmentPlan>> Driver::PlanFirst(
                                        first.step.forward, first.pinned)));
   }
   REGATTA_RETURN_IF_ERROR(dump.status());
-  key_ = KeyOf(first.step);
+  // A request may leave out the sizes that the model fixes.
+  key_ = {InputShapesOf(first.step.batches.prologue)};
   segment_ = std::make_shared<const SegmentPlan>(std::move(first));
   if (segment_->rest != nullptr) earlier_.Add(key_, segment_);
   return segment_;

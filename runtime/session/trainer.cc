@@ -4,8 +4,6 @@
 #include <chrono>
 #include <cmath>
 #include <map>
-#include <optional>
-#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -14,14 +12,10 @@
 #include "framework/io/convert.h"
 #include "framework/io/file.h"
 #include "ops/import/step_input.h"
-#include "runtime/checkpoint/folder.h"
 #include "runtime/checkpoint/writer.h"
-#include "runtime/session/bad_rows.h"
 #include "runtime/session/batch_shapes.h"
-#include "runtime/session/batches.h"
-#include "runtime/session/driver.h"
 #include "runtime/session/resume.h"
-#include "runtime/session/saved_weights.h"
+#include "runtime/step/rank_step.h"
 
 namespace regatta {
 namespace {
@@ -99,173 +93,116 @@ std::map<std::string, std::string> SettingsOf(const TrainerOptions& options,
 
 }  // namespace
 
-struct Trainer::State {
-  // The lock outlasts the ranks. Null without checkpoints.
-  std::unique_ptr<CheckpointFolder> folder;
-  Driver driver;
-
-  TrainerOptions options;
-  std::string program_contents;
-  SavedWeights saved_weights;
-  StepKey key;
-  std::shared_ptr<const SegmentPlan> planned;
-  Batches batches;
-  RunRecord run;
-  bool ranks_are_loaded = false;
-
-  // Why the ranks' state can no longer be trusted.
-  absl::Status broken;
-
-  std::optional<StepResult> last;  // Of the gradients that the ranks hold.
-  std::vector<RankReport> profile;
-  TrainingCheck check;
-
-  // Without a `rate` there is no update. OutOfRange, for a value that an op
-  // refuses, leaves the ranks sound.
-  absl::StatusOr<TrainCall::Response> Run(
-      absl::Span<const Tensor> inputs, std::optional<double> rate = {},
-      std::optional<double> tolerance = {}) {
-    last.reset();
-    absl::StatusOr<TrainCall::Response> step = driver.Call(TrainCall{
-        key, {inputs.begin(), inputs.end()}, run.steps, rate, tolerance});
-    if (absl::IsOutOfRange(step.status())) return step;
-    if (step.ok()) profile = std::move(step->ranks);
-    if (!step.ok() || !step->check_failure.empty()) {
-      broken = absl::FailedPreconditionError(absl::StrCat(
-          "training has stopped, since step ", run.steps + 1, " failed"));
-    }
-    return step;
-  }
-
-  absl::StatusOr<std::optional<Tensor>> Fetch(const std::string& name,
-                                              const std::string& slot = "") {
-    return driver.Call(FetchCall{key, name, slot});
-  }
-
-  const MappedWeights& weights() const { return driver.loaded().weights(); }
-
-  NamedBatch Name(absl::Span<const Tensor> inputs) const {
-    NamedBatch named;
-    for (const ModelTensor& input : InputsOf(planned->step)) {
-      named.arrays.push_back({input.name, inputs[named.arrays.size()]});
-    }
-    for (int64_t i = 0; i < batches.batch(); ++i) {
-      named.rows.push_back(
-          RowAfter(run.rows + i, batches.rows(), OrderOf(options)));
-    }
-    return named;
-  }
-};
-
-Trainer::Trainer(std::unique_ptr<State> state) : state_(std::move(state)) {}
-Trainer::~Trainer() = default;
-
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
-    LoadedModel loaded, const Dataset& data, TrainerOptions options,
+    LoadedModel model, const Dataset& data, TrainerOptions options,
     PoolStarter start_pool) {
-  REGATTA_RETURN_IF_ERROR(Complete(loaded.model(), options));
-  REGATTA_ASSIGN_OR_RETURN(
-      const ops::InputShapes shapes,
-      BatchShapes(loaded.model(), data, options.plan.loss.loss,
-                  options.plan.batch));
-  Driver driver(std::move(loaded), options.plan, options.ranks,
-                std::move(start_pool));
-  REGATTA_ASSIGN_OR_RETURN(auto planned, driver.PlanFirst(shapes));
-  REGATTA_ASSIGN_OR_RETURN(
-      Batches batches,
-      Batches::Create(data, InputsOf(planned->step), OrderOf(options)));
-  REGATTA_ASSIGN_OR_RETURN(std::string contents,
-                           ReadFile(driver.loaded().model().program_path));
-  REGATTA_RETURN_IF_ERROR(driver.StartRanks());
-  // Under mpirun, only rank 0 gets this far.
-  SavedWeights weights(driver.loaded().weights(), planned->step.module());
-  StepKey key = driver.key();
-  std::unique_ptr<Trainer> trainer(new Trainer(
-      std::make_unique<State>(State{.driver = std::move(driver),
-                                    .options = options,
-                                    .program_contents = std::move(contents),
-                                    .saved_weights = std::move(weights),
-                                    .key = std::move(key),
-                                    .planned = std::move(planned),
-                                    .batches = std::move(batches)})));
-  if (!options.checkpoint.folder.empty())
-    REGATTA_RETURN_IF_ERROR(trainer->Resume());
+  REGATTA_RETURN_IF_ERROR(Complete(model.model(), options));
+  std::unique_ptr<Trainer> trainer(
+      new Trainer(std::move(model), std::move(options), std::move(start_pool)));
+  REGATTA_RETURN_IF_ERROR(trainer->Start(data));
   return trainer;
 }
 
-const Model& Trainer::model() const { return state_->driver.loaded().model(); }
-const SegmentPlan& Trainer::planned() const { return *state_->planned; }
-int64_t Trainer::batch() const { return state_->batches.batch(); }
-int64_t Trainer::rows() const { return state_->batches.rows(); }
-int64_t Trainer::steps() const { return state_->run.steps; }
-const TrainingCheck& Trainer::check() const { return state_->check; }
+absl::Status Trainer::Start(const Dataset& data) {
+  const PlanOptions& plan = options_.plan;
+  REGATTA_ASSIGN_OR_RETURN(
+      const ops::InputShapes shapes,
+      BatchShapes(model(), data, plan.loss.loss, plan.batch));
+  REGATTA_ASSIGN_OR_RETURN(planned_, driver_.PlanFirst(shapes));
+  REGATTA_ASSIGN_OR_RETURN(
+      batches_,
+      Batches::Create(data, InputsOf(planned_->step), OrderOf(options_)));
+  REGATTA_ASSIGN_OR_RETURN(program_contents_, ReadFile(model().program_path));
+  REGATTA_RETURN_IF_ERROR(driver_.StartRanks());
+  // Under mpirun, only rank 0 gets this far.
+  saved_weights_ = SavedWeights(weights(), planned_->step.module());
+  return options_.checkpoint.folder.empty() ? absl::OkStatus() : Resume();
+}
+
+absl::StatusOr<TrainCall::Response> Trainer::Run(
+    absl::Span<const Tensor> inputs, std::optional<double> rate,
+    std::optional<double> tolerance) {
+  last_.reset();
+  absl::StatusOr<TrainCall::Response> step = driver_.Call(TrainCall{
+      driver_.key(), {inputs.begin(), inputs.end()}, steps(), rate, tolerance});
+  if (absl::IsOutOfRange(step.status())) return step;
+  if (step.ok()) profile_ = std::move(step->ranks);
+  if (!step.ok() || !step->check_failure.empty()) {
+    broken_ = absl::FailedPreconditionError(absl::StrCat(
+        "training has stopped, since step ", steps() + 1, " failed"));
+  }
+  return step;
+}
+
+NamedBatch Trainer::Name(absl::Span<const Tensor> inputs) const {
+  NamedBatch named;
+  for (const ModelTensor& input : InputsOf(planned_->step)) {
+    named.arrays.push_back({input.name, inputs[named.arrays.size()]});
+  }
+  for (int64_t i = 0; i < batch(); ++i) {
+    named.rows.push_back(RowAfter(run_.rows + i, rows(), OrderOf(options_)));
+  }
+  return named;
+}
 
 std::string Trainer::NewestCheckpoint() const {
-  const CheckpointFolder* folder = state_->folder.get();
-  if (folder == nullptr || folder->steps().empty()) return "";
-  return folder->PathOf(folder->steps().back());
+  if (folder_ == nullptr || folder_->steps().empty()) return "";
+  return folder_->PathOf(folder_->steps().back());
 }
 
 absl::Status Trainer::Resume() {
-  State& state = *state_;
+  REGATTA_ASSIGN_OR_RETURN(folder_,
+                           CheckpointFolder::Lock(options_.checkpoint.folder));
+  auto settings = SettingsOf(options_, planned().step);
+  settings["model"] = FingerprintModel(model(), weights().tensors);
+  REGATTA_RETURN_IF_ERROR(weights().CheckUnchanged());
+  REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], batches_.Fingerprint());
   REGATTA_ASSIGN_OR_RETURN(
-      state.folder, CheckpointFolder::Lock(state.options.checkpoint.folder));
-  auto settings = SettingsOf(state.options, planned().step);
-  settings["model"] = FingerprintModel(model(), state.weights().tensors);
-  REGATTA_RETURN_IF_ERROR(state.weights().CheckUnchanged());
-  REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], state.batches.Fingerprint());
-  REGATTA_ASSIGN_OR_RETURN(
-      state.run,
-      FindResumePoint(*state.folder, std::move(settings),
-                      state.options.checkpoint.accepts_changed_data));
+      run_, FindResumePoint(*folder_, std::move(settings),
+                            options_.checkpoint.accepts_changed_data));
   return absl::OkStatus();
 }
 
 // Left until it is needed, so that a finished run compiles nothing.
 absl::Status Trainer::LoadRanks() {
-  State& state = *state_;
-  if (state.ranks_are_loaded) return state.broken;
-  AddStepCall call{.key = state.key,
-                   .optimizer = state.options.optimizer,
+  if (ranks_are_loaded_) return broken_;
+  AddStepCall call{.key = driver_.key(),
+                   .optimizer = options_.optimizer,
                    .checkpoint = NewestCheckpoint()};
-  if (state.options.check_tolerance) {
+  if (options_.check_tolerance) {
     absl::StatusOr<SegmentPlan> reference =
-        state.driver.planner().Reference().Plan(state.key.shapes);
+        driver_.planner().Reference().Plan(driver_.key().shapes);
     REGATTA_RETURN_IF_ERROR(
         Annotate(reference.status(), "the unsplit run for the check"));
     call.reference =
         std::make_shared<const StepPlan>(std::move(reference->step));
   }
-  const absl::Status status = state.driver.AddStep(std::move(call));
-  state.ranks_are_loaded = status.ok();
-  return state.folder == nullptr ? status
-                                 : AdviseOnDamage(*state.folder, status);
+  const absl::Status status = driver_.AddStep(std::move(call));
+  ranks_are_loaded_ = status.ok();
+  return folder_ == nullptr ? status : AdviseOnDamage(*folder_, status);
 }
 
 absl::StatusOr<StepReport> Trainer::Step() {
-  State& state = *state_;
   const auto start = std::chrono::steady_clock::now();
-  const absl::StatusOr<std::vector<Tensor>> inputs =
-      state.batches.After(state.run.rows);
+  const absl::StatusOr<std::vector<Tensor>> inputs = batches_.After(run_.rows);
   if (!inputs.ok()) return SaveAndFail(inputs.status());
-  const std::optional<double> tolerance = state.check.steps < kCheckedSteps
-                                              ? state.options.check_tolerance
-                                              : std::nullopt;
-  const double rate = ops::RateAt(state.options.schedule, steps());
-  const auto step = state.Run(*inputs, rate, tolerance);
+  const std::optional<double> tolerance =
+      check_.steps < kCheckedSteps ? options_.check_tolerance : std::nullopt;
+  const double rate = ops::RateAt(options_.schedule, steps());
+  const auto step = Run(*inputs, rate, tolerance);
   if (absl::IsOutOfRange(step.status())) {
     return StopAtBadValue(step.status(), *inputs);
   }
   REGATTA_RETURN_IF_ERROR(step.status());
   if (!step->check_failure.empty()) {
-    state.check = {state.check.steps + 1, false};
+    check_ = {check_.steps + 1, false};
     return absl::DataLossError("the check failed: " + step->check_failure);
   }
-  const StepResult& result = state.last.emplace(step->result);
+  const StepResult& result = last_.emplace(step->result);
   if (!result.applied) return StopAtNotFinite(*inputs);
-  if (tolerance) ++state.check.steps;
-  ++state.run.steps;
-  state.run.rows += batch();
+  if (tolerance) ++check_.steps;
+  ++run_.steps;
+  run_.rows += batch();
   const std::chrono::duration<double> taken =
       std::chrono::steady_clock::now() - start;
   return StepReport{steps(), result.loss, rate, result.gradient_norm,
@@ -281,27 +218,26 @@ absl::Status Trainer::SaveAndFail(const absl::Status& error) {
 
 absl::Status Trainer::StopAtBadValue(const absl::Status& error,
                                      absl::Span<const Tensor> inputs) {
-  State& state = *state_;
   // Saving comes first, in case the ranks do not survive the search.
   const absl::Status stop =
       SaveAndFail(absl::InvalidArgumentError(error.message()));
-  const std::string row = DescribeFailingRow(
-      state.Name(inputs), [&](absl::Span<const Tensor> other) {
-        return state.broken.ok() &&
-               absl::IsOutOfRange(state.Run(other).status());
+  const std::string row =
+      DescribeFailingRow(Name(inputs), [&](absl::Span<const Tensor> other) {
+        return broken_.ok() && absl::IsOutOfRange(Run(other).status());
       });
-  return row.empty() || !state.broken.ok() ? stop : Annotate(stop, row);
+  return row.empty() || !broken_.ok() ? stop : Annotate(stop, row);
 }
 
 absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
-  const StepResult& result = *state_->last;
+  const StepResult& result = *last_;
   if (!std::isfinite(result.loss)) {
     return absl::StrCat("the loss is not finite (", result.loss, ")");
   }
   for (const char* slot : {kGradientSlot, kNextValueSlot}) {
     for (const ModelTensor& weight : model().parameters) {
-      REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> tensor,
-                               state_->Fetch(weight.name, slot));
+      REGATTA_ASSIGN_OR_RETURN(
+          const std::optional<Tensor> tensor,
+          driver_.Call(FetchCall{driver_.key(), weight.name, slot}));
       if (!tensor) continue;
       const absl::Status finite =
           CheckFinite(*tensor, DescribeTensor(weight.name, slot));
@@ -312,18 +248,17 @@ absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
 }
 
 absl::Status Trainer::StopAtNotFinite(absl::Span<const Tensor> inputs) {
-  State& state = *state_;
   REGATTA_ASSIGN_OR_RETURN(std::string message, DescribeNotFinite());
-  const std::string rows = DescribeRowsNotFinite(state.Name(inputs));
+  const std::string rows = DescribeRowsNotFinite(Name(inputs));
   if (!rows.empty()) {
     absl::StrAppend(&message, "; the data is not finite in ", rows);
   }
   // Weights that now fail on the batch before are no place to resume from.
   if (steps() > 0) {
     const absl::StatusOr<std::vector<Tensor>> before =
-        state.batches.After(std::max<int64_t>(0, state.run.rows - batch()));
+        batches_.After(std::max<int64_t>(0, run_.rows - batch()));
     const absl::StatusOr<TrainCall::Response> again =
-        before.ok() ? state.Run(*before) : before.status();
+        before.ok() ? Run(*before) : before.status();
     if (again.ok() && !again->result.applied) {
       return absl::AbortedError(
           message + "; the weights have diverged, so lower the learning rate");
@@ -334,22 +269,19 @@ absl::Status Trainer::StopAtNotFinite(absl::Span<const Tensor> inputs) {
 }
 
 absl::Status Trainer::Save() {
-  State& state = *state_;
-  if (state.folder == nullptr) return absl::OkStatus();
-  const std::vector<int64_t>& saved = state.folder->steps();
+  if (folder_ == nullptr) return absl::OkStatus();
+  const std::vector<int64_t>& saved = folder_->steps();
   if (steps() == (saved.empty() ? 0 : saved.back())) return absl::OkStatus();
-  REGATTA_RETURN_IF_ERROR(state.broken);
+  REGATTA_RETURN_IF_ERROR(broken_);
   const auto write = [&](const std::string& checkpoint) {
-    return state.driver.Call(SaveCall{state.key, checkpoint, state.run})
-        .status();
+    return driver_.Call(SaveCall{driver_.key(), checkpoint, run_}).status();
   };
-  return Annotate(
-      state.folder->Add(steps(), state.options.checkpoint.keep, write),
-      absl::StrCat("cannot save the checkpoint of step ", steps()));
+  return Annotate(folder_->Add(steps(), options_.checkpoint.keep, write),
+                  absl::StrCat("cannot save the checkpoint of step ", steps()));
 }
 
 absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
-  const int64_t every = state_->options.checkpoint.every;
+  const int64_t every = options_.checkpoint.every;
   while (steps() < total_steps) {
     const int64_t number = steps() + 1;
     REGATTA_RETURN_IF_ERROR(LoadRanks());
@@ -364,48 +296,47 @@ absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
 }
 
 absl::StatusOr<double> Trainer::Backward() {
-  State& state = *state_;
   REGATTA_RETURN_IF_ERROR(LoadRanks());
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
-                           state.batches.After(state.run.rows));
-  const auto step = state.Run(inputs);
+                           batches_.After(run_.rows));
+  const auto step = Run(inputs);
   if (absl::IsOutOfRange(step.status())) {
     return StopAtBadValue(step.status(), inputs);
   }
   REGATTA_RETURN_IF_ERROR(step.status());
-  state.last = step->result;
+  last_ = step->result;
   return step->result.loss;
 }
 
 absl::StatusOr<std::optional<Tensor>> Trainer::Gradient(
     const std::string& name) {
-  State& state = *state_;
   if (!std::ranges::binary_search(model().parameters, name, {},
                                   &ModelTensor::name)) {
     return absl::NotFoundError(
         absl::StrCat("the model has no weight '", name, "'"));
   }
-  if (!state.last) {
+  if (!last_) {
     return absl::FailedPreconditionError("no step has given gradients");
   }
-  if (state.last->unreached.contains(name)) return std::nullopt;
-  REGATTA_ASSIGN_OR_RETURN(const std::optional<Tensor> held,
-                           state.Fetch(name, kGradientSlot));
+  if (last_->unreached.contains(name)) return std::nullopt;
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::optional<Tensor> held,
+      driver_.Call(FetchCall{driver_.key(), name, kGradientSlot}));
   if (!held) return std::nullopt;
-  return ScaleGradient(*held, *state.last);
+  return ScaleGradient(*held, *last_);
 }
 
 absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
-  State& state = *state_;
-  REGATTA_ASSIGN_OR_RETURN(const Tensor saved, state.weights().Find(name));
+  REGATTA_ASSIGN_OR_RETURN(const Tensor saved, weights().Find(name));
   REGATTA_RETURN_IF_ERROR(LoadRanks());
-  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> held, state.Fetch(name));
+  REGATTA_ASSIGN_OR_RETURN(std::optional<Tensor> held,
+                           driver_.Call(FetchCall{driver_.key(), name}));
   if (!held.has_value()) {
-    absl::StatusOr<Tensor> copy = state.saved_weights.Read(name);
-    if (copy.ok() || !state.saved_weights.IsOnRanks(name)) return copy;
+    absl::StatusOr<Tensor> copy = saved_weights_.Read(name);
+    if (copy.ok() || !saved_weights_.IsOnRanks(name)) return copy;
     const FetchCall frozen{
-        .key = state.key, .parameter = name, .is_frozen = true};
-    REGATTA_ASSIGN_OR_RETURN(held, state.driver.Call(frozen));
+        .key = driver_.key(), .parameter = name, .is_frozen = true};
+    REGATTA_ASSIGN_OR_RETURN(held, driver_.Call(frozen));
     if (!held.has_value()) return copy;
   }
   // The ranks keep a float32 master of a weight that was saved in a half.
@@ -417,8 +348,7 @@ absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
 
 absl::StatusOr<Export> Trainer::PrepareExport(
     const std::string& prefix, absl::Span<const std::string> outputs) const {
-  return regatta::PrepareExport(model(), state_->program_contents, prefix,
-                                outputs);
+  return regatta::PrepareExport(model(), program_contents_, prefix, outputs);
 }
 
 absl::Status Trainer::WriteExport(const Export& target) {
@@ -435,14 +365,10 @@ absl::Status Trainer::WriteExport(const Export& target) {
       });
 }
 
-const std::vector<RankReport>& Trainer::Profile() const {
-  return state_->profile;
-}
-
 absl::StatusOr<std::vector<RankMemory>> Trainer::Memory() {
   REGATTA_RETURN_IF_ERROR(LoadRanks());
   REGATTA_ASSIGN_OR_RETURN(const MemoryCall::Response ranks,
-                           state_->driver.Call(MemoryCall{state_->key}));
+                           driver_.Call(MemoryCall{driver_.key()}));
   std::vector<RankMemory> memory;
   for (const auto& [bytes, peak] : ranks) memory.push_back({bytes, peak});
   return memory;

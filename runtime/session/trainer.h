@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,10 +19,12 @@
 #include "ops/optimizer/optimizer.h"
 #include "ops/optimizer/schedule.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/ranks/protocol.h"
-#include "runtime/ranks/rank_options.h"
+#include "runtime/checkpoint/folder.h"
 #include "runtime/ranks/rank_server.h"
-#include "runtime/session/loaded_model.h"
+#include "runtime/session/bad_rows.h"
+#include "runtime/session/batches.h"
+#include "runtime/session/driver.h"
+#include "runtime/session/saved_weights.h"
 #include "runtime/session/weight_rules.h"
 #include "runtime/step/step_bytes.h"
 
@@ -83,15 +86,14 @@ class Trainer {
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
       LoadedModel model, const Dataset& data, TrainerOptions options,
       PoolStarter start_pool = StartRankServers);
-  ~Trainer();
 
-  const Model& model() const;
-  const SegmentPlan& planned() const;
-  int64_t batch() const;
-  int64_t rows() const;   // Of the data.
-  int64_t steps() const;  // Done so far.
+  const Model& model() const { return driver_.loaded().model(); }
+  const SegmentPlan& planned() const { return *planned_; }
+  int64_t batch() const { return batches_.batch(); }
+  int64_t rows() const { return batches_.rows(); }  // Of the data.
+  int64_t steps() const { return run_.steps; }      // Done so far.
 
-  const TrainingCheck& check() const;
+  const TrainingCheck& check() const { return check_; }
 
   // The path of the newest checkpoint, or nothing.
   std::string NewestCheckpoint() const;
@@ -124,16 +126,26 @@ class Trainer {
   absl::StatusOr<std::vector<RankMemory>> Memory();
 
   // Each rank's tasks in the last step, if the options ask for them.
-  const std::vector<RankReport>& Profile() const;
+  const std::vector<RankReport>& Profile() const { return profile_; }
 
  private:
-  struct State;
-  explicit Trainer(std::unique_ptr<State> state);
+  Trainer(LoadedModel model, TrainerOptions options, PoolStarter start_pool)
+      : driver_(std::move(model), options.plan, options.ranks,
+                std::move(start_pool)),
+        options_(std::move(options)) {}
 
+  const MappedWeights& weights() const { return driver_.loaded().weights(); }
+  absl::Status Start(const Dataset& data);
   absl::Status Resume();
   absl::Status LoadRanks();
   absl::StatusOr<StepReport> Step();
   absl::Status Save();
+  // Without a `rate` there is no update. OutOfRange, for a value that an op
+  // refuses, leaves the ranks sound.
+  absl::StatusOr<TrainCall::Response> Run(absl::Span<const Tensor> inputs,
+                                          std::optional<double> rate = {},
+                                          std::optional<double> tolerance = {});
+  NamedBatch Name(absl::Span<const Tensor> inputs) const;
 
   // These give the error for a step that left the state as it was.
   absl::Status StopAtBadValue(const absl::Status& error,
@@ -142,7 +154,22 @@ class Trainer {
   absl::Status SaveAndFail(const absl::Status& error);
   absl::StatusOr<std::string> DescribeNotFinite();
 
-  std::unique_ptr<State> state_;
+  // The lock outlasts the ranks. Null without checkpoints.
+  std::unique_ptr<CheckpointFolder> folder_;
+  Driver driver_;
+  TrainerOptions options_;
+  std::string program_contents_;
+  SavedWeights saved_weights_;
+  std::shared_ptr<const SegmentPlan> planned_;
+  Batches batches_;
+
+  RunRecord run_;
+  bool ranks_are_loaded_ = false;
+  // Why the ranks' state can no longer be trusted.
+  absl::Status broken_;
+  std::optional<StepResult> last_;  // Of the gradients that the ranks hold.
+  std::vector<RankReport> profile_;
+  TrainingCheck check_;
 };
 
 }  // namespace regatta

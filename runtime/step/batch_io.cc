@@ -88,9 +88,7 @@ absl::StatusOr<std::vector<Tensor>> BatchIo::Download() const {
     }
   }
   // A GPU reports a bad index only now, also on a stage that has no result.
-  std::byte unused{};
-  REGATTA_RETURN_IF_ERROR(
-      part_.device().Download(memory_.totals().get(), &unused, 0));
+  REGATTA_RETURN_IF_ERROR(part_.device().Download(nullptr, nullptr, 0));
   return shards;
 }
 

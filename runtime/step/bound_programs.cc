@@ -84,19 +84,19 @@ absl::Status ProgramBinder::CompileTask(int index, TaskVariant variant,
       RankProgram program,
       TaskProgram(layout_, index, variant, part_.position, kBucketBytes,
                   options_.observer ? &shown : nullptr));
-  const std::vector<int>& weights = layout_.tasks[index].weights;
+  const std::vector<Port>& weights = layout_.tasks[index].weights;
   if (!weights.empty() && !options_.weights) {
     return absl::InternalError("inference needs a loader for its weights");
   }
   ProgramOptions options{.is_whole_step = layout_.is_one_program};
   options.parameters = [&](int parameter) -> absl::StatusOr<Tensor> {
-    const Weight& weight = layout_.weights[weights[parameter]];
+    const Weight& weight = layout_.weights[weights[parameter].index];
     REGATTA_ASSIGN_OR_RETURN(const Tensor whole, options_.weights(weight.name));
     return part_.ShardOf(whole, weight.held);
   };
-  for (const int weight : weights) {
+  for (const Port& port : weights) {
     options.shards.push_back(
-        LayoutToString(layout_.weights[weight].held, mesh_));
+        LayoutToString(layout_.weights[port.index].held, mesh_));
   }
   if (options_.observer) options.observer = Observer(std::move(shown));
   bound.flops = CountFlops(program.function);

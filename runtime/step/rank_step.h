@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -11,11 +13,13 @@
 #include "auto_parallel/step/step_plan.h"
 #include "framework/base/tensor.h"
 #include "runtime/lower/profile.h"
+#include "runtime/step/batch_io.h"
 #include "runtime/step/rank_step_options.h"
 #include "runtime/step/resident_state.h"
 #include "runtime/step/state_tensors.h"
 #include "runtime/step/step_bytes.h"
 #include "runtime/step/step_result.h"
+#include "runtime/step/updater.h"
 
 namespace regatta {
 
@@ -30,11 +34,12 @@ class RankStep {
   static absl::StatusOr<std::unique_ptr<RankStep>> Create(
       const StepPlan& plan, ResidentState& resident,
       const RankStepOptions& options);
-  ~RankStep();
+  RankStep(const RankStep&) = delete;
+  RankStep& operator=(const RankStep&) = delete;
 
   // The resident state, as this step's plan has it.
-  StateTensors& tensors();
-  const StateTensors& tensors() const;
+  StateTensors& tensors() { return tensors_; }
+  const StateTensors& tensors() const { return tensors_; }
 
   // Derives the weights that ops read from state that the caller has set.
   absl::Status Start();
@@ -54,7 +59,9 @@ class RankStep {
   // The whole results of inference on rank 0, and nothing of use on the others.
   // They may be views of `result.shards`.
   absl::StatusOr<std::vector<Tensor>> GatherResults(
-      const StepResult& result) const;
+      const StepResult& result) const {
+    return io_.Gather(result.shards);
+  }
 
   // Makes the state what the Run that gave `result` found, before any other
   // step runs. Of a model's segments, only the last gets it. In inference it
@@ -67,16 +74,35 @@ class RankStep {
                                   double learning_rate = 0);
 
   // The kernels and collectives since the start of the last Run.
-  std::vector<TaskProfile> TakeProfile();
+  std::vector<TaskProfile> TakeProfile() { return std::exchange(profile_, {}); }
 
   StepBytes memory() const;
   int64_t flops() const;  // Of one Run on this rank. See CountFlops.
 
  private:
-  struct Impl;
-  explicit RankStep(std::unique_ptr<Impl> impl);
+  RankStep(const StepPlan& plan, RankPart part, std::vector<Action> actions,
+           ops::OptimizerOptions optimizer);
 
-  std::unique_ptr<Impl> impl_;
+  absl::Status Prepare(const StepPlan& plan, const RankStepOptions& options);
+  absl::Status Compile(const StepPlan& plan, const RankStepOptions& options);
+  absl::StatusOr<StepResult> RunProgram(absl::Span<const Tensor> shards);
+  absl::Status RunTasks();
+  absl::StatusOr<StepResult> Infer(absl::Span<const Tensor> batch);
+  absl::StatusOr<StepResult> Train(absl::Span<const Tensor> batch);
+  absl::Status KeepNextValues();
+
+  RankPart part_;
+  const std::vector<Action> actions_;
+  const ops::OptimizerOptions optimizer_;
+  const UpdatePrograms updates_;
+  StepMemory memory_;
+  StateTensors tensors_;
+  const BatchIo io_;
+  StageLinks links_;
+  std::optional<Updater> updater_;  // For training.
+  std::vector<BoundProgram> runs_;  // For each action.
+  int64_t arena_bytes_ = 0;
+  std::vector<TaskProfile> profile_;
 };
 
 }  // namespace regatta

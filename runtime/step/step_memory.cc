@@ -12,6 +12,8 @@
 namespace regatta {
 namespace {
 
+using Kind = StatePort::Kind;
+
 // The values that an action needs in memory.
 std::vector<ir::ValueId> ValuesOf(const StepLayout& layout,
                                   const Action& action) {
@@ -29,42 +31,41 @@ std::vector<ir::ValueId> ValuesOf(const StepLayout& layout,
 }  // namespace
 
 StepMemory::StepMemory(const RankPart& part, const UpdatePrograms& updates,
-                       absl::Span<const Action> actions, const Sizes& sizes)
-    : part_(part),
-      layout_(part.layout),
-      weights_(layout_.weights.size()),
-      gradients_(layout_.gradients.size()) {
-  int64_t& account = usage_.saved_bytes;
-  for (size_t i = 0; i < weights_.size(); ++i) {
+                       absl::Span<const Action> actions)
+    : part_(part), layout_(part.layout) {
+  for (int i = 0; i < std::ssize(layout_.weights); ++i) {
     const Weight& weight = layout_.weights[i];
     if (!part.Holds(weight)) continue;
     const int64_t bytes = ShardBytes(weight.type.dtype, weight.held);
-    usage_.weight_bytes += bytes;
-    if (!weight.is_resident()) continue;
-    weights_[i].weight = part.resident.Declare(weight.name, "weight", bytes);
+    if (!weight.is_resident()) {
+      usage_.weight_bytes += bytes;
+      continue;
+    }
+    Keep({Kind::kWeight, i}, "weight", bytes, usage_.weight_bytes);
     if (weight.role != Weight::Role::kStatistic) continue;
-    weights_[i].kept = Keep(weight, "kept", bytes, account);
+    Keep({Kind::kKept, i}, "kept", bytes, usage_.saved_bytes);
   }
   if (layout_.is_one_program) return;
-  for (const int index : updates.weights()) {
-    PlaceTrained(updates, index, sizes.slots);
+  for (const int index : updates.weights()) PlaceTrained(updates, index);
+  // They follow one another, so that one upload sets them all.
+  for (int i = 0; layout_.trains && i < updates.num_scalars(); ++i) {
+    state_[{Kind::kScalar, i}] = Take(kDeviceAlignment);
   }
-  scalars_ = Take(sizes.scalars * kDeviceAlignment, account);
-  sums_ = Take(sizeof(GradientSums), account);
-  totals_ = Take(sizes.totals * int64_t{sizeof(double)}, account);
+  state_[{Kind::kSums}] = Take(sizeof(GradientSums));
   // Every rank receives what is combined in the place of its part.
   for (int i = 0; i < std::ssize(layout_.combinations); ++i) {
     const ir::Function& function = layout_.step.function;
     const ir::Op& op = function.ops[layout_.combinations[i].op];
     transients_[KeyOf({Port::Kind::kPart, i}, 0)] =
-        Take(function.TypeOf(op.inputs[0]).byte_size(), account);
+        Take(function.TypeOf(op.inputs[0]).byte_size());
   }
   PlaceTransients(actions);
 }
 
 StepMemory::Key StepMemory::KeyOf(const Port& port, int64_t microbatch) {
-  const bool is_shared =
-      port.kind == Port::Kind::kPart || port.kind == Port::Kind::kCombined;
+  const bool is_shared = port.kind == Port::Kind::kPart ||
+                         port.kind == Port::Kind::kCombined ||
+                         port.kind == Port::Kind::kGradient;
   return {port.kind, port.index, port.round, is_shared ? 0 : microbatch};
 }
 
@@ -73,10 +74,11 @@ Place StepMemory::Take(int64_t bytes, int64_t& account) {
   return part_.resident.Scratch(std::exchange(end_, end_ + PaddedBytes(bytes)));
 }
 
-Place StepMemory::Keep(const Weight& weight, const std::string& part,
-                       int64_t bytes, int64_t& account) {
+void StepMemory::Keep(const StatePort& port, const std::string& part,
+                      int64_t bytes, int64_t& account) {
   account += bytes;
-  return part_.resident.Declare(weight.name, part, bytes);
+  state_[port] =
+      part_.resident.Declare(layout_.weights[port.index].name, part, bytes);
 }
 
 int64_t StepMemory::ShardBytes(DataType dtype, const Layout& layout) const {
@@ -88,29 +90,28 @@ TensorType StepMemory::ShardType(ir::ValueId value) const {
                          layout_.plan.LayoutOf(value));
 }
 
-void StepMemory::PlaceTrained(const UpdatePrograms& updates, int index,
-                              int slots) {
+void StepMemory::PlaceTrained(const UpdatePrograms& updates, int index) {
   const Weight& weight = layout_.weights[index];
   const int64_t bytes = ShardBytes(weight.master_dtype(), weight.updated);
-  WeightPlaces& places = weights_[index];
   if (weight.has_master()) {
-    places.master = Keep(weight, "master", bytes, usage_.optimizer_bytes);
+    Keep({Kind::kMaster, index}, "master", bytes, usage_.optimizer_bytes);
   }
-  for (int slot = 0; slot < slots; ++slot) {
-    places.slots.push_back(Keep(weight, absl::StrCat("slot ", slot), bytes,
-                                usage_.optimizer_bytes));
+  for (int slot = 0; slot < updates.num_slots(); ++slot) {
+    Keep({Kind::kSlot, index, slot}, absl::StrCat("slot ", slot), bytes,
+         usage_.optimizer_bytes);
   }
-  places.gradient = Keep(weight, "gradient", bytes, usage_.gradient_bytes);
+  Keep({Kind::kGradient, index}, "gradient", bytes, usage_.gradient_bytes);
   const std::vector<int> parts = updates.OwnParts(index);
   for (const int part : parts) {
     const Layout& summed = layout_.gradients[part].summed;
-    GradientPlaces& own = gradients_[part];
-    own.reduced =
-        part == parts[0] ? places.gradient : Take(bytes, usage_.gradient_bytes);
-    own.summed = summed.dims() == weight.updated.dims()
-                     ? own.reduced
-                     : Take(ShardBytes(weight.master_dtype(), summed),
-                            usage_.gradient_bytes);
+    const Place reduced = part == parts[0] ? Of({Kind::kGradient, index})
+                                           : Take(bytes, usage_.gradient_bytes);
+    state_[{Kind::kGradientPart, part}] = reduced;
+    transients_[KeyOf({Port::Kind::kGradient, part}, 0)] =
+        summed.dims() == weight.updated.dims()
+            ? reduced
+            : Take(ShardBytes(weight.master_dtype(), summed),
+                   usage_.gradient_bytes);
   }
 }
 
@@ -131,9 +132,7 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
     const auto [entry, is_new] = transients_.try_emplace(key);
     if (!is_new) return;
     std::vector<Place>& spare = free[bytes];
-    if (!reuses || spare.empty()) {
-      spare.push_back(Take(bytes, usage_.saved_bytes));
-    }
+    if (!reuses || spare.empty()) spare.push_back(Take(bytes));
     entry->second = spare.back();
     spare.pop_back();
   };
@@ -151,61 +150,38 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
     if (action.kind != Action::Kind::kRun) continue;
     // Inputs arrive before the first task, and results leave after the last.
     const Task& task = layout_.tasks[action.task];
-    for (size_t i = 0; i < task.inputs.size(); ++i) {
-      const Port& port = task.inputs[i];
+    for (const Port& port : task.inputs) {
       if (port.kind != Port::Kind::kInput &&
           port.kind != Port::Kind::kCombined) {
         continue;
       }
-      place(KeyOf(port, action.microbatch),
-            ShardType(task.input_values[i]).byte_size(), false);
+      place(KeyOf(port, action.microbatch), ShardType(port.value).byte_size(),
+            false);
     }
-    for (size_t i = 0; i < task.outputs.size(); ++i) {
-      const Port& port = task.outputs[i];
+    for (const Port& port : task.outputs) {
       if (!port.is_for_host() && port.kind != Port::Kind::kShard) continue;
-      const ir::ValueId value = task.output_values[i];
       place(KeyOf(port, action.microbatch),
-            ShardBytes(layout_.step.function.TypeOf(value).dtype,
-                       OutputLayout(layout_, port, value)),
+            ShardBytes(layout_.step.function.TypeOf(port.value).dtype,
+                       OutputLayout(layout_, port)),
             false);
     }
   }
 }
 
 Place StepMemory::Of(const StatePort& port) const {
-  switch (port.kind) {
-    case StatePort::Kind::kWeight:
-      return weights_[port.index].weight;
-    case StatePort::Kind::kMaster:
-      return weights_[port.index].master;
-    case StatePort::Kind::kKept:
-      return weights_[port.index].kept;
-    case StatePort::Kind::kSlot:
-      return weights_[port.index].slots.empty()
-                 ? Place()
-                 : weights_[port.index].slots[port.part];
-    case StatePort::Kind::kGradient:
-      return weights_[port.index].gradient;
-    case StatePort::Kind::kGradientPart:
-      return gradients_[port.index].reduced;
-    case StatePort::Kind::kScalar:
-      return {scalars_.base, scalars_.offset + port.index * kDeviceAlignment};
-    case StatePort::Kind::kSums:
-      return sums_;
-  }
-  return {};
+  const auto found = state_.find(port);
+  return found == state_.end() ? Place() : found->second;
 }
 
 Place StepMemory::Of(const Port& port, int64_t microbatch,
                      TaskVariant variant) const {
-  if (port.kind == Port::Kind::kNext) return weights_[port.index].weight;
+  if (port.kind == Port::Kind::kNext) return Of({Kind::kWeight, port.index});
   if (port.kind == Port::Kind::kWeight) {
-    const WeightPlaces& places = weights_[port.index];
-    return places.kept ? places.kept : places.weight;
+    const Place kept = Of({Kind::kKept, port.index});
+    return kept ? kept : Of({Kind::kWeight, port.index});
   }
-  if (port.kind == Port::Kind::kGradient) {
-    const GradientPlaces& places = gradients_[port.index];
-    return variant.reduces ? places.reduced : places.summed;
+  if (port.kind == Port::Kind::kGradient && variant.reduces) {
+    return Of({Kind::kGradientPart, port.index});
   }
   const auto found = transients_.find(KeyOf(port, microbatch));
   return found == transients_.end() ? Place() : found->second;

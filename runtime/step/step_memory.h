@@ -2,6 +2,7 @@
 #define REGATTA_RUNTIME_STEP_STEP_MEMORY_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -22,20 +23,16 @@ namespace regatta {
 // Where one rank keeps all that outlives a program.
 class StepMemory {
  public:
-  struct Sizes {
-    int slots = 0;       // Of the optimizer, for each weight.
-    int scalars = 0;     // Float64 numbers for the update.
-    int64_t totals = 0;  // Float64 numbers that all ranks sum.
-  };
-
   // `part` outlives it. It allocates nothing: see ResidentState::Allocate.
   StepMemory(const RankPart& part, const UpdatePrograms& updates,
-             absl::Span<const Action> actions, const Sizes& sizes);
+             absl::Span<const Action> actions);
 
   Place Of(const StatePort& port) const;
   Place Of(const Port& port, int64_t microbatch,
            TaskVariant variant = {}) const;
-  Place totals() const { return totals_; }
+
+  // More of the scratch block, for as long as the step runs.
+  Place Take(int64_t bytes) { return Take(bytes, usage_.saved_bytes); }
 
   // Of this rank's shard of a value of the step.
   TensorType ShardType(ir::ValueId value) const;
@@ -44,26 +41,15 @@ class StepMemory {
   const StepBytes& usage() const { return usage_; }
 
  private:
-  struct WeightPlaces {
-    Place weight;
-    Place master;
-    Place kept;
-    Place gradient;
-    std::vector<Place> slots;
-  };
-  struct GradientPlaces {
-    Place summed;
-    Place reduced;
-  };
   using Key = std::tuple<Port::Kind, int, int, int64_t>;
 
   static Key KeyOf(const Port& port, int64_t microbatch);
 
   Place Take(int64_t bytes, int64_t& account);
-  Place Keep(const Weight& weight, const std::string& part, int64_t bytes,
-             int64_t& account);
+  void Keep(const StatePort& port, const std::string& part, int64_t bytes,
+            int64_t& account);
   int64_t ShardBytes(DataType dtype, const Layout& layout) const;
-  void PlaceTrained(const UpdatePrograms& updates, int index, int slots);
+  void PlaceTrained(const UpdatePrograms& updates, int index);
   void PlaceTransients(absl::Span<const Action> actions);
 
   const RankPart& part_;
@@ -71,12 +57,8 @@ class StepMemory {
   int64_t end_ = 0;
   StepBytes usage_;
 
-  std::vector<WeightPlaces> weights_;
-  std::vector<GradientPlaces> gradients_;
+  std::map<StatePort, Place> state_;
   absl::flat_hash_map<Key, Place> transients_;
-  Place scalars_;
-  Place sums_;
-  Place totals_;
 };
 
 // If `status` is a lack of memory, adds what the whole plan needs. Unless

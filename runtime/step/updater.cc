@@ -20,15 +20,20 @@ int64_t CountTotals(const StepTotals& totals, const StepLayout& layout) {
 
 }  // namespace
 
-StepMemory::Sizes Updater::SizesFor(const RankPart& part,
-                                    const UpdatePrograms& updates,
-                                    const Microbatches& batches,
-                                    const ops::OptimizerOptions& optimizer) {
-  if (!part.layout.trains) return {};
-  return {.slots = static_cast<int>(ops::OptimizerSlots(optimizer).size()),
-          .scalars = updates.num_scalars(),
-          .totals = CountTotals(StepTotals(batches), part.layout)};
-}
+Updater::Updater(const RankPart& part, StepMemory& memory,
+                 const StageLinks& links, const UpdatePrograms& updates,
+                 const Microbatches& batches,
+                 const ops::OptimizerOptions& optimizer)
+    : part_(part),
+      layout_(part.layout),
+      memory_(memory),
+      links_(links),
+      updates_(updates),
+      optimizer_(optimizer),
+      totals_(batches),
+      shared_totals_(
+          memory.Take(CountTotals(totals_, layout_) * int64_t{sizeof(double)})),
+      scales_gradients_(batches.epilogue.has_value()) {}
 
 absl::Status Updater::Compile(ProgramBinder& binder) {
   REGATTA_ASSIGN_OR_RETURN(merge_, binder.Bind("merge", updates_.Merge()));
@@ -84,7 +89,7 @@ absl::StatusOr<std::vector<double>> Updater::SumTotals() const {
   if (!own.ok() && !absl::IsInvalidArgument(own)) return own;
   double& failures = sums[totals_.size() + kFailures];
   failures = own.ok() ? 0 : 1;
-  std::byte* const shared = memory_.totals().get();
+  std::byte* const shared = shared_totals_.get();
   const int64_t bytes = std::ssize(sums) * int64_t{sizeof(double)};
   REGATTA_RETURN_IF_ERROR(part_.device().Upload(sums.data(), shared, bytes));
   REGATTA_RETURN_IF_ERROR(links_.everyone

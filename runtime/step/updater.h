@@ -24,24 +24,10 @@ namespace regatta {
 // whole gradients, and updates the state.
 class Updater {
  public:
-  // What it needs of StepMemory.
-  static StepMemory::Sizes SizesFor(const RankPart& part,
-                                    const UpdatePrograms& updates,
-                                    const Microbatches& batches,
-                                    const ops::OptimizerOptions& optimizer);
-
   // All but `batches` outlive it.
-  Updater(const RankPart& part, const StepMemory& memory,
-          const StageLinks& links, const UpdatePrograms& updates,
-          const Microbatches& batches, const ops::OptimizerOptions& optimizer)
-      : part_(part),
-        layout_(part.layout),
-        memory_(memory),
-        links_(links),
-        updates_(updates),
-        optimizer_(optimizer),
-        totals_(batches),
-        scales_gradients_(batches.epilogue.has_value()) {}
+  Updater(const RankPart& part, StepMemory& memory, const StageLinks& links,
+          const UpdatePrograms& updates, const Microbatches& batches,
+          const ops::OptimizerOptions& optimizer);
 
   absl::Status Compile(ProgramBinder& binder);
 
@@ -66,6 +52,7 @@ class Updater {
   const UpdatePrograms& updates_;
   const ops::OptimizerOptions& optimizer_;
   const StepTotals totals_;
+  const Place shared_totals_;
   const bool scales_gradients_;
 
   BoundProgram merge_;

@@ -204,29 +204,21 @@ void AddOnlyTask(const WeightIndex& weights, StepLayout& layout) {
   layout.tasks.resize(TaskIndex(1, false));
   Task& task = layout.tasks[0];
   for (int i = 0; i < std::ssize(function.inputs); ++i) {
-    task.inputs.push_back({Port::Kind::kInput, i});
-    task.input_values.push_back(function.inputs[i].value);
+    task.inputs.push_back({Port::Kind::kInput, i, 0, function.inputs[i].value});
   }
   for (int i = 0; i < std::ssize(function.parameters); ++i) {
-    const ir::ValueId value = function.parameters[i].value;
-    if (layout.weights[i].is_resident()) {
-      task.inputs.push_back({Port::Kind::kWeight, i});
-      task.input_values.push_back(value);
-    } else {
-      task.weights.push_back(i);
-      task.weight_values.push_back(value);
-    }
+    (layout.weights[i].is_resident() ? task.inputs : task.weights)
+        .push_back({Port::Kind::kWeight, i, 0, function.parameters[i].value});
   }
   for (int i = 0; i < std::ssize(function.outputs); ++i) {
     task.outputs.push_back(PortOfOutput(layout, weights, i));
-    task.output_values.push_back(function.outputs[i].value);
+    task.outputs.back().value = function.outputs[i].value;
   }
   if (task.outputs.size() == layout.results.size()) return;
   Plan& plan = layout.plan;
   plan.output_layouts.clear();
-  for (size_t i = 0; i < task.outputs.size(); ++i) {
-    plan.output_layouts.push_back(plan.layouts.Add(
-        OutputLayout(layout, task.outputs[i], task.output_values[i])));
+  for (const Port& port : task.outputs) {
+    plan.output_layouts.push_back(plan.layouts.Add(OutputLayout(layout, port)));
   }
 }
 
@@ -337,16 +329,15 @@ class TaskCutter {
       reader.ops.push_back(producer);
       return;
     }
-    const Port port =
+    Port port =
         sources_[value].value_or(Port{Port::Kind::kValue, value, round_});
+    port.value = value;
     if (port.kind == Port::Kind::kWeight &&
         !layout_.weights[port.index].is_resident()) {
-      reader.weights.push_back(port.index);
-      reader.weight_values.push_back(value);
+      reader.weights.push_back(port);
       return;
     }
     reader.inputs.push_back(port);
-    reader.input_values.push_back(value);
     if (producer >= 0 && given_.insert(value).second) {
       Write(TaskOf(producer), value, port);
     }
@@ -354,8 +345,8 @@ class TaskCutter {
 
   void Write(int task, ir::ValueId value, Port port) {
     Read(task, value);
+    port.value = value;
     layout_.tasks[task].outputs.push_back(port);
-    layout_.tasks[task].output_values.push_back(value);
   }
 
   StepLayout& layout_;
@@ -373,8 +364,7 @@ class TaskCutter {
 // read the value that the function means.
 absl::Status CheckRunningStatistics(const StepLayout& layout) {
   for (const Task& task : layout.tasks) {
-    for (size_t i = 0; i < task.inputs.size(); ++i) {
-      const Port& port = task.inputs[i];
+    for (const Port& port : task.inputs) {
       const auto is_same = [&](const Port& other) {
         return other.kind == port.kind && other.index == port.index;
       };
@@ -385,7 +375,7 @@ absl::Status CheckRunningStatistics(const StepLayout& layout) {
       std::string reader = "the model";
       for (const int index : task.ops) {
         const ir::Op& op = layout.step.function.ops[index];
-        if (std::ranges::count(op.inputs, task.input_values[i]) > 0) {
+        if (std::ranges::count(op.inputs, port.value) > 0) {
           reader = DescribeOp(op);
         }
       }
@@ -421,8 +411,8 @@ absl::Status CheckWeightsAreAtHand(const StepLayout& layout, int stages) {
 
 }  // namespace
 
-Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value) {
-  const Layout& held = layout.plan.LayoutOf(value);
+Layout OutputLayout(const StepLayout& layout, const Port& port) {
+  const Layout& held = layout.plan.LayoutOf(port.value);
   if (port.kind == Port::Kind::kNext) return layout.weights[port.index].held;
   if (port.kind == Port::Kind::kShard) return layout.results[port.index].layout;
   return port.is_for_host() ? Layout::Replicated(held.shape()) : held;

@@ -84,7 +84,8 @@ struct Port {
 
   Kind kind = Kind::kValue;
   int index = 0;
-  int round = 0;  // Of a kValue.
+  int round = 0;                     // Of a kValue.
+  ir::ValueId value = ir::kNoValue;  // Set in a task's lists.
 
   bool is_for_host() const {
     return kind == Kind::kResult || kind == Kind::kCondition ||
@@ -112,13 +113,7 @@ struct Task {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 
-  // The value at each port.
-  std::vector<ir::ValueId> input_values;
-  std::vector<ir::ValueId> output_values;
-
-  // The weights that are loaded with it, and their values.
-  std::vector<int> weights;
-  std::vector<ir::ValueId> weight_values;
+  std::vector<Port> weights;  // Those that are loaded with it.
 };
 
 // What every stage does in a step, and where everything lies.
@@ -148,8 +143,8 @@ inline int TaskIndex(int chunk, bool backward) {
   return 2 * chunk + (backward ? 1 : 0);
 }
 
-// In which a task gives `value` at one of its output ports.
-Layout OutputLayout(const StepLayout& layout, Port port, ir::ValueId value);
+// In which a task gives the value at one of its output ports.
+Layout OutputLayout(const StepLayout& layout, const Port& port);
 
 using WeightsByName = std::map<std::string, Weight, std::less<>>;
 

@@ -25,12 +25,12 @@ class TaskPartitioner {
   }
 
   absl::StatusOr<RankProgram> Run(const Task& task, int64_t position) {
-    for (const ir::ValueId value : task.input_values) {
-      function_.inputs.push_back({"", OwnValue(value)});
+    for (const Port& port : task.inputs) {
+      function_.inputs.push_back({"", OwnValue(port.value)});
     }
-    for (size_t i = 0; i < task.weights.size(); ++i) {
-      function_.parameters.push_back({layout_.weights[task.weights[i]].name,
-                                      OwnValue(task.weight_values[i])});
+    for (const Port& port : task.weights) {
+      function_.parameters.push_back(
+          {layout_.weights[port.index].name, OwnValue(port.value)});
     }
     function_.ops.reserve(task.ops.size());
     size_t forward_ops = 0;
@@ -41,11 +41,10 @@ class TaskPartitioner {
         forward_ops = function_.ops.size();
       }
     }
-    for (size_t i = 0; i < task.outputs.size(); ++i) {
-      const ir::ValueId value = task.output_values[i];
-      function_.outputs.push_back({"", OwnValue(value)});
+    for (const Port& port : task.outputs) {
+      function_.outputs.push_back({"", OwnValue(port.value)});
       plan_.output_layouts.push_back(
-          plan_.layouts.Add(OutputLayout(layout_, task.outputs[i], value)));
+          plan_.layouts.Add(OutputLayout(layout_, port)));
     }
     return Partition(function_, plan_, position, forward_ops);
   }

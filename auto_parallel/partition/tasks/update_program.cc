@@ -137,7 +137,8 @@ UpdatePrograms::UpdatePrograms(const StepLayout& layout,
       optimizer_(optimizer),
       stages_(stages),
       stage_(stage),
-      position_(position) {
+      position_(position),
+      num_slots_(static_cast<int>(ops::OptimizerSlots(optimizer).size())) {
   std::map<std::pair<double, int>, int> first_scalars;
   for (int i = 0; i < std::ssize(layout.weights); ++i) {
     const Weight& weight = layout.weights[i];
@@ -251,8 +252,6 @@ absl::StatusOr<StateProgram> UpdatePrograms::Update(
   StateWriter writer(layout_, position_);
   ops::Builder& builder = writer.builder();
   const int num_scalars = CountScalars(optimizer_);
-  const int num_slots =
-      static_cast<int>(ops::OptimizerSlots(optimizer_).size());
   for (size_t i = 0; i < weights_.size(); ++i) {
     const int index = weights_[i];
     const Weight& weight = layout_.weights[index];
@@ -270,7 +269,7 @@ absl::StatusOr<StateProgram> UpdatePrograms::Update(
     REGATTA_ASSIGN_OR_RETURN(state.emplace_back(), writer.ReadMaster(index));
     ir::ValueId gradient = writer.ReadState({Kind::kGradient, index}, weight);
     if (scales_gradients) gradient = builder.Emit("mul", {gradient, scale});
-    for (int slot = 0; slot < num_slots; ++slot) {
+    for (int slot = 0; slot < num_slots_; ++slot) {
       state.push_back(writer.ReadState({Kind::kSlot, index, slot}, weight));
     }
     ir::ValueIds next =
@@ -286,7 +285,7 @@ absl::StatusOr<StateProgram> UpdatePrograms::Update(
       }
     }
     REGATTA_RETURN_IF_ERROR(builder.status());
-    for (int slot = 0; slot < num_slots; ++slot) {
+    for (int slot = 0; slot < num_slots_; ++slot) {
       writer.Write({Kind::kSlot, index, slot}, next[slot + 1]);
     }
     if (weight.has_master()) writer.Write({Kind::kMaster, index}, next[0]);

@@ -29,6 +29,8 @@ struct StatePort {
   Kind kind = Kind::kWeight;
   int index = 0;
   int part = 0;
+
+  auto operator<=>(const StatePort&) const = default;
 };
 
 struct StateProgram {
@@ -79,6 +81,7 @@ class UpdatePrograms {
 
   // Also keeps the statistics. Until it runs, a step has changed no state.
   absl::StatusOr<StateProgram> Update(bool scales_gradients) const;
+  int num_slots() const { return num_slots_; }  // For each weight.
   int num_scalars() const { return num_scalars_; }
   std::vector<double> Scalars(const UpdateNumbers& numbers) const;
 
@@ -93,6 +96,7 @@ class UpdatePrograms {
   int stages_;
   int stage_;
   int64_t position_;
+  int num_slots_;
   std::vector<int> weights_;
   std::vector<int> statistics_;
 
