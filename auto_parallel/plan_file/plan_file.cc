@@ -52,17 +52,20 @@ void Assign(const std::vector<std::string>& from, Strings* to) {
   to->Assign(from.begin(), from.end());
 }
 
-// Brings a file of version 1 or 2 to the form of version 3.
+// Brings a file of version 1 or 2 to the form of version 3. In a newer file, a
+// key in its old place is an edit, so it wins.
 void Migrate(File& file) {
   const File::Training& old = file.training();
-  File::Pipeline pipeline;
+  File::Pipeline& pipeline = *file.mutable_pipeline();
   if (old.has_stage_axis()) pipeline.set_stage_axis(old.stage_axis());
   if (old.has_interleave()) pipeline.set_interleave(old.interleave());
   if (old.has_microbatches()) pipeline.set_microbatches(old.microbatches());
-  pipeline.set_allow_batch_statistics(old.allow_batch_statistics());
-  *pipeline.mutable_chunk_ends() = old.chunk_ends();
-  pipeline.MergeFrom(file.pipeline());
-  *file.mutable_pipeline() = std::move(pipeline);
+  if (old.has_allow_batch_statistics()) {
+    pipeline.set_allow_batch_statistics(old.allow_batch_statistics());
+  }
+  if (!old.chunk_ends().empty()) {
+    *pipeline.mutable_chunk_ends() = old.chunk_ends();
+  }
   if (file.version() == kPlanFileVersion) return;
 
   // Regatta saved it, perhaps with an import that gave other ops.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/plan_file/stored_ops.h"
@@ -87,11 +88,13 @@ class Restorer {
     absl::Span<const StoredOps> ops = ops_;
     std::vector<StoredOps> own_ops;
     if (lists_all_) {
+      // Only for later segments does Regatta itself store other pins.
+      if (other_segments.empty()) AddActivations(pins, held);
       REGATTA_ASSIGN_OR_RETURN(const bool covers_all, Apply(ops, held));
-      const size_t sources = function_.inputs.size() +
-                             function_.parameters.size() -
-                             (ops::TakesStep(function_) ? 1 : 0);
-      if (covers_all && held.size() >= sources) {
+      const auto is_held = [&](const ir::Binding& source) {
+        return held.contains(source.value) || source.name == ops::kStepInput;
+      };
+      if (covers_all && std::ranges::all_of(NamedSources(function_), is_held)) {
         if (overrides.empty()) return absl::OkStatus();
         // New pins spread to the ops that only followed from the stored ones.
         const Plan followed = Propagated(pins);
@@ -149,6 +152,23 @@ class Restorer {
         plan_.forward);
     Hold(held, plan_.forward);
     return covers_all;
+  }
+
+  // The next value of a weight has its name, but not always its layout.
+  void AddActivations(absl::Span<const PinnedValue> pins,
+                      HeldLayouts& held) const {
+    absl::flat_hash_set<std::string> sources;
+    for (ir::Binding& source : NamedSources(function_)) {
+      sources.insert(std::move(source.name));
+    }
+    HeldLayouts pinned;
+    for (const auto& [value, layout] : pins) pinned.emplace(value, layout);
+    for (const auto* named : {&function_.outputs, &function_.activations}) {
+      for (const auto& [name, value] : *named) {
+        if (sources.contains(name)) pinned.erase(value);
+      }
+    }
+    held.merge(pinned);
   }
 
   // Propagation may move a pin to an inner factor, but not these.

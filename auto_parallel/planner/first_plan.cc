@@ -54,6 +54,13 @@ absl::StatusOr<StepPlan> PlanWithoutSearch(const ImportedSegment& imported,
   const ir::Module& module = imported.segment.module;
   StepRequest request = imported.request;
   if (options.file) {
+    // A saved plan of inference takes any batch, first or later.
+    if (!options.train && !request.microbatches &&
+        !options.file->ops_fingerprint.empty() &&
+        options.file->input_shapes != InputShapesOf(module.function)) {
+      request.microbatches = MicrobatchesFor(
+          module.function, options.file->request.microbatches.value_or(1));
+    }
     return RestorePlan(module, *options.file, request, imported.other_segments);
   }
   if (request.mesh.empty()) {

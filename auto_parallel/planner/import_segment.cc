@@ -1,5 +1,7 @@
 #include "auto_parallel/planner/import_segment.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -103,9 +105,15 @@ absl::StatusOr<ImportedSegment> ImportNext(const Model& model,
 }
 
 int64_t BatchOf(const ir::Function& function) {
-  if (function.inputs.empty()) return 0;
-  const Shape& shape = function.TypeOf(function.inputs[0].value).shape;
-  return shape.empty() ? 0 : shape[0];
+  for (const ir::Binding& input : function.inputs) {
+    const Shape& shape = function.TypeOf(input.value).shape;
+    if (!shape.empty()) return shape[0];
+  }
+  return 0;
+}
+
+int64_t MicrobatchesFor(const ir::Function& function, int64_t planned) {
+  return std::gcd(planned, std::max<int64_t>(BatchOf(function), 1));
 }
 
 std::vector<ir::Binding> NamesInAllSegments(const Model& model) {

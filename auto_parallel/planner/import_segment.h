@@ -38,8 +38,11 @@ absl::StatusOr<ImportedSegment> ImportNext(const Model& model,
                                            absl::Span<const Tensor> answers,
                                            const PlanOptions& options);
 
-// The first size of the first input, or 0 if it has none.
+// The first size of the first input that has one, or 0.
 int64_t BatchOf(const ir::Function& function);
+
+// How many microbatches its batch gets under a plan that was for another.
+int64_t MicrobatchesFor(const ir::Function& function, int64_t planned);
 
 // What a pin may name in some segment of the model.
 std::vector<ir::Binding> NamesInAllSegments(const Model& model);

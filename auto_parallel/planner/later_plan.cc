@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -71,8 +70,7 @@ absl::StatusOr<StepPlan> FollowFirstPlan(
   StepRequest request{
       .mesh = first.mesh,
       .interleave = first.interleave,
-      .microbatches = std::gcd(first.batches.count,
-                               std::max<int64_t>(BatchOf(module.function), 1)),
+      .microbatches = MicrobatchesFor(module.function, first.batches.count),
       .allow_batch_statistics = options.AllowsBatchStatistics(),
       .zero = first.zero};
   if (first.stage_axis >= 0) {

@@ -105,6 +105,23 @@ TEST(PlannerTest, InferenceHasStagesThatAFileKeeps) {
   }
 }
 
+TEST(PlannerTest, ASavedPipelineOfInferenceTakesAnotherBatch) {
+  const Model model = Decoder();
+  ASSERT_OK_AND_ASSIGN(const SegmentPlan first,
+                       PlanOnce(model,
+                                {.request = {.mesh = Mesh("2"),
+                                             .stage_axis = "x",
+                                             .microbatches = 4}},
+                                Rows(8)));
+  const PlanFile file = StorePlan(first.step);
+  for (const auto& [rows, microbatches] : {std::pair(6, 2), {1, 1}, {8, 4}}) {
+    ASSERT_OK_AND_ASSIGN(const SegmentPlan other,
+                         PlanOnce(model, {.file = file}, Rows(rows)));
+    EXPECT_EQ(other.step.batches.count, microbatches);
+    EXPECT_EQ(Places(other.step), Places(first.step));
+  }
+}
+
 TEST(PlannerTest, TheReferenceIsUnsplitAndInFloat32) {
   const Model model = Decoder();
   for (const bool train : {false, true}) {
