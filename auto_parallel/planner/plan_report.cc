@@ -7,7 +7,7 @@
 
 #include "auto_parallel/planner/first_plan.h"
 #include "auto_parallel/planner/import_segment.h"
-#include "auto_parallel/search/baselines.h"
+#include "auto_parallel/search/search.h"
 #include "framework/base/status_macros.h"
 
 namespace regatta {

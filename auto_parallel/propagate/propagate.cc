@@ -14,20 +14,14 @@
 namespace regatta {
 namespace {
 
-void DropSingleDeviceAxes(Axes& axes) {
-  axes.erase(
-      std::remove_if(axes.begin(), axes.end(),
-                     [](const AxisPart& part) { return part.size == 1; }),
-      axes.end());
-}
-
 Layout WithoutSingleDeviceAxes(const Layout& layout) {
+  const auto is_single = [](const AxisPart& part) { return part.size == 1; };
   std::vector<DimLayout> dims = layout.dims();
   for (DimLayout& dim : dims) {
-    for (Piece& piece : dim) DropSingleDeviceAxes(piece.axes);
+    for (Piece& piece : dim) absl::erase_if(piece.axes, is_single);
   }
   Axes partial = layout.partial();
-  DropSingleDeviceAxes(partial);
+  absl::erase_if(partial, is_single);
   return Layout(std::move(dims), std::move(partial), layout.reduction());
 }
 

@@ -25,11 +25,6 @@ Plan BaseOn(const FunctionInfo& info, const ProcessMesh& mesh, Budget& budget) {
   return plan;
 }
 
-void RemoveAxis(int axis, Axes& axes) {
-  axes.erase(std::ranges::remove(axes, axis, &AxisPart::axis).begin(),
-             axes.end());
-}
-
 // `split` with a piece for each inner factor, if it can be cut so.
 DimLayout CutInto(const Ints& inner_factors, const DimLayout& split) {
   DimLayout pieces;
@@ -234,12 +229,15 @@ const std::vector<int>& Candidates::Moves(int op_node, int split,
   const int form = FormOf(op_node);
   const auto [entry, is_new] = moves_.try_emplace({form, split, axis.axis});
   if (!is_new) return entry->second;
+  const auto is_moved = [&](const AxisPart& part) {
+    return part.axis == axis.axis;
+  };
   Assignment without = Split(split).assignment;
   for (DimLayout& factor : without.factors) {
-    for (Piece& piece : factor) RemoveAxis(axis.axis, piece.axes);
+    for (Piece& piece : factor) absl::erase_if(piece.axes, is_moved);
     factor = Simplify(factor);
   }
-  RemoveAxis(axis.axis, without.passed_partial);
+  absl::erase_if(without.passed_partial, is_moved);
   if (without.passed_partial.empty()) without.linearity = -1;
   std::vector<Assignment> assignments;
   Insert(forms_[form], without, axis, false, assignments);

@@ -54,7 +54,7 @@ struct Evaluation {
 // Cuts and lean layers, with what each stage then carries.
 class Arrangement {
  public:
-  // MultiStart from even cuts, with no layer lean.
+  // Starts from even cuts, with no layer lean.
   explicit Arrangement(const CutProblem& problem)
       : problem_(&problem),
         stages_(problem.pipeline.stages),
@@ -206,8 +206,7 @@ class Arrangement {
   }
 
   const CutProblem* problem_;
-  std::vector<std::array<Load, 2>>
-      loads_;  // Of each layer: as it is, and lean.
+  std::vector<std::array<Load, 2>> loads_;  // Each layer as it is, and lean.
   double total_ = 0;
   std::vector<double> sends_;  // At each cut.
   std::vector<double> live_;

@@ -33,8 +33,7 @@ struct CutProblem {
   const LayerCosts* lean = nullptr;  // What any layer may cost instead.
   Pipeline pipeline;
   double gamma = 1;
-  std::vector<double>
-      capacities;  // For each stage, its memory without the arena.
+  std::vector<double> capacities;  // Each stage's memory without its arena.
 
   // Exceeding a capacity by a share x counts as a step longer by penalty * x.
   double penalty = 1;

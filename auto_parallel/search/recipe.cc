@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -113,16 +114,14 @@ class RecipeFollower {
   void SplitWeight(const ir::Op& op, const ops::Signature& signature,
                    size_t weight, Assignment& assignment) const {
     const ops::TensorFactors& dims = signature.operands[weight];
+    const auto is_tensor_axis =
+        std::bind_front(&RecipeFollower::IsTensorAxis, this);
     int chosen = -1;
     int chosen_dim = 0;
     for (int dim = 0; dim < std::ssize(dims); ++dim) {
       for (const int factor : dims[dim]) {
         const Axes axes = AxesOf(assignment.factors[factor]);
-        if (std::ranges::any_of(axes, [&](const AxisPart& axis) {
-              return IsTensorAxis(axis);
-            })) {
-          return;
-        }
+        if (std::ranges::any_of(axes, is_tensor_axis)) return;
         const ops::Factor& info = signature.factors[factor];
         const bool suits =
             info.kind == (IsLookup(op) ? ops::FactorKind::kSum
@@ -139,14 +138,7 @@ class RecipeFollower {
     if (chosen < 0) return;
     Assignment split = assignment;
     for (DimLayout& factor : split.factors) {
-      for (Piece& piece : factor) {
-        piece.axes.erase(std::ranges::remove_if(piece.axes,
-                                                [&](const AxisPart& axis) {
-                                                  return IsTensorAxis(axis);
-                                                })
-                             .begin(),
-                         piece.axes.end());
-      }
+      for (Piece& piece : factor) absl::erase_if(piece.axes, is_tensor_axis);
       factor = Simplify(factor);
     }
     split.factors[chosen] = {{signature.factors[chosen].size, tensor_axes_}};

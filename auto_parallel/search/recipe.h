@@ -20,7 +20,7 @@ struct Recipe {
   // Axes that do not divide what is left of the batch split the next dimension.
   bool splits_context = false;
 
-  // Coefficients are held split over all axes, and gathered to be read.
+  // Weights are held split over all axes, and gathered to be read.
   bool splits_weights = false;
 
   bool operator==(const Recipe&) const = default;

@@ -1,4 +1,3 @@
-#include "auto_parallel/search/baselines.h"
 
 #include <cstdint>
 #include <optional>

@@ -11,7 +11,6 @@
 #include "absl/strings/str_split.h"
 #include "auto_parallel/cost/cluster_file.h"
 #include "auto_parallel/plan_file/plan_file.h"
-#include "auto_parallel/search/baselines.h"
 #include "auto_parallel/search/search.h"
 #include "benchmarks/planning/models.h"
 #include "framework/base/format.h"

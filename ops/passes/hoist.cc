@@ -73,8 +73,7 @@ class Hoister {
           std::ranges::all_of(copy.inputs,
                               [&](ir::ValueId id) { return is_data_[id]; });
       // The gradient of a branch that is not taken must stay zero. Of the
-      // regular
-      // ops, only a product needs a guard for that.
+      // regular ops, only a product needs a guard for that.
       const bool moves =
           is_data ? !CanFail(branch, op)
                   : is_free && takes_sums && PropertiesOf(op).is_regular;

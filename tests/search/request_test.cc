@@ -10,7 +10,6 @@
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/search/alternatives.h"
-#include "auto_parallel/search/baselines.h"
 #include "auto_parallel/search/search.h"
 #include "auto_parallel/search/shortfall.h"
 #include "framework/testing/status_checks.h"

@@ -93,8 +93,7 @@ class LowerBounds {
 
     // The relaxation's minimum at this depth, for each multiplier tried.
     std::vector<DualSample> samples;
-    std::vector<LayerBounds>
-        layer_bounds;  // For each, if it has stages to pack.
+    std::vector<LayerBounds> layer_bounds;  // For each, if stages are packed.
     double first_multiplier = 0;
   };
 

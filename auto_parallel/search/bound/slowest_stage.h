@@ -27,8 +27,7 @@ struct LayerBounds {
   double first_layer = 0;
   double last_layer = 0;
   std::array<double, 2> each = {};  // Of the two kinds.
-  double overcount =
-      0;  // By how much `each` overstates the cheaper layers, in all.
+  double overcount = 0;  // What `each` adds to the cheaper layers, in all.
 
   // Entry n is the least that n chunks pay for beginning, or ending, at a cut.
   std::vector<double> entries;
