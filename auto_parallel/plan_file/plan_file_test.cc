@@ -311,6 +311,14 @@ TEST_F(TinyGptTest, ASavedPlanCanBeEdited) {
   EXPECT_EQ(held_and_read(Load(function_, edited)), "[_,y][_,y]");
 
   edited = saved;
+  edited.request.pins.push_back({"softmax_0.out", "[_,y,_,_]"});
+  ASSERT_OK_AND_ASSIGN(const Plan plan, Load(function_, edited));
+  const auto softmax = std::ranges::find(function_.activations, "softmax_0.out",
+                                         &ir::Binding::name);
+  EXPECT_EQ(LayoutToString(plan.LayoutOf(softmax->value), plan.mesh),
+            "[_,y,_,_]");
+
+  edited = saved;
   edited.ops.push_back({{"softmax_0.out"}, {"[_,_,_,y]"}, {"[_,_,_,y]"}});
   EXPECT_TRUE(FailsWith(Load(function_, edited), "no split of softmax"));
 }
@@ -338,6 +346,12 @@ TEST_F(TinyGptTest, Version2MovesItsPipeline) {
   EXPECT_EQ(file.request.chunk_ends.size(), 3);
   EXPECT_EQ(file.recompute_also, std::vector<std::string>{"a{1..9}"});
   EXPECT_TRUE(file.request.pins.empty());
+
+  ASSERT_OK_AND_ASSIGN(const PlanFile edited, PlanFromJson(R"({
+      "version": 3, "mesh": "2", "training": {"microbatches": 2},
+      "pipeline": {"stage_axis": "x", "microbatches": 4}})"));
+  EXPECT_EQ(edited.request.stage_axis, "x");
+  EXPECT_EQ(edited.request.microbatches, 2);
 }
 
 TEST_F(TinyGptTest, PinsOverrideDetails) {

@@ -92,6 +92,7 @@ TEST(PlannerTest, InferenceHasStagesThatAFileKeeps) {
     ASSERT_OK_AND_ASSIGN(const PlanReport report,
                          ReportPlan(model, {.request = {.mesh = Mesh("2"),
                                                         .stage_axis = "x",
+                                                        .interleave = 1,
                                                         .microbatches = 4},
                                             .search = search}));
     EXPECT_EQ(report.cost.stages.size(), 2);
