@@ -1,13 +1,18 @@
 #include <algorithm>
+#include <map>
+#include <mutex>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/base/no_destructor.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "auto_parallel/spmd_rules/rule_def.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/example.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 #include "ops/defs/signatures.h"
@@ -25,52 +30,57 @@ Described CoreOp(const OpCall& call) {
   return CoreSignature(call.name, call.PresentInputs(), attrs);
 }
 
-// The last entry is for all other ops.
-const RuleDef& RuleFor(std::string_view type) {
-  constexpr std::string_view kAsGiven = RuleDef::kAsGiven;
-  static const absl::NoDestructor<std::vector<RuleDef>> rules({
-      {"gather gather_elements", "x #indices", CoreOp, {}, kAsGiven},
-      {"scatter scatter_elements", "x #indices updates", CoreOp, {}, kAsGiven},
-      {"select", "#condition a b", CoreOp, {}, kAsGiven},
-      {"and or xor not random_uniform",
-       "#x...",
-       CoreOp,
-       {},
-       kAsGiven,
-       Gradient::kNone},
-      {"equal less less_equal is_nan arg_max arg_min floor_div sort_rows nms "
-       "multiclass_nms matrix_nms",
-       "x...",
-       CoreOp,
-       {},
-       kAsGiven,
-       Gradient::kNone},
-      {"true_indices", "#condition", CoreOp, {}, kAsGiven, Gradient::kNone},
-      {"viterbi",
-       "potentials transitions #lengths",
-       CoreOp,
-       {},
-       kAsGiven,
-       Gradient::kNone},
-      {"", "x...", CoreOp, {}, kAsGiven},
-  });
-  for (const RuleDef& rule : *rules) {
-    const std::vector<std::string_view> names = absl::StrSplit(rule.names, ' ');
-    if (absl::c_linear_search(names, type)) return rule;
+// The op's inputs as RuleDef spells them. Its examples show which can be
+// floats.
+std::string SlotsOf(const ops::OpDef& def) {
+  if (def.properties.picks != ops::Picks::kNothing) {
+    return def.properties.kind == ops::OpKind::kGather ? "x #indices"
+                                                       : "x #indices updates";
   }
-  return rules->back();
+  constexpr int kExamples = 32;
+  std::vector<std::string_view> slots;
+  ops::ExampleSource source(0);
+  for (int draw = 0; def.example && draw < kExamples; ++draw) {
+    const std::vector<Tensor> operands = def.example(source).inputs;
+    slots.resize(std::max(slots.size(), operands.size()), "#condition");
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (slots[i] == "x" || operands[i].dtype() == DataType::kBool) continue;
+      slots[i] = IsFloat(operands[i].dtype()) ? "x" : "#integers";
+    }
+  }
+  if (slots.empty()) return "x...";
+  // The last is a list, since the op's `infer` checks the count.
+  while (slots.size() > 1 && slots.back() == slots[slots.size() - 2]) {
+    slots.pop_back();
+  }
+  return absl::StrJoin(slots, " ") + "...";
 }
 
-DataType OperandType(std::string_view type, size_t index) {
-  const std::vector<std::string_view> slots =
-      absl::StrSplit(RuleFor(type).inputs, ' ');
-  return DtypeOfSlot(slots[std::min(index, slots.size() - 1)]);
+const RuleDef& RuleFor(const ops::OpDef& def) {
+  static std::mutex mutex;
+  static absl::NoDestructor<
+      std::map<std::string, std::pair<std::string, RuleDef>>>
+      rules;
+  const std::scoped_lock lock(mutex);
+  auto& [slots, rule] = (*rules)[def.type];
+  if (!slots.empty()) return rule;
+  slots = SlotsOf(def);
+  // A custom op, which has no examples, always has a rule for its gradient.
+  const bool has_gradient = def.gradient || !def.example;
+  return rule = {
+             .inputs = slots,
+             .describe = CoreOp,
+             .ignored = RuleDef::kAsGiven,
+             .gradient = has_gradient ? Gradient::kOfFirst : Gradient::kNone};
 }
 
 }  // namespace
 
 const RuleDef* FindCoreRule(std::string_view type) {
-  if (type == "constant" || ops::FindOp(type) == nullptr) return nullptr;
+  const ops::OpDef* def = ops::FindOp(type);
+  if (def == nullptr || def->properties.kind == ops::OpKind::kConstant) {
+    return nullptr;
+  }
   // "softmax_grad" names the rule that follows from softmax's, with Paddle's
   // order of operands, although a core op has that name too.
   std::string_view forward = type;
@@ -78,16 +88,19 @@ const RuleDef* FindCoreRule(std::string_view type) {
       ops::FindOp(forward) != nullptr) {
     return nullptr;
   }
-  return &RuleFor(type);
+  return &RuleFor(*def);
 }
 
 absl::StatusOr<ops::Signature> CoreSignature(std::string_view type,
                                              absl::Span<const Shape> inputs,
                                              const ir::Attrs& attrs) {
   const ops::OpDef& def = *ops::FindOp(type);
+  const std::vector<std::string_view> slots =
+      absl::StrSplit(RuleFor(def).inputs, ' ');
   std::vector<TensorType> operands;
   for (const Shape& shape : inputs) {
-    operands.push_back({OperandType(type, operands.size()), shape});
+    const size_t slot = std::min(operands.size(), slots.size() - 1);
+    operands.push_back({DtypeOfSlot(slots[slot]), shape});
   }
   REGATTA_ASSIGN_OR_RETURN(const std::vector<TensorType> results,
                            def.infer(operands, attrs));

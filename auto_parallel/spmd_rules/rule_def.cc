@@ -43,7 +43,7 @@ absl::StatusOr<int> NormalizeAxis(std::string_view attr, int64_t axis,
 }
 
 DataType DtypeOfSlot(std::string_view slot) {
-  if (slot == "#condition") return DataType::kBool;
+  if (slot.starts_with("#condition")) return DataType::kBool;
   const bool is_statistic = slot == "#mean" || slot == "#variance";
   return slot.starts_with('#') && !is_statistic ? DataType::kInt64
                                                 : DataType::kFloat32;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "framework/base/half.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/signatures.h"
 
 namespace regatta::ops {
 namespace {
@@ -156,6 +157,11 @@ std::vector<Shape> ShapesOf(Types types) {
   shapes.reserve(types.size());
   for (const TensorType& type : types) shapes.push_back(type.shape);
   return shapes;
+}
+
+Signature WholeAlongAxis(const OpView& op) {
+  return WholeAlongSignature(ShapesOf(op.inputs), ShapesOf(op.outputs),
+                             {op.attrs.Int("axis")});
 }
 
 Shape ReducedShape(const Shape& shape, const Ints& axes, bool keep_dims) {

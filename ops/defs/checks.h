@@ -83,6 +83,9 @@ Inferred OneResult(DataType dtype, Shape shape);
 
 std::vector<Shape> ShapesOf(Types types);
 
+// The signature of an op that works along its attribute "axis".
+Signature WholeAlongAxis(const OpView& op);
+
 // The shape after a reduction along `axes`.
 Shape ReducedShape(const Shape& shape, const Ints& axes, bool keep_dims);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "framework/base/status_macros.h"
@@ -82,7 +83,7 @@ absl::StatusOr<Shape> TransposedImage(const TensorType& x,
   return image;
 }
 
-Inferred Infer(Types inputs, const ir::Attrs& attrs, bool transposed) {
+Inferred Infer(bool transposed, Types inputs, const ir::Attrs& attrs) {
   REGATTA_RETURN_IF_ERROR(CheckConv(inputs, attrs, transposed));
   const TensorType& x = inputs[0];
   const Shape& w = inputs[1].shape;
@@ -104,7 +105,7 @@ void AppendWhole(Signature& signature, const Shape& shape,
 
 //   (n (g c) ...), ((g o) c ...) -> (n (g o) ...)      c: sum
 // The transposed filter is ((g c) o ...).
-Signature ConvSignature(const OpView& op, bool transposed) {
+Signature ConvSignature(bool transposed, const OpView& op) {
   const Shape& w = op.inputs[1].shape;
   const Channels channels(w, op.attrs.Int("groups"), transposed);
   Signature signature;
@@ -137,8 +138,8 @@ Signature ConvSignature(const OpView& op, bool transposed) {
   return signature;
 }
 
-void Localize(const OpView& whole, const ShardView& shard, ir::Attrs& attrs,
-              bool transposed) {
+void Localize(bool transposed, const OpView& whole, const ShardView& shard,
+              ir::Attrs& attrs) {
   if (whole.attrs.Int("groups") > 1) {
     attrs.Set("groups", shard.factor_sizes[kGroupFactor]);
   }
@@ -180,8 +181,10 @@ class Correlator {
 };
 
 template <typename T>
-void Convolve(const ir::Attrs& attrs, const Tensor& x, const Tensor& w,
-              Tensor& result, bool transposed) {
+void Convolve(bool transposed, const ir::Attrs& attrs, Inputs inputs,
+              Tensor& result) {
+  const Tensor& x = inputs[0];
+  const Tensor& w = inputs[1];
   const Channels channels(w.shape(), attrs.Int("groups"), transposed);
   const Correlator correlator(attrs, x.shape(), w.shape(), result.shape(),
                               transposed);
@@ -219,7 +222,7 @@ void TransposeExample(ExampleSource& source, WindowExample& example) {
   example.attrs.Set("output_padding", output_padding);
 }
 
-OpExample Example(ExampleSource& source, bool transposed) {
+OpExample Example(bool transposed, ExampleSource& source) {
   WindowExample example = DrawWindow(source, true);
   if (transposed) TransposeExample(source, example);
   const int64_t groups = source.Pick({1, 1, 1, 2, 3, 4});
@@ -291,32 +294,17 @@ OpDef Define(const char* type, const char* summary, bool transposed) {
       .precision = Precision::kHalf,
       .sensitivity = transposed ? Sensitivity::kUnknown : Sensitivity::kSmooth};
   def.gradient = transposed ? ConvTransposeGradient : ConvGradient;
-  def.infer = [transposed](Types inputs, const ir::Attrs& attrs) {
-    return Infer(inputs, attrs, transposed);
-  };
-  def.signature = [transposed](const OpView& op) {
-    return ConvSignature(op, transposed);
-  };
-  def.localize = [transposed](const OpView& whole, const ShardView& shard,
-                              ir::Attrs& attrs) {
-    Localize(whole, shard, attrs, transposed);
-  };
+  def.infer = std::bind_front(Infer, transposed);
+  def.signature = std::bind_front(ConvSignature, transposed);
+  def.localize = std::bind_front(Localize, transposed);
   def.flops = [transposed](const OpView& op) {
     return MultiplyAddFlops(
         (transposed ? op.inputs : op.outputs)[0].num_elements(),
         NumElements(Sizes(op.inputs[1].shape).subspan(1)));
   };
-  def.evaluate = [transposed](const ir::Attrs& attrs, Inputs inputs,
-                              Outputs outputs) {
-    if (outputs[0].num_elements() == 0) return absl::OkStatus();
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      Convolve<T>(attrs, inputs[0], inputs[1], outputs[0], transposed);
-    });
-    return absl::OkStatus();
-  };
-  def.example = [transposed](ExampleSource& source) {
-    return Example(source, transposed);
-  };
+  def.evaluate = FloatKernel(std::bind_front(Convolve<float>, transposed),
+                             std::bind_front(Convolve<double>, transposed));
+  def.example = std::bind_front(Example, transposed);
   return def;
 }
 
@@ -349,7 +337,7 @@ Inferred InferWeightGrad(Types inputs, const ir::Attrs& attrs) {
 Signature WeightGradSignature(const OpView& op) {
   const TensorType operands[] = {op.inputs[1], op.outputs[0]};
   Signature signature =
-      ConvSignature({operands, op.inputs.first(1), op.attrs}, true);
+      ConvSignature(true, {operands, op.inputs.first(1), op.attrs});
   for (Factor& factor : signature.factors) {
     if (factor.kind == FactorKind::kSum) factor.kind = FactorKind::kParallel;
   }
@@ -360,8 +348,9 @@ Signature WeightGradSignature(const OpView& op) {
 }
 
 template <typename T>
-void WeightGrad(const ir::Attrs& attrs, const Tensor& x, const Tensor& g,
-                Tensor& result) {
+void WeightGrad(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const Tensor& x = inputs[0];
+  const Tensor& g = inputs[1];
   const Channels channels(result.shape(), attrs.Int("groups"), false);
   const Shape image = ImageOf(x.shape());
   const Shape positions = ImageOf(g.shape());
@@ -390,12 +379,27 @@ void WeightGrad(const ir::Attrs& attrs, const Tensor& x, const Tensor& g,
 }
 
 OpExample WeightGradExample(ExampleSource& source) {
-  OpExample example = Example(source, false);
+  OpExample example = Example(false, source);
   const TensorType w = example.inputs[1].type();
-  const Inferred g = Infer({example.inputs[0].type(), w}, example.attrs, false);
+  const Inferred g = Infer(false, {example.inputs[0].type(), w}, example.attrs);
   example.inputs[1] = source.Data(g->front());
   example.attrs.Set("window", ImageOf(w.shape));
   return example;
+}
+
+OpDef WeightGradOp() {
+  OpDef def{.type = "conv_weight_grad",
+            .summary = "Gradient of a convolution's filter"};
+  def.infer = InferWeightGrad;
+  def.signature = WeightGradSignature;
+  def.localize = std::bind_front(Localize, true);
+  def.flops = [](const OpView& op) {
+    return MultiplyAddFlops(op.inputs[1].num_elements(),
+                            NumElements(Sizes(op.outputs[0].shape).subspan(1)));
+  };
+  def.evaluate = FloatKernel(WeightGrad<float>, WeightGrad<double>);
+  def.example = WeightGradExample;
+  return def;
 }
 
 }  // namespace
@@ -411,34 +415,14 @@ OpExample WeightGradExample(ExampleSource& source) {
 //                [output_padding], groups)
 //   w is [C, O / groups, window...]. An image dimension of the result is
 //   (size - 1) * stride + extent - pad_before - pad_after + output_padding.
-std::vector<OpDef> ConvOps() {
-  return {Define("conv", "Convolution, in groups", false),
-          Define("conv_transpose", "Transposed convolution, in groups", true)};
-}
-
+//
 // conv_weight_grad(x, g; window, strides, dilations, pads_before, pads_after,
 //                  groups) -> [O, C / groups, window...]
 //   The gradient of conv's x is a conv_transpose, and the other way round.
-std::vector<OpDef> ConvBackwardOps() {
-  OpDef def{.type = "conv_weight_grad",
-            .summary = "Gradient of a convolution's filter"};
-  def.infer = InferWeightGrad;
-  def.signature = WeightGradSignature;
-  def.localize = [](const OpView& whole, const ShardView& shard,
-                    ir::Attrs& attrs) { Localize(whole, shard, attrs, true); };
-  def.flops = [](const OpView& op) {
-    return MultiplyAddFlops(op.inputs[1].num_elements(),
-                            NumElements(Sizes(op.outputs[0].shape).subspan(1)));
-  };
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    if (outputs[0].num_elements() == 0) return absl::OkStatus();
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      WeightGrad<T>(attrs, inputs[0], inputs[1], outputs[0]);
-    });
-    return absl::OkStatus();
-  };
-  def.example = WeightGradExample;
-  return {def};
+std::vector<OpDef> ConvOps() {
+  return {Define("conv", "Convolution, in groups", false),
+          Define("conv_transpose", "Transposed convolution, in groups", true),
+          WeightGradOp()};
 }
 
 }  // namespace regatta::ops

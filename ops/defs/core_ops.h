@@ -12,7 +12,9 @@
 // then reads as zero or false. Axes, sizes and pads are never negative, and a
 // list has one entry for each dimension unless it says otherwise. Ops have one
 // result, of operand 0's dtype, unless they say otherwise. Any tensor may be
-// empty. An attribute that an op does not list is refused.
+// empty. An attribute that an op does not list is refused. In an op named
+// NAME_grad, which is on floats, `g` is the gradient of the forward op's
+// result.
 //
 // "Floats" are float32 and float64, "integers" are uint8, int32 and int64, and
 // "numbers" are both. Integer overflow wraps. Indices are int32 or int64.
@@ -30,10 +32,6 @@ std::vector<OpDef> ConvOps();
 std::vector<OpDef> PoolOps();
 std::vector<OpDef> NormOps();
 std::vector<OpDef> RandomOps();
-std::vector<OpDef> BackwardOps();
-std::vector<OpDef> IndexBackwardOps();
-std::vector<OpDef> ConvBackwardOps();
-std::vector<OpDef> PoolBackwardOps();
 std::vector<OpDef> SelectionOps();
 std::vector<OpDef> NmsOps();
 

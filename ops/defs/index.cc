@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <string_view>
@@ -200,9 +201,7 @@ OpDef Gather(const char* type, const char* summary, Picks picks) {
                     .failure = Failure::kIndexOutOfRange};
   def.gradient =
       picks == Picks::kRows ? GatherGradient : GatherElementsGradient;
-  def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
-    return InferGather(picks, inputs, attrs);
-  };
+  def.infer = std::bind_front(InferGather, picks);
   def.signature = [picks](const OpView& op) {
     const DataType dtype = op.inputs[0].dtype;
     Signature signature = PickSignature(picks, op, GatheredKind(dtype));
@@ -282,7 +281,8 @@ Signature ScatterSignature(Picks picks, const OpView& op) {
 }
 
 absl::Status EvaluateScatter(Picks picks, const ir::Attrs& attrs, Inputs inputs,
-                             Tensor& result) {
+                             Outputs outputs) {
+  Tensor& result = outputs[0];
   CopyAll(inputs[0], result);
   return VisitDataType(result.dtype(), [&]<typename T>(T) {
     const auto combine = Combiner<Wide<T>>(attrs.String("mode"));
@@ -384,16 +384,9 @@ OpDef Scatter(const char* type, const char* summary, Picks picks) {
                     .failure = Failure::kIndexOutOfRange};
   def.gradient =
       picks == Picks::kRows ? ScatterGradient<true> : ScatterGradient<false>;
-  def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
-    return InferScatter(picks, inputs, attrs);
-  };
-  def.signature = [picks](const OpView& op) {
-    return ScatterSignature(picks, op);
-  };
-  def.evaluate = [picks](const ir::Attrs& attrs, Inputs inputs,
-                         Outputs outputs) {
-    return EvaluateScatter(picks, attrs, inputs, outputs[0]);
-  };
+  def.infer = std::bind_front(InferScatter, picks);
+  def.signature = std::bind_front(ScatterSignature, picks);
+  def.evaluate = std::bind_front(EvaluateScatter, picks);
   def.example = [picks](ExampleSource& source) {
     const std::string mode = source.Pick(
         {"overwrite", "overwrite", "add", "add", "mul", "max", "min"});
@@ -451,7 +444,8 @@ Signature GatherGradSignature(Picks picks, const OpView& op) {
 }
 
 absl::Status EvaluateGatherGrad(Picks picks, const ir::Attrs& attrs,
-                                Inputs inputs, Tensor& result) {
+                                Inputs inputs, Outputs outputs) {
+  Tensor& result = outputs[0];
   std::fill_n(result.bytes(), result.byte_size(), std::byte{0});
   return ForEachPick(picks, attrs, result.shape(), inputs[0],
                      [&](int64_t to, int64_t from, int64_t count) {
@@ -467,12 +461,8 @@ absl::Status EvaluateGatherGrad(Picks picks, const ir::Attrs& attrs,
 OpDef GatherGrad(const char* type, const char* summary, Picks picks) {
   OpDef def{.type = type, .summary = summary};
   def.properties = {.operations = 1, .failure = Failure::kIndexOutOfRange};
-  def.infer = [picks](Types inputs, const ir::Attrs& attrs) {
-    return InferGatherGrad(picks, inputs, attrs);
-  };
-  def.signature = [picks](const OpView& op) {
-    return GatherGradSignature(picks, op);
-  };
+  def.infer = std::bind_front(InferGatherGrad, picks);
+  def.signature = std::bind_front(GatherGradSignature, picks);
   def.localize = [](const OpView& whole, const ShardView& shard,
                     ir::Attrs& attrs) {
     LocalizeGather(
@@ -481,10 +471,7 @@ OpDef GatherGrad(const char* type, const char* summary, Picks picks) {
         attrs);
     attrs.Set("size", shard.outputs[0].shape[whole.attrs.Int("axis")]);
   };
-  def.evaluate = [picks](const ir::Attrs& attrs, Inputs inputs,
-                         Outputs outputs) {
-    return EvaluateGatherGrad(picks, attrs, inputs, outputs[0]);
-  };
+  def.evaluate = std::bind_front(EvaluateGatherGrad, picks);
   def.example = [picks](ExampleSource& source) {
     auto [operands, attrs] = PickExample(picks, source, source.FloatType());
     const TensorType& table = operands[0].type();
@@ -517,6 +504,12 @@ OpDef GatherGrad(const char* type, const char* summary, Picks picks) {
 //   and `indices` would have, and goes to where that would read, in row-major
 //   order. `mode` is "overwrite" (the last one wins), "add", "mul", "max" or
 //   "min".
+//
+// gather_grad(indices, g; axis, size, [from_end], [offset], [extent])
+// gather_elements_grad(indices, g; axis, size, [from_end], [offset], [extent])
+//   Zeros shaped as the table, which has `size` rows along the axis, with g
+//   added where the gather read. `offset` and `extent` are as for gather: an
+//   index of a row that is elsewhere adds nothing.
 std::vector<OpDef> IndexOps() {
   return {
       Gather("gather", "Picks rows by index", Picks::kRows),
@@ -524,18 +517,10 @@ std::vector<OpDef> IndexOps() {
       Scatter("scatter", "Updates rows by index", Picks::kRows),
       Scatter("scatter_elements", "Updates elements by index",
               Picks::kElements),
+      GatherGrad("gather_grad", "Gradient of gather", Picks::kRows),
+      GatherGrad("gather_elements_grad", "Gradient of gather_elements",
+                 Picks::kElements),
   };
-}
-
-// gather_grad(indices, g; axis, size, [from_end], [offset], [extent])
-// gather_elements_grad(indices, g; axis, size, [from_end], [offset], [extent])
-//   Zeros shaped as the table, which has `size` rows along the axis, with g
-//   added where the gather read. `offset` and `extent` are as for gather: an
-//   index of a row that is elsewhere adds nothing.
-std::vector<OpDef> IndexBackwardOps() {
-  return {GatherGrad("gather_grad", "Gradient of gather", Picks::kRows),
-          GatherGrad("gather_elements_grad", "Gradient of gather_elements",
-                     Picks::kElements)};
 }
 
 }  // namespace regatta::ops

@@ -174,10 +174,76 @@ void MatmulGradient(GradientContext& op) {
   }
 }
 
+Inferred InferMatmulWeightGrad(Types inputs, const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 2, Accepts::kFloats));
+  REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {}));
+  const Shape& a = inputs[0].shape;
+  const Shape& b = inputs[1].shape;
+  if (a.size() < 2 || a.size() != b.size() ||
+      !std::equal(a.begin(), a.end() - 1, b.begin())) {
+    return Refuse(ShapeToString(a), " and ", ShapeToString(b),
+                  " must have the same rows");
+  }
+  return OneResult(inputs[0].dtype, {a.back(), b.back()});
+}
+
+template <typename T>
+void MatmulWeightGrad(const ir::Attrs&, Inputs inputs, Tensor& result) {
+  const int64_t height = result.shape()[0];
+  const int64_t width = result.shape()[1];
+  std::vector<double> sums(width);
+  for (int64_t k = 0; k < height; ++k) {
+    std::ranges::fill(sums, 0);
+    for (int64_t row = 0; row < inputs[0].num_elements() / height; ++row) {
+      const double a = inputs[0].data<T>()[row * height + k];
+      const T* b = inputs[1].data<T>() + row * width;
+      for (int64_t n = 0; n < width; ++n) sums[n] += a * b[n];
+    }
+    std::ranges::copy(sums, result.data<T>() + k * width);
+  }
+}
+
+OpDef MatmulWeightGradOp() {
+  OpDef def{.type = "matmul_weight_grad",
+            .summary = "Gradient of a matrix that a whole batch shares"};
+  def.infer = InferMatmulWeightGrad;
+  def.signature = [](const OpView& op) {
+    Signature signature;
+    const Sizes a = op.inputs[0].shape;
+    const TensorFactors rows =
+        AddFactors(signature, a.first(a.size() - 1), FactorKind::kSum);
+    signature.results = {AddFactors(signature, op.outputs[0].shape)};
+    for (const DimFactors& columns : signature.results[0]) {
+      signature.operands.emplace_back(rows).push_back(columns);
+    }
+    signature.linear = {{Reduction::kSum, {0}}, {Reduction::kSum, {1}}};
+    return signature;
+  };
+  def.flops = [](const OpView& op) {
+    return MultiplyAddFlops(op.inputs[0].num_elements(),
+                            op.inputs[1].shape.back());
+  };
+  def.evaluate = FloatKernel(MatmulWeightGrad<float>, MatmulWeightGrad<double>);
+  def.example = [](ExampleSource& source) {
+    const TensorType rows{source.FloatType(), source.RandomShape(1, 3, 24)};
+    OpExample example;
+    for (int operand = 0; operand < 2; ++operand) {
+      TensorType type = rows;
+      type.shape.push_back(source.Size(7));
+      example.inputs.push_back(source.Data(type));
+    }
+    return example;
+  };
+  return def;
+}
+
 }  // namespace
 
 // matmul(a, b; [transpose_a], [transpose_b])    numbers. Ranks are 2 or more;
 //   all but the last two dimensions broadcast.
+// matmul_weight_grad(a, b)      floats. [..., K] and [..., N] give [K, N]: one
+//   product of the transposed a and b, with all leading dimensions as their
+//   rows.
 std::vector<OpDef> MatmulOps() {
   OpDef def{.type = "matmul", .summary = "Batched matrix product"};
   def.properties = {.precision = Precision::kHalf,
@@ -197,7 +263,7 @@ std::vector<OpDef> MatmulOps() {
   };
   def.evaluate = Evaluate;
   def.example = Example;
-  return {def};
+  return {def, MatmulWeightGradOp()};
 }
 
 }  // namespace regatta::ops

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "framework/base/status_macros.h"
 #include "ops/defs/arithmetic.h"
@@ -21,13 +24,22 @@ absl::Status CheckEpsilon(const ir::Attrs& attrs) {
   return Refuse("epsilon must be 0 or more, not ", attrs.Float("epsilon"));
 }
 
+// Of the softmax, or with a second operand of its gradient.
+Inferred InferSoftmax(size_t count, Types inputs, const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, count, Accepts::kFloats));
+  REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"}}));
+  const TensorType& x = inputs[0];
+  REGATTA_RETURN_IF_ERROR(CheckAxis(attrs.Int("axis"), x));
+  REGATTA_RETURN_IF_ERROR(CheckOperandShape("g", inputs.back(), x.shape));
+  return OneResult(x.dtype, x.shape);
+}
+
 template <typename T>
-void Softmax(const Tensor& x, int64_t axis, Tensor& result) {
-  if (x.num_elements() == 0) return;
-  const AroundAxis dims(x.shape(), axis);
+void Softmax(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const AroundAxis dims(result.shape(), attrs.Int("axis"));
   std::vector<double> powers(dims.size);
   dims.ForEachLine([&](int64_t, int64_t first) {
-    const T* line = x.data<T>() + first;
+    const T* line = inputs[0].data<T>() + first;
     auto largest = Lowest<double>();
     for (int64_t i = 0; i < dims.size; ++i) {
       largest = Max<double>(largest, line[i * dims.inner]);
@@ -55,22 +67,9 @@ OpDef SoftmaxOp() {
                     .sensitivity = Sensitivity::kSmooth,
                     .operations = 16};
   def.gradient = SoftmaxGradient;
-  def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
-    REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kFloats));
-    REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"}}));
-    REGATTA_RETURN_IF_ERROR(CheckAxis(attrs.Int("axis"), inputs[0]));
-    return OneResult(inputs[0].dtype, inputs[0].shape);
-  };
-  def.signature = [](const OpView& op) {
-    return WholeAlongSignature({op.inputs[0].shape}, {op.outputs[0].shape},
-                               {op.attrs.Int("axis")});
-  };
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      Softmax<T>(inputs[0], attrs.Int("axis"), outputs[0]);
-    });
-    return absl::OkStatus();
-  };
+  def.infer = std::bind_front(InferSoftmax, 1);
+  def.signature = WholeAlongAxis;
+  def.evaluate = FloatKernel(Softmax<float>, Softmax<double>);
   def.example = [](ExampleSource& source) {
     const Tensor x =
         source.Data({source.FloatType(), source.RandomShape(1, 4)});
@@ -79,37 +78,137 @@ OpDef SoftmaxOp() {
   return def;
 }
 
-Inferred InferLayerNorm(Types inputs, const ir::Attrs& attrs) {
-  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 3, Accepts::kFloats));
+template <typename T>
+void SoftmaxGrad(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const AroundAxis dims(result.shape(), attrs.Int("axis"));
+  const T* y = inputs[0].data<T>();
+  const T* g = inputs[1].data<T>();
+  dims.ForEachLine([&](int64_t, int64_t first) {
+    const int64_t end = first + dims.size * dims.inner;
+    double dot = 0;
+    for (int64_t at = first; at < end; at += dims.inner) {
+      dot += static_cast<double>(y[at]) * g[at];
+    }
+    for (int64_t at = first; at < end; at += dims.inner) {
+      result.data<T>()[at] = static_cast<T>(y[at] * (g[at] - dot));
+    }
+  });
+}
+
+OpDef SoftmaxGradOp() {
+  OpDef def{.type = "softmax_grad", .summary = "Gradient of softmax"};
+  def.properties = {.operations = 4};
+  def.infer = std::bind_front(InferSoftmax, 2);
+  def.signature = [](const OpView& op) {
+    Signature signature = WholeAlongAxis(op);
+    signature.linear = {{Reduction::kSum, {1}}};
+    return signature;
+  };
+  def.evaluate = FloatKernel(SoftmaxGrad<float>, SoftmaxGrad<double>);
+  def.example = [](ExampleSource& source) {
+    const TensorType type{source.FloatType(), source.RandomShape(1, 4)};
+    return OpExample{{source.Data(type, 0, 1), source.Data(type)},
+                     {{"axis", source.Int(0, type.rank() - 1)}}};
+  };
+  return def;
+}
+
+// Checks x and the attributes, and gives the shape that is normalised.
+absl::StatusOr<Shape> NormalisedShape(size_t count, Types inputs,
+                                      const ir::Attrs& attrs) {
+  REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, count, Accepts::kFloats));
   REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"begin_axis"}, kEpsilon}));
   REGATTA_RETURN_IF_ERROR(CheckEpsilon(attrs));
-  const TensorType& x = inputs[0];
   const int64_t begin = attrs.Int("begin_axis");
-  REGATTA_RETURN_IF_ERROR(CheckAxis(begin, x));
-  const Shape normalised(x.shape.begin() + begin, x.shape.end());
-  REGATTA_RETURN_IF_ERROR(
-      CheckOperandShape("the scale", inputs[1], normalised));
-  REGATTA_RETURN_IF_ERROR(CheckOperandShape("the bias", inputs[2], normalised));
+  REGATTA_RETURN_IF_ERROR(CheckAxis(begin, inputs[0]));
+  return Shape(inputs[0].shape.begin() + begin, inputs[0].shape.end());
+}
+
+// Of layer_norm, or of its gradient, whose last operand is g and not the bias.
+Inferred InferLayerNorm(bool is_gradient, Types inputs,
+                        const ir::Attrs& attrs) {
+  REGATTA_ASSIGN_OR_RETURN(const Shape row, NormalisedShape(3, inputs, attrs));
+  const TensorType& x = inputs[0];
+  REGATTA_RETURN_IF_ERROR(CheckOperandShape("the scale", inputs[1], row));
+  REGATTA_RETURN_IF_ERROR(is_gradient
+                              ? CheckOperandShape("g", inputs[2], x.shape)
+                              : CheckOperandShape("the bias", inputs[2], row));
   return OneResult(x.dtype, x.shape);
 }
 
+Signature LayerNormSignature(const OpView& op) {
+  Signature signature =
+      ElementwiseSignature(ShapesOf(op.inputs), op.inputs[0].shape);
+  for (int64_t dim = op.attrs.Int("begin_axis"); dim < op.inputs[0].rank();
+       ++dim) {
+    signature.factors[dim].kind = FactorKind::kWhole;
+  }
+  return signature;
+}
+
+// Fills `normalised` from as many elements of x, and returns their gain.
 template <typename T>
-void LayerNorm(Inputs inputs, double epsilon, Tensor& result) {
+double Normalise(const T* x, double epsilon, std::vector<double>& normalised) {
+  const int64_t size = std::ssize(normalised);
+  const double mean = std::accumulate(x, x + size, 0.0) / size;
+  double squares = 0;
+  for (int64_t i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  const double gain = 1 / std::sqrt(squares / size + epsilon);
+  for (int64_t i = 0; i < size; ++i) normalised[i] = (x[i] - mean) * gain;
+  return gain;
+}
+
+template <typename T>
+void LayerNorm(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const double epsilon = attrs.Float("epsilon");
   const int64_t size = inputs[1].num_elements();
-  const int64_t total = result.num_elements();
   const T* scale = inputs[1].data<T>();
   const T* bias = inputs[2].data<T>();
-  for (int64_t first = 0; first < total; first += size) {
-    const T* x = inputs[0].data<T>() + first;
-    const double mean = std::accumulate(x, x + size, 0.0) / size;
-    double squares = 0;
-    for (int64_t i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
-    const double gain = 1 / std::sqrt(squares / size + epsilon);
+  std::vector<double> unit(size);
+  for (int64_t first = 0; first < result.num_elements(); first += size) {
+    Normalise(inputs[0].data<T>() + first, epsilon, unit);
+    T* y = result.data<T>() + first;
     for (int64_t i = 0; i < size; ++i) {
-      result.data<T>()[first + i] =
-          static_cast<T>((x[i] - mean) * gain * scale[i] + bias[i]);
+      y[i] = static_cast<T>(unit[i] * scale[i] + bias[i]);
     }
   }
+}
+
+template <typename T>
+void LayerNormGrad(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const double epsilon = attrs.Float("epsilon");
+  const int64_t size = inputs[1].num_elements();
+  const T* scale = inputs[1].data<T>();
+  std::vector<double> unit(size);
+  for (int64_t first = 0; first < result.num_elements(); first += size) {
+    const double gain = Normalise(inputs[0].data<T>() + first, epsilon, unit);
+    const T* g = inputs[2].data<T>() + first;
+    const auto scaled = [&](int64_t i) { return double{g[i]} * scale[i]; };
+    double level = 0;
+    double slope = 0;
+    for (int64_t i = 0; i < size; ++i) {
+      level += scaled(i);
+      slope += scaled(i) * unit[i];
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      result.data<T>()[first + i] =
+          static_cast<T>((scaled(i) - (level + slope * unit[i]) / size) * gain);
+    }
+  }
+}
+
+template <typename T>
+void LayerNormScaleGrad(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const double epsilon = attrs.Float("epsilon");
+  const int64_t size = result.num_elements();
+  std::vector<double> unit(size);
+  std::vector<double> sums(size);
+  for (int64_t first = 0; first < inputs[0].num_elements(); first += size) {
+    Normalise(inputs[0].data<T>() + first, epsilon, unit);
+    const T* g = inputs[1].data<T>() + first;
+    for (int64_t i = 0; i < size; ++i) sums[i] += g[i] * unit[i];
+  }
+  std::ranges::copy(sums, result.data<T>());
 }
 
 void LayerNormGradient(GradientContext& op) {
@@ -120,36 +219,64 @@ void LayerNormGradient(GradientContext& op) {
   op.Add(2, g);
 }
 
+OpExample LayerNormExample(ExampleSource& source) {
+  const Tensor x = source.Data({source.FloatType(), source.RandomShape(1, 4)});
+  const int64_t begin = source.Int(0, x.rank() - 1);
+  const TensorType affine{x.dtype(),
+                          Shape(x.shape().begin() + begin, x.shape().end())};
+  return {{x, source.Data(affine), source.Data(affine)},
+          {{"begin_axis", begin}, {"epsilon", source.Pick({1e-5, 0.25})}}};
+}
+
+OpExample LayerNormGradExample(bool of_scale, ExampleSource& source) {
+  OpExample example = LayerNormExample(source);
+  example.attrs.Set("epsilon", source.Pick({1e-2, 0.25}));
+  example.inputs.resize(of_scale ? 1 : 2);
+  example.inputs.push_back(source.Data(example.inputs[0].type()));
+  return example;
+}
+
 OpDef LayerNormOp() {
   OpDef def{.type = "layer_norm", .summary = "Normalises the last dimensions"};
   def.properties = {.precision = Precision::kFollows};
   def.gradient = LayerNormGradient;
-  def.infer = InferLayerNorm;
+  def.infer = std::bind_front(InferLayerNorm, false);
+  def.signature = LayerNormSignature;
+  def.evaluate = FloatKernel(LayerNorm<float>, LayerNorm<double>);
+  def.example = LayerNormExample;
+  return def;
+}
+
+OpDef LayerNormGradOp() {
+  OpDef def{.type = "layer_norm_grad", .summary = "Gradient of layer_norm's x"};
+  def.infer = std::bind_front(InferLayerNorm, true);
+  def.signature = LayerNormSignature;
+  def.evaluate = FloatKernel(LayerNormGrad<float>, LayerNormGrad<double>);
+  def.example = std::bind_front(LayerNormGradExample, false);
+  return def;
+}
+
+OpDef LayerNormScaleGradOp() {
+  OpDef def{.type = "layer_norm_scale_grad",
+            .summary = "Gradient of layer_norm's scale"};
+  def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
+    REGATTA_ASSIGN_OR_RETURN(Shape row, NormalisedShape(2, inputs, attrs));
+    REGATTA_RETURN_IF_ERROR(CheckOperandShape("g", inputs[1], inputs[0].shape));
+    return OneResult(inputs[0].dtype, std::move(row));
+  };
   def.signature = [](const OpView& op) {
-    Signature signature =
-        ElementwiseSignature(ShapesOf(op.inputs), op.outputs[0].shape);
-    for (int64_t dim = op.attrs.Int("begin_axis"); dim < op.inputs[0].rank();
-         ++dim) {
-      signature.factors[dim].kind = FactorKind::kWhole;
+    Signature signature = LayerNormSignature(op);
+    const int64_t begin = op.attrs.Int("begin_axis");
+    for (int64_t dim = 0; dim < begin; ++dim) {
+      signature.factors[dim].kind = FactorKind::kSum;
     }
+    TensorFactors& result = signature.results[0];
+    result.erase(result.begin(), result.begin() + begin);
     return signature;
   };
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      LayerNorm<T>(inputs, attrs.Float("epsilon"), outputs[0]);
-    });
-    return absl::OkStatus();
-  };
-  def.example = [](ExampleSource& source) {
-    const Tensor x =
-        source.Data({source.FloatType(), source.RandomShape(1, 4)});
-    const int64_t begin = source.Int(0, x.rank() - 1);
-    const TensorType affine{x.dtype(),
-                            Shape(x.shape().begin() + begin, x.shape().end())};
-    return OpExample{
-        {x, source.Data(affine), source.Data(affine)},
-        {{"begin_axis", begin}, {"epsilon", source.Pick({1e-5, 0.25})}}};
-  };
+  def.evaluate =
+      FloatKernel(LayerNormScaleGrad<float>, LayerNormScaleGrad<double>);
+  def.example = std::bind_front(LayerNormGradExample, true);
   return def;
 }
 
@@ -170,8 +297,8 @@ Inferred InferBatchNorm(Types inputs, const ir::Attrs& attrs) {
 }
 
 template <typename T>
-void BatchNorm(Inputs inputs, double epsilon, Tensor& result) {
-  if (result.num_elements() == 0) return;
+void BatchNorm(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const double epsilon = attrs.Float("epsilon");
   const AroundAxis dims(result.shape(), 1);
   const T* x = inputs[0].data<T>();
   T* next = result.data<T>();
@@ -239,12 +366,7 @@ OpDef BatchNormOp() {
     signature.operands.resize(op.inputs.size(), {signature.results[0][1]});
     return signature;
   };
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      BatchNorm<T>(inputs, attrs.Float("epsilon"), outputs[0]);
-    });
-    return absl::OkStatus();
-  };
+  def.evaluate = FloatKernel(BatchNorm<float>, BatchNorm<double>);
   def.example = [](ExampleSource& source) {
     const Tensor x =
         source.Data({source.FloatType(), source.RandomShape(2, 4)});
@@ -268,8 +390,14 @@ OpDef BatchNormOp() {
 //   (x - mean) / sqrt(variance + epsilon) * scale + bias. x is [N, C, ...], of
 //   rank 2 or more, and the others are [C]. `batch_statistics` only tells the
 //   gradient that the mean and the biased variance are those of x itself.
+//
+// softmax_grad(y, g; axis)      y * (g - sum(y * g)), where y is the softmax
+// layer_norm_grad(x, scale, g; begin_axis, epsilon)       the gradient of x
+// layer_norm_scale_grad(x, g; begin_axis, epsilon)
+//   g times the normalised x, summed over the dimensions before `begin_axis`.
 std::vector<OpDef> NormOps() {
-  return {SoftmaxOp(), LayerNormOp(), BatchNormOp()};
+  return {SoftmaxOp(),       SoftmaxGradOp(),        LayerNormOp(),
+          LayerNormGradOp(), LayerNormScaleGradOp(), BatchNormOp()};
 }
 
 }  // namespace regatta::ops

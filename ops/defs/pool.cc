@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <string_view>
 #include <utility>
@@ -121,7 +122,8 @@ std::vector<double> Divisors(const ir::Attrs& attrs, const Shape& image,
 }
 
 template <typename T>
-void Pool(const ir::Attrs& attrs, const Tensor& x, Tensor& result) {
+void Pool(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
+  const Tensor& x = inputs[0];
   const std::vector<Sliding> slidings = SlidingsOf(attrs);
   const Shape image = ImageOf(x.shape());
   const Shape positions = ImageOf(result.shape());
@@ -164,7 +166,7 @@ OpExample Example(ExampleSource& source) {
   return {{source.Data({source.FloatType(), shape})}, attrs};
 }
 
-Inferred InferGrad(Types inputs, const ir::Attrs& attrs, bool average) {
+Inferred InferGrad(bool average, Types inputs, const ir::Attrs& attrs) {
   REGATTA_RETURN_IF_ERROR(
       CheckOperands(inputs, average ? 1 : 2, Accepts::kFloats));
   if (IsAverage(attrs) != average) return Refuse("has the wrong mode");
@@ -249,17 +251,9 @@ void PoolGrad(const ir::Attrs& attrs, Inputs inputs, Tensor& result) {
 
 OpDef Grad(const char* type, const char* summary, bool average) {
   OpDef def{.type = type, .summary = summary};
-  def.infer = [average](Types inputs, const ir::Attrs& attrs) {
-    return InferGrad(inputs, attrs, average);
-  };
+  def.infer = std::bind_front(InferGrad, average);
   def.signature = GradSignature;
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    if (outputs[0].num_elements() == 0) return absl::OkStatus();
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      PoolGrad<T>(attrs, inputs, outputs[0]);
-    });
-    return absl::OkStatus();
-  };
+  def.evaluate = FloatKernel(PoolGrad<float>, PoolGrad<double>);
   def.example = [average](ExampleSource& source) {
     OpExample example = Example(source);
     while (IsAverage(example.attrs) != average) example = Example(source);
@@ -306,6 +300,11 @@ void PoolGradient(GradientContext& op) {
 //   For Paddle's ceil_mode, raise pads_after until the last window fits. For
 //   its exclusive=true, leave the counted lists out. For exclusive=false, set
 //   them to Paddle's own padding, without what ceil_mode added.
+//
+// max_pool_grad(x, g; mode, window, ...)
+//   Each window's g goes to its first maximum in row-major order.
+// avg_pool_grad(g; image, mode, window, ...)
+//   `image` holds the image dimensions of the pool's x.
 std::vector<OpDef> PoolOps() {
   OpDef def{.type = "pool", .summary = "Maximum or average over windows"};
   def.properties = {.precision = Precision::kFollows};
@@ -313,23 +312,9 @@ std::vector<OpDef> PoolOps() {
   def.infer = Infer;
   def.signature = PoolSignature;
   def.localize = Localize;
-  def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    if (outputs[0].num_elements() == 0) return absl::OkStatus();
-    VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-      Pool<T>(attrs, inputs[0], outputs[0]);
-    });
-    return absl::OkStatus();
-  };
+  def.evaluate = FloatKernel(Pool<float>, Pool<double>);
   def.example = Example;
-  return {def};
-}
-
-// max_pool_grad(x, g; mode, window, ...)
-//   Each window's g goes to its first maximum in row-major order.
-// avg_pool_grad(g; image, mode, window, ...)
-//   `image` holds the image dimensions of the pool's x.
-std::vector<OpDef> PoolBackwardOps() {
-  return {Grad("max_pool_grad", "Gradient of a pool's maximum", false),
+  return {def, Grad("max_pool_grad", "Gradient of a pool's maximum", false),
           Grad("avg_pool_grad", "Gradient of a pool's average", true)};
 }
 

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <type_traits>
+#include <functional>
 
 #include "framework/base/status_macros.h"
 #include "ops/defs/arithmetic.h"
@@ -14,64 +14,47 @@
 namespace regatta::ops {
 namespace {
 
-// Each of these has the `Identity` and the `Combine` of one reduction.
-struct Sum {
-  template <typename T>
-  static T Identity() {
-    return T{0};
-  }
-  static auto Combine(auto a, auto b) { return Add(a, b); }
-};
+// A reduction is known by the kind of the factors that it reduces. That is
+// kWhole for a product, which has no partial form.
+template <FactorKind kKind, typename T>
+T Identity() {
+  if constexpr (kKind == FactorKind::kMax) return Lowest<T>();
+  if constexpr (kKind == FactorKind::kMin) return Highest<T>();
+  return kKind == FactorKind::kSum ? T{0} : T{1};
+}
 
-struct Product {
-  template <typename T>
-  static T Identity() {
-    return T{1};
-  }
-  static auto Combine(auto a, auto b) { return Multiply(a, b); }
-};
+template <FactorKind kKind, typename W>
+W Combine(W a, W b) {
+  if constexpr (kKind == FactorKind::kMax) return Max(a, b);
+  if constexpr (kKind == FactorKind::kMin) return Min(a, b);
+  return kKind == FactorKind::kSum ? Add(a, b) : Multiply(a, b);
+}
 
-struct Maximum {
-  template <typename T>
-  static T Identity() {
-    return Lowest<T>();
-  }
-  static auto Combine(auto a, auto b) { return Max(a, b); }
-};
-
-struct Minimum {
-  template <typename T>
-  static T Identity() {
-    return Highest<T>();
-  }
-  static auto Combine(auto a, auto b) { return Min(a, b); }
-};
-
-template <typename Reducer, typename T>
+template <FactorKind kKind, typename T>
 void ReduceRow(const Row& row) {
   if (row.step[0] == 0) {
     Wide<T> total = row.At<Wide<T>>(0, 0);
     for (int64_t i = 0; i < row.count; ++i) {
-      total = Reducer::Combine(total, static_cast<Wide<T>>(row.At<T>(1, i)));
+      total = Combine<kKind>(total, static_cast<Wide<T>>(row.At<T>(1, i)));
     }
     row.At<Wide<T>>(0, 0) = total;
     return;
   }
   for (int64_t i = 0; i < row.count; ++i) {
     auto& total = row.At<Wide<T>>(0, i);
-    total = Reducer::Combine(total, static_cast<Wide<T>>(row.At<T>(1, i)));
+    total = Combine<kKind>(total, static_cast<Wide<T>>(row.At<T>(1, i)));
   }
 }
 
-template <typename Reducer>
+template <FactorKind kKind>
 absl::Status Evaluate(const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   Tensor totals({IsFloat(x.dtype()) ? DataType::kFloat64 : DataType::kInt64,
                  ReducedShape(x.shape(), attrs.IntList("axes"), true)});
   const auto reduce_row = VisitDataType(x.dtype(), [&]<typename T>(T) {
     std::fill_n(totals.data<Wide<T>>(), totals.num_elements(),
-                Reducer::template Identity<T>());
-    return &ReduceRow<Reducer, T>;
+                Identity<kKind, T>());
+    return &ReduceRow<kKind, T>;
   });
   ForEachRow(x.shape(), {Broadcast(totals, x.rank()), Broadcast(x, x.rank())},
              reduce_row);
@@ -79,8 +62,7 @@ absl::Status Evaluate(const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
   return absl::OkStatus();
 }
 
-// `kind` is kWhole for a product, which has no partial form.
-Signature SignatureOf(const OpView& op, FactorKind kind) {
+Signature SignatureOf(FactorKind kind, const OpView& op) {
   Signature signature =
       ReduceSignature(op.inputs[0].shape, op.attrs.IntList("axes"),
                       op.attrs.Bool("keep_dims"), kind);
@@ -90,7 +72,7 @@ Signature SignatureOf(const OpView& op, FactorKind kind) {
   return signature;
 }
 
-OpExample Example(ExampleSource& source, Accepts accepts, FactorKind kind) {
+OpExample Example(Accepts accepts, FactorKind kind, ExampleSource& source) {
   const TensorType type{
       accepts == Accepts::kNumbers ? source.NumberType() : source.AnyType(),
       source.RandomShape(0, 4)};
@@ -133,19 +115,19 @@ void ReduceExtremeGradient(GradientContext& op) {
   op.Add(0, SelectTerm(wins, g / count, 0));
 }
 
-OpDef Define(const char* type, const char* summary, Accepts accepts,
-             FactorKind kind,
-             absl::Status (*evaluate)(const ir::Attrs&, Inputs, Outputs),
+template <FactorKind kKind>
+OpDef Define(const char* type, const char* summary,
              void (*gradient)(GradientContext&)) {
   OpDef def{.type = type, .summary = summary};
-  const bool chooses = kind == FactorKind::kMax || kind == FactorKind::kMin;
+  const bool chooses = kKind == FactorKind::kMax || kKind == FactorKind::kMin;
+  const Accepts accepts = chooses ? Accepts::kComputable : Accepts::kNumbers;
   def.properties = {
       .kind = OpKind::kReduction,
       .precision = chooses ? Precision::kFollows : Precision::kFloat32,
       .operations = 2,
-      .is_regular = kind == FactorKind::kSum};
+      .is_regular = kKind == FactorKind::kSum};
   def.gradient = gradient;
-  def.infer = [accepts](Types inputs, const ir::Attrs& attrs) -> Inferred {
+  def.infer = [=](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, accepts));
     REGATTA_RETURN_IF_ERROR(
         CheckAttrs(attrs, {List("axes"), Optional("keep_dims")}));
@@ -154,11 +136,9 @@ OpDef Define(const char* type, const char* summary, Accepts accepts,
     return OneResult(inputs[0].dtype, ReducedShape(inputs[0].shape, axes,
                                                    attrs.Bool("keep_dims")));
   };
-  def.signature = [kind](const OpView& op) { return SignatureOf(op, kind); };
-  def.evaluate = evaluate;
-  def.example = [accepts, kind](ExampleSource& source) {
-    return Example(source, accepts, kind);
-  };
+  def.signature = std::bind_front(SignatureOf, kKind);
+  def.evaluate = Evaluate<kKind>;
+  def.example = std::bind_front(Example, accepts, kKind);
   return def;
 }
 
@@ -172,14 +152,14 @@ OpDef Define(const char* type, const char* summary, Accepts accepts,
 //   kept. Over no elements they give an infinity, or the dtype's last value.
 std::vector<OpDef> ReduceOps() {
   return {
-      Define("reduce_sum", "Sum along axes", Accepts::kNumbers,
-             FactorKind::kSum, Evaluate<Sum>, ReduceSumGradient),
-      Define("reduce_prod", "Product along axes", Accepts::kNumbers,
-             FactorKind::kWhole, Evaluate<Product>, ReduceProdGradient),
-      Define("reduce_max", "Maximum along axes", Accepts::kComputable,
-             FactorKind::kMax, Evaluate<Maximum>, ReduceExtremeGradient),
-      Define("reduce_min", "Minimum along axes", Accepts::kComputable,
-             FactorKind::kMin, Evaluate<Minimum>, ReduceExtremeGradient),
+      Define<FactorKind::kSum>("reduce_sum", "Sum along axes",
+                               ReduceSumGradient),
+      Define<FactorKind::kWhole>("reduce_prod", "Product along axes",
+                                 ReduceProdGradient),
+      Define<FactorKind::kMax>("reduce_max", "Maximum along axes",
+                               ReduceExtremeGradient),
+      Define<FactorKind::kMin>("reduce_min", "Minimum along axes",
+                               ReduceExtremeGradient),
   };
 }
 

@@ -19,10 +19,9 @@ using Table = absl::node_hash_map<std::string, OpDef>;
 const Table& CoreTable() {
   static const absl::NoDestructor<Table> kTable([] {
     Table table;
-    for (auto family :
-         {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps, IndexOps,
-          MatmulOps, ConvOps, PoolOps, NormOps, RandomOps, SelectionOps, NmsOps,
-          BackwardOps, IndexBackwardOps, ConvBackwardOps, PoolBackwardOps}) {
+    for (auto family : {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps,
+                        IndexOps, MatmulOps, ConvOps, PoolOps, NormOps,
+                        RandomOps, SelectionOps, NmsOps}) {
       for (OpDef& def : family()) {
         Failure& failure = def.properties.failure;
         if (failure == Failure::kUnknown) failure = Failure::kNone;

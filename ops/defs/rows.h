@@ -6,9 +6,11 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
+#include "ir/core/attrs.h"
 
 // The loops that the ops' `evaluate` functions share.
 
@@ -75,6 +77,20 @@ struct AroundAxis {
 template <typename Visitor>
 void VisitFloatType(DataType dtype, Visitor&& visit) {
   dtype == DataType::kFloat64 ? visit(0.0) : visit(0.0F);
+}
+
+// An OpDef::evaluate for one float result, from the loop for each dtype. The
+// loop runs only if the result has elements.
+template <typename Loop>
+auto FloatKernel(Loop on_float, Loop on_double) {
+  return [=](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
+    Tensor& result = outputs[0];
+    if (result.num_elements() > 0) {
+      (result.dtype() == DataType::kFloat64 ? on_double : on_float)(
+          attrs, inputs, result);
+    }
+    return absl::OkStatus();
+  };
 }
 
 }  // namespace regatta::ops

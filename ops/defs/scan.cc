@@ -14,11 +14,6 @@
 namespace regatta::ops {
 namespace {
 
-Signature WholeAlongAxis(const OpView& op) {
-  return WholeAlongSignature(ShapesOf(op.inputs), ShapesOf(op.outputs),
-                             {op.attrs.Int("axis")});
-}
-
 Inferred InferArg(Types inputs, const ir::Attrs& attrs) {
   REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kComputable));
   REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {{"axis"}, Optional("keep_dims")}));

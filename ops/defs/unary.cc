@@ -2,7 +2,6 @@
 #include <cmath>
 #include <numbers>
 #include <type_traits>
-#include <utility>
 
 #include "framework/base/status_macros.h"
 #include "ops/defs/arithmetic.h"
@@ -26,9 +25,9 @@ using IntFunction = int64_t (*)(int64_t);
 struct Unary {
   const char* type;
   const char* summary;
-  OpProperties properties;
-  void (*gradient)(GradientContext&);
-  FloatFunction on_floats;
+  OpProperties properties = {};
+  void (*gradient)(GradientContext&) = nullptr;
+  FloatFunction on_floats = nullptr;
   IntFunction on_integers = nullptr;
 
   // Examples stay in this range, where the function is finite and tame.
@@ -252,15 +251,13 @@ OpDef Not() {
 }
 
 OpDef Gelu() {
-  OpDef def{.type = "gelu", .summary = "Gaussian error linear unit"};
-  def.properties = Elementwise(40, kFollows, kSmooth);
-  def.gradient = GeluGradient;
+  OpDef def = Define({"gelu", "Gaussian error linear unit",
+                      Elementwise(40, kFollows, kSmooth), GeluGradient});
   def.infer = [](Types inputs, const ir::Attrs& attrs) -> Inferred {
     REGATTA_RETURN_IF_ERROR(CheckOperands(inputs, 1, Accepts::kFloats));
     REGATTA_RETURN_IF_ERROR(CheckAttrs(attrs, {Optional("approximate")}));
     return OneResult(inputs[0].dtype, inputs[0].shape);
   };
-  def.signature = UnarySignature;
   def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
     Map(inputs[0], outputs[0],
         attrs.Bool("approximate") ? GeluByTanh : GeluByErf, nullptr);
@@ -270,6 +267,26 @@ OpDef Gelu() {
     return OpExample{
         {source.Data({source.FloatType(), source.RandomShape(0, 4)})},
         {{"approximate", source.Bool()}}};
+  };
+  return def;
+}
+
+OpDef StopGradient() {
+  OpDef def = Define(
+      {"stop_gradient", "The identity, through which no gradient passes"});
+  def.properties = {.kind = OpKind::kAlias,
+                    .precision = kFollows,
+                    .operations = 0,
+                    .is_regular = true,
+                    .stops_gradient = true};
+  def.signature = [](const OpView& op) {
+    Signature signature = UnarySignature(op);
+    signature.linear = MovementLinearity(op.inputs[0].dtype, {0});
+    return signature;
+  };
+  def.evaluate = [](const ir::Attrs&, Inputs inputs, Outputs outputs) {
+    CopyAll(inputs[0], outputs[0]);
+    return absl::OkStatus();
   };
   return def;
 }
@@ -335,13 +352,15 @@ OpDef Cast() {
 // exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan tanh erf sigmoid
 //   (x)                         floats
 // gelu(x; [approximate])        floats; by tanh if approximate, or else by erf
+// stop_gradient(x)              floats; x itself, but no gradient passes
 // not(x)                        bool, or bitwise on integers
 // is_nan(x) -> bool             numbers
 // cast(x; dtype) -> dtype       bool and numbers. To bool is `x != 0`. A float
 //   goes towards zero; NaN or a value out of range gives the lowest int32 or
 //   int64, and uint8 is the low byte of the int32.
 std::vector<OpDef> UnaryOps() {
-  std::vector<OpDef> defs = {Neg(), Not(), Gelu(), IsNanOp(), Cast()};
+  std::vector<OpDef> defs = {Neg(),     Not(),  Gelu(),
+                             IsNanOp(), Cast(), StopGradient()};
   for (const Unary& op : kPlainOps) defs.push_back(Define(op));
   return defs;
 }

@@ -1,7 +1,6 @@
 #include "ops/passes/folding.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 
 #include "framework/base/status_macros.h"
