@@ -1,5 +1,3 @@
-#include "cli/calibrate_command.h"
-
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "auto_parallel/cost/cluster_file.h"
+#include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/destination.h"
 #include "cli/output.h"

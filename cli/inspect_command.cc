@@ -1,9 +1,8 @@
-#include "cli/inspect_command.h"
-
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/commands.h"
 #include "cli/output.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"

@@ -11,16 +11,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/calibrate_command.h"
 #include "cli/command.h"
 #include "cli/command_line.h"
-#include "cli/inspect_command.h"
+#include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/plan_command.h"
-#include "cli/reshard_command.h"
-#include "cli/rule_command.h"
-#include "cli/run_command.h"
-#include "cli/train_command.h"
 #include "runtime/ranks/rank_server.h"
 #include "runtime/ranks/worker.h"
 #include "runtime/ranks/worker_pool.h"

@@ -1,10 +1,9 @@
-#include "cli/plan_command.h"
-
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/explain/page.h"
 #include "auto_parallel/planner/plan_report.h"
+#include "cli/commands.h"
 #include "cli/destination.h"
 #include "cli/output.h"
 #include "cli/planning.h"

@@ -1,5 +1,3 @@
-#include "cli/reshard_command.h"
-
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -11,6 +9,7 @@
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/mesh_change.h"
 #include "auto_parallel/reshard/reshape.h"
+#include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
@@ -47,19 +46,13 @@ struct Answer {
 };
 
 absl::Status RequireFlags(const Options::Reshard& flags) {
-  for (const auto& [value, example] :
-       {std::pair(&flags.tensor, "--tensor=12x12"),
-        std::pair(&flags.from, "--from='[x,_]'"),
-        std::pair(&flags.to, "--to='[_,x]'")}) {
-    if (!value->empty()) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("reshard needs a flag such as ", example));
-  }
-  if (!flags.to_tensor.empty() && !flags.to_mesh.empty()) {
-    return absl::InvalidArgumentError(
-        "give --to-tensor or --to-mesh, not both: reshape first, then move");
-  }
-  return absl::OkStatus();
+  return Require({
+      {!flags.tensor.empty(), "reshard needs a flag such as --tensor=12x12"},
+      {!flags.from.empty(), "reshard needs a flag such as --from='[x,_]'"},
+      {!flags.to.empty(), "reshard needs a flag such as --to='[_,x]'"},
+      {flags.to_tensor.empty() || flags.to_mesh.empty(),
+       "give --to-tensor or --to-mesh, not both: reshape first, then move"},
+  });
 }
 
 absl::Status PlanOnOneMesh(const Options::Reshard& flags, const Layout& from,

@@ -1,5 +1,3 @@
-#include "cli/reshard_command.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <string>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "cli/command_line.h"
+#include "cli/commands.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"

@@ -1,5 +1,3 @@
-#include "cli/rule_command.h"
-
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -11,6 +9,7 @@
 #include "auto_parallel/spmd_rules/as_planned.h"
 #include "auto_parallel/spmd_rules/rule_query.h"
 #include "auto_parallel/strategy/op_strategy.h"
+#include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/output.h"
 #include "framework/base/status_macros.h"
@@ -20,17 +19,6 @@ namespace regatta::cli {
 namespace {
 
 using Tensors = std::vector<DistMetaTensor>;
-
-absl::Status CheckFlags(const Options& options) {
-  if (options.rule.in.empty()) {
-    return absl::InvalidArgumentError(
-        "rule needs the op's inputs, such as --in='36x48[y,_];48x8[_,_]'");
-  }
-  if (!options.out.empty() && !options.rule.strategy.empty()) {
-    return absl::InvalidArgumentError("give --out or --strategy, not both");
-  }
-  return absl::OkStatus();
-}
 
 // `inputs`, in the layouts that --strategy gives them.
 absl::StatusOr<Tensors> SlicedByStrategy(std::string_view text, Tensors inputs,
@@ -92,7 +80,12 @@ void Report(const RuleAnswer& answer, const Tensors& given) {
 
 absl::Status Run(const std::string& op, Options& options) {
   REGATTA_ASSIGN_OR_RETURN(const ProcessMesh mesh, RequiredMesh(options));
-  REGATTA_RETURN_IF_ERROR(CheckFlags(options));
+  REGATTA_RETURN_IF_ERROR(Require({
+      {!options.rule.in.empty(),
+       "rule needs the op's inputs, such as --in='36x48[y,_];48x8[_,_]'"},
+      {options.out.empty() || options.rule.strategy.empty(),
+       "give --out or --strategy, not both"},
+  }));
   REGATTA_ASSIGN_OR_RETURN(const Tensors given,
                            OfFlag("--in", ParseTensors(options.rule.in, mesh)));
   REGATTA_ASSIGN_OR_RETURN(const ir::Attrs attrs,

@@ -1,11 +1,10 @@
-#include "cli/rule_command.h"
-
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "cli/command_line.h"
+#include "cli/commands.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 

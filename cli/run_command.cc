@@ -1,5 +1,3 @@
-#include "cli/run_command.h"
-
 #include <chrono>
 #include <optional>
 #include <string>
@@ -7,9 +5,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/destination.h"
-#include "cli/output.h"
 #include "cli/run_report.h"
 #include "cli/step_report.h"
 #include "cli/write_outputs.h"

@@ -1,5 +1,3 @@
-#include "cli/train_command.h"
-
 #include <cerrno>
 #include <memory>
 #include <optional>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/destination.h"
 #include "cli/output.h"

@@ -1,10 +1,6 @@
-#include <cstdint>
 #include <memory>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
-#include "framework/base/data_type.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/in_process.h"
 #include "ops/collective/transport.h"

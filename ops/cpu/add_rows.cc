@@ -1,11 +1,10 @@
-#include "ops/cpu/add_rows.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "ops/cpu/factories.h"
 #include "ops/cpu/parallel.h"
 
 namespace regatta::cpu {

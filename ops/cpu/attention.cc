@@ -1,5 +1,3 @@
-#include "ops/cpu/attention.h"
-
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -12,12 +10,12 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
 #include "ops/cpu/avx2/gemm.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/rows.h"
+#include "ops/cpu/factories.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/sgemm.h"
 #include "ops/cpu/parallel.h"

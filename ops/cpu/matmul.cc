@@ -1,5 +1,3 @@
-#include "ops/cpu/matmul.h"
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -12,13 +10,13 @@
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/epilogue.h"
-#include "ops/cpu/avx2/matmul.h"
+#include "ops/cpu/avx2/kernels.h"
+#include "ops/cpu/factories.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/onednn/sgemm.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
-#include "ops/defs/op_def.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/methods.h"
 #include "ops/rewrite/view.h"

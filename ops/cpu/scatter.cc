@@ -1,5 +1,3 @@
-#include "ops/cpu/scatter.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +11,7 @@
 #include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
+#include "ops/cpu/factories.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/request.h"
 #include "ops/defs/op_def.h"

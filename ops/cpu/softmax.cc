@@ -1,5 +1,3 @@
-#include "ops/cpu/softmax.h"
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +8,7 @@
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/rows.h"
+#include "ops/cpu/factories.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"

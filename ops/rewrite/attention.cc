@@ -1,5 +1,3 @@
-#include "ops/rewrite/attention.h"
-
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -13,6 +11,7 @@
 #include "ir/core/function.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/passes.h"
 #include "ops/rewrite/trace.h"
 #include "ops/rewrite/view.h"
 

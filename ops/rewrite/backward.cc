@@ -1,8 +1,7 @@
-#include "ops/rewrite/backward.h"
-
 #include <cstdint>
 
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/passes.h"
 
 namespace regatta::rewrite {
 namespace {

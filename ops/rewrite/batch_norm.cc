@@ -1,8 +1,7 @@
-#include "ops/rewrite/batch_norm.h"
-
 #include "framework/base/shape.h"
 #include "ir/core/function.h"
 #include "ops/rewrite/editor.h"
+#include "ops/rewrite/passes.h"
 
 namespace regatta::rewrite {
 

@@ -1,5 +1,3 @@
-#include "ops/rewrite/channels_last.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
@@ -17,6 +15,7 @@
 #include "ops/defs/queries.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/passes.h"
 #include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {

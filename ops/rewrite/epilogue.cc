@@ -1,5 +1,3 @@
-#include "ops/rewrite/epilogue.h"
-
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -11,6 +9,7 @@
 #include "ops/rewrite/activation.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/passes.h"
 #include "ops/rewrite/trace.h"
 #include "ops/rewrite/view.h"
 

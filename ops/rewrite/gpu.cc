@@ -1,5 +1,3 @@
-#include "ops/rewrite/gpu.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <map>
@@ -15,6 +13,7 @@
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/passes.h"
 #include "ops/rewrite/view.h"
 
 namespace regatta::rewrite {

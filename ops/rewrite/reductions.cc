@@ -1,7 +1,7 @@
-#include "ops/rewrite/reductions.h"
-
 #include <algorithm>
 #include <cstdint>
+
+#include "ops/rewrite/passes.h"
 
 namespace regatta::rewrite {
 

@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/conv.h"
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,15 +8,13 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/conv_geometry.h"
-#include "ops/cpu/avx2/depthwise.h"
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/gemm.h"
-#include "ops/cpu/avx2/spreading_conv.h"
+#include "ops/cpu/avx2/kernels.h"
 #include "ops/cpu/avx2/windows.h"
-#include "ops/cpu/avx2/winograd.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/request.h"
 #include "ops/cpu/sizes.h"

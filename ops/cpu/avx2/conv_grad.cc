@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/conv_grad.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -7,12 +5,13 @@
 #include <vector>
 
 #include "ops/cpu/avx2/conv_geometry.h"
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/kernels.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/product.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/avx2/windows.h"
-#include "ops/cpu/avx2/winograd_grad.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
 #include "ops/rewrite/methods.h"

@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/depthwise.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -11,6 +9,7 @@
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/conv_geometry.h"
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/tile.h"

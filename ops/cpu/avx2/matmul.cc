@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/matmul.h"
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +8,7 @@
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/gemm.h"
+#include "ops/cpu/avx2/kernels.h"
 #include "ops/cpu/avx2/panels.h"
 #include "ops/cpu/avx2/product.h"
 #include "ops/cpu/kernel.h"

@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/pool.h"
-
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -14,6 +12,7 @@
 #include "absl/types/span.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
+#include "ops/cpu/avx2/kernels.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/parallel.h"

@@ -1,11 +1,10 @@
-#include "ops/cpu/avx2/spreading_conv.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/gemm.h"
 #include "ops/cpu/avx2/panels.h"

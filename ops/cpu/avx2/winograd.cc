@@ -1,5 +1,3 @@
-#include "ops/cpu/avx2/winograd.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -13,6 +11,7 @@
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ops/cpu/avx2/conv_geometry.h"
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/epilogue.h"
 #include "ops/cpu/avx2/gemm.h"
 #include "ops/cpu/avx2/panels.h"

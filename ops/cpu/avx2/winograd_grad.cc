@@ -1,11 +1,10 @@
-#include "ops/cpu/avx2/winograd_grad.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 
+#include "ops/cpu/avx2/conv_methods.h"
 #include "ops/cpu/avx2/product.h"
 #include "ops/cpu/avx2/vector.h"
 #include "ops/cpu/avx2/winograd_tiles.h"
