@@ -1,10 +1,12 @@
 #include "ops/cpu/kernels.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/fixed_array.h"
@@ -15,6 +17,7 @@
 #include "framework/base/tensor.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
+#include "ops/cpu/evaluate_kernel.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/request.h"
 #include "ops/cpu/testing/kernel_checks.h"
@@ -22,6 +25,7 @@
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
+#include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
 
 namespace regatta::cpu {
@@ -96,6 +100,67 @@ TEST(ParallelTest, CoversEachIndexOnceWithDistinctThreads) {
     });
     for (const auto& visit : visits) EXPECT_EQ(visit, 1);
     for (const auto& call : calls) EXPECT_LE(call, 1);
+  }
+}
+
+Tensor WithChannelsLast(const Tensor& image) {
+  Ints perm = {0};
+  for (int64_t dim = 2; dim < image.type().rank(); ++dim) perm.push_back(dim);
+  perm.push_back(1);
+  return ops::EvaluateOp("transpose", {image}, {{"perm", perm}}).value()[0];
+}
+
+// The rewrites move every convolution, so one without a fast kernel must still
+// be right, and none may lose the fast kernel that it had.
+void CheckMovedConv(const std::string& type, std::string_view moved_type,
+                    int seed) {
+  ops::ExampleSource source(seed);
+  const ops::OpExample example = ops::FindOp(type)->example(source);
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> core,
+                       ops::EvaluateOp(type, example.inputs, example.attrs));
+  const Tensor& filters = example.inputs[1];
+  if (filters.dtype() != DataType::kFloat32 || filters.num_elements() == 0 ||
+      example.inputs[0].num_elements() == 0 || core[0].num_elements() == 0) {
+    return;
+  }
+  SCOPED_TRACE(absl::StrCat(type, " with ", example.attrs.ToString()));
+  const Tensor y = WithChannelsLast(core[0]);
+  const std::vector<Tensor> inputs = {WithChannelsLast(example.inputs[0]),
+                                      filters, Tensor::Full(y.type(), 0.25)};
+  std::vector<double> expected = y.ToDoubles();
+  for (double& value : expected) value = std::max(value + 0.25, 0.0);
+
+  ir::Attrs attrs = example.attrs;
+  fused::Epilogue{.residual = 2, .activation = {fused::Activation::Kind::kRelu}}
+      .Write(attrs);
+  const TensorType types[] = {inputs[0].type(), filters.type(), y.type()};
+  const bool is_weight[] = {false, source.Bool(), false};
+  const KernelRequest request = {
+      moved_type,
+      {types, absl::MakeConstSpan(&types[2], 1), attrs},
+      is_weight,
+      KernelSet::kOneDnn};
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> actual,
+                       RunKernel(*MakeEvaluateConv(request), request, inputs));
+  EXPECT_TRUE(IsClose(actual[0], Tensor::FromDoubles(y.type(), expected)));
+
+  ASSERT_OK_AND_ASSIGN(const auto moved, MakeKernel(request));
+  ASSERT_OK_AND_ASSIGN(const auto unmoved,
+                       MakeKernel({type,
+                                   {{example.inputs[0].type(), filters.type()},
+                                    {core[0].type()},
+                                    example.attrs},
+                                   absl::MakeConstSpan(is_weight, 2)}));
+  EXPECT_TRUE(!absl::StartsWith(moved->name(), "evaluate") ||
+              absl::StartsWith(unmoved->name(), "evaluate"))
+      << unmoved->name();
+}
+
+TEST(MovedConvTest, IsRightAndKeepsItsFastKernel) {
+  if (!HasAvx2()) GTEST_SKIP() << "nothing is moved without AVX2";
+  for (int seed = 0; seed < 200; ++seed) {
+    CheckMovedConv("conv", fused::kConvOp, seed);
+    CheckMovedConv("conv_transpose", fused::kConvTransposeOp, seed);
   }
 }
 
