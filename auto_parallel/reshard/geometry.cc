@@ -9,34 +9,12 @@
 namespace regatta {
 namespace {
 
-// The indices of both, as positions among those of `held`.
-Runs Overlapping(const Runs& held, const Runs& other) {
-  Runs shared;
-  int64_t position = 0;
-  auto first = other.begin();
-  for (const Interval& run : held) {
-    while (first != other.end() && first->end <= run.begin) ++first;
-    for (auto it = first; it != other.end() && it->begin < run.end; ++it) {
-      const int64_t shift = position - run.begin;
-      const Interval part{std::max(run.begin, it->begin) + shift,
-                          std::min(run.end, it->end) + shift};
-      if (!shared.empty() && shared.back().end == part.begin) {
-        shared.back().end = part.end;
-      } else {
-        shared.push_back(part);
-      }
-    }
-    position += run.size();
-  }
-  return shared;
-}
-
 // The part of a shard of the elements `held` that is also in `other`.
 std::optional<Selection> Overlapping(const Selection& held,
                                      const Selection& other) {
   Selection shared;
   for (size_t dim = 0; dim < held.size(); ++dim) {
-    shared.push_back(Overlapping(held[dim], other[dim]));
+    shared.push_back(SharedRuns(held[dim], other[dim]));
     if (shared.back().empty()) return std::nullopt;
   }
   return shared;
@@ -143,6 +121,27 @@ class Suppliers {
 };
 
 }  // namespace
+
+Runs SharedRuns(const Runs& held, const Runs& other) {
+  Runs shared;
+  int64_t position = 0;
+  auto first = other.begin();
+  for (const Interval& run : held) {
+    while (first != other.end() && first->end <= run.begin) ++first;
+    for (auto it = first; it != other.end() && it->begin < run.end; ++it) {
+      const int64_t shift = position - run.begin;
+      const Interval part{std::max(run.begin, it->begin) + shift,
+                          std::min(run.end, it->end) + shift};
+      if (!shared.empty() && shared.back().end == part.begin) {
+        shared.back().end = part.end;
+      } else {
+        shared.push_back(part);
+      }
+    }
+    position += run.size();
+  }
+  return shared;
+}
 
 Interval HaloBounds(const Halo& halo, const Layout& layout,
                     Coordinates device) {

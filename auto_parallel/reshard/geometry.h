@@ -14,6 +14,9 @@
 
 namespace regatta {
 
+// The indices of both, as positions among those of `held`.
+Runs SharedRuns(const Runs& held, const Runs& other);
+
 // The indices along `halo.dim` that `device` holds after the exchange: from
 // the first to the last one that its results read, or {0, 0} if they read only
 // padding. `layout` is the input's, and that dimension of it is one piece.

@@ -5,6 +5,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "auto_parallel/reshard/geometry.h"
 #include "framework/base/status_macros.h"
 #include "runtime/checkpoint/files.h"
 
@@ -13,41 +14,22 @@ namespace {
 
 // The indices that a stored part and a wanted one share, by their positions
 // within each.
-struct Overlap {
+struct PartOverlap {
   int64_t stored_size = 0;
   Runs in_stored;
   Runs in_wanted;
 };
 
-Overlap FindOverlap(const Runs& stored, const Runs& wanted) {
-  Overlap overlap;
-  int64_t wanted_before = 0;
-  auto next = wanted.begin();
-  for (const Interval& run : stored) {
-    for (; next != wanted.end(); wanted_before += (next++)->size()) {
-      const int64_t begin = std::max(run.begin, next->begin);
-      const int64_t end = std::min(run.end, next->end);
-      if (begin < end) {
-        const int64_t to_stored = overlap.stored_size - run.begin;
-        const int64_t to_wanted = wanted_before - next->begin;
-        overlap.in_stored.push_back({begin + to_stored, end + to_stored});
-        overlap.in_wanted.push_back({begin + to_wanted, end + to_wanted});
-      }
-      if (next->end > run.end) break;
-    }
-    overlap.stored_size += run.size();
-  }
-  return overlap;
-}
-
 // For each dimension, each part's.
-using Overlaps = std::vector<std::vector<Overlap>>;
+using Overlaps = std::vector<std::vector<PartOverlap>>;
 
 Overlaps FindOverlaps(const StoredTensor& tensor, const Selection& wanted) {
   Overlaps overlaps(wanted.size());
   for (size_t axis = 0; axis < wanted.size(); ++axis) {
     for (const Runs& part : tensor.parts[axis]) {
-      overlaps[axis].push_back(FindOverlap(part, wanted[axis]));
+      overlaps[axis].push_back({SelectionShape({part})[0],
+                                SharedRuns(part, wanted[axis]),
+                                SharedRuns(wanted[axis], part)});
     }
   }
   return overlaps;
@@ -79,11 +61,12 @@ uint32_t Checksum(std::string_view bytes) {
 }
 
 // `piece` is a view of a mapped file.
-void CopyOverlap(const Tensor& piece, absl::Span<const Overlap* const> overlaps,
+void CopyOverlap(const Tensor& piece,
+                 absl::Span<const PartOverlap* const> overlaps,
                  Tensor& result) {
   Selection from;
   Selection to;
-  for (const Overlap* overlap : overlaps) {
+  for (const PartOverlap* overlap : overlaps) {
     from.push_back(overlap->in_stored);
     to.push_back(overlap->in_wanted);
   }
@@ -93,9 +76,9 @@ void CopyOverlap(const Tensor& piece, absl::Span<const Overlap* const> overlaps,
 }
 
 TensorType TypeOfPiece(DataType dtype,
-                       absl::Span<const Overlap* const> overlaps) {
+                       absl::Span<const PartOverlap* const> overlaps) {
   TensorType type{dtype};
-  for (const Overlap* overlap : overlaps)
+  for (const PartOverlap* overlap : overlaps)
     type.shape.push_back(overlap->stored_size);
   return type;
 }
@@ -160,8 +143,8 @@ absl::StatusOr<Tensor> CheckpointReader::Read(const std::string& parameter,
   const Overlaps all_overlaps = FindOverlaps(tensor, selection);
   Tensor result({type.dtype, SelectionShape(selection)});
   for (size_t i = 0; i < tensor.pieces.size(); ++i) {
-    const std::vector<const Overlap*> overlaps = OfPiece(all_overlaps, i);
-    const auto is_empty = [](const Overlap* overlap) {
+    const std::vector<const PartOverlap*> overlaps = OfPiece(all_overlaps, i);
+    const auto is_empty = [](const PartOverlap* overlap) {
       return overlap->in_stored.empty();
     };
     if (std::ranges::any_of(overlaps, is_empty)) continue;
