@@ -101,6 +101,13 @@ absl::StatusOr<SegmentPlan> PlanLater(const StepPlan& first,
                                       ImportedSegment imported,
                                       const PlanOptions& options,
                                       absl::Span<const Layout> input_layouts) {
+  if (imported.segment.rest != nullptr &&
+      (first.chunks() > 1 || first.batches.count > 1)) {
+    return absl::InvalidArgumentError(
+        "for these input sizes the model has sizes that depend on its data, so "
+        "it cannot have the stages or microbatches that were planned for the "
+        "first");
+  }
   AddPinsOfFile(options, imported);
   REGATTA_ASSIGN_OR_RETURN(
       StepPlan step, FollowFirstPlan(first, imported, options, input_layouts));

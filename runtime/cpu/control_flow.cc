@@ -13,7 +13,6 @@
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
 #include "ir/core/control_flow.h"
-#include "runtime/cpu/schedule.h"
 
 namespace regatta {
 namespace {

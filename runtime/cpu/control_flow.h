@@ -7,7 +7,7 @@
 #include "absl/types/span.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
-#include "runtime/cpu/kernel_factory.h"
+#include "runtime/cpu/schedule.h"
 
 namespace regatta {
 

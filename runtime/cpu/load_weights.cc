@@ -22,7 +22,6 @@
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
 #include "ops/defs/queries.h"
-#include "runtime/cpu/kernel_factory.h"
 #include "runtime/cpu/schedule.h"
 #include "runtime/cpu/weight_cache.h"
 #include "runtime/lower/allocate.h"

@@ -10,7 +10,6 @@
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
-#include "runtime/cpu/kernel_factory.h"
 #include "runtime/cpu/schedule.h"
 #include "runtime/cpu/weight_cache.h"
 #include "runtime/device/device.h"

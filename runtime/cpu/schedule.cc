@@ -20,7 +20,6 @@
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
 #include "ops/defs/queries.h"
-#include "runtime/cpu/kernel_factory.h"
 #include "runtime/lower/order.h"
 #include "runtime/lower/profile.h"
 
@@ -210,12 +209,20 @@ void Schedule::Resolve(Operands& operands) const {
 
 void Schedule::SetCallerBuffers(absl::Span<const std::byte* const> inputs,
                                 absl::Span<std::byte* const> outputs) {
+  bool moved = false;
   auto next = caller_buffers_.begin();
   const auto set = [&](std::byte* address) {
-    if (std::exchange(*next++, address) != address) arena_.reset();
+    moved |= std::exchange(*next++, address) != address;
   };
   for (const std::byte* input : inputs) set(const_cast<std::byte*>(input));
   std::ranges::for_each(outputs, set);
+  if (!moved || !arena_) return;
+  // They move with each microbatch, and with each step that has state.
+  ResolveIf([&](const Operands& operands) {
+    return std::ranges::any_of(operands.sources, [&](const Source& source) {
+      return homes_[source.value].kind == Source::Kind::kCaller;
+    });
+  });
 }
 
 void Schedule::CopyOutputsToCaller() {
@@ -229,12 +236,19 @@ void Schedule::CopyOutputsToCaller() {
 
 void Schedule::Bind(std::byte* arena) {
   if (std::exchange(arena_, arena) == arena) return;
-  Resolve(inputs_);
-  Resolve(outputs_);
-  Resolve(observed_first_);
+  ResolveIf([](const Operands&) { return true; });
+}
+
+void Schedule::ResolveIf(absl::FunctionRef<bool(const Operands&)> is_stale) {
+  const auto resolve = [&](Operands& operands) {
+    if (is_stale(operands)) Resolve(operands);
+  };
+  resolve(inputs_);
+  resolve(outputs_);
+  resolve(observed_first_);
   for (Task& task : tasks_) {
-    Resolve(task.inputs);
-    Resolve(task.outputs);
+    resolve(task.inputs);
+    resolve(task.outputs);
   }
 }
 

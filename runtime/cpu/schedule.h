@@ -8,16 +8,23 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "framework/base/tensor.h"
 #include "ir/analysis/caller_buffers.h"
 #include "ir/core/function.h"
 #include "ops/cpu/kernel.h"
-#include "runtime/cpu/kernel_factory.h"
 #include "runtime/lower/profile.h"
 
 namespace regatta {
+
+// Makes the kernel for `op` of `function`. `is_weight` says, for each operand,
+// whether the kernel may ask for it to be packed.
+using KernelFactory =
+    absl::FunctionRef<absl::StatusOr<std::unique_ptr<cpu::Kernel>>(
+        const ir::Function& function, const ir::Op& op,
+        absl::Span<const bool> is_weight)>;
 
 // A form in which a schedule reads one of its function's parameters.
 struct WeightRequest {
@@ -103,6 +110,7 @@ class Schedule {
   absl::Status PlaceValues();
   void DescribeTasks();
   void Resolve(Operands& operands) const;
+  void ResolveIf(absl::FunctionRef<bool(const Operands&)> is_stale);
   void CopyOutputsToCaller();
   void Observe(const Operands& operands) const;
 

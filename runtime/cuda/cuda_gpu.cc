@@ -9,40 +9,22 @@
 namespace regatta::cuda {
 namespace {
 
-class CudaGpu final : public Device {
+class CudaGpu final : public RankGpu {
  public:
-  CudaGpu(std::unique_ptr<RankGpu> gpu, const DeviceOptions& options)
-      : gpu_(std::move(gpu)), options_(options) {}
-
-  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
-    return gpu_->Allocate(bytes);
-  }
-
-  absl::Status Upload(const void* host, std::byte* device,
-                      int64_t bytes) override {
-    return gpu_->Upload(host, device, bytes);
-  }
-
-  absl::Status Download(const std::byte* device, void* host,
-                        int64_t bytes) override {
-    return gpu_->Download(device, host, bytes);
-  }
+  CudaGpu(Communicator& host, Seat seat, OpenedGpu opened,
+          const DeviceOptions& options)
+      : RankGpu(host, std::move(seat), std::move(opened)), options_(options) {}
 
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
       const ProgramOptions& options) override {
-    auto compiled = std::make_unique<GpuProgram>(*gpu_, options_, weights_);
+    auto compiled = std::make_unique<GpuProgram>(*this, options_, weights_);
     REGATTA_RETURN_IF_ERROR(
         compiled->Compile(std::move(program), mesh, options));
     return compiled;
   }
 
-  Communicator& host_communicator() override { return gpu_->host(); }
-  Communicator& communicator() override { return gpu_->world(); }
-  int64_t arena_bytes() const override { return gpu_->arena_bytes(); }
-
  private:
-  const std::unique_ptr<RankGpu> gpu_;
   const DeviceOptions options_;
   WeightCache weights_;
 };
@@ -51,10 +33,12 @@ class CudaGpu final : public Device {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenGpuOn(
     Platform& platform, Communicator& world, const DeviceOptions& options) {
-  REGATTA_ASSIGN_OR_RETURN(
-      std::unique_ptr<RankGpu> gpu,
-      RankGpu::Open(platform, world, options.timeout_seconds));
-  return std::make_unique<CudaGpu>(std::move(gpu), options);
+  REGATTA_ASSIGN_OR_RETURN(const Seat seat, ChooseGpu(platform, world));
+  REGATTA_ASSIGN_OR_RETURN(OpenedGpu opened, platform.Open(seat.ordinal));
+  auto gpu = std::make_unique<CudaGpu>(world, seat, std::move(opened), options);
+  REGATTA_RETURN_IF_ERROR(
+      gpu->Connect(platform.nccl(), options.timeout_seconds));
+  return gpu;
 }
 
 }  // namespace regatta::cuda

@@ -87,7 +87,8 @@ absl::Status GpuProgram::Load(ir::Function load,
   const cpu::ThreadScope threads(device_.threads);
   rewrite::WidenHalves(load, /*skip_roundings=*/false);
   Transfers on_host;
-  REGATTA_RETURN_IF_ERROR(on_host.Prepare(steps, mesh, gpu_.host(), load));
+  REGATTA_RETURN_IF_ERROR(
+      on_host.Prepare(steps, mesh, gpu_.host_communicator(), load));
   const auto upload = [&](const Tensor& weight) -> absl::StatusOr<Tensor> {
     const absl::StatusOr<Memory> memory = gpu_.Allocate(weight.byte_size());
     REGATTA_RETURN_IF_ERROR(explain(memory.status()));
@@ -103,20 +104,21 @@ absl::Status GpuProgram::Load(ir::Function load,
 }
 
 absl::StatusOr<bool> GpuProgram::OnAnyRank(bool condition) {
-  REGATTA_RETURN_IF_ERROR(gpu_.host()
+  REGATTA_RETURN_IF_ERROR(gpu_.host_communicator()
                               .AllReduce(&condition, &condition, 1,
                                          DataType::kBool, Reduction::kMax)
                               .Wait());
   return condition;
 }
 
-// NCCL needs every rank to launch a graph, or none. A rank whose values have
-// moved has none, and other sizes may have moved the arena of only some.
-absl::Status GpuProgram::AgreeOnGraphs(const Addresses& addresses) {
+// NCCL needs every rank to launch a graph, or none. Other sizes may have moved
+// the arena of only some. The caller's buffers move on all alike, as state does
+// that alternates between two, and each set of them gets its graph.
+absl::Status GpuProgram::AgreeOnGraphs() {
   REGATTA_ASSIGN_OR_RETURN(const bool any_moved,
-                           OnAnyRank(addresses != last_addresses_));
+                           OnAnyRank(gpu_.arena() != last_arena_));
   if (any_moved) program_->ForgetGraphs();
-  last_addresses_ = addresses;
+  last_arena_ = gpu_.arena();
   return absl::OkStatus();
 }
 
@@ -142,7 +144,7 @@ absl::StatusOr<std::vector<Tensor>> GpuProgram::Run(
   }
 
   const Clock::time_point called = Clock::now();
-  if (is_whole_step_) REGATTA_RETURN_IF_ERROR(AgreeOnGraphs(addresses));
+  if (is_whole_step_) REGATTA_RETURN_IF_ERROR(AgreeOnGraphs());
   for (size_t i = 0; i < host_inputs.size(); ++i) {
     REGATTA_RETURN_IF_ERROR(
         gpu_.Upload(host_inputs[i].bytes(),

@@ -48,7 +48,7 @@ class GpuProgram final : public DeviceProgram {
   absl::Status Load(ir::Function load, absl::Span<const ReshardStep> steps,
                     const ProcessMesh& mesh, const ProgramOptions& options);
   absl::StatusOr<bool> OnAnyRank(bool condition);
-  absl::Status AgreeOnGraphs(const Addresses& addresses);
+  absl::Status AgreeOnGraphs();
 
   RankGpu& gpu_;
   const DeviceOptions& device_;
@@ -57,7 +57,7 @@ class GpuProgram final : public DeviceProgram {
   std::unique_ptr<Program> program_;
   int64_t parameter_bytes_ = 0;
   bool is_whole_step_ = false;
-  Addresses last_addresses_;
+  std::byte* last_arena_ = nullptr;
   std::chrono::duration<double> copying_{};
 };
 

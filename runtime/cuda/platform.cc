@@ -17,14 +17,6 @@ constexpr int kOldestArchitecture = 80;
 
 using Name = std::array<char, 256>;
 
-absl::StatusOr<std::vector<Name>> GatherNames(const Name& own,
-                                              Communicator& world) {
-  std::vector<Name> names(world.size());
-  const std::vector<int64_t> bytes(names.size(), sizeof(Name));
-  REGATTA_RETURN_IF_ERROR(world.AllGather(&own, names.data(), bytes).Wait());
-  return names;
-}
-
 }  // namespace
 
 absl::StatusOr<int> CountUsableGpus(Platform& platform) {
@@ -67,7 +59,9 @@ absl::StatusOr<Seat> ChooseGpu(Platform& platform, Communicator& world) {
   // instances of one GPU.
   Name slot{};
   absl::SNPrintF(slot.data(), slot.size(), "%d %s", host, seat.info.bus_id);
-  REGATTA_ASSIGN_OR_RETURN(std::vector<Name> slots, GatherNames(slot, world));
+  std::vector<Name> slots(world.size());
+  const std::vector<int64_t> bytes(slots.size(), sizeof(Name));
+  REGATTA_RETURN_IF_ERROR(world.AllGather(&slot, slots.data(), bytes).Wait());
   std::ranges::sort(slots);
   seat.is_any_shared = std::ranges::adjacent_find(slots) != slots.end();
   return seat;

@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Create(
   ir::Function& step = program->function_;
   const ProgramOptions& wanted = program->options_;
   REGATTA_RETURN_IF_ERROR(
-      program->transfers_.Prepare(steps, mesh, gpu.world(), step));
+      program->transfers_.Prepare(steps, mesh, gpu.communicator(), step));
   OrderByPriority(steps, step);
   SplitCollectives(steps, step, kMostBytesInFlight);
   CopyDisplacedInputs(wanted.caller, step);

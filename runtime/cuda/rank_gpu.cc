@@ -22,19 +22,6 @@ constexpr int64_t kFlagBytes = sizeof(int32_t);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RankGpu>> RankGpu::Open(Platform& platform,
-                                                       Communicator& host,
-                                                       double timeout_seconds) {
-  REGATTA_ASSIGN_OR_RETURN(const Seat seat, ChooseGpu(platform, host));
-  REGATTA_ASSIGN_OR_RETURN(OpenedGpu opened, platform.Open(seat.ordinal));
-  auto gpu = std::make_unique<RankGpu>(host, seat, std::move(opened));
-  REGATTA_ASSIGN_OR_RETURN(gpu->error_flags_,
-                           gpu->driver().Allocate(kErrorFlags * kFlagBytes));
-  REGATTA_RETURN_IF_ERROR(gpu->ClearErrorFlags());
-  REGATTA_RETURN_IF_ERROR(gpu->Connect(platform.nccl(), timeout_seconds));
-  return gpu;
-}
-
 RankGpu::RankGpu(Communicator& host, Seat seat, OpenedGpu opened)
     : host_(host),
       seat_(std::move(seat)),
@@ -50,6 +37,9 @@ RankGpu::~RankGpu() {
 }
 
 absl::Status RankGpu::Connect(Nccl& nccl, double timeout_seconds) {
+  REGATTA_ASSIGN_OR_RETURN(error_flags_,
+                           driver().Allocate(kErrorFlags * kFlagBytes));
+  REGATTA_RETURN_IF_ERROR(ClearErrorFlags());
   GpuAccess access{driver(), communicating_on_, mover_,
                    absl::bind_front(&GpuMover::ReduceRows, &mover_)};
   if (host_.size() > 1 && !seat_.is_any_shared) {

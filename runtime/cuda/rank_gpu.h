@@ -14,27 +14,27 @@
 #include "ops/collective/gpu/watchdog.h"
 #include "runtime/cuda/gpu_mover.h"
 #include "runtime/cuda/platform.h"
+#include "runtime/device/device.h"
 
 namespace regatta::cuda {
 
 // What all of a rank's programs share: its GPU's streams, its communicator and
 // one arena. Between programs, all work is in order on the main stream.
-class RankGpu {
+class RankGpu : public Device {
  public:
-  // Every rank of `host`, which outlives the result, calls this.
-  static absl::StatusOr<std::unique_ptr<RankGpu>> Open(Platform& platform,
-                                                       Communicator& host,
-                                                       double timeout_seconds);
+  // `host` outlives it.
   RankGpu(Communicator& host, Seat seat, OpenedGpu opened);
-  ~RankGpu();
+  ~RankGpu() override;
+
+  // Once, before all else. Every rank calls it.
+  absl::Status Connect(Nccl& nccl, double timeout_seconds);
 
   Driver& driver() { return *opened_.driver; }
   Context& context() { return *opened_.context; }
   const GpuInfo& info() const { return seat_.info; }
 
-  // The same ranks, for buffers in the host's memory and in the GPU's.
-  Communicator& host() { return host_; }
-  Communicator& world() { return *world_; }
+  Communicator& host_communicator() override { return host_; }
+  Communicator& communicator() override { return *world_; }
   bool stages_through_host() const { return watchdog_ == nullptr; }
 
   Stream StreamAt(int index);
@@ -47,23 +47,24 @@ class RankGpu {
   absl::Status Watch(absl::FunctionRef<absl::Status()> body);
 
   // These wait for the main stream. The last two report what kernels found.
-  absl::Status Upload(const void* host, std::byte* device, int64_t bytes);
-  absl::Status Download(const std::byte* device, void* host, int64_t bytes);
+  absl::Status Upload(const void* host, std::byte* device,
+                      int64_t bytes) override;
+  absl::Status Download(const std::byte* device, void* host,
+                        int64_t bytes) override;
   absl::Status Finish() { return Download(nullptr, nullptr, 0); }
 
   // Where a kernel says that it met what `message` describes.
   int32_t* ErrorFlagFor(const std::string& message);
 
   // As the driver's, but a shortage gives the GPU's name and what it has free.
-  absl::StatusOr<Memory> Allocate(int64_t bytes);
+  absl::StatusOr<Memory> Allocate(int64_t bytes) override;
 
   // Replaces the arena if it has fewer than `bytes`.
   absl::Status ReserveArena(int64_t bytes);
   std::byte* arena() const { return arena_.get(); }
-  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t arena_bytes() const override { return arena_bytes_; }
 
  private:
-  absl::Status Connect(Nccl& nccl, double timeout_seconds);
   absl::Status ClearErrorFlags();
 
   Communicator& host_;

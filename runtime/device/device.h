@@ -47,8 +47,9 @@ struct ProgramOptions {
   ir::CallerBuffers caller;
 
   // Promises that the program is all of a step, and that every rank of the
-  // device compiles and runs its own at the same time. GPUs then capture even
-  // its collectives in a graph, and report a shortage as the whole plan's.
+  // device compiles and runs its own at the same time, moving its buffers when
+  // the others do. GPUs then capture even its collectives in a graph, and
+  // report a shortage as the whole plan's.
   bool is_whole_step = false;
 
   // Whether `Run` fills in `profile()`.

@@ -196,6 +196,24 @@ TEST_P(CounterTest, CountsAcrossCallsAndSizes) {
          /*on_gpus=*/GetParam());
 }
 
+TEST_F(InferenceTest, AGpuCapturesAStepThatHasState) {
+  Count();
+  Binary("out", "elementwise_add", "x", "count");
+  Outputs({"out"});
+  ASSERT_OK_AND_ASSIGN(const StepPlan plan, PlanFor(1, On("1")));
+  const std::vector<InferenceCall> calls(5, {&plan, {Rows(1)}});
+  cuda::fake::Machine machine;
+  const auto open = [&](Communicator& world) {
+    return cuda::OpenGpuOn(machine, world, {.fuse = false}).value();
+  };
+  ASSERT_OK_AND_ASSIGN(const Inferred inferred, Infer(weights_, calls, open));
+  const std::vector<std::vector<Doubles>> expected = {
+      {{102, 103}}, {{103, 104}}, {{104, 105}}, {{105, 106}}, {{106, 107}}};
+  EXPECT_EQ(Numbers(inferred), expected);
+  // The first call with each of the state's two buffers is no graph.
+  EXPECT_EQ(machine.counts().graphs_launched, 3);
+}
+
 TEST_F(InferenceTest, TheFirstStageReadsWhatTheLastWroteFromAllRows) {
   Binary("shifted", "elementwise_add", "x", "count");
   Binary("h", "matmul_v2", "shifted", "swap");

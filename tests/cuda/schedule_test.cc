@@ -14,6 +14,7 @@
 #include "gtest/gtest.h"
 #include "ops/collective/in_process.h"
 #include "ops/passes/builder.h"
+#include "runtime/cuda/cuda_gpu.h"
 #include "runtime/cuda/gpu_program.h"
 #include "runtime/cuda/testing/machine.h"
 #include "runtime/session/loaded_model.h"
@@ -110,18 +111,19 @@ std::vector<Scheduled> Schedule(const ir::Function& function, const Plan& plan,
   fake::Machine machine;
   std::vector<Scheduled> ranks(plan.mesh.size());
   ExpectOk(RunInProcess(ranks.size(), [&](Communicator& world) -> absl::Status {
-    REGATTA_ASSIGN_OR_RETURN(const auto gpu, RankGpu::Open(machine, world, 60));
+    REGATTA_ASSIGN_OR_RETURN(
+        const auto gpu,
+        OpenGpuOn(machine, world, {.fuse = fuse, .timeout_seconds = 60}));
     REGATTA_ASSIGN_OR_RETURN(const RankProgram program,
                              Partition(function, plan, world.rank()));
     const auto ones = [&](int i) {
       const ir::Function& own = program.function;
       return Tensor::Full(own.TypeOf(own.parameters[i].value), 1);
     };
-    const DeviceOptions options{.fuse = fuse};
-    WeightCache cache;
-    GpuProgram step(*gpu, options, cache);
-    REGATTA_RETURN_IF_ERROR(
-        step.Compile(program, plan.mesh, {.parameters = ones}));
+    REGATTA_ASSIGN_OR_RETURN(
+        const auto compiled,
+        gpu->Compile(program, plan.mesh, {.parameters = ones}));
+    const auto& step = static_cast<const GpuProgram&>(*compiled);
     ranks[world.rank()] = {step.program().function(), step.program().plan()};
     return absl::OkStatus();
   }));
