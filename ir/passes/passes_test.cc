@@ -4,9 +4,9 @@
 
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ir/passes/fingerprint.h"
 #include "ir/passes/pass_manager.h"
 #include "ir/passes/print.h"
+#include "ir/testing/fingerprint.h"
 
 namespace regatta::ir {
 namespace {

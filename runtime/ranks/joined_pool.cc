@@ -12,11 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/file.h"
 #include "ops/collective/communicator.h"
 #include "ops/collective/hosts.h"
 #include "ops/collective/mpi_transport.h"
@@ -108,6 +110,12 @@ class JoinedPool final : public WorkerPool {
 
  private:
   absl::Status Agree() {
+    // Calls are sent as bare fields, which another build could misread.
+    REGATTA_ASSIGN_OR_RETURN(const auto program,
+                             MappedFile::Open("/proc/self/exe"));
+    REGATTA_RETURN_IF_ERROR(RequireSameOnAllRanks(
+        world_.communicator(), "build of Regatta",
+        absl::StrCat(absl::ComputeCrc32c(program->bytes()))));
     for (const Fingerprint& fingerprint : options_.must_agree) {
       REGATTA_RETURN_IF_ERROR(RequireSameOnAllRanks(
           world_.communicator(), fingerprint.what, fingerprint.bytes));

@@ -14,7 +14,7 @@
 #include "framework/base/status_macros.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
-#include "ir/passes/fingerprint.h"
+#include "ir/testing/fingerprint.h"
 #include "ops/collective/in_process.h"
 #include "ops/import/import.h"
 #include "ops/import/step_input.h"

@@ -1,4 +1,4 @@
-#include "ir/passes/fingerprint.h"
+#include "ir/testing/fingerprint.h"
 
 #include <bit>
 #include <string_view>

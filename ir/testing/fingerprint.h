@@ -1,5 +1,5 @@
-#ifndef REGATTA_IR_PASSES_FINGERPRINT_H_
-#define REGATTA_IR_PASSES_FINGERPRINT_H_
+#ifndef REGATTA_IR_TESTING_FINGERPRINT_H_
+#define REGATTA_IR_TESTING_FINGERPRINT_H_
 
 #include <cstdint>
 
@@ -14,4 +14,4 @@ uint64_t Fingerprint(const Function& function);
 
 }  // namespace regatta::ir
 
-#endif  // REGATTA_IR_PASSES_FINGERPRINT_H_
+#endif  // REGATTA_IR_TESTING_FINGERPRINT_H_
