@@ -223,7 +223,14 @@ void MultiStart::ImproveFrom(const Start& start) {
     if (bounds_.Lowest() >= kCloseEnough * incumbent_.seconds() &&
         incumbent_.fits())
       return;
-    tradeoff = Descend(evaluator, tradeoff.fast);
+    const double before = incumbent_.seconds();
+    Tradeoff descended = Descend(evaluator, tradeoff.fast);
+    // The recipe is about as good, and may be better with other cuts.
+    if (incumbent_.fits() && incumbent_.seconds() > kCloseEnough * before &&
+        incumbent_.best()->setting == setting) {
+      TryInterleaves(start.branch, setting, terms, tradeoff, Cuts::kThorough);
+    }
+    tradeoff = std::move(descended);
   }
   if (setting.pipeline().stages == 1) return;
   TryInterleaves(start.branch, setting, terms, tradeoff, Cuts::kThorough);
