@@ -182,6 +182,20 @@ TEST(PlanFileTest, LoopsComeBackExactly) {
   ExpectRoundTrip(function, plan);
   ExpectRoundTrip(function, Plan(function, mesh));
 
+  // The body's entries stay when the loop's is left out, or made replicated.
+  PlanFile edited = Store(function, plan);
+  const auto is_loop = [](const StoredOps& entry) {
+    return entry.names.front() == "while#1";
+  };
+  ASSERT_EQ(std::erase_if(edited.ops, is_loop), 1u);
+  EXPECT_OK(Load(function, edited).status());
+  edited.ops.push_back({.names = {"while#1"},
+                        .reads = {"[]", "[_,_]"},
+                        .gives = {"[]", "[_,_]"},
+                        .replicated = true});
+  ASSERT_OK_AND_ASSIGN(const Plan whole, Load(function, edited));
+  EXPECT_TRUE(whole.regions.empty());
+
   PlanFile stored{.request = {.mesh = mesh}};
   stored.ops = {{.names = {"while#1"},
                  .reads = {"[]", "[x,_]"},

@@ -303,10 +303,17 @@ struct OpReader {
         if (is_covered) SetSplit(op, i, *parsed, stored.replicated, plan);
       }
       covers_all &= is_covered;
-      for (size_t r = 0; plan.regions.contains(i) && r < op.regions.size();
-           ++r) {
-        REGATTA_RETURN_IF_ERROR(
-            Apply(*op.regions[r], RegionPrefix(name, r), plan.regions[i][r]));
+      for (size_t r = 0; r < op.regions.size(); ++r) {
+        const std::string inner = RegionPrefix(name, r);
+        if (plan.regions.contains(i)) {
+          REGATTA_RETURN_IF_ERROR(
+              Apply(*op.regions[r], inner, plan.regions[i][r]));
+        } else {
+          // The region is not split, so its ops' entries do not apply.
+          absl::erase_if(pending, [&](const auto& entry) {
+            return entry.first.starts_with(inner);
+          });
+        }
       }
     }
     return absl::OkStatus();
