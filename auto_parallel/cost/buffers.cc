@@ -93,7 +93,8 @@ class Placer {
       if (!piece.is_alias) {
         Add(value, {.owner = traced.owner, .slot = piece.slots[i]}, piece.place,
             traced.scores);
-      } else if ((buffer_of_[value] = buffer_of_[piece.values[0]]) >= 0) {
+      } else if (buffer_of_[piece.values[0]] >= 0) {
+        buffer_of_[value] = buffer_of_[piece.values[0]];
         Extend(traced, piece.place,
                work_.buffers[buffer_of_[value]].places.last);
       }

@@ -203,7 +203,7 @@ class Restorer {
       return absl::OkStatus();
     };
     for (const Pin& pin : file_.exact_pins) {
-      const absl::Status status = hold(pin);
+      absl::Status status = hold(pin);
       if (!status.ok() && !is_stale_) return status;
     }
     return held;

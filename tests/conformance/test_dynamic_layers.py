@@ -55,19 +55,18 @@ def test_experts_are_split(regatta: Regatta, folder: pathlib.Path, name: str) ->
     harness.assert_flops_shared_evenly(regatta.report("run", folder / name, *flags), 2)
 
 
-def test_check_names_an_op_of_a_later_stage(
+def test_check_names_an_op_of_a_later_segment(
     regatta: Regatta, folder: pathlib.Path
 ) -> None:
-    # Splitting a sum changes how it rounds, which no tolerance then allows. The
-    # expert gets few rows, so its weight's layout wins over theirs.
+    # Splitting a sum changes how it rounds, which no tolerance then allows.
     flags = ("--mesh=2", "--shape=x=32x16", "--check", "--tolerance=0")
-    pins = "--shard=linear_9.w_0*=[x,_]"
+    pins = "--shard=linear_9.w_0*=[x,_];matmul_9.out=[_,_]+x"
     process = regatta.call("run", folder / "experts_by_index", *flags, pins)
     assert process.returncode == 1
     assert "the first op that differs is matmul 'matmul_9.out'" in process.stderr
 
 
-def test_pins_reach_later_stages_and_saved_plans(
+def test_pins_reach_later_segments_and_saved_plans(
     regatta: Regatta, folder: pathlib.Path
 ) -> None:
     saved = SavedModel(folder / "experts_by_index", "json")
