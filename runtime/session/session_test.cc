@@ -14,9 +14,8 @@
 namespace regatta {
 namespace {
 
-Session TinyGpt(SessionOptions options) {
-  return {LoadedModel::Open("examples/tiny_gpt/model.json").value(),
-          std::move(options)};
+Session TinyGpt(const SessionOptions& options) {
+  return {LoadedModel::Open("examples/tiny_gpt/model.json").value(), options};
 }
 
 const ops::InputShapes kShapes = {{"ids", {8, 16}}};
