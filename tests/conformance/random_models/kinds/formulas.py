@@ -4,6 +4,8 @@ import paddle
 import paddle.nn.functional as F
 from paddle import nn
 
+from tests.conformance.random_models.scope import Trait
+
 
 def _masked(m, h):
     """Padding makes exact zeros, and so ties."""
@@ -102,6 +104,7 @@ def repeated_heads(m, h):
 
 
 def triangles(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     scores = paddle.matmul(m.linear()(h), h, transpose_y=True) * 0.1
     own = paddle.diagonal(scores, 0, 1, 2)
     mixed = paddle.tril(scores, -1) + paddle.diag_embed(paddle.tanh(own))

@@ -32,6 +32,7 @@ def shift_into_zeros(m, h):
 
 
 def write_by_mask(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     x = m.linear()(h) * 1.5
     x[m.mask < 0.5] = 0.25
     return x

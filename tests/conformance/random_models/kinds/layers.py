@@ -4,6 +4,8 @@ import paddle
 import paddle.nn.functional as F
 from paddle import nn
 
+from tests.conformance.random_models.scope import Trait
+
 _ACTIVATIONS = (
     *(nn.ReLU, nn.GELU, nn.Silu, nn.Tanh, nn.Sigmoid, nn.Hardswish, nn.ELU, nn.SELU),
     *(nn.LeakyReLU, nn.Softplus, nn.Mish, nn.PReLU, nn.Softsign, nn.Tanhshrink),
@@ -151,6 +153,7 @@ def rms_norm(m, h):
 
 
 def unit_length(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     return F.normalize(m.linear()(h) + 0.3, axis=m.choose(1, 2))
 
 
