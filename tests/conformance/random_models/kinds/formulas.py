@@ -40,6 +40,7 @@ def clipped_at_a_bound(m, h):
 
 
 def tied_extremes(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     y = m.linear()(h)
     function = m.choose(paddle.max, paddle.min, paddle.amax, paddle.amin)
     return h + function(_masked(m, h) + y - y.detach(), 2, keepdim=True)

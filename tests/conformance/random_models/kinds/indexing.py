@@ -58,6 +58,7 @@ def take_tokens(m, h):
 
 
 def pick_by_row_number(m, h):
+    m.has(Trait.NOT_IN_PDMODEL)
     x = m.linear()(h)
     return x + x[paddle.arange(paddle.shape(h)[0]), m.ids[:, 0] % m.T].unsqueeze(1)
 
