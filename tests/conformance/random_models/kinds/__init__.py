@@ -16,6 +16,7 @@ from tests.conformance.random_models.kinds import (
     marks,
     noise,
     rows,
+    sequences,
     state,
 )
 
@@ -33,6 +34,7 @@ _SHARES = {
     layers: 10,
     formulas: 4,
     images: 3,
+    sequences: 2,
     indexing: 4,
     control: 3,
     rows: 2,
