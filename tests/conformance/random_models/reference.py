@@ -1,9 +1,12 @@
 """What Paddle's dynamic graph gives, and how far a result is from that."""
 
+import contextlib
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import paddle
+import paddle.nn.functional as F
 
 from tests.conformance.random_models import model
 
@@ -19,14 +22,36 @@ _OPTIMIZERS = {
 class Trained:
     losses: list[float]
     tensors: dict[str, np.ndarray]  # Weights and buffers, after the last step.
+    # Whether logits were so far apart that Paddle cut their losses short.
+    reached_floor: bool = False
 
     def diverged(self):
         arrays = [self.losses, *self.tensors.values()]
         return not all((np.abs(array) < 1e3).all() for array in arrays)
 
 
+# On a CPU, Paddle's log-softmax stops this far below the largest logit.
+_FLOOR = 64
+
+
+@contextlib.contextmanager
+def _spreads_of_logits():
+    spreads = [0.0]
+
+    def watched(function):
+        def call(logits, *arguments, **keywords):
+            spreads.append(np.ptp(logits.numpy(), -1).max(initial=0))
+            return function(logits, *arguments, **keywords)
+
+        return call
+
+    names = ("cross_entropy", "log_softmax")
+    with mock.patch.multiple(F, **{name: watched(getattr(F, name)) for name in names}):
+        yield spreads
+
+
 def _cross_entropy(logits, labels):
-    """Paddle's own stops at 64 on a CPU."""
+    """Exact, so it has no floor."""
     wanted = labels[..., None] == np.arange(logits.shape[-1])
     surprise = paddle.logsumexp(logits, -1, keepdim=True) - logits
     return (surprise * paddle.to_tensor(wanted, "float32")).sum() / int(wanted.sum())
@@ -44,16 +69,19 @@ def train(recipe, options, microbatches=1, jitter=0.0):
         grad_clip=clip and paddle.nn.ClipGradByGlobalNorm(clip),
         **({"epsilon": options["epsilon"]} if "epsilon" in options else {}),
     )
-    losses = []
+    losses, reached_floor = [], False
     for step in range(model.STEPS):
-        loss = net.call(step)[0]
+        with _spreads_of_logits() as spreads:
+            loss = net.call(step)[0]
+        reached_floor |= max(spreads) > _FLOOR
         if not recipe.losses:
             loss = _cross_entropy(loss, recipe.batch(step)["labels"])
         loss.backward()
         optimizer.step()
         optimizer.clear_grad(set_to_zero="release-gradients" not in options)
         losses.append(float(loss))
-    return Trained(losses, {name: t.numpy() for name, t in net.tensors().items()})
+    tensors = {name: tensor.numpy() for name, tensor in net.tensors().items()}
+    return Trained(losses, tensors, reached_floor)
 
 
 def infer(recipe, jitter=0.0):

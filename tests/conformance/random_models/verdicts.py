@@ -48,6 +48,8 @@ def of_training(subject, options, splits):
             want = reference.train(subject.recipe, options, count)
         if want.diverged():
             return NO_REFERENCE, "it diverges"
+        if want.reached_floor:
+            return NO_REFERENCE, "Paddle cuts its cross-entropy short"
         got = subject.train(options, splits)
     except RegattaError as error:
         return of_error(error)
