@@ -16,8 +16,8 @@ absl::StatusOr<std::vector<Tensor>> BoundProgram::Run(
   if (program == nullptr) return std::vector<Tensor>();
   std::vector<const std::byte*> from(inputs.size());
   std::vector<std::byte*> to(outputs.size());
-  std::ranges::transform(inputs, from.begin(), &Place::get);
-  std::ranges::transform(outputs, to.begin(), &Place::get);
+  std::ranges::transform(inputs, from.begin(), &DeviceAddress::get);
+  std::ranges::transform(outputs, to.begin(), &DeviceAddress::get);
   REGATTA_ASSIGN_OR_RETURN(std::vector<Tensor> results,
                            program->Run(host_inputs, from, to));
   if (profile != nullptr) {
@@ -136,15 +136,16 @@ absl::Status ProgramBinder::Compile(const std::string& name,
                                     RankProgram program, ProgramOptions options,
                                     BoundProgram& bound) {
   for (const auto* places : {&bound.inputs, &bound.outputs}) {
-    if (std::ranges::count(*places, Place()) > 0) {
+    if (std::ranges::count(*places, DeviceAddress()) > 0) {
       return absl::InternalError(
           "a program uses a tensor that its rank does not hold");
     }
   }
-  std::map<Place, int> inputs;
+  std::map<DeviceAddress, int> inputs;
   ir::CallerBuffers& caller = options.caller;
-  for (const Place& place : bound.inputs) inputs[place] = caller.inputs++;
-  for (const Place& place : bound.outputs) {
+  for (const DeviceAddress& place : bound.inputs)
+    inputs[place] = caller.inputs++;
+  for (const DeviceAddress& place : bound.outputs) {
     if (const auto input = inputs.find(place); input != inputs.end()) {
       caller.in_place.emplace_back(caller.outputs, input->second);
     }

@@ -33,8 +33,8 @@ struct BoundProgram {
 
   std::shared_ptr<DeviceProgram> program;  // Null if it has no outputs.
   int64_t flops = 0;
-  std::vector<Place> inputs;
-  std::vector<Place> outputs;
+  std::vector<DeviceAddress> inputs;
+  std::vector<DeviceAddress> outputs;
   std::vector<TaskProfile>* profile = nullptr;
 };
 

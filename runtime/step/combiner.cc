@@ -90,7 +90,7 @@ absl::Status Combiner::Broadcast(int index) {
   REGATTA_RETURN_IF_ERROR(
       links_.everyone->Broadcast(PlaceOfPart(index), bytes, leader).Wait());
 
-  const Place place = memory_.Of(Port{Port::Kind::kCombined, index}, 0);
+  const DeviceAddress place = memory_.Of(Port{Port::Kind::kCombined, index}, 0);
   if (!place) return absl::OkStatus();
   REGATTA_ASSIGN_OR_RETURN(const Tensor whole, Download(index));
   const Tensor shard = part_.ShardOf(whole, layout_.plan.LayoutOf(value));

@@ -150,7 +150,7 @@ absl::Status RankStep::KeepNextValues() {
   // A rank whose run has failed never arrives, so all change or none does.
   REGATTA_RETURN_IF_ERROR(part_.device().host_communicator().Barrier().Wait());
   for (int index = 0; index < std::ssize(part_.layout.weights); ++index) {
-    const Place kept = memory_.Of({StatePort::Kind::kKept, index});
+    const DeviceAddress kept = memory_.Of({StatePort::Kind::kKept, index});
     if (!kept) continue;
     std::swap(*kept.base, *memory_.Of({StatePort::Kind::kWeight, index}).base);
   }

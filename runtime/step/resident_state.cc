@@ -11,8 +11,8 @@ int64_t PaddedBytes(int64_t bytes) {
   return (blocks + 1) * kDeviceAlignment;
 }
 
-Place ResidentState::Declare(const std::string& weight, const std::string& part,
-                             int64_t bytes) {
+DeviceAddress ResidentState::Declare(const std::string& weight,
+                                     const std::string& part, int64_t bytes) {
   const auto [entry, is_new] =
       buffers_.try_emplace({weight, part}, Buffer{nullptr, PaddedBytes(bytes)});
   if (is_new) unallocated_.push_back(&entry->second);

@@ -23,10 +23,10 @@ inline constexpr int64_t kDeviceAlignment = 256;
 int64_t PaddedBytes(int64_t bytes);
 
 // An address on the device, in a buffer that may still be allocated or moved.
-struct Place {
+struct DeviceAddress {
   explicit operator bool() const { return base != nullptr; }
   std::byte* get() const { return *base + offset; }
-  auto operator<=>(const Place&) const = default;
+  auto operator<=>(const DeviceAddress&) const = default;
 
   std::byte** base = nullptr;  // Null for what this rank does not hold.
   int64_t offset = 0;
@@ -48,11 +48,11 @@ class ResidentState {
   // The rest is for the parts of RankStep.
 
   // One of the buffers of a weight. It is new unless a step has declared it.
-  Place Declare(const std::string& weight, const std::string& part,
-                int64_t bytes);
+  DeviceAddress Declare(const std::string& weight, const std::string& part,
+                        int64_t bytes);
 
   // In the block for what does not outlive a step, which all steps use in turn.
-  Place Scratch(int64_t offset) { return {&scratch_.data, offset}; }
+  DeviceAddress Scratch(int64_t offset) { return {&scratch_.data, offset}; }
 
   // Allocates what is newly declared, and grows that block if need be.
   absl::Status Allocate(int64_t scratch_bytes);

@@ -20,7 +20,7 @@ struct StageLinks {
   // A gradient that several stages add to.
   struct Tie {
     Communicator* stages;
-    Place gradient;
+    DeviceAddress gradient;
     TensorType type;
   };
 
@@ -28,7 +28,7 @@ struct StageLinks {
   struct SharedStatistic {
     Communicator* stages;
     int writer;  // Its rank in that group.
-    Place next;
+    DeviceAddress next;
     int64_t bytes;
   };
 

@@ -69,7 +69,7 @@ StepMemory::Key StepMemory::KeyOf(const Port& port, int64_t microbatch) {
   return {port.kind, port.index, port.round, is_shared ? 0 : microbatch};
 }
 
-Place StepMemory::Take(int64_t bytes, int64_t& account) {
+DeviceAddress StepMemory::Take(int64_t bytes, int64_t& account) {
   account += bytes;
   return part_.resident.Scratch(std::exchange(end_, end_ + PaddedBytes(bytes)));
 }
@@ -104,8 +104,9 @@ void StepMemory::PlaceTrained(const UpdatePrograms& updates, int index) {
   const std::vector<int> parts = updates.OwnParts(index);
   for (const int part : parts) {
     const Layout& summed = layout_.gradients[part].summed;
-    const Place reduced = part == parts[0] ? Of({Kind::kGradient, index})
-                                           : Take(bytes, usage_.gradient_bytes);
+    const DeviceAddress reduced = part == parts[0]
+                                      ? Of({Kind::kGradient, index})
+                                      : Take(bytes, usage_.gradient_bytes);
     state_[{Kind::kGradientPart, part}] = reduced;
     transients_[KeyOf({Port::Kind::kGradient, part}, 0)] =
         summed.dims() == weight.updated.dims()
@@ -127,11 +128,11 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
       last_uses[key_of(value, action)] = &action;
     }
   }
-  absl::flat_hash_map<int64_t, std::vector<Place>> free;
+  absl::flat_hash_map<int64_t, std::vector<DeviceAddress>> free;
   const auto place = [&](const Key& key, int64_t bytes, bool reuses) {
     const auto [entry, is_new] = transients_.try_emplace(key);
     if (!is_new) return;
-    std::vector<Place>& spare = free[bytes];
+    std::vector<DeviceAddress>& spare = free[bytes];
     if (!reuses || spare.empty()) spare.push_back(Take(bytes));
     entry->second = spare.back();
     spare.pop_back();
@@ -168,23 +169,23 @@ void StepMemory::PlaceTransients(absl::Span<const Action> actions) {
   }
 }
 
-Place StepMemory::Of(const StatePort& port) const {
+DeviceAddress StepMemory::Of(const StatePort& port) const {
   const auto found = state_.find(port);
-  return found == state_.end() ? Place() : found->second;
+  return found == state_.end() ? DeviceAddress() : found->second;
 }
 
-Place StepMemory::Of(const Port& port, int64_t microbatch,
-                     TaskVariant variant) const {
+DeviceAddress StepMemory::Of(const Port& port, int64_t microbatch,
+                             TaskVariant variant) const {
   if (port.kind == Port::Kind::kNext) return Of({Kind::kWeight, port.index});
   if (port.kind == Port::Kind::kWeight) {
-    const Place kept = Of({Kind::kKept, port.index});
+    const DeviceAddress kept = Of({Kind::kKept, port.index});
     return kept ? kept : Of({Kind::kWeight, port.index});
   }
   if (port.kind == Port::Kind::kGradient && variant.reduces) {
     return Of({Kind::kGradientPart, port.index});
   }
   const auto found = transients_.find(KeyOf(port, microbatch));
-  return found == transients_.end() ? Place() : found->second;
+  return found == transients_.end() ? DeviceAddress() : found->second;
 }
 
 absl::Status ExplainShortage(const absl::Status& status, const StepBytes& usage,

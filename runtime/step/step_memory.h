@@ -27,12 +27,12 @@ class StepMemory {
   StepMemory(const RankPart& part, const UpdatePrograms& updates,
              absl::Span<const Action> actions);
 
-  Place Of(const StatePort& port) const;
-  Place Of(const Port& port, int64_t microbatch,
-           TaskVariant variant = {}) const;
+  DeviceAddress Of(const StatePort& port) const;
+  DeviceAddress Of(const Port& port, int64_t microbatch,
+                   TaskVariant variant = {}) const;
 
   // More of the scratch block, for as long as the step runs.
-  Place Take(int64_t bytes) { return Take(bytes, usage_.saved_bytes); }
+  DeviceAddress Take(int64_t bytes) { return Take(bytes, usage_.saved_bytes); }
 
   // Of this rank's shard of a value of the step.
   TensorType ShardType(ir::ValueId value) const;
@@ -45,7 +45,7 @@ class StepMemory {
 
   static Key KeyOf(const Port& port, int64_t microbatch);
 
-  Place Take(int64_t bytes, int64_t& account);
+  DeviceAddress Take(int64_t bytes, int64_t& account);
   void Keep(const StatePort& port, const std::string& part, int64_t bytes,
             int64_t& account);
   int64_t ShardBytes(DataType dtype, const Layout& layout) const;
@@ -57,8 +57,8 @@ class StepMemory {
   int64_t end_ = 0;
   StepBytes usage_;
 
-  std::map<StatePort, Place> state_;
-  absl::flat_hash_map<Key, Place> transients_;
+  std::map<StatePort, DeviceAddress> state_;
+  absl::flat_hash_map<Key, DeviceAddress> transients_;
 };
 
 // If `status` is a lack of memory, adds what the whole plan needs. Unless

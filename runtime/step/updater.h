@@ -52,7 +52,7 @@ class Updater {
   const UpdatePrograms& updates_;
   const ops::OptimizerOptions& optimizer_;
   const StepTotals totals_;
-  const Place shared_totals_;
+  const DeviceAddress shared_totals_;
   const bool scales_gradients_;
 
   BoundProgram merge_;
