@@ -16,6 +16,7 @@
 #include "ir/core/control_flow.h"
 #include "ops/collective/communicator.h"
 #include "ops/passes/builder.h"
+#include "runtime/step/testing/forwarding_device.h"
 #include "runtime/step/testing/training_problem.h"
 
 namespace regatta {
@@ -498,35 +499,20 @@ class Meeting {
 };
 
 // Calls a hook before each program that it runs.
-class HookedDevice : public Device {
+class HookedDevice : public ForwardingDevice {
  public:
   HookedDevice(Device& inner, std::function<void()> hook)
-      : inner_(inner), hook_(std::move(hook)) {}
+      : ForwardingDevice(inner), hook_(std::move(hook)) {}
 
-  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
-    return inner_.Allocate(bytes);
-  }
-  absl::Status Upload(const void* from, std::byte* to, int64_t bytes) override {
-    return inner_.Upload(from, to, bytes);
-  }
-  absl::Status Download(const std::byte* from, void* to,
-                        int64_t bytes) override {
-    return inner_.Download(from, to, bytes);
-  }
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
       const ProgramOptions& options) override {
     auto hooked = std::make_unique<Program>();
     hooked->hook = &hook_;
-    REGATTA_ASSIGN_OR_RETURN(hooked->inner,
-                             inner_.Compile(std::move(program), mesh, options));
+    REGATTA_ASSIGN_OR_RETURN(
+        hooked->inner, inner().Compile(std::move(program), mesh, options));
     return hooked;
   }
-  Communicator& communicator() override { return inner_.communicator(); }
-  Communicator& host_communicator() override {
-    return inner_.host_communicator();
-  }
-  int64_t arena_bytes() const override { return inner_.arena_bytes(); }
 
  private:
   struct Program : DeviceProgram {
@@ -545,7 +531,6 @@ class HookedDevice : public Device {
     std::unique_ptr<DeviceProgram> inner;
   };
 
-  Device& inner_;
   std::function<void()> hook_;
 };
 

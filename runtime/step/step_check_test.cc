@@ -12,6 +12,7 @@
 #include "gtest/gtest.h"
 #include "ops/collective/communicator.h"
 #include "ops/passes/builder.h"
+#include "runtime/step/testing/forwarding_device.h"
 #include "runtime/step/testing/training_problem.h"
 
 namespace regatta {
@@ -26,34 +27,19 @@ struct Fault {
   int rank = -1;  // Or all.
 };
 
-class FaultyDevice : public Device {
+class FaultyDevice : public ForwardingDevice {
  public:
   FaultyDevice(Device& inner, Fault fault)
-      : inner_(inner), fault_(std::move(fault)) {}
+      : ForwardingDevice(inner), fault_(std::move(fault)) {}
 
-  absl::StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t bytes) override {
-    return inner_.Allocate(bytes);
-  }
-  absl::Status Upload(const void* from, std::byte* to, int64_t bytes) override {
-    return inner_.Upload(from, to, bytes);
-  }
-  absl::Status Download(const std::byte* from, void* to,
-                        int64_t bytes) override {
-    return inner_.Download(from, to, bytes);
-  }
   absl::StatusOr<std::unique_ptr<DeviceProgram>> Compile(
       RankProgram program, const ProcessMesh& mesh,
       const ProgramOptions& options) override {
     if (fault_.rank < 0 || fault_.rank == communicator().rank()) {
       Plant(program.function);
     }
-    return inner_.Compile(std::move(program), mesh, options);
+    return inner().Compile(std::move(program), mesh, options);
   }
-  Communicator& communicator() override { return inner_.communicator(); }
-  Communicator& host_communicator() override {
-    return inner_.host_communicator();
-  }
-  int64_t arena_bytes() const override { return inner_.arena_bytes(); }
 
  private:
   void Plant(ir::Function& function) const {
@@ -73,7 +59,6 @@ class FaultyDevice : public Device {
                          {"mul", {right, factor}, {wrong}}});
   }
 
-  Device& inner_;
   Fault fault_;
 };
 
