@@ -179,4 +179,10 @@ absl::StatusOr<Model> LoadModel(const std::string& path) {
   return model;
 }
 
+absl::StatusOr<Model> ParseModel(std::string_view program) {
+  Model model;
+  REGATTA_RETURN_IF_ERROR(ReadProgram(program, model));
+  return model;
+}
+
 }  // namespace regatta
