@@ -31,7 +31,10 @@ struct SegmentPlan {
   std::shared_ptr<const ops::Remainder> rest;  // Null for the last segment.
 
   std::vector<PinnedValue> pinned;  // By pins or by annotations.
-  std::vector<std::string> frozen;  // See ops::ImportedLoss.
+
+  // See ops::ImportedLoss.
+  std::vector<std::string> frozen;
+  std::vector<ops::LoraTarget> lora_targets;
 };
 
 // The one way from a model to its plans, with neither weights nor devices.

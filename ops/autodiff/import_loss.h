@@ -10,6 +10,7 @@
 #include "framework/base/shape.h"
 #include "framework/io/model.h"
 #include "ir/core/module.h"
+#include "ops/autodiff/lora_options.h"
 #include "ops/import/import.h"
 
 namespace regatta::ops {
@@ -47,6 +48,9 @@ struct LossOptions {
   // Globs of more values that pass no gradient, or else "none". Either settles
   // a file that has lost its marks.
   std::vector<std::string> stop_gradient;
+
+  // With it, only the factors and `trainable` are trained.
+  LoraOptions lora;
 };
 
 struct ImportedLoss {
@@ -54,6 +58,8 @@ struct ImportedLoss {
 
   // "NAME: why", for each parameter that the loss reads and is not optimised.
   std::vector<std::string> frozen;
+
+  std::vector<LoraTarget> lora_targets;  // Sorted by weight.
 };
 
 // Imports the model in training mode. `shapes` has the whole batch's sizes, and
