@@ -16,6 +16,7 @@
 #include "framework/io/versioned_json.h"
 #include "google/protobuf/json/json.h"
 #include "ops/import/step_input.h"
+#include "ops/passes/recognize.h"
 
 namespace regatta {
 namespace {
@@ -202,6 +203,17 @@ absl::Status ReadPricing(const File::Pricing& file, PlanFile& plan) {
   return absl::OkStatus();
 }
 
+absl::Status ReadRecognized(const Strings& names, PlanFile& plan) {
+  const std::vector<std::string> patterns = ops::PatternNames();
+  const std::vector<std::string_view> known(patterns.begin(), patterns.end());
+  for (const std::string& name : names) {
+    REGATTA_ASSIGN_OR_RETURN(const size_t index,
+                             FindName(known, name, "recognized"));
+    plan.recognized.push_back(patterns[index]);
+  }
+  return absl::OkStatus();
+}
+
 void WritePricing(const PlanFile& plan, File& file) {
   const CostOptions& options = plan.pricing;
   if (plan.cluster.empty() && options == CostOptions()) return;
@@ -223,6 +235,7 @@ absl::StatusOr<PlanFile> FromProto(const File& file) {
   REGATTA_ASSIGN_OR_RETURN(plan.request.mesh, ProcessMesh::Parse(file.mesh()));
   REGATTA_RETURN_IF_ERROR(ReadStep(file, plan));
   REGATTA_RETURN_IF_ERROR(ReadPricing(file.pricing(), plan));
+  REGATTA_RETURN_IF_ERROR(ReadRecognized(file.recognized(), plan));
   for (const File::Tensor& tensor : file.tensors()) {
     (tensor.exact() ? plan.exact_pins : plan.request.pins)
         .push_back({tensor.name(), tensor.layout()});
@@ -245,6 +258,7 @@ File ToProto(const PlanFile& plan) {
   if (!plan.ops_fingerprint.empty()) {
     file.set_ops_fingerprint(plan.ops_fingerprint);
   }
+  Assign(plan.recognized, file.mutable_recognized());
   file.set_mesh(plan.request.mesh.ToString());
   for (const auto& [name, shape] : plan.input_shapes) {
     File::Input& input = *file.add_inputs();

@@ -31,6 +31,10 @@ struct PlanFile {
   std::string model_fingerprint;
   std::string ops_fingerprint;  // If it was saved; see FingerprintOps.
 
+  // The patterns that were recognised in the model; see ops::Recognize. Where
+  // a file that a person wrote has none, any may be.
+  std::vector<std::string> recognized;
+
   ops::InputShapes input_shapes;
   int64_t batch = 0;  // If not 0, each input's first size, where it is open.
   DataType dtype = DataType::kFloat32;

@@ -19,6 +19,7 @@
 #include "auto_parallel/plan_file/stored_ops.h"
 #include "auto_parallel/step/layers.h"
 #include "ops/import/step_input.h"
+#include "ops/passes/recognize.h"
 
 namespace regatta {
 namespace {
@@ -159,6 +160,7 @@ PlanFile StorePlan(const StepPlan& plan, PlanFile file,
   const ir::Function& function = plan.module().function;
   file.version = kPlanFileVersion;
   file.ops_fingerprint = FingerprintOps(function);
+  file.recognized = ops::PatternsIn(function);
   file.input_shapes = InputShapesOf(plan.batches.prologue);
   StoreSources(function, plan.forward, other_segments, file);
   file.ops = DescribeOps(function, plan.forward);

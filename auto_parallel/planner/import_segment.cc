@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,6 +11,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/passes/precision.h"
+#include "ops/passes/recognize.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta {
@@ -43,13 +45,65 @@ absl::StatusOr<std::vector<Pin>> PinsOf(const PlanOptions& options,
   return pins;
 }
 
+// The activations that the user refers to. One that is only to be recomputed
+// may go, as it is then not stored either.
+std::vector<std::string> NamesInUse(const PlanOptions& options) {
+  std::vector<std::string> names = options.request.chunk_ends;
+  for (const Pin& pin : options.request.pins) names.push_back(pin.pattern);
+  for (const auto& [name, attr] : options.annotations.tensors) {
+    names.push_back(name);
+  }
+  for (const auto& [name, op] : options.annotations.ops) {
+    if (op.execution_stream() != OperatorDistAttr::kDefault ||
+        op.scheduling_priority() != 0) {
+      names.push_back(name);
+    }
+    for (const auto* attrs :
+         {&op.input_dist_attrs(), &op.output_dist_attrs()}) {
+      for (const auto& [tensor, attr] : *attrs) {
+        if (attr.is_annotated("dims_mapping")) names.push_back(tensor);
+      }
+    }
+  }
+  return names;
+}
+
+// A file's ops are those of the first segment.
+ops::RecognizeOptions WhatToRecognize(const PlanOptions& options,
+                                      bool is_first) {
+  ops::RecognizeOptions recognize{.kept = NamesInUse(options)};
+  if (const std::optional<PlanFile>& file = options.file) {
+    for (const Pin& pin : file->request.pins) {
+      recognize.kept.push_back(pin.pattern);
+    }
+    const auto keep_ops = [&](const std::vector<std::string>& names) {
+      for (const std::string& name : names) {
+        recognize.kept.push_back(name.substr(0, name.rfind('#')));
+      }
+    };
+    if (file->ops_fingerprint.empty() && file->recognized.empty()) {
+      for (const StoredOps& stored : file->ops) keep_ops(stored.names);
+      keep_ops(file->request.chunk_ends);
+      keep_ops(file->recompute_also);
+      keep_ops(file->recompute_never);
+      if (file->recomputed) keep_ops(*file->recomputed);
+    } else if (is_first) {
+      recognize.patterns = file->recognized;
+    }
+  }
+  if (options.fused_attention == false) {
+    std::erase(recognize.patterns, "attention");
+  }
+  return recognize;
+}
+
 absl::StatusOr<ImportedSegment> Prepare(const Model& model,
-                                        ImportedSegment imported,
-                                        bool has_others,
+                                        ImportedSegment imported, bool is_first,
                                         const PlanOptions& options,
                                         const ir::PassObserver& observer) {
   ir::Function& function = imported.segment.module.function;
   const Annotations& annotations = options.annotations;
+  const bool has_others = !is_first || imported.segment.rest != nullptr;
   // A loss comes simplified, and without the ops that it does not need.
   const bool may_lack_names =
       has_others || (options.train &&
@@ -60,6 +114,8 @@ absl::StatusOr<ImportedSegment> Prepare(const Model& model,
   if (observer) observer("import", function);
   if (!options.train)
     REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
+  REGATTA_RETURN_IF_ERROR(ops::Recognize(
+      imported.segment.module, WhatToRecognize(options, is_first), observer));
   const DataType dtype = options.dtype.value_or(DataType::kFloat32);
   if (dtype != DataType::kFloat32) {
     REGATTA_RETURN_IF_ERROR(ops::LowerPrecision(
@@ -91,8 +147,8 @@ absl::StatusOr<ImportedSegment> ImportFirst(const Model& model,
         imported.segment,
         ops::ImportFirstSegment(model, shapes, options.import));
   }
-  const bool has_others = imported.segment.rest != nullptr;
-  return Prepare(model, std::move(imported), has_others, options, observer);
+  return Prepare(model, std::move(imported), /*is_first=*/true, options,
+                 observer);
 }
 
 absl::StatusOr<ImportedSegment> ImportNext(const Model& model,
@@ -101,7 +157,8 @@ absl::StatusOr<ImportedSegment> ImportNext(const Model& model,
                                            const PlanOptions& options) {
   REGATTA_ASSIGN_OR_RETURN(ops::Segment segment,
                            ops::ImportNextSegment(model, rest, answers));
-  return Prepare(model, {std::move(segment)}, true, options, nullptr);
+  return Prepare(model, {std::move(segment)}, /*is_first=*/false, options,
+                 nullptr);
 }
 
 int64_t BatchOf(const ir::Function& function) {
