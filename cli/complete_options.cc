@@ -62,8 +62,8 @@ absl::Status CheckTrainingOptions(const Options& options) {
   const CheckpointOptions& checkpoint = options.trainer.checkpoint;
   return Require({
       {given("steps"), "--steps is needed, such as --steps=1000"},
-      {options.is_cosine || !given("decay_steps", "min_lr"),
-       "--decay-steps and --min-lr need --schedule=cosine"},
+      {options.decay.has_value() || !given("decay_steps", "min_lr"),
+       "--decay-steps and --min-lr need --schedule=cosine or linear"},
       {!checkpoint.folder.empty() ||
            !(given("checkpoint", "checkpoint_every", "keep") ||
              checkpoint.accepts_changed_data),
@@ -156,7 +156,9 @@ absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
                 "--dtype must be float32 or bfloat16, not 'float16'"}}));
   TrainerOptions trainer = options.trainer;
   if (options.check) trainer.check_tolerance = options.tolerance;
-  if (options.is_cosine && trainer.schedule.decay_steps == 0) {
+  trainer.optimizer.reports_norm = !options.log.empty();
+  if (options.decay) trainer.schedule.decay = *options.decay;
+  if (options.decay && trainer.schedule.decay_steps == 0) {
     trainer.schedule.decay_steps =
         std::max<int64_t>(1, options.steps - trainer.schedule.warmup_steps);
   }

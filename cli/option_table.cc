@@ -216,6 +216,7 @@ std::vector<Option> OptimizerRows(Options& options) {
 }
 
 std::vector<Option> UpdateRows(Options& options) {
+  using Decay = ops::RateSchedule::Decay;
   ops::RateSchedule& schedule = options.trainer.schedule;
   WeightRules& weights = options.trainer.weights;
   return {
@@ -228,19 +229,24 @@ std::vector<Option> UpdateRows(Options& options) {
               ParseRegularizer)},
       {"no_clip", kTrain, "Globs of weights that --clip-norm leaves out",
        Value(weights.unclipped)},
+      {"no_decay", kTrain, "Globs of weights that --weight-decay leaves out",
+       Value(weights.undecayed)},
       {"release_gradients", kTrain,
        "Skip a weight in each step that gives it no gradient, and not just "
        "until its first",
        Switch(options.trainer.optimizer.release_gradients)},
       {"warmup_steps", kTrain, "Steps in which the rate rises from 0",
        AtLeast(0, schedule.warmup_steps)},
-      {"schedule", kTrain, "The rate after that: constant (default) or cosine",
-       Choice<bool>(options.is_cosine,
-                    {{"constant", false}, {"cosine", true}})},
+      {"schedule", kTrain,
+       "The rate after that: constant (default), cosine or linear",
+       Choice<std::optional<Decay>>(options.decay,
+                                    {{"constant", std::nullopt},
+                                     {"cosine", Decay::kCosine},
+                                     {"linear", Decay::kLinear}})},
       {"decay_steps", kTrain,
-       "Steps in which the cosine falls (default: all after the warm-up)",
+       "Steps in which the rate falls (default: all after the warm-up)",
        AtLeast(1, schedule.decay_steps)},
-      {"min_lr", kTrain, "Where the cosine ends (default 0)",
+      {"min_lr", kTrain, "Where that fall ends (default 0)",
        Value(schedule.min_rate)},
   };
 }
@@ -345,6 +351,8 @@ std::vector<Option> OutputRows(Options& options) {
        Path(options.html)},
       {"save_plan", kRunCommand, "A file to save the plan to",
        Path(options.out)},
+      {"log", kTrain, "A file that gets a line of JSON for each step",
+       Path(options.log)},
       {"export", kTrainCommand,
        "A prefix to save the trained model at, for Paddle",
        Value(options.export_prefix)},

@@ -49,7 +49,7 @@ struct Options {
   double tolerance = 1e-4;
   std::vector<std::string> recompute_ops;
   int64_t steps = 0;
-  bool is_cosine = false;
+  std::optional<ops::RateSchedule::Decay> decay;  // None for a constant rate.
 
   // What the commands read, write and report.
   bool json = false;
@@ -57,6 +57,7 @@ struct Options {
   std::string outputs;
   std::string out;  // Also --save-plan.
   std::string html;
+  std::string log;
   std::string trace = "regatta-trace.json";
   std::string export_prefix;
   std::vector<std::string> export_outputs;

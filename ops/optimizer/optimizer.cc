@@ -86,9 +86,9 @@ ValueId PrepareGradient(Builder& builder, const OptimizerOptions& options,
   if (options.clip_norm > 0 && own.is_clipped) {
     gradient = builder.Emit("mul", {gradient, scale});
   }
-  const bool is_decoupled = options.kind == OptimizerKind::kAdamW;
+  const bool has_l2 = own.is_decayed && options.kind != OptimizerKind::kAdamW;
   const auto [kind, factor] = own.regularizer.value_or(
-      Regularizer{.factor = is_decoupled ? 0 : options.weight_decay});
+      Regularizer{.factor = has_l2 ? options.weight_decay : 0});
   if (factor == 0) return gradient;
   if (kind == Regularizer::Kind::kL1) weight = builder.Emit("sign", {weight});
   return builder.Emit("add", {gradient, Scaled(builder, weight, factor)});
@@ -220,7 +220,8 @@ ir::ValueIds EmitUpdate(Builder& builder, const OptimizerOptions& options,
     direction = builder.Emit(
         "div", {results[0], builder.Emit("add", {root, scalars[kEpsilon]})});
   }
-  if (options.kind == OptimizerKind::kAdamW && options.weight_decay != 0) {
+  if (options.kind == OptimizerKind::kAdamW && options.weight_decay != 0 &&
+      own.is_decayed) {
     weight = builder.Emit("mul", {weight, scalars[kKept]});
   }
   const ValueId change = builder.Emit("mul", {direction, scalars[kRate]});

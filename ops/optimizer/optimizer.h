@@ -37,6 +37,9 @@ struct WeightOptions {
 
   // If not, its gradient is no part of the global norm either.
   bool is_clipped = true;
+
+  // If not, `weight_decay` leaves it alone. Its regularizer still applies.
+  bool is_decayed = true;
 };
 
 // As Paddle's optimizers mean them.
@@ -53,6 +56,9 @@ struct OptimizerOptions {
   // has ever had a gradient has zeros instead. This takes those away, as
   // `clear_grad(set_to_zero=False)` does.
   bool release_gradients = false;
+
+  // Whether the global norm is computed even where nothing is clipped.
+  bool reports_norm = false;
 
   std::map<std::string, WeightOptions> weights;  // Others have the defaults.
 };

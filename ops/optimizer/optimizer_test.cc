@@ -97,6 +97,17 @@ TEST(ScheduleTest, RisesFallsAndStays) {
   EXPECT_EQ(RateAt({.rate = 5, .warmup_steps = 2}, 100), 5);
 }
 
+TEST(ScheduleTest, FallsInAStraightLine) {
+  const RateSchedule schedule{.rate = 6,
+                              .warmup_steps = 2,
+                              .decay_steps = 3,
+                              .decay = RateSchedule::Decay::kLinear};
+  const double rates[] = {0, 3, 6, 4, 2, 0, 0};
+  for (int step = 0; step < std::ssize(rates); ++step) {
+    EXPECT_NEAR(RateAt(schedule, step), rates[step], 1e-12) << step;
+  }
+}
+
 TEST(OptimizerTest, RefusesAFieldThatItWouldIgnore) {
   const auto check = [](OptimizerKind kind, std::string_view given) {
     return CheckFieldsAreRead(

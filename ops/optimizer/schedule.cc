@@ -35,8 +35,10 @@ double RateAt(const RateSchedule& schedule, int64_t step) {
   const double done =
       std::min(1.0, static_cast<double>(step - schedule.warmup_steps) /
                         static_cast<double>(schedule.decay_steps));
-  return std::lerp(schedule.min_rate, schedule.rate,
-                   (1 + std::cos(std::numbers::pi * done)) / 2);
+  const double left = schedule.decay == RateSchedule::Decay::kLinear
+                          ? 1 - done
+                          : (1 + std::cos(std::numbers::pi * done)) / 2;
+  return std::lerp(schedule.min_rate, schedule.rate, left);
 }
 
 }  // namespace regatta::ops

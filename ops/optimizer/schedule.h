@@ -7,16 +7,19 @@
 
 namespace regatta::ops {
 
-// The learning rate over time: Paddle's LinearWarmup from 0, around a constant
-// or a CosineAnnealingDecay.
+// The learning rate over time: Paddle's LinearWarmup from 0, around a constant,
+// a CosineAnnealingDecay or a straight line.
 struct RateSchedule {
+  enum class Decay : uint8_t { kCosine, kLinear };
+
   double rate = 1e-3;
   int64_t warmup_steps = 0;
 
-  // The steps after the warm-up in which half a cosine takes the rate down to
+  // The steps after the warm-up in which `decay` takes the rate down to
   // `min_rate`, where it then stays. 0 keeps the rate constant.
   int64_t decay_steps = 0;
   double min_rate = 0;
+  Decay decay = Decay::kCosine;
 };
 
 absl::Status CheckSchedule(const RateSchedule& schedule);

@@ -42,6 +42,11 @@ absl::Status ApplyWeightRules(const WeightRules& rules, const Model& model,
       [&](size_t rule, const std::string& name) {
         weights[name].regularizer = rules.regularizers[rule].second;
       }));
+  REGATTA_RETURN_IF_ERROR(
+      ops::MatchWeights(model, "--no-decay", rules.undecayed,
+                        [&](size_t, const std::string& name) {
+                          weights[name].is_decayed = false;
+                        }));
   return ops::MatchWeights(model, "--no-clip", rules.unclipped,
                            [&](size_t, const std::string& name) {
                              weights[name].is_clipped = false;

@@ -16,6 +16,7 @@ struct WeightRules {
   std::vector<std::pair<std::string, double>> rate_scales;
   std::vector<std::pair<std::string, ops::Regularizer>> regularizers;
   std::vector<std::string> unclipped;
+  std::vector<std::string> undecayed;
 };
 
 // Adds them to `optimizer.weights`, with any `need_clip` that the model's file

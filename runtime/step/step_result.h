@@ -11,7 +11,7 @@ namespace regatta {
 
 struct StepResult {
   double loss = 0;           // The same on every rank.
-  double gradient_norm = 0;  // Before clipping. 0 unless clipping.
+  double gradient_norm = 0;  // Before clipping. 0 unless it is needed.
 
   // False if the loss or a gradient is not finite, or a statistic has become
   // NaN. There is then no update.

@@ -69,6 +69,18 @@ class Attributes(Net):
         return self.c(paddle.tanh(self.b(h)))
 
 
+class Plain(Net):
+    def middle(self, x, h):
+        return self.c(paddle.tanh(self.b(h)))
+
+
+class Undecayed(Plain):
+    def __init__(self):
+        nn.Layer.__init__(self)
+        bias = {"regularizer": L2Decay(0.0)}
+        self.a, self.b, self.c, self.d = (linear(name, bias=bias) for name in "abcd")
+
+
 class NestedBranches(Net):
     def middle(self, x, h):
         if x[:, 0].min() > 0:
@@ -208,6 +220,25 @@ def test_each_weight_has_its_rate_regularizer_and_clipping(regatta, optimizer, s
     Run(regatta, Attributes).expect(expected, *flags, *Attributes.FLAGS, *split)
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "split"),
+    [("sgd", ALONE), ("momentum", PIPELINE), ("adam", TENSOR), ("adamw", ZERO)],
+)
+def test_some_weights_are_not_decayed(regatta, optimizer, split):
+    kind, options = Undecayed, {}
+    if optimizer == "adamw":  # Only it has a way of its own to say so.
+        kind, options = Plain, {"apply_decay_param_fun": lambda name: ".w" in name}
+    expected = in_paddle(kind, optimizer, weight_decay=0.3, **options)
+    flags = [f"--optimizer={optimizer}", "--weight-decay=0.3", "--no-decay=*.b"]
+    Run(regatta, Plain).expect(expected, *flags, *split)
+
+
+def test_a_linear_schedule_rises_and_falls(regatta):
+    flags = ["--schedule=linear", "--warmup-steps=2", *ALONE]
+    rates = Run(regatta, Plain).train(*flags)["learning_rates"]
+    assert rates == pytest.approx(RATE * np.array([0, 0.5, 1, 0.75, 0.5, 0.25]))
+
+
 def test_the_file_says_what_is_not_clipped(regatta):
     run = Run(regatta, Attributes)
     # paddle.jit.save always writes need_clip=True.
@@ -228,6 +259,7 @@ def test_bad_rules_are_refused(regatta):
         "--lr-scale=a.w": "--lr-scale: 'a.w' must be GLOB=F",
         "--lr-scale=a.w=-1": "at least 0",
         "--regularizer=a.w=0.1": "GLOB=l1:F or GLOB=l2:F",
+        "--no-decay=*.bias": "--no-decay: '*.bias' matches no weight",
         "--no-clip=e.*": "--no-clip: 'e.*' matches no weight",
     }.items():
         done = regatta.call(*run.command(flag, *ALONE))

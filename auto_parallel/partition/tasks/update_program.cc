@@ -207,7 +207,7 @@ absl::StatusOr<StateProgram> UpdatePrograms::Sum() const {
     if (!IsFirstCopy(weight)) continue;
     const ir::ValueId gradient =
         writer.ReadState({Kind::kGradient, index}, weight);
-    if (optimizer_.clip_norm > 0 &&
+    if ((optimizer_.clip_norm > 0 || optimizer_.reports_norm) &&
         ops::OptionsOfWeight(optimizer_, weight.name).is_clipped) {
       const ir::ValueId square = builder.Emit("mul", {gradient, gradient});
       squares = builder.Emit("add", {squares, writer.SumOf(square)});
