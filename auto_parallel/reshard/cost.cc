@@ -64,6 +64,7 @@ int64_t MovedElements(StepKind kind, int64_t group, int64_t before,
     case StepKind::kAllReduce:
       return 2 * (before - before / group);
     case StepKind::kPermute:
+    case StepKind::kRing:
       return before;
     default:
       return 0;

@@ -20,7 +20,28 @@ std::optional<Selection> Overlapping(const Selection& held,
   return shared;
 }
 
+Selection RingSelection(const ReshardStep& step, RingPlace place,
+                        Coordinates device) {
+  Selection selection = ShardSelection(step.from, device);
+  Runs& runs = selection[step.ring.dim];
+  runs.clear();
+  for (const Interval& run :
+       RingRuns(step.from.dim(step.ring.dim)[0], place, device)) {
+    if (run.size() > 0) runs.push_back(run);
+  }
+  return selection;
+}
+
+Selection InputSelection(const ReshardStep& step, Coordinates device) {
+  return step.kind == StepKind::kRing
+             ? RingSelection(step, step.ring.from, device)
+             : ShardSelection(step.from, device);
+}
+
 Selection ResultSelection(const ReshardStep& step, Coordinates device) {
+  if (step.kind == StepKind::kRing) {
+    return RingSelection(step, step.ring.to, device);
+  }
   Selection selection = ShardSelection(step.to, device);
   for (const Halo& halo : step.halos) {
     const Interval bounds = HaloBounds(halo, step.from, device);
@@ -53,6 +74,13 @@ Axes Numbering(const Layout& layout, AxisSpan permuted,
   return numbering;
 }
 
+// A device sends to `target` and receives from `source`, which may be one.
+std::vector<PeerTraffic> Pair(PeerTraffic target, PeerTraffic source) {
+  if (target.process_id != source.process_id) return {target, source};
+  target.receive = std::move(source.receive);
+  return {target};
+}
+
 std::vector<PeerTraffic> PermutePeers(const ReshardStep& step,
                                       const ProcessMesh& mesh,
                                       Coordinates device) {
@@ -60,30 +88,43 @@ std::vector<PeerTraffic> PermutePeers(const ReshardStep& step,
   const Axes after = Numbering(step.to, step.axes, mesh);
   const Selection input = ShardSelection(step.from, device);
   const Selection output = ShardSelection(step.to, device);
-  PeerTraffic target{
-      ProcessAt(mesh, DeviceAlong(after, IndexAlong(before, device), device)),
-      Overlapping(input, input), std::nullopt};
-  PeerTraffic source{
-      ProcessAt(mesh, DeviceAlong(before, IndexAlong(after, device), device)),
-      std::nullopt, Overlapping(output, output)};
-  if (target.process_id != source.process_id) return {target, source};
-  target.receive = std::move(source.receive);
-  return {target};
+  return Pair(
+      {ProcessAt(mesh, DeviceAlong(after, IndexAlong(before, device), device)),
+       Overlapping(input, input), std::nullopt},
+      {ProcessAt(mesh, DeviceAlong(before, IndexAlong(after, device), device)),
+       std::nullopt, Overlapping(output, output)});
 }
 
 std::vector<PeerTraffic> GroupPeers(const ReshardStep& step, AxisSpan group,
                                     const ProcessMesh& mesh,
                                     Coordinates device) {
-  const Selection input = ShardSelection(step.from, device);
+  const Selection input = InputSelection(step, device);
   const Selection output = ResultSelection(step, device);
   std::vector<PeerTraffic> peers(DeviceCount(group));
   for (int64_t i = 0; i < std::ssize(peers); ++i) {
     const Ints peer = DeviceAlong(group, i, device);
     peers[i] = {ProcessAt(mesh, peer),
                 Overlapping(input, ResultSelection(step, peer)),
-                Overlapping(output, ShardSelection(step.from, peer))};
+                Overlapping(output, InputSelection(step, peer))};
   }
   return peers;
+}
+
+// A turn of the ring involves two peers, however many devices it has.
+std::vector<PeerTraffic> TurnPeers(const ReshardStep& step,
+                                   const ProcessMesh& mesh,
+                                   Coordinates device) {
+  const int64_t count = DeviceCount(step.axes);
+  const auto peer = [&](int64_t distance) {
+    const int64_t index = IndexAlong(step.axes, device) + distance;
+    return ProcessAt(
+        mesh, DeviceAlong(step.axes, (index % count + count) % count, device));
+  };
+  const int distance = step.ring.to.turn - step.ring.from.turn;
+  const Selection input = InputSelection(step, device);
+  const Selection output = ResultSelection(step, device);
+  return Pair({peer(distance), Overlapping(input, input), std::nullopt},
+              {peer(-distance), std::nullopt, Overlapping(output, output)});
 }
 
 void DropIdle(std::vector<PeerTraffic>& peers) {
@@ -160,7 +201,27 @@ Interval HaloBounds(const Halo& halo, const Layout& layout,
           std::min(window.input_size, last * window.stride - gap)};
 }
 
+Runs RingRuns(const Piece& piece, RingPlace place, Coordinates device) {
+  const int64_t count = DeviceCount(piece.axes);
+  const int64_t index =
+      (IndexAlong(piece.axes, device) + count - place.turn % count) % count;
+  if (!place.is_zigzag) {
+    return {ShardBounds(piece, DeviceAlong(piece.axes, index, device))};
+  }
+  // The early chunks are the larger, as their rows have the least work.
+  const int64_t size = piece.size / (2 * count);
+  const int64_t larger = piece.size % (2 * count);
+  const auto chunk = [&](int64_t i) {
+    return Interval{i * size + std::min(i, larger),
+                    (i + 1) * size + std::min(i + 1, larger)};
+  };
+  return {chunk(index), chunk(2 * count - 1 - index)};
+}
+
 Shape ResultShape(const ReshardStep& step, Coordinates device) {
+  if (step.kind == StepKind::kRing) {
+    return SelectionShape(ResultSelection(step, device));
+  }
   Shape shape = ShardShape(step.to, device);
   for (const Halo& halo : step.halos) {
     shape[halo.dim] = HaloBounds(halo, step.from, device).size();
@@ -173,6 +234,12 @@ Traffic TrafficOf(const ReshardStep& step, const ProcessMesh& mesh,
   Traffic traffic{ShardShape(step.from, device), ResultShape(step, device)};
   if (step.kind == StepKind::kPermute) {
     traffic.peers = PermutePeers(step, mesh, device);
+    DropIdle(traffic.peers);
+  } else if (step.kind == StepKind::kRing) {
+    traffic.input_shape = SelectionShape(InputSelection(step, device));
+    traffic.peers = step.ring.from.is_zigzag == step.ring.to.is_zigzag
+                        ? TurnPeers(step, mesh, device)
+                        : GroupPeers(step, step.axes, mesh, device);
     DropIdle(traffic.peers);
   } else if (Communicates(step.kind)) {
     traffic.peers = GroupPeers(step, step.axes, mesh, device);

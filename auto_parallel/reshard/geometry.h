@@ -22,6 +22,10 @@ Runs SharedRuns(const Runs& held, const Runs& other);
 // padding. `layout` is the input's, and that dimension of it is one piece.
 Interval HaloBounds(const Halo& halo, const Layout& layout, Coordinates device);
 
+// The indices of `piece` that `device` holds at `place`: one run, or two in
+// zigzag order. They rise, and may be empty.
+Runs RingRuns(const Piece& piece, RingPlace place, Coordinates device);
+
 // The shape of what `device` holds after `step`.
 Shape ResultShape(const ReshardStep& step, Coordinates device);
 

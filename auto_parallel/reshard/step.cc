@@ -18,6 +18,8 @@ std::string_view StepKindName(StepKind kind) {
       return "all_reduce";
     case StepKind::kPermute:
       return "permute";
+    case StepKind::kRing:
+      return "ring";
     case StepKind::kHalo:
       break;
   }

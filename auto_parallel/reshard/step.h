@@ -19,6 +19,7 @@ enum class StepKind : uint8_t {
   kAllReduce,
   kPermute,
   kHalo,
+  kRing,
 };
 
 // "all_reduce", and so on.
@@ -35,6 +36,27 @@ struct Halo {
   bool operator==(const Halo&) const = default;
 };
 
+// Which indices of a split dimension the devices of a ring hold.
+struct RingPlace {
+  // The indices are cut into two chunks for each device, and device i of n has
+  // chunks i and 2n - 1 - i. That evens out causal work.
+  bool is_zigzag = false;
+
+  // Device i has what device i - `turn` would.
+  int turn = 0;
+
+  bool operator==(const RingPlace&) const = default;
+};
+
+// Dimension `dim` is one piece, and the step's axes are that piece's.
+struct RingMove {
+  int dim = 0;
+  RingPlace from;
+  RingPlace to;
+
+  bool operator==(const RingMove&) const = default;
+};
+
 // One collective, or local copy, that changes a tensor's layout.
 struct ReshardStep {
   StepKind kind = StepKind::kSlice;
@@ -42,6 +64,7 @@ struct ReshardStep {
   Layout from;
   Layout to;
   std::vector<Halo> halos;  // For kHalo, where `to` equals `from`.
+  RingMove ring;            // For kRing, likewise.
 
   bool operator==(const ReshardStep&) const = default;
 };

@@ -1,5 +1,6 @@
 #include "ops/defs/signature.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -58,13 +59,35 @@ int Signature::AddFactor(int64_t size, FactorKind kind) {
   return static_cast<int>(factors.size() - 1);
 }
 
+void Signature::PassRoundRing(int rows, int columns, Ring::Merge merge,
+                              bool is_causal) {
+  if (factors[rows].size != factors[columns].size) return;
+  const auto tie = [&](std::vector<TensorFactors>& tensors) {
+    absl::InlinedVector<int, 4> tied;
+    for (int i = 0; i < std::ssize(tensors); ++i) {
+      const auto dim = std::ranges::find(tensors[i], DimFactors{columns});
+      if (dim == tensors[i].end() ||
+          std::ranges::count(tensors[i], DimFactors{rows}) > 0) {
+        continue;
+      }
+      *dim = {rows};
+      tied.push_back(i);
+    }
+    return tied;
+  };
+  factors[rows].contiguous = true;
+  factors[columns].kind = FactorKind::kWhole;
+  ring = {rows, columns, tie(operands), tie(results), merge, is_causal};
+}
+
 std::string Signature::ToString() const {
   std::string text =
       absl::StrCat(TensorsToString(operands), operands.empty() ? "-> " : " -> ",
                    TensorsToString(results));
   std::string_view separator = "; ";
   for (int index = 0; index < std::ssize(factors); ++index) {
-    const std::string_view role = Role(factors[index]);
+    const std::string_view role =
+        ring && ring->factor == index ? "ring" : Role(factors[index]);
     if (role.empty()) continue;
     absl::StrAppend(&text, separator, FactorName(index), ": ", role);
     separator = ", ";

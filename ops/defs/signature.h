@@ -60,6 +60,33 @@ struct Linearity {
   bool operator==(const Linearity&) const = default;
 };
 
+// Two loops of one size, in which every row meets every column, as attention's
+// queries meet its keys. One factor splits both: each rank keeps its rows, and
+// the blocks of columns go round a ring of ranks.
+//
+// The op then runs on one run of rows and one of columns at a time, with the
+// attributes that `localize` gives, unless it has no FLOPs there.
+struct Ring {
+  // How the results of two runs of columns become those of both.
+  enum class Merge : uint8_t {
+    kSum,
+    // Result 0 is a weighted mean, and result 1 the log of the weights' sum.
+    kLogSumExp,
+  };
+
+  int factor = 0;   // Contiguous, and alone in its dimensions.
+  int columns = 0;  // A whole factor, for the tensors that have both loops.
+
+  // The tensors in which `factor` stands for the columns.
+  absl::InlinedVector<int, 4> operands;
+  absl::InlinedVector<int, 4> results;
+
+  Merge merge = Merge::kSum;
+  bool is_causal = false;  // Later rows have more work.
+
+  bool operator==(const Ring&) const = default;
+};
+
 // Which dimensions of an op's tensors correspond. Everything about how the op
 // can be split is derived from this. A factor appears at most once in a tensor.
 //
@@ -68,6 +95,9 @@ struct Linearity {
 //   slice     ((s j))          -> ((t j))    s, t: whole
 struct Signature {
   int AddFactor(int64_t size, FactorKind kind = FactorKind::kParallel);
+
+  // Makes a ring of two factors, if their sizes are equal. Call it last.
+  void PassRoundRing(int rows, int columns, Ring::Merge merge, bool is_causal);
 
   // The notation above.
   std::string ToString() const;
@@ -78,6 +108,7 @@ struct Signature {
   std::vector<TensorFactors> operands;
   std::vector<TensorFactors> results;
   std::vector<Linearity> linear;
+  std::optional<Ring> ring;
 };
 
 }  // namespace regatta::ops

@@ -124,7 +124,7 @@ absl::Status CheckProcesses(const ProcessMesh& mesh,
 
 bool IsCollective(StepKind kind) {
   return Communicates(kind) && kind != StepKind::kPermute &&
-         kind != StepKind::kHalo;
+         kind != StepKind::kHalo && kind != StepKind::kRing;
 }
 
 }  // namespace
