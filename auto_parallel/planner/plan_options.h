@@ -36,6 +36,10 @@ struct PlanOptions {
   std::optional<DataType> dtype;
   ops::ImportOptions import;
 
+  // If not 0, the steps are those that generate, with a key-value cache of so
+  // many positions. See ops/decode/decode_step.h.
+  int64_t cache_positions = 0;
+
   bool train = false;
   ops::LossOptions loss;
 
