@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "framework/base/half.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/flops.h"
 #include "ops/defs/queries.h"
 #include "ops/rewrite/fused_ops.h"
@@ -40,6 +41,14 @@ class Charger {
     if (piece.is_alias) return false;
     const TracedOp& traced = step_.TracedOf(piece);
     Kernel& kernel = KernelOf(traced, piece.is_product);
+    if (ops::IsCacheWrite(*piece.op)) {
+      // It touches only what it writes.
+      const TensorType& updates = step_.function.TypeOf(piece.values[2]);
+      kernel.accesses.push_back(
+          {piece.slots[2], 2 * static_cast<double>(updates.byte_size())});
+      ++kernel.launches;
+      return true;
+    }
     ChargeReads(piece, kernel);
     if (piece.is_product) {
       ChargeProduct(traced, piece, kernel);

@@ -122,9 +122,10 @@ absl::StatusOr<CostTerms> TermsOf(const StepPlan& plan, const Cluster& cluster,
                                   const CostOptions& options) {
   const ir::Module& module = plan.module();
   if (!module.trains()) {
-    return CostTerms(StepGraph::ForInference(module.function,
-                                             cluster.device.target(), options),
-                     cluster, plan.mesh, plan.stage_axis);
+    return CostTerms(
+        StepGraph::ForInference(module.function, cluster.device.target(),
+                                options, nullptr, plan.batches.count),
+        cluster, plan.mesh, plan.stage_axis);
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::GradientGraph gradients,
                            ops::Differentiate(module));

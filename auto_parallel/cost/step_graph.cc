@@ -19,6 +19,7 @@
 #include "auto_parallel/step/combine.h"
 #include "auto_parallel/step/layers.h"
 #include "auto_parallel/step/rounds.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/queries.h"
 
 namespace regatta {
@@ -167,7 +168,8 @@ void CountCopies(const LoweredStep& step, std::vector<ValueWork>& values,
   }
 }
 
-std::vector<ValueWork> DescribeValues(const LoweredStep& step, StepWork& work) {
+std::vector<ValueWork> DescribeValues(const LoweredStep& step,
+                                      int64_t microbatches, StepWork& work) {
   using Source = ValueWork::Source;
   const ir::Function& function = *work.function;
   const std::vector<bool> is_activation = FindActivations(function);
@@ -177,9 +179,11 @@ std::vector<ValueWork> DescribeValues(const LoweredStep& step, StepWork& work) {
     values[id].is_activation = is_activation[id];
     values[id].is_saved = step.trace.values[id].is_saved;
   }
+  const std::vector<bool> is_cache = ops::FindCaches(function);
   for (const ir::Binding& parameter : function.parameters) {
     values[parameter.value].source = Source::kWeight;
-    values[parameter.value].copies = 1;
+    values[parameter.value].copies =
+        is_cache[parameter.value] ? static_cast<int>(microbatches) : 1;
   }
   for (const ir::Binding& folded : step.load.parameters)
     values[folded.value].copies = 0;
@@ -304,6 +308,7 @@ StepWork Begin(const ir::Function& function, bool is_training, Target target,
 
 // `gradients` is null for inference.
 std::shared_ptr<const StepWork> Complete(StepWork work, Trace trace,
+                                         int64_t microbatches,
                                          const ops::GradientGraph* gradients,
                                          std::vector<PricedKernel>* priced) {
   const ir::Function& function = *work.function;
@@ -325,7 +330,7 @@ std::shared_ptr<const StepWork> Complete(StepWork work, Trace trace,
     const TracedOp& op = step.TracedOf(piece);
     AddRegions(op, piece.place, work, ops[op.owner].kernels);
   }
-  std::vector<ValueWork> values = DescribeValues(step, work);
+  std::vector<ValueWork> values = DescribeValues(step, microbatches, work);
   if (gradients != nullptr) {
     NoteGradients(function, gradients->gradients, ops, values);
     for (size_t index = ops.size(); index < trace.ops.size(); ++index) {
@@ -347,12 +352,13 @@ StepGraph::StepGraph(std::shared_ptr<const cost::StepWork> work)
 StepGraph StepGraph::ForInference(const ir::Function& function,
                                   const Target& target,
                                   const CostOptions& options,
-                                  std::vector<PricedKernel>* kernels) {
+                                  std::vector<PricedKernel>* kernels,
+                                  int64_t microbatches) {
   cost::StepWork work =
       cost::Begin(function, /*is_training=*/false, target, options);
   cost::Trace trace = cost::TraceInference(function, work.target);
-  return StepGraph(
-      cost::Complete(std::move(work), std::move(trace), nullptr, kernels));
+  return StepGraph(cost::Complete(std::move(work), std::move(trace),
+                                  microbatches, nullptr, kernels));
 }
 
 StepGraph StepGraph::ForTraining(const ir::Module& graph,
@@ -367,8 +373,8 @@ StepGraph StepGraph::ForTraining(const ir::Module& graph,
   cost::Trace trace =
       cost::TraceTraining(graph, gradients, recomputed, work.accumulates,
                           options.replay_layers, work.target);
-  return StepGraph(
-      cost::Complete(std::move(work), std::move(trace), &gradients, kernels));
+  return StepGraph(cost::Complete(std::move(work), std::move(trace),
+                                  microbatches, &gradients, kernels));
 }
 
 const ir::Function& StepGraph::function() const { return *work_->function; }

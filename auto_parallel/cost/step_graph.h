@@ -26,12 +26,13 @@ struct StepWork;
 // copy. Ops and values are the forward function's, which must outlive it.
 class StepGraph {
  public:
-  // A parameter is state if an output has its name. Both append to any
-  // `kernels`.
+  // A parameter is state if an output has its name. Each of the
+  // `microbatches` has its own caches. Both append to any `kernels`.
   static StepGraph ForInference(const ir::Function& function,
                                 const Target& target,
                                 const CostOptions& options = {},
-                                std::vector<PricedKernel>* kernels = nullptr);
+                                std::vector<PricedKernel>* kernels = nullptr,
+                                int64_t microbatches = 1);
 
   // `graph` is one of the `microbatches`. `gradients` is Differentiate(graph),
   // and is not kept. `recomputed` is as in StepPlan.

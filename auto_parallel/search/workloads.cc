@@ -76,7 +76,8 @@ absl::StatusOr<std::vector<const Workload*>> Workloads::Make(int64_t count,
     return gradients
                ? StepGraph::ForTraining(batches.module, *gradients, recomputed,
                                         count, target, options.cost)
-               : StepGraph::ForInference(function, target, options.cost);
+               : StepGraph::ForInference(function, target, options.cost,
+                                         nullptr, count);
   };
   // Lowering takes most of the time, so the policies do it side by side.
   std::vector<Policy> policies;

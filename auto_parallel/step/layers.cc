@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ops/defs/cache.h"
 #include "ops/defs/flops.h"
 #include "ops/defs/queries.h"
 
@@ -77,7 +78,8 @@ std::vector<bool> FindActivations(const ir::Function& function) {
   constexpr uint8_t kParameter = 2;
   std::vector<uint8_t> sources(function.values.size());
   for (const ir::Binding& input : function.inputs) {
-    sources[input.value] = kInput;
+    // Each chunk picks its own rows of a table of positions.
+    if (input.name != ops::kPositionsInput) sources[input.value] = kInput;
   }
   for (const ir::Binding& parameter : function.parameters) {
     sources[parameter.value] = kParameter;

@@ -14,6 +14,7 @@
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/differentiate.h"
 #include "ops/autodiff/gradient_path.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/hoist.h"
 #include "ops/passes/row_picks.h"
@@ -49,11 +50,13 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   };
   std::vector<PinnedValue> pins;
   ir::ValueIds batch;
+  const std::vector<bool> is_cache = ops::FindCaches(function);
   for (const auto* sources : {&function.inputs, &function.parameters}) {
     for (const ir::Binding& source : *sources) {
       const Shape& shape = function.TypeOf(source.value).shape;
       const bool has_rows =
-          sources == &function.inputs && !shape.empty() && shape[0] == rows;
+          (sources == &function.inputs || is_cache[source.value]) &&
+          !shape.empty() && shape[0] == rows;
       if (has_rows) batch.push_back(source.value);
       pins.push_back({source.value, has_rows ? by_rows(source.value)
                                              : Layout::Replicated(shape)});

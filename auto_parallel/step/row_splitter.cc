@@ -18,6 +18,7 @@
 #include "auto_parallel/step/combine.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/hoist.h"
 #include "ops/passes/simplify.h"
@@ -66,6 +67,7 @@ class RowSplitter {
         outer_(outer),
         combines_(options.combines && outer == nullptr),
         producers_(whole.Producers()),
+        is_cache_(ops::FindCaches(whole)),
         is_data_(outer != nullptr ? std::vector<bool>(whole.values.size())
                                   : ops::FindDataValues(whole)) {
     split_.values.resize(whole.values.size());
@@ -86,8 +88,12 @@ class RowSplitter {
     }
     for (const ir::Binding& parameter : whole_.parameters) {
       const TensorType& type = whole_.TypeOf(parameter.value);
-      At(parameter.value) = {.value = local().AddValue(type),
-                             .layout = Layout::Replicated(type.shape)};
+      const Layout layout = is_cache_[parameter.value]
+                                ? plan_.LayoutOf(parameter.value)
+                                : Layout::Replicated(type.shape);
+      At(parameter.value) = {
+          .value = local().AddValue({type.dtype, ShardShape(layout, {0})}),
+          .layout = layout};
       local().parameters.push_back({parameter.name, At(parameter.value).value});
     }
     REGATTA_RETURN_IF_ERROR(AddOps());
@@ -110,8 +116,8 @@ class RowSplitter {
     return regatta::CannotSplit(op, cause, options_.trains);
   }
 
-  // Each microbatch gives its share of the loss or its rows of the results, and
-  // all of anything else.
+  // Each microbatch gives its share of the loss or its rows of the results, its
+  // rows of a cache, and all of anything else.
   absl::Status AddOutputs() {
     for (const auto& [name, value] : whole_.outputs) {
       const MicrobatchValue& known = At(value);
@@ -122,7 +128,7 @@ class RowSplitter {
                                         : known.kind == Kind::kExact &&
                                               known.value != ir::kNoValue);
       ir::ValueId result = known.value;
-      if (!gives_part) {
+      if (!gives_part && !is_cache_[value]) {
         const int producer = producers_[value];
         REGATTA_ASSIGN_OR_RETURN(
             result,
@@ -570,6 +576,7 @@ class RowSplitter {
   RowSplitter* const outer_;
   const bool combines_;
   const std::vector<int> producers_;
+  const std::vector<bool> is_cache_;
   const std::vector<bool> is_data_;
   SplitRows split_;
 

@@ -127,7 +127,8 @@ Tensor Doubles(const std::vector<double>& values) {
 const char* ReasonForNone(const std::string& type) {
   if (type.ends_with("_grad")) return "there are no second derivatives";
   if (type == ir::kStopGradientOp) return "that is its purpose";
-  if (type.ends_with("_nms") || type == "viterbi") return "it only decodes";
+  if (type.ends_with("_nms") || type == "viterbi" || type == "cache_write")
+    return "it only decodes";
   return nullptr;
 }
 

@@ -32,6 +32,9 @@ std::unique_ptr<Kernel> MakeGather(const KernelRequest& request,
 std::unique_ptr<Kernel> MakeScatter(const KernelRequest& request,
                                     std::unique_ptr<Kernel> exact);
 
+// For ops::kCacheWriteOp, whose `exact` kernel can work in place.
+std::unique_ptr<Kernel> MakeCacheWrite(std::unique_ptr<Kernel> exact);
+
 // For kAddRowsOp, and for a float32 gather_grad along axis 0.
 std::unique_ptr<Kernel> MakeAddRows(const KernelRequest& request);
 

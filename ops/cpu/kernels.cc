@@ -22,6 +22,7 @@
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/request.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
 #include "ops/rewrite/fused_ops.h"
@@ -89,6 +90,7 @@ std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
   };
   if (request.op.inputs.empty() || HasEmptyTensor(request.op)) return nullptr;
   if (type == "gather") return MakeGather(request, exact());
+  if (type == ops::kCacheWriteOp) return MakeCacheWrite(exact());
   if (type == "scatter" && request.op.attrs.String("mode") == "overwrite") {
     return MakeScatter(request, exact());
   }

@@ -64,7 +64,28 @@ class Scatter : public Kernel {
   int64_t lowest_;
 };
 
+class CacheWrite : public Kernel {
+ public:
+  explicit CacheWrite(std::unique_ptr<Kernel> exact)
+      : exact_(std::move(exact)) {}
+
+  std::string name() const override { return "cache_write"; }
+  bool CanOverwrite(int input) const override { return input == 0; }
+
+  absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
+                   std::byte* scratch) override {
+    return exact_->Run(inputs, outputs, scratch);
+  }
+
+ private:
+  std::unique_ptr<Kernel> exact_;
+};
+
 }  // namespace
+
+std::unique_ptr<Kernel> MakeCacheWrite(std::unique_ptr<Kernel> exact) {
+  return std::make_unique<CacheWrite>(std::move(exact));
+}
 
 std::unique_ptr<Kernel> MakeScatter(const KernelRequest& request,
                                     std::unique_ptr<Kernel> exact) {

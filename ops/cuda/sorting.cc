@@ -176,6 +176,27 @@ Kernel PlanScatter(const Request& op) {
   return kernel;
 }
 
+Kernel PlanCacheWrite(const Request& op) {
+  // A step always writes in place, so the copy gets few blocks to start.
+  constexpr int64_t kCopyBlocks = 64;
+  const TensorType& cache = op.outputs[0];
+  Kernel kernel{.overwritable = {0}};
+  auto call = IndexCall(op, cache, 1, kernel);
+  call.lines = LinesAlong(cache.shape, 1);
+  call.count = op.inputs[1].shape[1];
+  call.extent = cache.shape[1];
+  kernel.failure = "a position is out of range for a cache of size " +
+                   std::to_string(call.extent);
+  call.Bind(call.table.data, Address::Output(0));
+  call.Bind(call.picked.data, Address::Input(0));
+  if (cache.num_elements() > 0) {
+    call.AddTo(kernel, "cache_copy", PerBlock(kCopyBlocks));
+  }
+  call.Bind(call.picked.data, Address::Input(2));
+  call.AddTo(kernel, "cache_write", PerElement(op.inputs[2].num_elements()));
+  return kernel;
+}
+
 Kernel PlanNms(const Request& op) {
   Call<gpu::NmsArguments> call({.count = op.inputs[0].shape[0],
                                 .threshold = op.attrs.Float("threshold")});
@@ -247,6 +268,7 @@ constexpr OpPlanner kPlanners[] = {
     {"gather_grad", PlanScatter},
     {"scatter", PlanScatter},
     {"scatter_elements", PlanScatter},
+    {"cache_write", PlanCacheWrite},
     {"nms", PlanNms},
     {"matrix_nms", PlanDetections},
     {"multiclass_nms", PlanDetections},

@@ -27,6 +27,7 @@ std::vector<OpDef> MovementOps();
 std::vector<OpDef> ReduceOps();
 std::vector<OpDef> ScanOps();
 std::vector<OpDef> IndexOps();
+std::vector<OpDef> CacheOps();
 std::vector<OpDef> MatmulOps();
 std::vector<OpDef> ConvOps();
 std::vector<OpDef> PoolOps();

@@ -20,8 +20,8 @@ const Table& CoreTable() {
   static const absl::NoDestructor<Table> kTable([] {
     Table table;
     for (auto family : {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps,
-                        IndexOps, MatmulOps, ConvOps, PoolOps, NormOps,
-                        RandomOps, SelectionOps, NmsOps}) {
+                        IndexOps, CacheOps, MatmulOps, ConvOps, PoolOps,
+                        NormOps, RandomOps, SelectionOps, NmsOps}) {
       for (OpDef& def : family()) {
         Failure& failure = def.properties.failure;
         if (failure == Failure::kUnknown) failure = Failure::kNone;

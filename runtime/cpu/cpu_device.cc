@@ -173,6 +173,11 @@ class CpuDevice final : public Device {
     return std::shared_ptr<std::byte>(owner, static_cast<std::byte*>(data));
   }
 
+  absl::StatusOr<std::shared_ptr<std::byte>> AllocateZeros(
+      int64_t bytes) override {
+    return MapZeros(bytes, "a rank's caches");
+  }
+
   absl::Status Upload(const void* host, std::byte* device,
                       int64_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(host), bytes, device);

@@ -130,6 +130,10 @@ class Device {
   virtual absl::StatusOr<std::shared_ptr<std::byte>> Allocate(
       int64_t bytes) = 0;
 
+  // The same, as zeros. On a CPU, a page takes memory only once it is written.
+  virtual absl::StatusOr<std::shared_ptr<std::byte>> AllocateZeros(
+      int64_t bytes);
+
   // The host's memory may be reused, or read, as soon as these return.
   virtual absl::Status Upload(const void* host, std::byte* device,
                               int64_t bytes) = 0;

@@ -1,7 +1,9 @@
 #ifndef REGATTA_RUNTIME_LOWER_ALLOCATE_H_
 #define REGATTA_RUNTIME_LOWER_ALLOCATE_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -15,6 +17,10 @@ namespace regatta {
 // to the system when it is freed.
 absl::StatusOr<Tensor> Allocate(const TensorType& type,
                                 std::string_view purpose);
+
+// Zeros at the start of a page. A page takes memory only once it is written.
+absl::StatusOr<std::shared_ptr<std::byte>> MapZeros(int64_t bytes,
+                                                    std::string_view purpose);
 
 inline TensorType BytesType(int64_t bytes) {
   return {DataType::kUInt8, {bytes}};

@@ -19,17 +19,38 @@ DeviceAddress ResidentState::Declare(const std::string& weight,
   return {&entry->second.data};
 }
 
-absl::Status ResidentState::Allocate(int64_t scratch_bytes) {
-  if (!unallocated_.empty()) {
-    int64_t bytes = 0;
-    for (const Buffer* buffer : unallocated_) bytes += buffer->bytes;
-    REGATTA_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> block,
-                             device_.Allocate(bytes));
-    std::byte* next = blocks_.emplace_back(std::move(block)).get();
-    for (Buffer* buffer : std::exchange(unallocated_, {})) {
-      buffer->data = std::exchange(next, next + buffer->bytes);
-    }
+DeviceAddress ResidentState::DeclareZeros(const std::string& weight,
+                                          const std::string& part,
+                                          int64_t bytes) {
+  const DeviceAddress address = Declare(weight, part, bytes);
+  buffers_.at({weight, part}).starts_as_zeros = true;
+  return address;
+}
+
+absl::Status ResidentState::AllocateDeclared(bool zeros) {
+  const auto is_wanted = [zeros](const Buffer* buffer) {
+    return buffer->starts_as_zeros == zeros;
+  };
+  int64_t bytes = 0;
+  for (const Buffer* buffer : unallocated_) {
+    if (is_wanted(buffer)) bytes += buffer->bytes;
   }
+  if (bytes == 0) return absl::OkStatus();
+  REGATTA_ASSIGN_OR_RETURN(
+      std::shared_ptr<std::byte> block,
+      zeros ? device_.AllocateZeros(bytes) : device_.Allocate(bytes));
+  std::byte* next = blocks_.emplace_back(std::move(block)).get();
+  for (Buffer* buffer : unallocated_) {
+    if (!is_wanted(buffer)) continue;
+    buffer->data = std::exchange(next, next + buffer->bytes);
+  }
+  std::erase_if(unallocated_, is_wanted);
+  return absl::OkStatus();
+}
+
+absl::Status ResidentState::Allocate(int64_t scratch_bytes) {
+  REGATTA_RETURN_IF_ERROR(AllocateDeclared(/*zeros=*/false));
+  REGATTA_RETURN_IF_ERROR(AllocateDeclared(/*zeros=*/true));
   if (scratch_bytes <= scratch_.bytes) return absl::OkStatus();
   scratch_ = {};
   scratch_block_ = nullptr;

@@ -51,6 +51,10 @@ class ResidentState {
   DeviceAddress Declare(const std::string& weight, const std::string& part,
                         int64_t bytes);
 
+  // The same for a cache, which starts as zeros.
+  DeviceAddress DeclareZeros(const std::string& weight, const std::string& part,
+                             int64_t bytes);
+
   // In the block for what does not outlive a step, which all steps use in turn.
   DeviceAddress Scratch(int64_t offset) { return {&scratch_.data, offset}; }
 
@@ -74,7 +78,10 @@ class ResidentState {
   struct Buffer {
     std::byte* data = nullptr;
     int64_t bytes = 0;
+    bool starts_as_zeros = false;
   };
+
+  absl::Status AllocateDeclared(bool zeros);
 
   Device& device_;
   std::map<std::pair<std::string, std::string>, Buffer> buffers_;

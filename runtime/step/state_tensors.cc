@@ -14,6 +14,8 @@ StateTensors::StateTensors(const RankPart& part, const StepMemory& memory,
   const std::vector<std::string> slots = ops::OptimizerSlots(optimizer);
   for (int index = 0; index < std::ssize(weights); ++index) {
     const Weight& weight = weights[index];
+    // A cache is never saved, gathered or rolled back.
+    if (weight.role == Weight::Role::kCache) continue;
     if (weight.has_master()) {
       Add(weight, "", weight.updated, {Kind::kMaster, index});
     } else if (weight.is_resident()) {

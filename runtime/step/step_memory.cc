@@ -41,6 +41,10 @@ StepMemory::StepMemory(const RankPart& part, const UpdatePrograms& updates,
       usage_.weight_bytes += bytes;
       continue;
     }
+    if (weight.role == Weight::Role::kCache) {
+      PlaceCache(i, bytes);
+      continue;
+    }
     Keep({Kind::kWeight, i}, "weight", bytes, usage_.weight_bytes);
     if (weight.role != Weight::Role::kStatistic) continue;
     Keep({Kind::kKept, i}, "kept", bytes, usage_.saved_bytes);
@@ -88,6 +92,14 @@ int64_t StepMemory::ShardBytes(DataType dtype, const Layout& layout) const {
 TensorType StepMemory::ShardType(ir::ValueId value) const {
   return part_.ShardType(layout_.step.function.TypeOf(value).dtype,
                          layout_.plan.LayoutOf(value));
+}
+
+void StepMemory::PlaceCache(int index, int64_t bytes) {
+  for (int microbatch = 0; microbatch < part_.microbatches; ++microbatch) {
+    usage_.saved_bytes += bytes;
+    state_[{Kind::kWeight, index, microbatch}] = part_.resident.DeclareZeros(
+        layout_.weights[index].name, absl::StrCat("cache ", microbatch), bytes);
+  }
 }
 
 void StepMemory::PlaceTrained(const UpdatePrograms& updates, int index) {
@@ -176,6 +188,10 @@ DeviceAddress StepMemory::Of(const StatePort& port) const {
 
 DeviceAddress StepMemory::Of(const Port& port, int64_t microbatch,
                              TaskVariant variant) const {
+  if ((port.kind == Port::Kind::kNext || port.kind == Port::Kind::kWeight) &&
+      layout_.weights[port.index].role == Weight::Role::kCache) {
+    return Of({Kind::kWeight, port.index, static_cast<int>(microbatch)});
+  }
   if (port.kind == Port::Kind::kNext) return Of({Kind::kWeight, port.index});
   if (port.kind == Port::Kind::kWeight) {
     const DeviceAddress kept = Of({Kind::kKept, port.index});

@@ -49,6 +49,7 @@ class StepMemory {
   void Keep(const StatePort& port, const std::string& part, int64_t bytes,
             int64_t& account);
   int64_t ShardBytes(DataType dtype, const Layout& layout) const;
+  void PlaceCache(int index, int64_t bytes);
   void PlaceTrained(const UpdatePrograms& updates, int index);
   void PlaceTransients(absl::Span<const Action> actions);
 

@@ -16,6 +16,7 @@
 #include "auto_parallel/step/own_values.h"
 #include "auto_parallel/step/rounds.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/cache.h"
 #include "ops/defs/queries.h"
 
 namespace regatta {
@@ -54,6 +55,7 @@ absl::Status AddStatistics(const StepPlan& plan, WeightIndex& index,
   // Only training lets microbatches have statistics of their own.
   const ir::ValueIds running =
       layout.trains ? RunningStatistics(plan.batches) : ir::ValueIds();
+  const std::vector<bool> is_cache = ops::FindCaches(source);
   for (size_t i = plan.module().num_results; i < source.outputs.size(); ++i) {
     const auto& [name, value] = source.outputs[i];
     if (name.empty()) continue;
@@ -72,7 +74,8 @@ absl::Status AddStatistics(const StepPlan& plan, WeightIndex& index,
           absl::StrCat("the model writes ", type.ToString(), " to '", name,
                        "', which is trained or has another type"));
     }
-    weight.role = Weight::Role::kStatistic;
+    weight.role =
+        is_cache[value] ? Weight::Role::kCache : Weight::Role::kStatistic;
     weight.writer = layout.step.output_chunks[i] % plan.stages();
     AddStage(weight, weight.writer);
     if (is_unread) continue;

@@ -23,6 +23,7 @@ struct Weight {
     kFrozen,  // Training only reads it.
     kTrained,
     kStatistic,
+    kCache,  // Each microbatch has its own, which its step writes in place.
   };
 
   std::string name;

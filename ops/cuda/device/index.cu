@@ -44,6 +44,30 @@ REGATTA_KERNEL(scatter_rows, IndexArguments) {
   });
 }
 
+// Copies `picked`, a cache, to `table`, unless the write is in place.
+REGATTA_KERNEL(cache_copy, IndexArguments) {
+  if (a.table.data == a.picked.data) return;
+  ForEach(a.lines.outer * a.lines.size * a.lines.inner * a.element_bytes,
+          [&](i64 at) { At<u8>(a.table, at) = At<u8>(a.picked, at); });
+}
+
+// The indices are [outer, count].
+REGATTA_KERNEL(cache_write, IndexArguments) {
+  const i64 bytes = a.element_bytes;
+  ForEach(a.lines.outer * a.count * a.lines.inner, [&](i64 at) {
+    i64 token = at;
+    const i64 inner = Peel(token, a.lines.inner);
+    const i64 row = RowAt(a, token);
+    if (row < 0) return;
+    const i64 target =
+        (token / a.count * a.lines.size + row) * a.lines.inner + inner;
+#pragma unroll 1
+    for (i64 b = 0; b < bytes; ++b) {
+      At<u8>(a.table, target * bytes + b) = At<u8>(a.picked, at * bytes + b);
+    }
+  });
+}
+
 template <typename W>
 REGATTA_DEVICE W Apply(Combine combine, W element, W update) {
   if (combine == Combine::kAdd) return Add(element, update);
