@@ -21,6 +21,9 @@ def _metadata() -> dict[str, str]:
         f"Requires-Python: {project['requires-python']}",
         *(f"Requires-Dist: {name}" for name in project["dependencies"]),
     ]
+    for extra, names in project["optional-dependencies"].items():
+        fields.append(f"Provides-Extra: {extra}")
+        fields += [f'Requires-Dist: {name}; extra == "{extra}"' for name in names]
     scripts = [f"{name} = {entry}" for name, entry in project["scripts"].items()]
     return {
         "METADATA": "\n".join(fields) + "\n",

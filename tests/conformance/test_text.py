@@ -1,0 +1,168 @@
+"""Text becomes the ids that `transformers` gives, and only answers count."""
+
+import importlib
+import itertools
+import json
+import random
+import shutil
+import sys
+
+import pytest
+import tokenizers
+
+from tests.conformance import hub
+
+# What counts in the reference's conversation, in each style of template.
+ANSWERS = {
+    "smollm2": ["Yes<|im_end|>", "A sloop ⛵<|im_end|>"],
+    "reasoning": ["Yes<|im_end|>", "<think>\n\n</think>\n\nA sloop ⛵<|im_end|>"],
+    "headers": ["Yes<|im_end|>", "A sloop ⛵<|im_end|>"],
+    "labels": [" Yes<|im_end|>", " A sloop ⛵<|im_end|>"],
+    "brackets": ["Yes</s>", "A sloop ⛵</s>"],
+    "marked": ["Yes</s>\n", "A sloop ⛵</s>\n"],
+}
+ASKED = {"role": "user", "content": "Hi"}
+ANSWERED = {"role": "assistant", "content": "Ahoy"}
+
+
+@pytest.fixture(scope="module")
+def folders():
+    return hub.reference("text", str(hub.smollm2()))
+
+
+@pytest.fixture(scope="module")
+def expected(folders):
+    return json.loads((folders / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def load(rg):
+    return importlib.import_module("regatta._text").Tokenizer
+
+
+def counted(folder, row):
+    """The text of each run of tokens that count."""
+    decode = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).decode
+    pairs = zip(row["input_ids"], row["labels"], strict=True)
+    assert all(label in (token, -100) for token, label in pairs)
+    runs = itertools.groupby(row["labels"], lambda label: label != -100)
+    return [decode([*run], skip_special_tokens=False) for kept, run in runs if kept]
+
+
+def with_template(folders, tmp_path, template):
+    shutil.copytree(folders / "brackets", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "chat_template.jinja").write_text(template)
+    return tmp_path
+
+
+@pytest.mark.parametrize("style", ANSWERS)
+def test_ids_are_transformers_and_answers_count(load, folders, expected, style):
+    tokenizer, wanted = load(folders / style), expected[style]
+    messages = wanted["messages"]
+    row = tokenizer.encode_row({"messages": messages})
+    assert row["input_ids"] == wanted["chat"]
+    assert counted(folders / style, row) == ANSWERS[style]
+    if "mask" in wanted:
+        assert [label != -100 for label in row["labels"]] == wanted["mask"]
+    assert tokenizer.encode(messages[:-1], enable_thinking=False) == wanted["prompt"]
+    assert tokenizer.encode(messages[3]["content"]) == wanted["plain"]
+
+    last = tokenizer.encode_row({"prompt": messages[:-1], "completion": messages[-1:]})
+    assert last["input_ids"] == wanted["chat"]
+    assert counted(folders / style, last) == ANSWERS[style][1:]
+
+
+def test_the_tokenizers_file_has_the_last_word(load, folders, expected):
+    text, ids = expected["digits"]
+    assert load(folders / "smollm2").encode(text) == ids
+
+
+def test_calls_count_and_dropped_reasoning_does_not(load, folders, expected):
+    wanted = expected["reasoning"]
+    row = load(folders / "reasoning").encode_row(wanted["calls"])
+    assert row["input_ids"] == wanted["calls_ids"]
+    assert counted(folders / "reasoning", row) == [
+        '<call>{"to": 1}</call><|im_end|>',
+        "Nine<|im_end|>",
+        "<think>\nEnough\n</think>\n\nGo<|im_end|>",
+    ]
+
+
+def test_a_mark_gets_the_end_token_that_follows_it(load, folders, tmp_path):
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}:{% else %}"
+        "{% generation %}{{ m.content }}{% endgeneration %}</s>.{% endif %}{% endfor %}"
+    )
+    folder = with_template(folders, tmp_path, template)
+    row = load(folder).encode_row({"messages": [ASKED, ANSWERED] * 2})
+    assert counted(folder, row) == ["Ahoy</s>"] * 2
+
+
+def test_plain_text_ends_with_one_end_token(load, folders):
+    folder = folders / "labels"
+    encode = load(folder).encode_row
+    for text in ("Set sail", "Set sail<|im_end|>"):
+        assert counted(folder, encode({"text": text})) == ["Set sail<|im_end|>"]
+    for prompt, completion in (("Set sa", "il now"), ("Set", " sail now")):
+        row = encode({"prompt": prompt, "completion": completion})
+        assert counted(folder, row) == [" sail now<|im_end|>"]
+
+    row = load(folders / "brackets").encode_row({"prompt": "A", "completion": " Yes"})
+    assert row["input_ids"][0] == 1
+    assert counted(folders / "brackets", row) == ["Yes</s>"]
+
+
+@pytest.mark.parametrize("style", ["smollm2", "brackets"])
+def test_a_stream_breaks_no_character(load, folders, style):
+    tokenizer, draw = load(folders / style), random.Random(0)
+    for _ in range(50):
+        rest = " " + "".join(draw.choices("Yes A\n船⛵é🧭", k=12))
+        prompt, ids = tokenizer.encode("A⛵"), tokenizer.encode("A⛵" + rest)
+        pieces = list(tokenizer.decode_stream(ids[len(prompt) :], after=prompt))
+        assert "".join(pieces) == rest
+        assert len(pieces) > 3
+    cut = tokenizer.decode(tokenizer.encode("Yes🧭")[:-1])
+    assert cut.rstrip("\N{REPLACEMENT CHARACTER}") == "Yes" != cut
+
+
+def test_bad_rows_are_refused(rg, load, folders):
+    encode = load(folders / "headers").encode_row
+    for row, cause in [
+        ({"messages": []}, "one or more messages"),
+        ({"messages": [ASKED]}, "no message whose role is 'assistant'"),
+        ({"messages": [{"from": "human"}]}, "message 0 of 'messages' has no 'role'"),
+        ({"messages": [ASKED, {"role": "assistant"}]}, "message 1 .* 'content'"),
+        ({"messages": [ASKED | {"role": "cook"}]}, "no such role: cook"),
+        ({"prompt": "Hi"}, "this has 'prompt'"),
+        ({"prompt": "Hi", "completion": 3}, "'completion' must be a string"),
+        ({"text": ""}, "no answer"),
+        ({"text": "\ud83d"}, "surrogate"),
+    ]:
+        with pytest.raises(rg.InputError, match=cause):
+            encode(row)
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("\n{% if %}", "chat_template.jinja: line 2"),
+        ("{{ messages.pop() }}", "unsafe"),
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ messages[-1].content }}", "cannot tell where"),
+    ],
+)
+def test_bad_templates_are_refused(rg, load, folders, tmp_path, template, cause):
+    tokenizer = load(with_template(folders, tmp_path, template))
+    with pytest.raises(rg.InputError, match=cause):
+        tokenizer.encode_row({"messages": [ASKED, ANSWERED] * 2})
+
+
+def test_what_is_missing_is_named(rg, load, folders, tmp_path, monkeypatch):
+    with pytest.raises(rg.InputError, match=r"there is no .*tokenizer\.json"):
+        load(tmp_path)
+    shutil.copy(folders / "brackets/tokenizer.json", tmp_path)
+    with pytest.raises(rg.InputError, match="need a chat template"):
+        load(tmp_path).encode([ASKED])
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(rg.InputError, match="pip install tokenizers jinja2"):
+        load(tmp_path)
