@@ -10,13 +10,21 @@
 
 namespace regatta {
 
-// The plan for other input sizes than `first`'s, or for a later segment. The
-// weights and the state keep their layouts and their stages, and the rest
-// follows by propagation, which takes `input_layouts`. It moves from the
-// module of `imported`.
+// The plan of inference for other input sizes than `first`'s, or for a later
+// segment. The weights and the state keep their layouts and their stages, and
+// the rest follows by propagation, which takes `input_layouts`. It moves from
+// the module of `imported`.
 absl::StatusOr<StepPlan> FollowFirstPlan(
     const StepPlan& first, ImportedSegment& imported,
     const PlanOptions& options, absl::Span<const Layout> input_layouts);
+
+// The same for a step that shares the state of training: one for other sizes,
+// or an evaluation, which trains nothing. The inputs keep their splits. If
+// `module` comes from the same program, so do the ops, wherever those suit.
+absl::StatusOr<StepPlan> FollowTrainingPlan(const StepPlan& first,
+                                            ir::Module module,
+                                            const PlanOptions& options,
+                                            bool is_same_program);
 
 }  // namespace regatta
 

@@ -35,6 +35,12 @@ absl::Status RefuseFloat16(const ir::Module& module,
   return absl::OkStatus();
 }
 
+absl::Status CheckPlanFits(const StepPlan& plan, const SearchOptions& search) {
+  REGATTA_ASSIGN_OR_RETURN(const CostReport cost,
+                           ReportStep(plan, search.cluster, search.cost));
+  return CheckFits(cost.peak_bytes_per_device, search.MemoryLimit());
+}
+
 absl::StatusOr<StepPlan> PlanToRun(const ImportedSegment& imported,
                                    const PlanOptions& options) {
   REGATTA_ASSIGN_OR_RETURN(const SearchOptions search,
@@ -43,11 +49,7 @@ absl::StatusOr<StepPlan> PlanToRun(const ImportedSegment& imported,
                            ChooseFirstPlan(imported, options, search));
   if (!options.StatesLimit()) return std::move(plan.step);
   if (!plan.search) {
-    REGATTA_ASSIGN_OR_RETURN(
-        const CostReport cost,
-        ReportStep(plan.step, search.cluster, search.cost));
-    REGATTA_RETURN_IF_ERROR(
-        CheckFits(cost.peak_bytes_per_device, search.MemoryLimit()));
+    REGATTA_RETURN_IF_ERROR(CheckPlanFits(plan.step, search));
   } else if (!plan.search->fits) {
     return absl::ResourceExhaustedError(
         DiagnoseShortfall(imported.segment.module, imported.request, search,
@@ -114,6 +116,37 @@ absl::StatusOr<SegmentPlan> PlanLater(const StepPlan& first,
   return Finish(std::move(step), std::move(imported));
 }
 
+int64_t LargestInput(const StepPlan& plan) {
+  const ir::Function& prologue = plan.batches.prologue;
+  int64_t largest = 0;
+  for (const ir::Binding& input : prologue.inputs) {
+    largest = std::max(largest, prologue.TypeOf(input.value).num_elements());
+  }
+  return largest;
+}
+
+absl::StatusOr<SegmentPlan> PlanLaterTraining(const SegmentPlan& first,
+                                              ir::Module module,
+                                              const PlanOptions& options) {
+  // Checkpoints and the optimizer go by the first plan's weights.
+  if (module.trainable != first.step.module().trainable) {
+    return absl::InvalidArgumentError(
+        "with these input sizes, the loss depends on other weights than with "
+        "the sizes that were planned for");
+  }
+  REGATTA_ASSIGN_OR_RETURN(
+      StepPlan step, FollowTrainingPlan(first.step, std::move(module), options,
+                                        /*is_same_program=*/true));
+  if (options.StatesLimit() && LargestInput(step) > LargestInput(first.step)) {
+    REGATTA_ASSIGN_OR_RETURN(const SearchOptions search,
+                             SearchOptionsFor(options));
+    REGATTA_RETURN_IF_ERROR(
+        Annotate(CheckPlanFits(step, search),
+                 "the batch is larger than the one that was planned for"));
+  }
+  return SegmentPlan{.step = std::move(step)};
+}
+
 }  // namespace
 
 absl::StatusOr<Planner> Planner::Create(const Model& model,
@@ -140,7 +173,9 @@ absl::StatusOr<SegmentPlan> Planner::Plan(const ops::InputShapes& shapes,
         InputShapesOf(first_->step.batches.prologue)) {
       return *first_;
     }
-    return PlanLater(first_->step, std::move(imported), options_, {});
+    return options_.train
+               ? PlanLaterTraining(*first_, std::move(module), options_)
+               : PlanLater(first_->step, std::move(imported), options_, {});
   }
 
   REGATTA_RETURN_IF_ERROR(RefuseFloat16(module, options_));
@@ -154,6 +189,33 @@ absl::StatusOr<SegmentPlan> Planner::Plan(const ops::InputShapes& shapes,
   options_.request.mesh = plan.step.mesh;
   first_ = std::make_shared<const SegmentPlan>(plan);
   return plan;
+}
+
+absl::StatusOr<SegmentPlan> Planner::PlanEvaluation(
+    const ops::InputShapes& shapes, const Model* saved) const {
+  if (first_ == nullptr || !options_.train) {
+    return absl::FailedPreconditionError("no training has been planned");
+  }
+  PlanOptions options = options_;
+  ops::LossOptions& loss = options.loss;
+  loss.evaluates = true;
+  loss.batch_norm = ops::BatchNormMode::kDefault;
+  loss.modes =
+      saved == nullptr ? ops::LayerModes::kTrain : ops::LayerModes::kSaved;
+  if (saved != nullptr || loss.stop_gradient.empty()) {
+    loss.stop_gradient = {"none"};
+  }
+  options.annotations = {};
+  REGATTA_ASSIGN_OR_RETURN(
+      ImportedSegment imported,
+      ImportFirst(saved == nullptr ? *model_ : *saved, shapes, options));
+  ir::Module& module = imported.segment.module;
+  module.trainable.clear();
+  REGATTA_ASSIGN_OR_RETURN(
+      StepPlan step,
+      FollowTrainingPlan(first_->step, std::move(module), options,
+                         /*is_same_program=*/saved == nullptr));
+  return SegmentPlan{.step = std::move(step)};
 }
 
 absl::StatusOr<SegmentPlan> Planner::PlanNext(

@@ -53,9 +53,16 @@ class Planner {
   //
   // The first call decides, and refuses a plan that does not fit if the options
   // have a cluster or a memory limit. Later ones leave the weights, the state
-  // and the stages where they are, and the rest follows by propagation.
+  // and the stages where they are. In training, ops keep their splits where
+  // those suit the new sizes. The rest follows by propagation.
   absl::StatusOr<SegmentPlan> Plan(const ops::InputShapes& shapes,
                                    const ir::PassObserver& observer = nullptr);
+
+  // After Plan, for training: the loss in eval mode, as a step of inference
+  // that reads the weights where training has them and writes no state. `saved`
+  // may be the same model, as it was saved in eval mode.
+  absl::StatusOr<SegmentPlan> PlanEvaluation(
+      const ops::InputShapes& shapes, const Model* saved = nullptr) const;
 
   // The segment after `previous`, which gave `answers`.
   absl::StatusOr<SegmentPlan> PlanNext(const SegmentPlan& previous,

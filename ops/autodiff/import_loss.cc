@@ -58,6 +58,14 @@ absl::StatusOr<ModelTensor> OnlyScalarOutput(const Model& model) {
 absl::Status ParseLoss(const Model& model, std::string_view text,
                        TrainingImport& training) {
   text = absl::StripAsciiWhitespace(text);
+  if (text.empty() && model.language) {
+    training.output = model.outputs[0];
+    training.criterion = Criterion::kCrossEntropy;
+    training.labels = kLabels;
+    training.class_axis = -1;
+    training.use_softmax = true;
+    return absl::OkStatus();
+  }
   if (text.empty()) {
     REGATTA_ASSIGN_OR_RETURN(training.output, OnlyScalarOutput(model));
     return absl::OkStatus();
@@ -181,6 +189,7 @@ absl::StatusOr<std::set<std::string>> NamedStops(
 absl::Status ReadModes(const Model& model, const LossOptions& options,
                        const Choice& choice, TrainingImport& training) {
   training.is_exact = options.modes == LayerModes::kSaved;
+  training.is_in_eval_mode = options.evaluates && !training.is_exact;
   if (options.modes != LayerModes::kDefault) {
     training.trains_frozen_layers = options.modes == LayerModes::kTrain;
   }
@@ -250,6 +259,7 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
 
   ImportedLoss loss{.module = {.function = std::move(imported.function)}};
   ir::Function& function = loss.module.function;
+  if (options.evaluates) function.outputs.resize(1);
   RemoveDeadCode(function);
   Reasons& reasons = choice.reasons;
   for (auto& [name, reason] : imported.statistics) reasons[name] = reason;
@@ -269,7 +279,7 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
       loss.frozen.push_back(absl::StrCat(name, ": ", entry.first->second));
     }
   }
-  if (sources.empty()) {
+  if (sources.empty() && !options.evaluates) {
     return Invalid(
         "the loss depends on no trainable weight",
         loss.frozen.empty() ? "" : absl::StrCat(" (", loss.frozen[0], ")"),

@@ -31,8 +31,13 @@ enum class LayerModes : uint8_t {
 inline constexpr std::string_view kLayerModesNames[] = {"default", "train",
                                                         "saved", "eval-frozen"};
 
+// The input of a language model's default loss: for each position, the token
+// that follows it, or -100 if that does not count.
+inline constexpr char kLabels[] = "labels";
+
 struct LossOptions {
-  // Empty for the model's only scalar output. Otherwise an output's name,
+  // Empty for a language model's cross-entropy with kLabels, or another model's
+  // only scalar output. Otherwise an output's name,
   // "cross_entropy:OUTPUT,LABELS" or "mse:OUTPUT,LABELS". LABELS may be an
   // input of the model, or else is a new one, which comes after the model's.
   std::string loss;
@@ -51,6 +56,10 @@ struct LossOptions {
 
   // With it, only the factors and `trainable` are trained.
   LoraOptions lora;
+
+  // Whether the loss is for evaluation. It then writes no state, and all layers
+  // are in eval mode unless `modes` is kSaved.
+  bool evaluates = false;
 };
 
 struct ImportedLoss {

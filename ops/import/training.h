@@ -32,6 +32,9 @@ struct TrainingImport {
   // Whether each op's `is_test`, and the gradient marks, hold as they stand.
   bool is_exact = false;
 
+  // Whether all layers are put in eval mode.
+  bool is_in_eval_mode = false;
+
   // Otherwise, whether the layers that no gradient passes through are in
   // training mode. By default, such a layer is refused if that matters.
   std::optional<bool> trains_frozen_layers;

@@ -57,6 +57,10 @@ bool SetModes(const TrainingImport& training, ProgramDesc& program) {
     BlockDesc& block = *program.mutable_block(index);
     for (size_t i = 0; i < block.ops().size(); ++i) {
       OpDesc& op = *block.mutable_op(i);
+      if (training.is_in_eval_mode) {
+        if (op.HasAttr("is_test") || IsBatchNorm(op)) SetEvalMode(op);
+        continue;
+      }
       if (!training.is_exact) SetTrainingMode(op);
       if (IsBatchNorm(op) && training.batch_statistics) {
         op.SetAttr("is_test", false);
