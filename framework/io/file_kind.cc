@@ -64,8 +64,8 @@ std::string_view Describe(FileKind kind) {
     case FileKind::kOnnx:
       return "it looks like an ONNX model; convert it with X2Paddle";
     case FileKind::kSafetensors:
-      return "it is a safetensors file; load it into a Paddle model, and "
-             "export that with paddle.jit.save";
+      return "it is a safetensors file; name the folder that holds it and "
+             "its config.json";
     case FileKind::kArchive:
       return "it is a gzip or tar archive; unpack it first";
     case FileKind::kHtml:

@@ -138,6 +138,16 @@ std::vector<JsonValue> JsonValue::items() const {
   return items;
 }
 
+std::vector<std::pair<std::string_view, JsonValue>> JsonValue::members() const {
+  std::vector<std::pair<std::string_view, JsonValue>> members;
+  if (!is_object()) return members;
+  for (const Entry* at = entry_ + 1; at != After(entry_); at = After(at)) {
+    members.emplace_back(document_->strings_[at->key],
+                         JsonValue(document_, at));
+  }
+  return members;
+}
+
 JsonValue JsonValue::operator[](std::string_view key) const {
   if (!Is(Kind::kObject)) return {};
   // Of a repeated key the last counts, as it does for Paddle and PruneProgram.

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -58,7 +59,9 @@ class JsonValue {
   JsonValue() = default;
 
   bool exists() const { return entry_ != nullptr; }
+  bool is_null() const { return Is(Kind::kNull); }
   bool is_array() const { return Is(Kind::kArray); }
+  bool is_object() const { return Is(Kind::kObject); }
 
   // Each is empty for another type of value. An integer is also a number.
   std::optional<bool> boolean() const;
@@ -68,6 +71,8 @@ class JsonValue {
 
   // An array's items; none for another type of value.
   std::vector<JsonValue> items() const;
+  // An object's keys and values, in order and with any repeats.
+  std::vector<std::pair<std::string_view, JsonValue>> members() const;
   // These walk the container, and give a missing value if they find nothing.
   JsonValue operator[](std::string_view key) const;
   JsonValue at(size_t position) const;

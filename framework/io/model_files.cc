@@ -21,20 +21,6 @@ constexpr std::string_view kBareProgramNames[] = {"__model__", "model",
                                                   "main_program"};
 constexpr std::string_view kBareWeightsNames[] = {"__params__", "params"};
 
-// Sorted, and as `folder` was written: for an empty one, bare names.
-std::vector<fs::path> ListFiles(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error);
-       !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    if (IsFile(entry->path())) {
-      files.push_back(folder / entry->path().filename());
-    }
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 bool HasExtension(const fs::path& file, std::string_view extension) {
   return absl::EqualsIgnoreCase(file.extension().string(), extension);
 }
@@ -106,6 +92,19 @@ absl::Status NoModelError(const std::string& path,
 
 }  // namespace
 
+std::vector<fs::path> ListFiles(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    if (IsFile(entry->path())) {
+      files.push_back(folder / entry->path().filename());
+    }
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 absl::StatusOr<std::string> FindProgramFile(const std::string& path) {
   if (IsFile(path)) return path;
   std::vector<std::string> programs;
@@ -130,6 +129,17 @@ absl::StatusOr<std::string> FindProgramFile(const std::string& path) {
                      absl::StrJoin(programs, ", ")));
   }
   return programs[0];
+}
+
+std::string FindConfigFile(const std::string& path) {
+  constexpr char kName[] = "config.json";
+  const bool is_folder = IsFolder(path);
+  const fs::path config = is_folder ? fs::path(path) / kName : fs::path(path);
+  const bool is_config =
+      config.filename() == kName && IsFile(config) &&
+      (is_folder ? absl::IsNotFound(FindProgramFile(path).status())
+                 : !MentionsPirHeader(config));
+  return is_config ? config.string() : "";
 }
 
 std::string FindCombinedWeights(const std::string& program_path) {

@@ -16,6 +16,7 @@
 #include "framework/framework.pb.h"
 #include "framework/io/file.h"
 #include "framework/io/file_kind.h"
+#include "framework/io/folder_weights.h"
 #include "framework/io/model.h"
 #include "framework/io/model_files.h"
 #include "framework/paddle_types.h"
@@ -131,6 +132,7 @@ absl::Status MapFile(const std::string& path,
 }  // namespace
 
 absl::StatusOr<MappedWeights> MappedWeights::Open(const Model& model) {
+  if (model.language) return MapFolderWeights(model);
   MappedWeights weights;
   if (model.parameters.empty()) return weights;
   if (model.weights_path.empty()) {

@@ -42,6 +42,10 @@ std::string Int(std::string_view name, int value) {
   return Attribute(name, "0.a_i32", absl::StrCat(value));
 }
 
+std::string Long(std::string_view name, int64_t value) {
+  return Attribute(name, "0.a_i64", absl::StrCat(value));
+}
+
 std::string Real(std::string_view name, double value,
                  std::string_view tag = "0.a_f32") {
   return Attribute(name, tag, absl::StrFormat("%.17e", value));
@@ -165,9 +169,8 @@ Value ProgramWriter::Parameter(std::string name, const Shape& shape,
   return x;
 }
 
-void ProgramWriter::Output(Value x) {
-  Emit("1.fetch", {x}, TypeOf(x),
-       {Text("name", "fetch_name_0"), Int("col", 0)});
+void ProgramWriter::Output(Value x, std::string_view name) {
+  Emit("1.fetch", {x}, TypeOf(x), {Text("name", name), Int("col", 0)});
 }
 
 Value ProgramWriter::Arange(int64_t start, int64_t end, DataType dtype) {
@@ -185,6 +188,18 @@ Value ProgramWriter::CausalMask(int64_t length) {
                           {Sizes(type.shape), Real("value", -1e9, "0.a_f64"),
                            Dtype("float32"), Place(false)});
   return Emit("1.triu", {full}, type, {Int("diagonal", 1)});
+}
+
+Value ProgramWriter::Vector(const std::vector<float>& values) {
+  std::vector<std::string> numbers;
+  numbers.reserve(values.size());
+  for (const float value : values) {
+    numbers.push_back(absl::StrFormat("%.17e", value));
+  }
+  const TensorType type{kFloat, {std::ssize(values)}};
+  return Emit("1.assign_value", {}, type,
+              {Array("shape", "0.a_i32", type.shape), Dtype("float32"),
+               Array("values", "0.a_f32", numbers), Place(false)});
 }
 
 Value ProgramWriter::Add(Value x, Value y) {
@@ -221,8 +236,18 @@ Value ProgramWriter::Square(Value x) {
 
 Value ProgramWriter::Rsqrt(Value x) { return Emit("1.rsqrt", {x}, TypeOf(x)); }
 
-Value ProgramWriter::Gelu(Value x) {
-  return Emit("1.gelu", {x}, TypeOf(x), {Bool("approximate", true)});
+Value ProgramWriter::Cos(Value x) { return Emit("1.cos", {x}, TypeOf(x)); }
+
+Value ProgramWriter::Sin(Value x) { return Emit("1.sin", {x}, TypeOf(x)); }
+
+Value ProgramWriter::Gelu(Value x, bool approximate) {
+  return Emit("1.gelu", {x}, TypeOf(x), {Bool("approximate", approximate)});
+}
+
+Value ProgramWriter::Relu(Value x) { return Emit("1.relu", {x}, TypeOf(x)); }
+
+Value ProgramWriter::Sigmoid(Value x) {
+  return Emit("1.sigmoid", {x}, TypeOf(x));
 }
 
 Value ProgramWriter::Silu(Value x) { return Emit("1.silu", {x}, TypeOf(x)); }
@@ -251,9 +276,8 @@ Value ProgramWriter::Matmul(Value x, Value y, bool transpose_x,
 Value ProgramWriter::Embedding(Value ids, Value table) {
   Shape shape = TypeOf(ids).shape;
   shape.push_back(TypeOf(table).shape[1]);
-  return Emit(
-      "1.embedding", {ids, table}, {kFloat, shape},
-      {Attribute("padding_idx", "0.a_i64", "-1"), Bool("sparse", false)});
+  return Emit("1.embedding", {ids, table}, {kFloat, shape},
+              {Long("padding_idx", -1), Bool("sparse", false)});
 }
 
 Value ProgramWriter::Cumsum(Value x, int axis) {
@@ -270,14 +294,15 @@ Value ProgramWriter::Sum(Value x, int axis) {
               {Dtype("Undefined(ALL_DTYPE)"), Bool("keepdim", false)});
 }
 
-Value ProgramWriter::LayerNorm(Value x, Value scale, Value bias) {
+Value ProgramWriter::LayerNorm(Value x, Value scale, Value bias,
+                               float epsilon) {
   TensorType rows = TypeOf(x);
   rows.shape.pop_back();
   const auto axis = static_cast<int>(rows.shape.size());
   return Emit(
       {.type = "1.layer_norm",
        .operands = {x, scale, bias},
-       .attributes = {Real("epsilon", 1e-5F), Int("begin_norm_axis", axis)}},
+       .attributes = {Real("epsilon", epsilon), Int("begin_norm_axis", axis)}},
       {TypeOf(x), rows, rows})[0];
 }
 
@@ -380,6 +405,29 @@ Value ProgramWriter::FlattenPair(Value x, int first_axis) {
   return Emit(
       "1.flatten", {x}, {kFloat, shape},
       {Int("start_axis", first_axis), Int("stop_axis", first_axis + 1)});
+}
+
+Value ProgramWriter::Positions(Value ids, Value given, int64_t limit) {
+  return Emit("regatta.positions", {ids, given}, TypeOf(ids),
+              {Long("limit", limit)});
+}
+
+Value ProgramWriter::Documents(Value positions, Value mask) {
+  return Emit("regatta.documents", {positions, mask}, TypeOf(positions));
+}
+
+Value ProgramWriter::CausalAttention(Value q, Value k, Value v, Value mask,
+                                     Value documents,
+                                     const AttentionOptions& options) {
+  return Emit(
+      "regatta.causal_attention", {q, k, v, mask, documents}, TypeOf(q),
+      {Real("scale", options.scale, "0.a_f64"), Long("window", options.window),
+       Real("dropout", options.dropout, "0.a_f64"), Bool("is_test", true)});
+}
+
+Value ProgramWriter::StopGradientAt(Value x, Value ids, int64_t token) {
+  return Emit("regatta.stop_gradient_at", {x, ids}, TypeOf(x),
+              {Long("token", token)});
 }
 
 std::string ProgramWriter::ResultToJson(Value x, int id) const {

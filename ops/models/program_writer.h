@@ -26,10 +26,11 @@ class ProgramWriter {
 
   Value Input(std::string_view name, const Shape& shape);  // Of int64.
   Value Parameter(std::string name, const Shape& shape, bool trainable = true);
-  void Output(Value x);
+  void Output(Value x, std::string_view name = "fetch_name_0");
 
   Value Arange(int64_t start, int64_t end, DataType dtype);
   Value CausalMask(int64_t length);
+  Value Vector(const std::vector<float>& values);
 
   Value Add(Value x, Value y);
   Value Multiply(Value x, Value y);
@@ -38,7 +39,11 @@ class ProgramWriter {
   Value Scale(Value x, float scale, float bias = 0);
   Value Square(Value x);
   Value Rsqrt(Value x);
-  Value Gelu(Value x);
+  Value Cos(Value x);
+  Value Sin(Value x);
+  Value Gelu(Value x, bool approximate);
+  Value Relu(Value x);
+  Value Sigmoid(Value x);
   Value Silu(Value x);
   Value Dropout(Value x, float rate);
 
@@ -49,7 +54,7 @@ class ProgramWriter {
   Value Sum(Value x, int axis);
 
   // These work along the last axis.
-  Value LayerNorm(Value x, Value scale, Value bias);
+  Value LayerNorm(Value x, Value scale, Value bias, float epsilon);
   Value Softmax(Value x);
   Value MeanKeepingAxis(Value x);
   Value OneHot(Value x, int64_t count);
@@ -63,6 +68,19 @@ class ProgramWriter {
   Value Unsqueeze(Value x, int axis);
   Value Tile(Value x, const Shape& repeats);
   Value FlattenPair(Value x, int first_axis);
+
+  // Regatta's own ops, which Paddle cannot load. An input that they read may be
+  // left out when the program is imported: see ops/import/language_ops.cc.
+  struct AttentionOptions {
+    double scale = 1;
+    int64_t window = 0;
+    double dropout = 0;
+  };
+  Value Positions(Value ids, Value given, int64_t limit);
+  Value Documents(Value positions, Value mask);
+  Value CausalAttention(Value q, Value k, Value v, Value mask, Value documents,
+                        const AttentionOptions& options);
+  Value StopGradientAt(Value x, Value ids, int64_t token);
 
   const std::vector<Weight>& weights() const { return weights_; }
   std::string ToJson() const;

@@ -1,0 +1,195 @@
+#include "framework/io/folder_weights.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/file.h"
+#include "framework/io/model_files.h"
+#include "framework/io/safetensors.h"
+
+namespace regatta {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kOneFile[] = "model.safetensors";
+constexpr char kIndexFile[] = "model.safetensors.index.json";
+constexpr char kHead[] = "lm_head.weight";
+constexpr std::string_view kTokenTables[] = {"model.embed_tokens.weight",
+                                             "transformer.wte.weight"};
+
+// Older versions of `transformers` saved these tables, which follow from the
+// config.
+constexpr std::string_view kDerivedTables[] = {
+    ".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"};
+
+// A model that was saved without its head lacks the first part of each name.
+const StoredTensor* FindByName(const Safetensors& stored,
+                               std::string_view name) {
+  auto found = stored.tensors.find(std::string(name));
+  if (found == stored.tensors.end() && name != kHead) {
+    found = stored.tensors.find(std::string(name.substr(name.find('.') + 1)));
+  }
+  return found == stored.tensors.end() ? nullptr : &found->second;
+}
+
+bool AreEqual(const StoredTensor& a, const StoredTensor& b) {
+  constexpr size_t kChunkBytes = size_t{4} << 20;
+  bool equal = a.dtype == b.dtype && a.bytes.size() == b.bytes.size() &&
+               a.shape == b.shape;
+  for (size_t start = 0; equal && start < a.bytes.size();
+       start += kChunkBytes) {
+    const std::string_view first = a.bytes.substr(start, kChunkBytes);
+    const std::string_view second = b.bytes.substr(start, kChunkBytes);
+    equal = first == second;
+    MappedFile::Evict(first);
+    MappedFile::Evict(second);
+  }
+  return equal;
+}
+
+absl::Status NoSafetensorsError(const std::string& folder) {
+  std::string advice;
+  for (const fs::path& file : ListFiles(folder)) {
+    const std::string name = file.filename();
+    if (name == kIndexFile) return Safetensors::Open(file).status();
+    if (name.starts_with("model-") && name.ends_with(".safetensors")) {
+      advice = absl::StrCat(", which shards such as ", name, " need");
+    } else if (name.starts_with("pytorch_model") ||
+               name.ends_with(".pdparams")) {
+      advice = absl::StrCat("; ", name,
+                            " is a Python pickle, and is never loaded, so save "
+                            "the model as safetensors");
+    }
+  }
+  return absl::NotFoundError(
+      absl::StrCat(folder, ": its weights are missing: there is no ", kOneFile,
+                   " or ", kIndexFile, advice));
+}
+
+constexpr char kTransposedAdvice[] =
+    "PaddleFormers saves linear layers as in x out with save_to_hf=False, so "
+    "save the model again with save_to_hf=True";
+
+absl::StatusOr<Tensor> MapParameter(const StoredTensor& stored,
+                                    const Shape& shape) {
+  if (!IsFloat(stored.MappedDtype().value_or(DataType::kBool))) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "its dtype is ", stored.dtype,
+        ", but a weight must be F64, F32, F16, BF16, F8_E4M3 or F8_E5M2"));
+  }
+  if (stored.shape == shape) return stored.Map();
+  const bool is_transposed =
+      stored.shape == Shape(shape.rbegin(), shape.rend());
+  return absl::InvalidArgumentError(absl::StrCat(
+      "its shape is ", ShapeToString(stored.shape),
+      ", but config.json makes it ", ShapeToString(shape),
+      is_transposed ? "; " : "", is_transposed ? kTransposedAdvice : ""));
+}
+
+// Shapes show whether linear layers are transposed, unless all are square.
+absl::Status CheckOrientationShows(const Model& model,
+                                   const Safetensors& stored) {
+  const bool shows = absl::c_any_of(model.parameters, [](const auto& weight) {
+    const Shape& shape = weight.type.shape;
+    return weight.name.ends_with("_proj.weight") && shape[0] != shape[1];
+  });
+  for (const Safetensors::File& file : stored.files) {
+    if (shows || (file.format != "np" && file.format != "pd")) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        file.path, ": its format is '", file.format, "'; ", kTransposedAdvice));
+  }
+  return absl::OkStatus();
+}
+
+// A head is left over only if it is a copy of the table that it is tied to.
+absl::Status CheckAllAreUsed(const Safetensors& stored,
+                             const std::set<const StoredTensor*>& used) {
+  for (const auto& entry : stored.tensors) {
+    const std::string& name = entry.first;
+    const auto ends_name = [&](std::string_view end) {
+      return name.ends_with(end);
+    };
+    if (used.contains(&entry.second) ||
+        absl::c_any_of(kDerivedTables, ends_name) || name == kHead) {
+      continue;
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat(stored.FileOf(entry.second).path, ": tensor '", name,
+                     "' is no part of the model that config.json describes",
+                     absl::StrContains(name, "scale")
+                         ? "; quantized weights with scales are not supported"
+                         : ""));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string FindSafetensors(const std::string& folder) {
+  if (const fs::path one = fs::path(folder) / kOneFile; IsFile(one)) return one;
+  const fs::path index = fs::path(folder) / kIndexFile;
+  const auto is_shard = [](const fs::path& file) {
+    return file.extension() == ".safetensors";
+  };
+  return IsFile(index) && absl::c_any_of(ListFiles(folder), is_shard)
+             ? index.string()
+             : "";
+}
+
+bool HasOwnHead(const Safetensors& stored) {
+  const StoredTensor* head = FindByName(stored, kHead);
+  return head != nullptr &&
+         absl::c_any_of(kTokenTables, [&](std::string_view name) {
+           const StoredTensor* table = FindByName(stored, name);
+           return table != nullptr && !AreEqual(*table, *head);
+         });
+}
+
+const StoredTensor* FindStored(const Safetensors& stored,
+                               const std::string& parameter) {
+  const StoredTensor* found = FindByName(stored, parameter);
+  // Of two tied weights, a file may hold either.
+  return found == nullptr && absl::c_linear_search(kTokenTables, parameter)
+             ? FindByName(stored, kHead)
+             : found;
+}
+
+absl::StatusOr<MappedWeights> MapFolderWeights(const Model& model) {
+  if (model.weights_path.empty()) {
+    return NoSafetensorsError(FolderOf(model.program_path));
+  }
+  REGATTA_ASSIGN_OR_RETURN(const Safetensors stored,
+                           Safetensors::Open(model.weights_path));
+  MappedWeights weights;
+  std::set<const StoredTensor*> used;
+  for (const ModelTensor& parameter : model.parameters) {
+    const StoredTensor* found = FindStored(stored, parameter.name);
+    if (found == nullptr || !used.insert(found).second) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(model.weights_path, ": tensor '", parameter.name,
+                       "', which config.json calls for, is missing"));
+    }
+    absl::StatusOr<Tensor> tensor = MapParameter(*found, parameter.type.shape);
+    REGATTA_RETURN_IF_ERROR(Annotate(
+        tensor.status(), absl::StrCat(stored.FileOf(*found).path, ": tensor '",
+                                      parameter.name, "'")));
+    weights.tensors.push_back({parameter.name, *std::move(tensor)});
+  }
+  REGATTA_RETURN_IF_ERROR(CheckAllAreUsed(stored, used));
+  REGATTA_RETURN_IF_ERROR(CheckOrientationShows(model, stored));
+  for (const Safetensors::File& file : stored.files) {
+    weights.files.push_back(file.mapping);
+  }
+  REGATTA_RETURN_IF_ERROR(weights.CheckUnchanged());
+  return weights;
+}
+
+}  // namespace regatta
