@@ -108,6 +108,21 @@ void WritePipeline(const StepRequest& request, File& file) {
   if (pipeline.ByteSizeLong() > 0) *file.mutable_pipeline() = pipeline;
 }
 
+ops::LoraOptions ReadLora(const File::Lora& file) {
+  ops::LoraOptions lora{.rank = file.rank(),
+                        .targets = ToVector(file.targets())};
+  if (file.has_alpha()) lora.alpha = file.alpha();
+  if (file.has_dropout()) lora.dropout = file.dropout();
+  return lora;
+}
+
+void WriteLora(const ops::LoraOptions& lora, File::Lora& file) {
+  file.set_rank(static_cast<int32_t>(lora.rank));
+  if (lora.alpha) file.set_alpha(*lora.alpha);
+  if (lora.dropout) file.set_dropout(*lora.dropout);
+  Assign(lora.targets, file.mutable_targets());
+}
+
 absl::Status ReadTraining(const File::Training& file, PlanFile& plan) {
   REGATTA_ASSIGN_OR_RETURN(
       const size_t batch_norm,
@@ -123,7 +138,8 @@ absl::Status ReadTraining(const File::Training& file, PlanFile& plan) {
       .frozen = ToVector(file.frozen()),
       .batch_norm = static_cast<ops::BatchNormMode>(batch_norm),
       .modes = static_cast<ops::LayerModes>(modes),
-      .stop_gradient = ToVector(file.stop_gradient())};
+      .stop_gradient = ToVector(file.stop_gradient()),
+      .lora = ReadLora(file.lora())};
   plan.request.zero = file.zero();
   plan.request.recompute = static_cast<Recompute>(recompute);
   // Otherwise the policy has been edited, and the list is not of it.
@@ -147,6 +163,7 @@ void WriteTraining(const ops::LossOptions& loss, const PlanFile& plan,
     file.set_modes(ops::kLayerModesNames[static_cast<int>(loss.modes)]);
   }
   Assign(loss.stop_gradient, file.mutable_stop_gradient());
+  if (loss.lora.rank != 0) WriteLora(loss.lora, *file.mutable_lora());
   file.set_zero(plan.request.zero.value_or(0));
   file.set_recompute(
       RecomputeName(plan.request.recompute.value_or(Recompute::kNone)));

@@ -10,6 +10,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
+#include "ops/autodiff/narrow_weights.h"
 #include "ops/passes/precision.h"
 #include "ops/passes/recognize.h"
 #include "ops/passes/simplify.h"
@@ -122,6 +123,9 @@ absl::StatusOr<ImportedSegment> Prepare(const Model& model,
         function, {.dtype = dtype, .retype_parameters = options.train}));
     if (observer) observer("precision", function);
   }
+  if (options.train) {
+    ops::NarrowFrozenWeights(model.stored_dtypes, imported.segment.module);
+  }
   imported.request = options.request;
   REGATTA_ASSIGN_OR_RETURN(imported.request.pins,
                            PinsOf(options, function, others));
@@ -142,6 +146,7 @@ absl::StatusOr<ImportedSegment> ImportFirst(const Model& model,
         ops::ImportLoss(model, shapes, options.loss, options.import));
     imported.segment.module = std::move(loss.module);
     imported.frozen = std::move(loss.frozen);
+    imported.lora_targets = std::move(loss.lora_targets);
   } else {
     REGATTA_ASSIGN_OR_RETURN(
         imported.segment,

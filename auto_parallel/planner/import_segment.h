@@ -21,7 +21,10 @@ namespace regatta {
 // the annotations on its ops.
 struct ImportedSegment {
   ops::Segment segment;
-  std::vector<std::string> frozen;  // See ops::ImportedLoss.
+
+  // See ops::ImportedLoss.
+  std::vector<std::string> frozen;
+  std::vector<ops::LoraTarget> lora_targets;
 
   StepRequest request;  // With the annotations' pins before its own.
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/plan_file/restore.h"
 #include "framework/base/status_macros.h"
+#include "ops/autodiff/lora_factors.h"
 
 namespace regatta {
 namespace {
@@ -21,6 +22,12 @@ ops::LossOptions OverrideLoss(ops::LossOptions stored,
   if (given.modes != ops::LayerModes::kDefault) stored.modes = given.modes;
   if (!given.stop_gradient.empty()) stored.stop_gradient = given.stop_gradient;
   stored.seed = given.seed;
+  ops::LoraOptions& lora = stored.lora;
+  if (given.lora.rank != 0) lora.rank = given.lora.rank;
+  if (given.lora.alpha) lora.alpha = given.lora.alpha;
+  if (given.lora.dropout) lora.dropout = given.lora.dropout;
+  if (!given.lora.targets.empty()) lora.targets = given.lora.targets;
+  lora.adapter = given.lora.adapter;
   return stored;
 }
 
@@ -65,6 +72,7 @@ absl::Status SetBatch(const Model& model, int64_t batch,
 absl::StatusOr<PlanOptions> CompleteOptions(const Model& model,
                                             PlanOptions options) {
   StepRequest& request = options.request;
+  REGATTA_RETURN_IF_ERROR(ops::TakeFromAdapter(model, options.loss));
   if (options.file) {
     REGATTA_RETURN_IF_ERROR(CheckPlanIsFor(model, *options.file));
     REGATTA_RETURN_IF_ERROR(TakeFromFile(*options.file, options));
@@ -87,6 +95,10 @@ absl::StatusOr<PlanOptions> CompleteOptions(const Model& model,
       (request.zero || request.recompute || !options.loss.loss.empty())) {
     return absl::InvalidArgumentError(
         "a loss, ZeRO and recomputation need --train");
+  }
+  REGATTA_RETURN_IF_ERROR(ops::CheckLoraOptions(options.loss.lora));
+  if (!options.train && options.loss.lora.rank > 0) {
+    return absl::InvalidArgumentError("LoRA needs --train");
   }
   return options;
 }

@@ -90,7 +90,8 @@ absl::StatusOr<SegmentPlan> Finish(StepPlan step, ImportedSegment imported) {
   SegmentPlan plan{.step = std::move(step),
                    .num_answers = imported.segment.num_answers,
                    .rest = std::move(imported.segment.rest),
-                   .frozen = std::move(imported.frozen)};
+                   .frozen = std::move(imported.frozen),
+                   .lora_targets = std::move(imported.lora_targets)};
   REGATTA_ASSIGN_OR_RETURN(
       plan.pinned,
       ResolvePins(imported.request.pins, plan.step.module().function,
@@ -145,6 +146,32 @@ absl::StatusOr<SegmentPlan> PlanLaterTraining(const SegmentPlan& first,
                  "the batch is larger than the one that was planned for"));
   }
   return SegmentPlan{.step = std::move(step)};
+}
+
+// In eval mode, the default or a glob might choose other weights.
+void TargetAsTrained(const SegmentPlan& trained, const Model& model,
+                     ops::LoraOptions& lora) {
+  lora.targets.clear();
+  for (const ops::LoraTarget& target : trained.lora_targets) {
+    if (std::ranges::binary_search(model.parameters, target.weight, {},
+                                   &ModelTensor::name)) {
+      lora.targets.push_back(target.weight);
+    }
+  }
+  if (lora.targets.empty()) lora = {};
+}
+
+absl::Status CheckFactorsAsTrained(const SegmentPlan& trained,
+                                   const ImportedSegment& imported) {
+  for (const ops::LoraTarget& target : imported.lora_targets) {
+    const auto first = std::ranges::lower_bound(
+        trained.lora_targets, target.weight, {}, &ops::LoraTarget::weight);
+    if (first->is_in_by_out == target.is_in_by_out) continue;
+    return absl::UnimplementedError(absl::StrCat(
+        "in eval mode, the model first multiplies by '", target.weight,
+        "' along its other dimension, so LoRA's factors do not apply"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -206,9 +233,11 @@ absl::StatusOr<SegmentPlan> Planner::PlanEvaluation(
     loss.stop_gradient = {"none"};
   }
   options.annotations = {};
-  REGATTA_ASSIGN_OR_RETURN(
-      ImportedSegment imported,
-      ImportFirst(saved == nullptr ? *model_ : *saved, shapes, options));
+  const Model& model = saved == nullptr ? *model_ : *saved;
+  TargetAsTrained(*first_, model, loss.lora);
+  REGATTA_ASSIGN_OR_RETURN(ImportedSegment imported,
+                           ImportFirst(model, shapes, options));
+  REGATTA_RETURN_IF_ERROR(CheckFactorsAsTrained(*first_, imported));
   ir::Module& module = imported.segment.module;
   module.trainable.clear();
   REGATTA_ASSIGN_OR_RETURN(

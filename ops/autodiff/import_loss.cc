@@ -20,6 +20,7 @@
 #include "framework/var_desc.h"
 #include "ops/autodiff/criterion.h"
 #include "ops/autodiff/gradient_path.h"
+#include "ops/autodiff/lora.h"
 #include "ops/autodiff/match_weights.h"
 #include "ops/defs/queries.h"
 #include "ops/import/step_input.h"
@@ -103,7 +104,7 @@ absl::StatusOr<NameSet> Matching(const Model& model, std::string_view flag,
                                  const std::vector<std::string>& globs) {
   NameSet names;
   REGATTA_RETURN_IF_ERROR(MatchWeights(
-      model, flag, globs,
+      model.parameters, flag, globs,
       [&](size_t, const std::string& name) { names.insert(name); }));
   return names;
 }
@@ -118,6 +119,7 @@ struct Choice {
   // Trainable weights that are frozen only by their `stop_gradient`, which
   // saving also gives to one that is assigned under `no_grad`.
   NameSet stopped;
+  LoraCandidates lora;
 };
 
 absl::StatusOr<Choice> ChooseWeights(const Model& model,
@@ -129,6 +131,13 @@ absl::StatusOr<Choice> ChooseWeights(const Model& model,
   // It need only be sound if nothing else says what is trainable.
   const absl::StatusOr<WeightInfo> info = ReadWeightInfo(model);
   Choice choice;
+  if (options.lora.rank > 0) {
+    choice.lora = {.trained = {trainable.begin(), trainable.end()},
+                   .frozen = {frozen.begin(), frozen.end()},
+                   .evaluates = options.evaluates};
+    REGATTA_ASSIGN_OR_RETURN(choice.lora.matches,
+                             MatchLoraTargets(model, options.lora));
+  }
   for (const ModelTensor& parameter : model.parameters) {
     const VarDesc* var = model.program.block(0).FindVar(parameter.var);
     std::optional<bool> saved = var ? var->trainable() : std::nullopt;
@@ -140,6 +149,8 @@ absl::StatusOr<Choice> ChooseWeights(const Model& model,
       reason = "not a float";
     } else if (frozen.contains(parameter.name)) {
       reason = "matches --frozen";
+    } else if (options.lora.rank > 0) {
+      if (!trainable.contains(parameter.name)) reason = "frozen by --lora";
     } else if (!options.trainable.empty()) {
       if (!trainable.contains(parameter.name)) reason = "not in --trainable";
     } else if (saved == false) {
@@ -200,11 +211,19 @@ absl::Status ReadModes(const Model& model, const LossOptions& options,
     REGATTA_ASSIGN_OR_RETURN(training.stops,
                              NamedStops(model, options.stop_gradient));
   }
-  training.names_trained = !options.trainable.empty();
+  training.names_trained = !options.trainable.empty() || options.lora.rank > 0;
   for (const auto& [name, is_trainable] : choice.is_trainable) {
     const bool is_trained = !choice.reasons.contains(name);
     if (is_trained) training.trained.insert(name);
     if (is_trained || is_trainable != false) training.trainable.insert(name);
+  }
+  // A gradient passes through a layer that has factors.
+  for (const std::vector<std::string>& matches : choice.lora.matches) {
+    for (const std::string& name : matches) {
+      if (choice.lora.frozen.contains(name)) continue;
+      training.trained.insert(name);
+      training.trainable.insert(name);
+    }
   }
   return absl::OkStatus();
 }
@@ -264,6 +283,14 @@ absl::StatusOr<ImportedLoss> ImportLoss(const Model& model,
   Reasons& reasons = choice.reasons;
   for (auto& [name, reason] : imported.statistics) reasons[name] = reason;
   REGATTA_RETURN_IF_ERROR(FreezeState(function, choice));
+  if (options.lora.rank > 0) {
+    REGATTA_ASSIGN_OR_RETURN(
+        loss.lora_targets,
+        AddLora(choice.lora, options.lora, options.seed, function));
+    for (const LoraTarget& target : loss.lora_targets) {
+      reasons[target.weight] = "trained through its factors";
+    }
+  }
   std::vector<ir::ValueId> sources;
   for (const auto& [name, value] : function.parameters) {
     if (!reasons.contains(name)) sources.push_back(value);

@@ -21,13 +21,13 @@ std::string ListNames(absl::Span<const ModelTensor> tensors) {
 }
 
 absl::Status MatchWeights(
-    const Model& model, std::string_view flag,
+    absl::Span<const ModelTensor> parameters, std::string_view flag,
     absl::Span<const std::string> globs,
     absl::FunctionRef<void(size_t, const std::string&)> found) {
   NameList patterns;
   NameList weights;
   for (const std::string& glob : globs) patterns.push_back(&glob);
-  for (const ModelTensor& weight : model.parameters) {
+  for (const ModelTensor& weight : parameters) {
     weights.push_back(&weight.name);
   }
   std::vector<bool> matches(globs.size());
@@ -40,8 +40,8 @@ absl::Status MatchWeights(
     if (matches[i]) continue;
     return absl::InvalidArgumentError(
         absl::StrCat(flag, ": '", globs[i], "' matches no weight",
-                     DidYouMean(globs[i], model.parameters, &ModelTensor::name),
-                     "; the weights are: ", ListNames(model.parameters)));
+                     DidYouMean(globs[i], parameters, &ModelTensor::name),
+                     "; the weights are: ", ListNames(parameters)));
   }
   return absl::OkStatus();
 }

@@ -18,7 +18,7 @@ std::string ListNames(absl::Span<const ModelTensor> tensors);
 // Calls `found` with the index of each glob, in order, and each weight's name
 // that it matches. One that matches none is an error, which names `flag`.
 absl::Status MatchWeights(
-    const Model& model, std::string_view flag,
+    absl::Span<const ModelTensor> parameters, std::string_view flag,
     absl::Span<const std::string> globs,
     absl::FunctionRef<void(size_t, const std::string&)> found);
 

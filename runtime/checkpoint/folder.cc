@@ -20,6 +20,7 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "framework/io/file_parts.h"
+#include "framework/io/write_folder.h"
 #include "runtime/checkpoint/files.h"
 
 namespace regatta {
@@ -79,15 +80,6 @@ std::string IncompletePath(const std::string& checkpoint) {
 void Discard(const std::string& path) {
   std::error_code ignored;
   fs::remove_all(path, ignored);
-}
-
-// Makes the names in a folder last through a power cut.
-absl::Status Sync(const std::string& folder) {
-  const int file = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (file < 0) return FileError(folder, errno);
-  const absl::Cleanup closer = [file] { close(file); };
-  if (fsync(file) != 0 && errno != EINVAL) return FileError(folder, errno);
-  return absl::OkStatus();
 }
 
 absl::Status Rename(const std::string& from, const std::string& to) {
@@ -150,10 +142,10 @@ absl::Status CheckpointFolder::Add(
   if (mkdir(incomplete.c_str(), 0777) != 0) return FileError(incomplete, errno);
   const absl::Cleanup cleaner = [&] { Discard(incomplete); };
   REGATTA_RETURN_IF_ERROR(write(incomplete));
-  REGATTA_RETURN_IF_ERROR(Sync(incomplete));
+  REGATTA_RETURN_IF_ERROR(SyncFolder(incomplete));
   REGATTA_RETURN_IF_ERROR(Rename(incomplete, PathOf(steps)));
   steps_.push_back(steps);
-  REGATTA_RETURN_IF_ERROR(Sync(path_));
+  REGATTA_RETURN_IF_ERROR(SyncFolder(path_));
   while (keep > 0 && std::ssize(steps_) > keep) {
     REGATTA_RETURN_IF_ERROR(RemoveOldest());
   }

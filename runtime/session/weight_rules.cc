@@ -33,21 +33,21 @@ absl::Status ApplyWeightRules(const WeightRules& rules, const Model& model,
     }
   }
   REGATTA_RETURN_IF_ERROR(ops::MatchWeights(
-      model, "--lr-scale", GlobsOf(rules.rate_scales),
+      model.parameters, "--lr-scale", GlobsOf(rules.rate_scales),
       [&](size_t rule, const std::string& name) {
         weights[name].rate_scale = rules.rate_scales[rule].second;
       }));
   REGATTA_RETURN_IF_ERROR(ops::MatchWeights(
-      model, "--regularizer", GlobsOf(rules.regularizers),
+      model.parameters, "--regularizer", GlobsOf(rules.regularizers),
       [&](size_t rule, const std::string& name) {
         weights[name].regularizer = rules.regularizers[rule].second;
       }));
   REGATTA_RETURN_IF_ERROR(
-      ops::MatchWeights(model, "--no-decay", rules.undecayed,
+      ops::MatchWeights(model.parameters, "--no-decay", rules.undecayed,
                         [&](size_t, const std::string& name) {
                           weights[name].is_decayed = false;
                         }));
-  return ops::MatchWeights(model, "--no-clip", rules.unclipped,
+  return ops::MatchWeights(model.parameters, "--no-clip", rules.unclipped,
                            [&](size_t, const std::string& name) {
                              weights[name].is_clipped = false;
                            });
