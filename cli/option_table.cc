@@ -200,6 +200,27 @@ std::vector<Option> LossRows(Options& options) {
   };
 }
 
+std::vector<Option> LoraRows(Options& options) {
+  ops::LoraOptions& lora = options.plan.loss.lora;
+  constexpr int kLosses = kPlan | kTrain;
+  return {
+      {"lora", kLosses,
+       "Freeze the model, and train factors of this rank for its matrices",
+       AtLeast(1, lora.rank)},
+      {"lora_alpha", kLosses,
+       "Their product is scaled by this over the rank (default: the rank)",
+       Value(lora.alpha)},
+      {"lora_dropout", kLosses, "The dropout on their input (default 0)",
+       Value(lora.dropout)},
+      {"lora_targets", kLosses,
+       "Globs of the weights or layers that get them (default: all linear "
+       "layers but the head)",
+       Value(lora.targets)},
+      {"lora_from", kLosses, "The folder of a PEFT adapter to start from",
+       Path(lora.adapter)},
+  };
+}
+
 std::vector<Option> OptimizerRows(Options& options) {
   ops::OptimizerOptions& optimizer = options.trainer.optimizer;
   // This comes first, since it resets the others to its defaults.
@@ -354,11 +375,22 @@ std::vector<Option> OutputRows(Options& options) {
       {"log", kTrain, "A file that gets a line of JSON for each step",
        Path(options.log)},
       {"export", kTrainCommand,
-       "A prefix to save the trained model at, for Paddle",
+       "Where to save the trained model: a folder, or a prefix if the model is "
+       "a saved program",
        Value(options.export_prefix)},
       {"export_outputs", kTrainCommand,
        "The outputs that it keeps (default: all)",
        Value(options.export_outputs)},
+      {"export_adapter", kTrainCommand,
+       "A folder to save LoRA's adapter in, for PEFT",
+       Path(options.export_adapter)},
+      {"export_dtype", kTrainCommand,
+       "The dtype of those folders' weights: float32 (default), bfloat16 or "
+       "float16",
+       Choice<DataType>(options.export_dtype,
+                        {{"float32", DataType::kFloat32},
+                         {"bfloat16", DataType::kBFloat16},
+                         {"float16", DataType::kFloat16}})},
       {"json", kCommands,
        "Print one JSON object, and all else to standard error",
        Switch(options.json)},
@@ -370,8 +402,8 @@ std::vector<Option> OutputRows(Options& options) {
 std::vector<Option> OptionTable(Caller caller, Options& options) {
   std::vector<Option> table;
   for (const auto rows :
-       {InputRows, PlanRows, LossRows, OptimizerRows, UpdateRows, StepRows,
-        RankRows, QueryRows, OutputRows}) {
+       {InputRows, PlanRows, LossRows, LoraRows, OptimizerRows, UpdateRows,
+        StepRows, RankRows, QueryRows, OutputRows}) {
     for (Option& option : rows(options)) {
       if ((option.callers & caller) != 0) table.push_back(std::move(option));
     }

@@ -61,6 +61,8 @@ struct Options {
   std::string trace = "regatta-trace.json";
   std::string export_prefix;
   std::vector<std::string> export_outputs;
+  std::string export_adapter;
+  std::optional<DataType> export_dtype;
   std::optional<std::string> why;
   int repeat = 1;
 

@@ -62,6 +62,10 @@ struct AddStepCall {
   ops::OptimizerOptions optimizer;
   std::string checkpoint;  // If not empty, it replaces the state.
   std::shared_ptr<const StepPlan> reference;  // If steps are to be checked.
+
+  // Weights that start otherwise than the model's files say, or that those
+  // lack.
+  Buffers first_values;
 };
 
 struct RunOptions {

@@ -162,7 +162,9 @@ class OpenRank {
                                                     const AddStepCall& call,
                                                     ResidentState& state,
                                                     RankStepOptions options) {
-    const WeightLoader weights = LoaderOf(first_buffers_);
+    Buffers given = call.first_values;
+    given.insert(first_buffers_.begin(), first_buffers_.end());
+    const WeightLoader weights = LoaderOf(given);
     options.optimizer = call.optimizer;
     if (call.checkpoint.empty()) options.weights = weights;
     REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<RankStep> step,
