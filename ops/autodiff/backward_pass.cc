@@ -366,6 +366,19 @@ Term BackwardPass::Emit(std::string_view type, absl::Span<const Term> inputs,
   return {this, builder_.Emit(type, ids, std::move(attrs))};
 }
 
+std::vector<Term> BackwardPass::EmitMany(std::string_view type,
+                                         absl::Span<const Term> inputs,
+                                         ir::Attrs attrs, int count) {
+  ir::ValueIds ids;
+  for (const Term term : inputs) ids.push_back(term.id);
+  std::vector<Term> results;
+  for (const ir::ValueId id :
+       builder_.EmitMany(type, ids, std::move(attrs), count)) {
+    results.push_back({this, id});
+  }
+  return results;
+}
+
 const TensorType& BackwardPass::TypeOf(Term term) const {
   return builder_.TypeOf(term.id);
 }

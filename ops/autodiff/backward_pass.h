@@ -51,6 +51,9 @@ class BackwardPass final : public GradientContext {
   using GradientContext::Emit;
   Term Emit(std::string_view type, absl::Span<const Term> inputs,
             ir::Attrs attrs) override;
+  std::vector<Term> EmitMany(std::string_view type,
+                             absl::Span<const Term> inputs, ir::Attrs attrs,
+                             int count) override;
   const TensorType& TypeOf(Term term) const override;
 
  private:

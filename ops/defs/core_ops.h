@@ -32,6 +32,7 @@ std::vector<OpDef> MatmulOps();
 std::vector<OpDef> ConvOps();
 std::vector<OpDef> PoolOps();
 std::vector<OpDef> NormOps();
+std::vector<OpDef> AttentionOps();
 std::vector<OpDef> RandomOps();
 std::vector<OpDef> SelectionOps();
 std::vector<OpDef> NmsOps();

@@ -8,13 +8,6 @@
 
 namespace regatta::ops {
 
-// SplitMix64's finaliser.
-uint64_t MixBits(uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
-
 int64_t ExampleSource::Int(int64_t low, int64_t high) {
   state_ += 0x9e3779b97f4a7c15;
   const auto count = static_cast<uint64_t>(high - low + 1);

@@ -49,7 +49,12 @@ class ExampleSource {
 };
 
 // Scrambles `bits` one to one, so that neighbours give unrelated results.
-uint64_t MixBits(uint64_t bits);
+// It is SplitMix64's finaliser.
+inline uint64_t MixBits(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
 
 }  // namespace regatta::ops
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "framework/base/data_type.h"
@@ -72,6 +73,11 @@ class GradientContext {
   Term Emit(std::string_view type, absl::Span<const Term> inputs) {
     return Emit(type, inputs, {});
   }
+
+  // An op that has `count` results.
+  virtual std::vector<Term> EmitMany(std::string_view type,
+                                     absl::Span<const Term> inputs,
+                                     ir::Attrs attrs, int count) = 0;
 
   // The reference stays valid for as long as the context.
   virtual const TensorType& TypeOf(Term term) const = 0;

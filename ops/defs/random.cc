@@ -1,4 +1,5 @@
-#include <limits>
+#include "ops/defs/random.h"
+
 #include <utility>
 
 #include "framework/base/status_macros.h"
@@ -25,20 +26,11 @@ Inferred Infer(Types inputs, const ir::Attrs& attrs) {
   return OneResult(dtype, std::move(shape));
 }
 
-// The key goes in twice, so that no seed's numbers are a shift of another's.
-template <typename T>
-T Uniform(uint64_t key, uint64_t counter) {
-  constexpr int kDigits = std::numeric_limits<T>::digits;
-  constexpr T kUnit = T{1} / static_cast<T>(uint64_t{1} << kDigits);
-  const uint64_t bits = MixBits(MixBits(counter + key) ^ key);
-  return static_cast<T>(bits >> (64 - kDigits)) * kUnit;
-}
-
 // Fills the dimensions that `positions` stand for, and returns the end.
 template <typename T>
 T* Fill(Inputs positions, uint64_t key, uint64_t counter, T* next) {
   if (positions.empty()) {
-    *next = Uniform<T>(key, counter);
+    *next = RandomUniform<T>(key, counter);
     return next + 1;
   }
   for (int64_t i = 0; i < positions[0].shape()[0]; ++i) {
@@ -82,8 +74,7 @@ std::vector<OpDef> RandomOps() {
     return signature;
   };
   def.evaluate = [](const ir::Attrs& attrs, Inputs inputs, Outputs outputs) {
-    // MixBits keeps 0, so seed 0 would otherwise begin with exactly 0.
-    const uint64_t key = MixBits(attrs.Int("seed") ^ 0x9e3779b97f4a7c15);
+    const uint64_t key = RandomKey(attrs.Int("seed"));
     VisitFloatType(outputs[0].dtype(), [&]<typename T>(T) {
       Fill(inputs, key, 0, outputs[0].data<T>());
     });

@@ -19,9 +19,10 @@ using Table = absl::node_hash_map<std::string, OpDef>;
 const Table& CoreTable() {
   static const absl::NoDestructor<Table> kTable([] {
     Table table;
-    for (auto family : {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps,
-                        IndexOps, CacheOps, MatmulOps, ConvOps, PoolOps,
-                        NormOps, RandomOps, SelectionOps, NmsOps}) {
+    for (auto family :
+         {UnaryOps, BinaryOps, MovementOps, ReduceOps, ScanOps, IndexOps,
+          CacheOps, MatmulOps, ConvOps, PoolOps, NormOps, AttentionOps,
+          RandomOps, SelectionOps, NmsOps}) {
       for (OpDef& def : family()) {
         Failure& failure = def.properties.failure;
         if (failure == Failure::kUnknown) failure = Failure::kNone;

@@ -61,8 +61,9 @@ void CheckSignature(const Signature& signature, const OpView& op) {
     const FactorKind kind = signature.factors[index].kind;
     EXPECT_GT(read[index] + written[index], 0U);
     if (kind == FactorKind::kWhole) continue;
-    EXPECT_EQ(written[index],
-              kind == FactorKind::kParallel ? op.outputs.size() : 0);
+    // Some result lacks a factor that is reduced, and none lacks another.
+    EXPECT_EQ(written[index] == op.outputs.size(),
+              kind == FactorKind::kParallel);
   }
   for (const Linearity& linear : signature.linear) {
     for (size_t operand : linear.operands) {

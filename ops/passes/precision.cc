@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
+#include "ops/defs/attention.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/float32_ops.h"
 
@@ -225,12 +226,20 @@ class Lowering {
   }
 
   void Narrow(ir::Op op) {
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
+    // Attention's scores are float32, so its bias and log-sum-exp stay so.
+    const bool is_attention = op.type == kAttentionOp;
+    const size_t count = is_attention ? 3 : op.inputs.size();
+    for (size_t i = 0; i < count; ++i) {
       ir::ValueId& input = op.inputs[i];
       if (!was_float_[input]) continue;
       input = AsHalf(input, facts_[input].is_huge ? MaskSign(op, i) : 0);
     }
+    const ir::ValueId last = op.outputs.back();
     Append(std::move(op), {Kind::kHalf});
+    if (is_attention && was_float_[last]) {
+      facts_[last].kind = Kind::kExact;
+      function_.values[last].dtype = kFloat;
+    }
   }
 
   void RoundAfter(ir::Op op) {
