@@ -6,8 +6,10 @@
 #include "framework/base/half.h"
 #include "ops/defs/cache.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/queries.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/view.h"
 #include "paddle2cinn/fusion/fuse.h"
 
 namespace regatta::cost {
@@ -99,7 +101,9 @@ class Charger {
       if (whole <= 1) continue;
       double read = whole;
       int slot = piece.slots[i];
-      if (piece.is_product && i < traced.source->inputs.size()) {
+      if (piece.is_product && ops::IsLogitsOp(traced.source->type)) {
+        if (i == 1) read = SecondOperandElements(piece);
+      } else if (piece.is_product && i < traced.source->inputs.size()) {
         // It may read through a slice.
         read = std::min(whole, Elements(sources_, traced.source->inputs[i]));
       } else if (i == 0 && Picks(piece)) {
@@ -116,6 +120,15 @@ class Charger {
     }
   }
 
+  // Of a product in an output layer, which may read one block of its weight.
+  static double SecondOperandElements(const Piece& piece) {
+    const ir::Op& op = *piece.op;
+    if (!fused::IsFusedOp(op.type))
+      return Elements(*piece.function, op.inputs[1]);
+    const fused::View view = fused::View::Read(op.attrs, "b");
+    return static_cast<double>(view.rows() * view.columns());
+  }
+
   // Whether it reads only some of its first operand.
   static bool Picks(const Piece& piece) {
     const ir::Op& op = *piece.op;
@@ -129,9 +142,17 @@ class Charger {
   void ChargeProduct(const TracedOp& op, const Piece& piece,
                      Kernel& kernel) const {
     const ir::Op& source = *op.source;
-    kernel.flops = static_cast<double>(ops::FlopsOf(sources_, source));
+    kernel.flops =
+        static_cast<double>(ops::FlopsOf(sources_, source)) / piece.products;
     kernel.is_half = IsHalf(sources_.TypeOf(source.inputs[0]).dtype);
     if (step_.target.is_gpu()) return;
+    if (ops::IsLogitsOp(source.type)) {
+      if (piece.op == nullptr || piece.is_packed) return;
+      kernel.accesses.push_back(
+          {.slot = piece.slots[1],
+           .operations = kPackingOperations * SecondOperandElements(piece)});
+      return;
+    }
     const auto add = [&](int slot, ir::ValueId value, double operations) {
       kernel.accesses.push_back(
           {.slot = slot, .operations = operations * Elements(sources_, value)});

@@ -5,7 +5,9 @@
 #include <memory>
 #include <utility>
 
+#include "auto_parallel/cost/shares.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/queries.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/lower.h"
@@ -16,13 +18,33 @@
 namespace regatta::cost {
 namespace {
 
+const TensorType& TypeAt(const ir::Function& function, const ir::Op& op,
+                         size_t tensor) {
+  const size_t operands = op.inputs.size();
+  return function.TypeOf(tensor < operands ? op.inputs[tensor]
+                                           : op.outputs[tensor - operands]);
+}
+
 int64_t ElementsOf(const ir::Function& function, const ir::Op& op,
                    size_t tensor) {
-  const size_t operands = op.inputs.size();
-  return function
-      .TypeOf(tensor < operands ? op.inputs[tensor]
-                                : op.outputs[tensor - operands])
-      .num_elements();
+  return TypeAt(function, op, tensor).num_elements();
+}
+
+// An output layer works on blocks of its weight, and of its logits.
+int SlotInOutputLayer(const Trace& trace, const Piece& piece, size_t tensor) {
+  const TracedOp& traced = trace.ops[piece.traced];
+  const ir::Op& source = *traced.source;
+  const TensorType& type = TypeAt(*piece.function, *piece.op, tensor);
+  for (size_t i = 0; i < traced.slots.size(); ++i) {
+    if (ElementsOf(*trace.sources, source, i) == type.num_elements())
+      return traced.slots[i];
+  }
+  const int64_t hidden = TypeAt(*trace.sources, source, 0).shape.back();
+  const bool is_weight =
+      type.rank() < 2 ||
+      (type.rank() == 2 &&
+       type.shape[source.attrs.Bool("transpose_b") ? 1 : 0] == hidden);
+  return is_weight ? traced.slots[1] : kEveryFactorSlot;
 }
 
 // The slot of the traced op's tensor in the same position, if that fits; or
@@ -31,6 +53,8 @@ int SlotOf(const Trace& trace, const Piece& piece, size_t tensor) {
   const TracedOp& traced = trace.ops[piece.traced];
   if (traced.source == nullptr) return traced.slots[0];
   const ir::Op& source = *traced.source;
+  if (ops::IsLogitsOp(source.type))
+    return SlotInOutputLayer(trace, piece, tensor);
   if (piece.is_product)
     return tensor < source.inputs.size() ? traced.slots[tensor]
                                          : traced.slots.back();
@@ -76,6 +100,11 @@ LoweredStep::LoweredStep(Trace& trace, const Target& target)
   pieces.reserve(trace.ops.size());
   for (int place = 0; place < std::ssize(function.ops); ++place)
     AddPieces(place, is_weight);
+
+  std::vector<int> products(trace.ops.size());
+  for (const Piece& piece : pieces)
+    products[piece.traced] += piece.is_product ? 1 : 0;
+  for (Piece& piece : pieces) piece.products = products[piece.traced];
 
   // The casts and transposes around a product do not stand for it.
   std::vector<bool> is_left(trace.ops.size());

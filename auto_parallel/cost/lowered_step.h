@@ -25,7 +25,8 @@ struct Piece {
   ir::ValueIds slots;
 
   bool is_alias = false;    // It is alone, and so runs no kernel.
-  bool is_product = false;  // It does the FLOPs of the traced op.
+  bool is_product = false;  // It does the FLOPs of the traced op,
+  int products = 1;         // with this many in all.
 
   // Of a product: how it takes its second operand, and how it multiplies.
   bool is_packed = false;

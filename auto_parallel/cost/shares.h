@@ -14,6 +14,9 @@ namespace regatta::cost {
 // The largest shard of each factor.
 Ints FactorSizes(const Assignment& assignment);
 
+// The slot of a tensor inside an op that has all the op's split factors.
+inline constexpr int kEveryFactorSlot = -2;
+
 // How much of an op falls to the busiest device, from 0 to 1.
 class Shares {
  public:
@@ -21,7 +24,10 @@ class Shares {
          absl::Span<const int64_t> factor_sizes);
 
   double OfFlops() const { return flops_; }
-  double OfSlot(int slot) const { return slot < 0 ? 1 : slots_[slot]; }
+  double OfSlot(int slot) const {
+    if (slot == kEveryFactorSlot) return flops_;
+    return slot < 0 ? 1 : slots_[slot];
+  }
 
  private:
   double flops_ = 1;

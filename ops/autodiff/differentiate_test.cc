@@ -127,6 +127,7 @@ Tensor Doubles(const std::vector<double>& values) {
 const char* ReasonForNone(const std::string& type) {
   if (type.ends_with("_grad")) return "there are no second derivatives";
   if (type == ir::kStopGradientOp) return "that is its purpose";
+  if (type == "logits_max") return "it only shifts exponentials";
   if (type.ends_with("_nms") || type == "viterbi" || type == "cache_write")
     return "it only decodes";
   return nullptr;

@@ -15,6 +15,7 @@
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
 #include "ops/defs/attention.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/float32_ops.h"
 
@@ -184,6 +185,8 @@ class Lowering {
       const bool stays_side = !has_half && !operands.Has(Kind::kExact) &&
                               !IsExact(op) && !IsProduct(op);
       Keep(std::move(op), stays_side ? operands.side : Facts{Kind::kExact});
+    } else if (IsLogitsOp(op.type)) {
+      NarrowOutputLayer(std::move(op));
     } else if (IsProduct(op) && (!is_side || operands.side.has_input)) {
       Narrow(std::move(op));
     } else if (is_side && !IsExact(op)) {
@@ -240,6 +243,14 @@ class Lowering {
       facts_[last].kind = Kind::kExact;
       function_.values[last].dtype = kFloat;
     }
+  }
+
+  // Only the product is in halves, as it would be before a cross-entropy.
+  void NarrowOutputLayer(ir::Op op) {
+    for (ir::ValueId& input : absl::MakeSpan(op.inputs).first(2)) {
+      if (was_float_[input]) input = AsHalf(input, 0);
+    }
+    Append(std::move(op), {Kind::kExact});
   }
 
   void RoundAfter(ir::Op op) {

@@ -9,6 +9,7 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/defs/example.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/evaluate.h"
@@ -250,7 +251,9 @@ TEST_P(PrecisionTest, EveryOpGivesItsFloat32ResultRounded) {
           auto want, EvaluateOp(def->type, example.inputs, example.attrs));
       ASSERT_OK_AND_ASSIGN(const auto got,
                            EvaluateOp(def->type, halves, example.attrs));
-      if (want[0].dtype() == kFloat) {
+      // The terms of a cross-entropy stay float32.
+      const bool is_wide = IsLogitsOp(def->type) && def->type != kLogitsGradOp;
+      if (want[0].dtype() == kFloat && !is_wide) {
         want[0] = Tensor::FromDoubles({GetParam(), want[0].shape()},
                                       want[0].ToDoubles());
       }

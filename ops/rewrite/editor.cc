@@ -138,6 +138,11 @@ ir::ValueId Editor::EmitTyped(std::string_view type, ir::ValueIds inputs,
   return value;
 }
 
+void Editor::EmitEmpty(std::string_view type) {
+  replacements_[place_].push_back(
+      {.type = std::string(type), .origin = source_->origin});
+}
+
 void Editor::Define(ir::ValueId result, std::string_view type,
                     ir::ValueIds inputs, ir::Attrs attrs) {
   replacements_[place_].push_back({std::string(type),

@@ -63,6 +63,7 @@ class Editor {
                    ir::Attrs attrs = {});  // A core op.
   ir::ValueId EmitTyped(std::string_view type, ir::ValueIds inputs,
                         ir::Attrs attrs, TensorType result);
+  void EmitEmpty(std::string_view type);  // It has no operand or result.
   void Define(ir::ValueId result, std::string_view type, ir::ValueIds inputs,
               ir::Attrs attrs);
 

@@ -9,6 +9,7 @@
 #include "ops/defs/registry.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
+#include "ops/rewrite/logits.h"
 #include "ops/rewrite/passes.h"
 #include "ops/rewrite/trace.h"
 #include "ops/rewrite/widen.h"
@@ -74,6 +75,13 @@ absl::StatusOr<ir::Function> LowerForTarget(ir::Function& function,
   const auto dump = [&](std::string_view pass, const ir::Function& result) {
     if (options.dump) options.dump(pass, result);
   };
+  const auto remove_fences = [&] {
+    std::erase_if(function.ops, [](const ir::Op& op) {
+      return op.type == rewrite::kFenceOp;
+    });
+  };
+  REGATTA_RETURN_IF_ERROR(rewrite::ExpandLogits(function));
+  if (!options.fuse || options.is_observed) remove_fences();
   if (!target.is_gpu()) {
     rewrite::WidenHalves(
         function, /*skip_roundings=*/options.fuse && !options.is_observed);
@@ -93,6 +101,7 @@ absl::StatusOr<ir::Function> LowerForTarget(ir::Function& function,
   dump("step", function);
   if (options.fuse) {
     rewrite::FuseLoops(function, target);
+    remove_fences();
     dump("fused", function);
   }
   return load;

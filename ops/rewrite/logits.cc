@@ -1,0 +1,263 @@
+#include "ops/rewrite/logits.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "framework/base/half.h"
+#include "framework/base/shape.h"
+#include "framework/base/tensor.h"
+#include "ir/core/attrs.h"
+#include "ops/defs/logits.h"
+#include "ops/rewrite/editor.h"
+
+namespace regatta::rewrite {
+namespace {
+
+using Id = ir::ValueId;
+
+// More blocks would save little memory, and make the products narrow.
+constexpr int64_t kMostBlocks = 16;
+constexpr int64_t kLeastBlockLogits = 1 << 20;
+constexpr int64_t kBlockAlignment = 128;
+
+int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+Id BiasOf(const ir::Op& op) {
+  const bool has_bias = op.inputs.size() > ops::LogitsBiasOperand(op.type);
+  return has_bias ? op.inputs.back() : ir::kNoValue;
+}
+
+// What a block of classes gives for each row.
+struct BlockSums {
+  Id top = ir::kNoValue;
+  Id shift = ir::kNoValue;  // The same, but finite.
+  Id sum = ir::kNoValue;    // Of exp(logit - shift).
+  Id picked = ir::kNoValue;
+};
+
+class Expander {
+ public:
+  Expander(Editor& editor, const ir::Op& op)
+      : editor_(editor),
+        op_(op),
+        x_(editor.TypeOf(op.inputs[0])),
+        wide_(IsHalf(x_.dtype) ? DataType::kFloat32 : x_.dtype),
+        is_transposed_(op.attrs.Bool("transpose_b")),
+        classes_(editor.ShapeOf(op.inputs[1])[class_axis()]) {
+    const int64_t rows =
+        NumElements(absl::MakeConstSpan(x_.shape).first(last_axis()));
+    const int64_t wanted = std::clamp<int64_t>(
+        rows / DivideUp(kLeastBlockLogits, std::max<int64_t>(classes_, 1)), 1,
+        kMostBlocks);
+    width_ = DivideUp(DivideUp(std::max<int64_t>(classes_, 1), wanted),
+                      kBlockAlignment) *
+             kBlockAlignment;
+  }
+
+  // Either may be null, and `op_` is the first that is not.
+  void Forward(const ir::Op* max, const ir::Op* sum) {
+    editor_.Replace(op_);
+    std::vector<BlockSums> blocks;
+    for (int64_t start = 0; start == 0 || start < classes_; start += width_) {
+      blocks.push_back(SumBlock(start, sum));
+    }
+    if (max != nullptr) {
+      Define(max->outputs[0], Fold("max", blocks, &BlockSums::top));
+    }
+    if (sum == nullptr) return;
+    // A collective may come between the two.
+    editor_.Replace(*sum);
+    const Id top = Cast(sum->inputs[3], wide_);
+    for (BlockSums& block : blocks) {
+      const Id scale = Emit("exp", {Emit("sub", {block.shift, top})});
+      block.sum = Emit("mul", {block.sum, scale});
+    }
+    Define(sum->outputs[0], Fold("add", blocks, &BlockSums::sum));
+    Define(sum->outputs[1], Fold("add", blocks, &BlockSums::picked));
+  }
+
+  void Backward() {
+    editor_.Replace(op_);
+    const Ints& wanted = op_.attrs.IntList("wanted");
+    Id of_x = ir::kNoValue;
+    ir::ValueIds of_weight;
+    ir::ValueIds of_bias;
+    Ints row_axes(last_axis());
+    std::iota(row_axes.begin(), row_axes.end(), 0);
+    for (int64_t start = 0; start == 0 || start < classes_; start += width_) {
+      const Id wide = GradientOfLogits(start);
+      const Id g = Cast(wide, x_.dtype);
+      if (wanted[2] != 0) {
+        of_bias.push_back(Emit("reduce_sum", {wide},
+                               {{"axes", row_axes}, {"keep_dims", false}}));
+      }
+      if (wanted[1] != 0) {
+        ir::ValueIds operands = {op_.inputs[0], g};
+        if (is_transposed_) std::swap(operands[0], operands[1]);
+        of_weight.push_back(Emit("matmul_weight_grad", operands));
+      }
+      if (wanted[0] != 0) {
+        const Id part = Emit("matmul", {g, Weights(start)},
+                             {{"transpose_b", !is_transposed_}});
+        of_x = start == 0 ? part : Emit("add", {part, of_x});
+      }
+      editor_.EmitEmpty(kFenceOp);
+    }
+    const Id* result = op_.outputs.data();
+    if (wanted[0] != 0) Define(*result++, of_x);
+    if (wanted[1] != 0) Define(*result++, Join(of_weight, class_axis()));
+    if (wanted[2] != 0) Define(*result, Join(of_bias, 0));
+  }
+
+ private:
+  int64_t class_axis() const { return is_transposed_ ? 0 : 1; }
+  int64_t last_axis() const { return x_.rank() - 1; }
+  int64_t SizeAt(int64_t start) const {
+    return std::min(width_, classes_ - start);
+  }
+
+  Id Emit(std::string_view type, ir::ValueIds inputs, ir::Attrs attrs = {}) {
+    return editor_.Emit(type, std::move(inputs), std::move(attrs));
+  }
+  Id Constant(Tensor value) {
+    return Emit("constant", {}, {{"value", std::move(value)}});
+  }
+  Id Cast(Id value, DataType dtype) {
+    if (editor_.TypeOf(value).dtype == dtype) return value;
+    return Emit("cast", {value}, {{"dtype", dtype}});
+  }
+  Id Reduce(std::string_view type, Id value) {
+    return Emit(type, {value},
+                {{"axes", Ints{last_axis()}}, {"keep_dims", true}});
+  }
+  Id Join(const ir::ValueIds& parts, int64_t axis) {
+    return parts.size() == 1 ? parts[0]
+                             : Emit("concat", parts, {{"axis", axis}});
+  }
+  Id Fold(std::string_view type, const std::vector<BlockSums>& blocks,
+          Id BlockSums::* part) {
+    Id total = blocks[0].*part;
+    for (size_t i = 1; i < blocks.size(); ++i) {
+      total = Emit(type, {total, blocks[i].*part});
+    }
+    return total;
+  }
+  void Define(Id result, Id value) {
+    const TensorType type = editor_.TypeOf(result);
+    editor_.Define(result, "reshape", {Cast(value, type.dtype)},
+                   {{"shape", type.shape}});
+  }
+
+  Id BlockOf(Id value, int64_t axis, int64_t start) {
+    if (SizeAt(start) == classes_) return value;
+    Shape sizes = editor_.ShapeOf(value);
+    Ints starts(sizes.size(), 0);
+    starts[axis] = start;
+    sizes[axis] = SizeAt(start);
+    return Emit("slice", {value},
+                {{"starts", starts},
+                 {"sizes", sizes},
+                 {"steps", Ints(sizes.size(), 1)}});
+  }
+  Id Weights(int64_t start) {
+    return BlockOf(op_.inputs[1], class_axis(), start);
+  }
+
+  Id Logits(int64_t start) {
+    const Id product = Cast(Emit("matmul", {op_.inputs[0], Weights(start)},
+                                 {{"transpose_b", is_transposed_}}),
+                            wide_);
+    if (BiasOf(op_) == ir::kNoValue) return product;
+    return Emit("add", {product, Cast(BlockOf(BiasOf(op_), 0, start), wide_)});
+  }
+
+  BlockSums SumBlock(int64_t start, const ir::Op* sum) {
+    const Id logits = Logits(start);
+    BlockSums block{.top = Reduce("reduce_max", logits)};
+    if (sum != nullptr) {
+      // A bias of minus infinity may rule out a whole block.
+      const double lowest = wide_ == DataType::kFloat64
+                                ? std::numeric_limits<double>::lowest()
+                                : std::numeric_limits<float>::lowest();
+      block.shift =
+          Emit("max", {block.top, Constant(Tensor::Full({wide_, {}}, lowest))});
+      block.sum = Reduce("reduce_sum",
+                         Emit("exp", {Emit("sub", {logits, block.shift})}));
+      block.picked =
+          Emit("gather_elements", {logits, sum->inputs[2]},
+               {{"axis", last_axis()},
+                {"offset", sum->attrs.Int("offset") + start},
+                {"extent", std::max(sum->attrs.Int("extent"), classes_)}});
+    }
+    editor_.EmitEmpty(kFenceOp);
+    return block;
+  }
+
+  Id GradientOfLogits(int64_t start) {
+    const Id labels = Cast(op_.inputs[2], DataType::kInt32);
+    const Id top = Cast(op_.inputs[3], wide_);
+    const Id of_sum = Cast(op_.inputs[4], wide_);
+    const Id of_picked = Cast(op_.inputs[5], wide_);
+    std::vector<int64_t> columns(SizeAt(start));
+    std::iota(columns.begin(), columns.end(), op_.attrs.Int("offset") + start);
+    const Id classes = Constant(
+        Tensor::FromInts({DataType::kInt32, {SizeAt(start)}}, columns));
+    const Id powers = Emit("exp", {Emit("sub", {Logits(start), top})});
+    const Id is_label = Emit("equal", {classes, labels});
+    const Id zero = Constant(Tensor::Full({wide_, {}}, 0));
+    const Id picked = Emit("select", {is_label, of_picked, zero});
+    return Emit("add", {Emit("mul", {powers, of_sum}), picked});
+  }
+
+  Editor& editor_;
+  const ir::Op& op_;
+  TensorType x_;
+  DataType wide_;
+  bool is_transposed_;
+  int64_t classes_;
+  int64_t width_;
+};
+
+// The later op that sums the same logits, if any.
+const ir::Op* SumFor(const Editor& editor, const ir::Op& max) {
+  for (const ir::Op* sum : editor.ReadersOf(max.inputs[0])) {
+    if (sum != nullptr && sum > &max && sum->type == ops::kLogitsSumExpOp &&
+        !editor.IsTaken(*sum) && BiasOf(*sum) == BiasOf(max) &&
+        std::equal(max.inputs.begin(), max.inputs.begin() + 3,
+                   sum->inputs.begin()) &&
+        sum->attrs.Bool("transpose_b") == max.attrs.Bool("transpose_b")) {
+      return sum;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::Status ExpandLogits(ir::Function& function) {
+  if (std::ranges::none_of(function.ops, ops::IsLogitsOp, &ir::Op::type)) {
+    return absl::OkStatus();
+  }
+  std::vector<bool> is_weight(function.values.size());
+  Editor editor(function, is_weight, {});
+  for (const ir::Op& op : editor.ops()) {
+    if (!ops::IsLogitsOp(op.type) || editor.IsTaken(op)) continue;
+    Expander expander(editor, op);
+    if (op.type == ops::kLogitsGradOp) {
+      expander.Backward();
+    } else if (op.type == ops::kLogitsMaxOp) {
+      expander.Forward(&op, SumFor(editor, op));
+    } else {
+      expander.Forward(nullptr, &op);
+    }
+  }
+  return editor.Commit();
+}
+
+}  // namespace regatta::rewrite
