@@ -13,6 +13,10 @@
 #include "framework/base/data_type.h"
 #include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/attention.h"
+#include "ops/defs/logits.h"
+#include "ops/passes/attention_pattern.h"
+#include "ops/passes/recognize_logits.h"
 #include "ops/passes/simplify.h"
 
 namespace regatta::ops {
@@ -27,7 +31,7 @@ struct Pattern {
                                 absl::Span<const ir::ValueId> trained);
 };
 
-std::vector<Pattern> Patterns() { return {}; }
+std::vector<Pattern> Patterns() { return {{kLogitsSumExpOp, RecognizeLogits}}; }
 
 bool HasOp(const ir::Function& function, std::string_view type) {
   return std::ranges::any_of(function.ops, [&](const ir::Op& op) {

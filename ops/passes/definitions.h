@@ -1,0 +1,44 @@
+#ifndef REGATTA_OPS_PASSES_DEFINITIONS_H_
+#define REGATTA_OPS_PASSES_DEFINITIONS_H_
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "framework/base/shape.h"
+#include "ir/core/function.h"
+
+namespace regatta::ops {
+
+// Finds the op that defines a value, in a function that may be growing.
+class Definitions {
+ public:
+  // `function` outlives this. Ops may be appended to it, but not changed.
+  explicit Definitions(const ir::Function& function) : function_(function) {}
+
+  const ir::Function& function() const { return function_; }
+  Shape ShapeOf(ir::ValueId value) const {
+    return function_.TypeOf(value).shape;
+  }
+  DataType DataTypeOf(ir::ValueId value) const {
+    return function_.TypeOf(value).dtype;
+  }
+
+  // Null for an input or a weight, or if the op is not of `type`. Valid until
+  // the function grows.
+  const ir::Op* Find(ir::ValueId value);
+  const ir::Op* Find(ir::ValueId value, std::string_view type);
+
+  // The number that fills a constant, or the broadcast of one.
+  std::optional<double> ScalarOf(ir::ValueId value);
+
+ private:
+  const ir::Function& function_;
+  std::vector<int> producers_;
+  size_t seen_ops_ = 0;
+};
+
+}  // namespace regatta::ops
+
+#endif  // REGATTA_OPS_PASSES_DEFINITIONS_H_
