@@ -6,11 +6,16 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
 #include "auto_parallel/dist_attr/annotations.h"
 #include "auto_parallel/layout/layout_text.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/autodiff/narrow_weights.h"
+#include "ops/decode/decode_step.h"
+#include "ops/decode/decoder_io.h"
+#include "ops/decode/length_check.h"
+#include "ops/defs/cache.h"
 #include "ops/passes/precision.h"
 #include "ops/passes/recognize.h"
 #include "ops/passes/simplify.h"
@@ -133,12 +138,49 @@ absl::StatusOr<ImportedSegment> Prepare(const Model& model,
   return imported;
 }
 
+absl::StatusOr<ImportedSegment> ImportDecodeStep(
+    const Model& model, const Shape& tokens, const PlanOptions& options,
+    const ir::PassObserver& observer) {
+  const auto forward =
+      [&](int64_t positions,
+          const ir::PassObserver& passes) -> absl::StatusOr<ImportedSegment> {
+    REGATTA_ASSIGN_OR_RETURN(
+        ir::Module module,
+        ops::ImportDecoder(model, tokens[0], positions, options.import));
+    return Prepare(model, {{std::move(module)}}, /*is_first=*/true, options,
+                   passes);
+  };
+  REGATTA_ASSIGN_OR_RETURN(ImportedSegment imported,
+                           forward(options.cache_positions, observer));
+  ir::Module& module = imported.segment.module;
+  const ir::Function whole = std::move(module.function);
+  REGATTA_ASSIGN_OR_RETURN(module, ops::DeriveDecodeStep(whole, tokens[1]));
+  if (observer) observer("decode", module.function);
+  if (tokens[1] > 1) return imported;
+
+  // A program that cannot be shorter has only one length to depend on.
+  constexpr int64_t kFewPositions = 3;
+  absl::StatusOr<ImportedSegment> shorter =
+      forward(std::min(kFewPositions, options.cache_positions - 1), nullptr);
+  if (!shorter.ok()) return imported;
+  REGATTA_RETURN_IF_ERROR(ops::CheckLengthHasNoEffect(
+      std::move(shorter->segment.module.function), whole));
+  return imported;
+}
+
 }  // namespace
 
 absl::StatusOr<ImportedSegment> ImportFirst(const Model& model,
                                             const ops::InputShapes& shapes,
                                             const PlanOptions& options,
                                             const ir::PassObserver& observer) {
+  if (options.cache_positions > 0) {
+    absl::StatusOr<ImportedSegment> step = ImportDecodeStep(
+        model, shapes.at(std::string(ops::kPositionsInput)), options, observer);
+    if (step.ok()) return step;
+    return Annotate(step.status(),
+                    absl::StrCat(model.program_path, " cannot generate"));
+  }
   ImportedSegment imported;
   if (options.train) {
     REGATTA_ASSIGN_OR_RETURN(

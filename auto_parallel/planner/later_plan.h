@@ -18,9 +18,10 @@ absl::StatusOr<StepPlan> FollowFirstPlan(
     const StepPlan& first, ImportedSegment& imported,
     const PlanOptions& options, absl::Span<const Layout> input_layouts);
 
-// The same for a step that shares the state of training: one for other sizes,
-// or an evaluation, which trains nothing. The inputs keep their splits. If
-// `module` comes from the same program, so do the ops, wherever those suit.
+// The same for a step that shares the first's resident state: training for
+// other sizes, an evaluation, or the reading of prompts. The inputs keep their
+// splits. If `module` comes from the same program, so do the ops, wherever
+// those suit.
 absl::StatusOr<StepPlan> FollowTrainingPlan(const StepPlan& first,
                                             ir::Module module,
                                             const PlanOptions& options,

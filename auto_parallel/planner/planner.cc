@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/cost/report.h"
 #include "auto_parallel/plan_file/store.h"
+#include "auto_parallel/planner/cache_layouts.h"
 #include "auto_parallel/planner/first_plan.h"
 #include "auto_parallel/planner/import_segment.h"
 #include "auto_parallel/planner/later_plan.h"
@@ -47,8 +48,12 @@ absl::StatusOr<StepPlan> PlanToRun(const ImportedSegment& imported,
                            SearchOptionsFor(options));
   REGATTA_ASSIGN_OR_RETURN(FirstPlan plan,
                            ChooseFirstPlan(imported, options, search));
+  const bool has_caches = options.cache_positions > 0;
+  if (has_caches) {
+    SplitCachesAsRead(plan.step.module().function, plan.step.forward);
+  }
   if (!options.StatesLimit()) return std::move(plan.step);
-  if (!plan.search) {
+  if (!plan.search || (has_caches && plan.search->fits)) {
     REGATTA_RETURN_IF_ERROR(CheckPlanFits(plan.step, search));
   } else if (!plan.search->fits) {
     return absl::ResourceExhaustedError(
@@ -174,6 +179,21 @@ absl::Status CheckFactorsAsTrained(const SegmentPlan& trained,
   return absl::OkStatus();
 }
 
+absl::StatusOr<SegmentPlan> PlanLaterDecoding(const SegmentPlan& first,
+                                              ir::Module module,
+                                              const PlanOptions& options) {
+  REGATTA_ASSIGN_OR_RETURN(
+      StepPlan step, FollowTrainingPlan(first.step, std::move(module), options,
+                                        /*is_same_program=*/false));
+  ReadCachesAsHeld(step.module().function, step.forward);
+  if (options.StatesLimit()) {
+    REGATTA_ASSIGN_OR_RETURN(const SearchOptions search,
+                             SearchOptionsFor(options));
+    REGATTA_RETURN_IF_ERROR(CheckPlanFits(step, search));
+  }
+  return SegmentPlan{.step = std::move(step)};
+}
+
 }  // namespace
 
 absl::StatusOr<Planner> Planner::Create(const Model& model,
@@ -189,6 +209,10 @@ absl::StatusOr<Planner> Planner::Create(const Model& model,
 
 absl::StatusOr<SegmentPlan> Planner::Plan(const ops::InputShapes& shapes,
                                           const ir::PassObserver& observer) {
+  if (first_ != nullptr &&
+      shapes == InputShapesOf(first_->step.batches.prologue)) {
+    return *first_;
+  }
   if (!options_.train) {
     options_.import.graph = ops::GraphToImport(*model_, options_.import);
   }
@@ -199,6 +223,9 @@ absl::StatusOr<SegmentPlan> Planner::Plan(const ops::InputShapes& shapes,
     if (InputShapesOf(module.function) ==
         InputShapesOf(first_->step.batches.prologue)) {
       return *first_;
+    }
+    if (options_.cache_positions > 0) {
+      return PlanLaterDecoding(*first_, std::move(module), options_);
     }
     return options_.train
                ? PlanLaterTraining(*first_, std::move(module), options_)

@@ -16,7 +16,7 @@ bool OnlyCopies(const OpDef& def) {
   const OpKind kind = def.properties.kind;
   return kind == OpKind::kConstant || kind == OpKind::kAlias ||
          kind == OpKind::kView || kind == OpKind::kGather ||
-         def.type == "concat";
+         def.type == "concat" || def.type == "cache_write";
 }
 
 bool HasHalves(const Tensor& tensor) { return IsHalf(tensor.dtype()); }
