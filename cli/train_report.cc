@@ -32,7 +32,7 @@ std::string DescribeWeights(const Trainer& trainer) {
   constexpr size_t kMostListed = 12;
   const auto& trained = trainer.planned().step.module().trainable;
   int64_t elements = 0;
-  for (const ModelTensor& parameter : trainer.model().parameters) {
+  for (const ModelTensor& parameter : trainer.parameters()) {
     if (trained.contains(parameter.name))
       elements += parameter.type.num_elements();
   }

@@ -38,8 +38,6 @@ absl::Status Complete(const Model& model, TrainerOptions& options) {
         "the steps between checkpoints, and the number to keep, cannot be "
         "negative");
   }
-  REGATTA_RETURN_IF_ERROR(
-      ApplyWeightRules(options.weights, model, options.optimizer));
   REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(options.optimizer));
   PlanOptions& plan = options.plan;
   plan.train = true;
@@ -108,6 +106,7 @@ absl::Status Trainer::Start(const Dataset& data) {
       const ops::InputShapes shapes,
       BatchShapes(model(), data, plan.loss.loss, plan.batch));
   REGATTA_ASSIGN_OR_RETURN(planned_, driver_.PlanFirst(shapes));
+  REGATTA_RETURN_IF_ERROR(ListWeights());
   REGATTA_ASSIGN_OR_RETURN(
       batches_,
       Batches::Create(data, InputsOf(planned_->step), OrderOf(options_)));
@@ -153,6 +152,7 @@ absl::Status Trainer::Resume() {
   REGATTA_ASSIGN_OR_RETURN(folder_,
                            CheckpointFolder::Lock(options_.checkpoint.folder));
   auto settings = SettingsOf(options_, planned().step);
+  AddLoraSettings(settings);
   settings["model"] = FingerprintModel(model(), weights().tensors);
   REGATTA_RETURN_IF_ERROR(weights().CheckUnchanged());
   REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], batches_.Fingerprint());
@@ -168,6 +168,7 @@ absl::Status Trainer::LoadRanks() {
   AddStepCall call{.key = driver_.key(),
                    .optimizer = options_.optimizer,
                    .checkpoint = NewestCheckpoint()};
+  if (call.checkpoint.empty()) call.first_values = first_values_;
   if (options_.check_tolerance) {
     absl::StatusOr<SegmentPlan> reference =
         driver_.planner().Reference().Plan(driver_.key().shapes);
@@ -178,6 +179,7 @@ absl::Status Trainer::LoadRanks() {
   }
   const absl::Status status = driver_.AddStep(std::move(call));
   ranks_are_loaded_ = status.ok();
+  if (status.ok()) first_values_.clear();
   return folder_ == nullptr ? status : AdviseOnDamage(*folder_, status);
 }
 
@@ -233,7 +235,7 @@ absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
     return absl::StrCat("the loss is not finite (", result.loss, ")");
   }
   for (const char* slot : {kGradientSlot, kNextValueSlot}) {
-    for (const ModelTensor& weight : model().parameters) {
+    for (const ModelTensor& weight : parameters_) {
       REGATTA_ASSIGN_OR_RETURN(
           const std::optional<Tensor> tensor,
           driver_.Call(FetchCall{driver_.key(), weight.name, slot}));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -89,6 +90,14 @@ class Trainer {
 
   const Model& model() const { return driver_.loaded().model(); }
   const SegmentPlan& planned() const { return *planned_; }
+  const TrainerOptions& options() const { return options_; }
+
+  // The model's, and LoRA's factors, sorted by name.
+  const std::vector<ModelTensor>& parameters() const { return parameters_; }
+
+  // Of the model's program file or config, when training began.
+  const std::string& program_contents() const { return program_contents_; }
+
   int64_t batch() const { return batches_.batch(); }
   int64_t rows() const { return batches_.rows(); }  // Of the data.
   int64_t steps() const { return run_.steps; }      // Done so far.
@@ -113,10 +122,13 @@ class Trainer {
   // decay: float32, or float64 for such a weight. Nothing if it got none.
   absl::StatusOr<std::optional<Tensor>> Gradient(const std::string& name);
 
-  // A copy of any of the model's parameters, as it is now.
+  // A copy of one of parameters() as it is now, with any factors merged in.
   absl::StatusOr<Tensor> Weight(const std::string& name);
 
-  // See export.h. Prepare before training, so as not to fail after it.
+  // The same, but it fails if training has made the weight infinite or NaN.
+  absl::StatusOr<Tensor> WeightToExport(const std::string& name);
+
+  // Of a saved program: see export.h. TrainedExport writes any kind of model.
   absl::StatusOr<Export> PrepareExport(
       const std::string& prefix,
       absl::Span<const std::string> outputs = {}) const;
@@ -136,6 +148,9 @@ class Trainer {
 
   const MappedWeights& weights() const { return driver_.loaded().weights(); }
   absl::Status Start(const Dataset& data);
+  absl::Status ListWeights();  // It sets what follows from the first plan.
+  void AddLoraSettings(std::map<std::string, std::string>& settings) const;
+  absl::StatusOr<Tensor> UnmergedWeight(const std::string& name);
   absl::Status Resume();
   absl::Status LoadRanks();
   absl::StatusOr<StepReport> Step();
@@ -159,6 +174,8 @@ class Trainer {
   Driver driver_;
   TrainerOptions options_;
   std::string program_contents_;
+  std::vector<ModelTensor> parameters_;
+  Buffers first_values_;  // See AddStepCall. Dropped once the ranks have them.
   SavedWeights saved_weights_;
   std::shared_ptr<const SegmentPlan> planned_;
   Batches batches_;

@@ -21,6 +21,7 @@ std::vector<std::string> GlobsOf(
 }  // namespace
 
 absl::Status ApplyWeightRules(const WeightRules& rules, const Model& model,
+                              const std::vector<ModelTensor>& parameters,
                               ops::OptimizerOptions& optimizer) {
   auto& weights = optimizer.weights;
   for (const OpDesc& op : model.program.block(0).ops()) {
@@ -33,21 +34,21 @@ absl::Status ApplyWeightRules(const WeightRules& rules, const Model& model,
     }
   }
   REGATTA_RETURN_IF_ERROR(ops::MatchWeights(
-      model.parameters, "--lr-scale", GlobsOf(rules.rate_scales),
+      parameters, "--lr-scale", GlobsOf(rules.rate_scales),
       [&](size_t rule, const std::string& name) {
         weights[name].rate_scale = rules.rate_scales[rule].second;
       }));
   REGATTA_RETURN_IF_ERROR(ops::MatchWeights(
-      model.parameters, "--regularizer", GlobsOf(rules.regularizers),
+      parameters, "--regularizer", GlobsOf(rules.regularizers),
       [&](size_t rule, const std::string& name) {
         weights[name].regularizer = rules.regularizers[rule].second;
       }));
   REGATTA_RETURN_IF_ERROR(
-      ops::MatchWeights(model.parameters, "--no-decay", rules.undecayed,
+      ops::MatchWeights(parameters, "--no-decay", rules.undecayed,
                         [&](size_t, const std::string& name) {
                           weights[name].is_decayed = false;
                         }));
-  return ops::MatchWeights(model.parameters, "--no-clip", rules.unclipped,
+  return ops::MatchWeights(parameters, "--no-clip", rules.unclipped,
                            [&](size_t, const std::string& name) {
                              weights[name].is_clipped = false;
                            });

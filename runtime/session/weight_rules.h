@@ -20,8 +20,9 @@ struct WeightRules {
 };
 
 // Adds them to `optimizer.weights`, with any `need_clip` that the model's file
-// records. A glob that matches no weight is an error.
+// records. A glob that matches none of `parameters` is an error.
 absl::Status ApplyWeightRules(const WeightRules& rules, const Model& model,
+                              const std::vector<ModelTensor>& parameters,
                               ops::OptimizerOptions& optimizer);
 
 }  // namespace regatta
