@@ -31,7 +31,10 @@ struct Pattern {
                                 absl::Span<const ir::ValueId> trained);
 };
 
-std::vector<Pattern> Patterns() { return {{kLogitsSumExpOp, RecognizeLogits}}; }
+std::vector<Pattern> Patterns() {
+  return {{kAttentionOp, RecognizeAttention},
+          {kLogitsSumExpOp, RecognizeLogits}};
+}
 
 bool HasOp(const ir::Function& function, std::string_view type) {
   return std::ranges::any_of(function.ops, [&](const ir::Op& op) {
