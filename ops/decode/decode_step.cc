@@ -20,7 +20,6 @@
 #include "ops/defs/queries.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/builder.h"
-#include "ops/passes/folding.h"
 #include "ops/passes/simplify.h"
 
 // A value that depends on the tokens is *followed*: the step has it only for
@@ -173,8 +172,10 @@ class StepWriter {
   }
 
   std::optional<Signature> SignatureOf(const ir::Op& op) const {
-    if (!IsPure(op) || !FindOp(op.type)->signature) return std::nullopt;
-    return FindOp(op.type)->signature(
+    const OpDef* def = FindOp(op.type);
+    if (def == nullptr || def->is_random || !def->signature)
+      return std::nullopt;
+    return def->signature(
         {step_.TypesOf(op.inputs), step_.TypesOf(op.outputs), op.attrs});
   }
 
