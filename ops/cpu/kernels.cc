@@ -16,12 +16,14 @@
 #include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/tensor.h"
+#include "ops/cpu/attention/kernels.h"
 #include "ops/cpu/avx2/kernels.h"
 #include "ops/cpu/evaluate_kernel.h"
 #include "ops/cpu/factories.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/request.h"
+#include "ops/defs/attention.h"
 #include "ops/defs/cache.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
@@ -93,6 +95,9 @@ std::unique_ptr<Kernel> MakeCoreKernel(const KernelRequest& request,
   if (type == ops::kCacheWriteOp) return MakeCacheWrite(exact());
   if (type == "scatter" && request.op.attrs.String("mode") == "overwrite") {
     return MakeScatter(request, exact());
+  }
+  if (type == ops::kAttentionOp || type == ops::kAttentionGradOp) {
+    return attention::MakeAttention(request);
   }
   if (request.op.outputs[0].dtype != DataType::kFloat32) return nullptr;
   if (type == "gather_grad" && request.op.attrs.Int("axis") == 0)

@@ -29,7 +29,8 @@ constexpr std::array<std::string_view, kNumAttentionOperands> kNames = {
     "key_counters",
     "g",
     "log_sum_exp",
-    "delta"};
+    "delta",
+    "log_remainder"};
 
 }  // namespace
 

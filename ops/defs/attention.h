@@ -14,13 +14,18 @@
 
 // attention(q, k, v, optional operands...; scale, [causal], [window],
 //           [query_offset], [key_offset], [dropout], [seed], [with])
-//     -> out, log_sum_exp
+//     -> out, log_sum_exp, and with a bias log_remainder
 //
 //   out [B,S,H,Dv] is softmax(scale * q k^T + bias) v over the keys that each
 //   query sees. Query head h reads key head h / (H / Hkv). log_sum_exp [B,S,H]
 //   is that of the scores, before dropout; it is float32 unless q is float64.
 //   A query that sees no key gives zeros and minus infinity. What a hidden key
 //   holds, even a NaN, has no effect.
+//
+//   A bias such as -1e9 on all of a row's keys leaves log_sum_exp no digits for
+//   the sum. log_remainder, of the same type, is what its rounding lost, so a
+//   probability is exp((score - log_sum_exp) - log_remainder). It is 0 for a
+//   query that sees no key, and has no gradient.
 //
 //   Query i is at position i + query_offset and key j at j + key_offset,
 //   unless operands give the positions. `causal` hides keys at later positions
@@ -31,25 +36,20 @@
 //   scaled up. One is kept if `dropout` is at most the float32 that
 //   random_uniform(the four counters; seed) has in its place in [B,H,S,T].
 //
-// attention_grad(the same operands, g, log_sum_exp, delta; the same attributes,
-//                [bias_gradient]) -> dq, dk, dv, and dbias if it is asked for
+// attention_grad(the same operands, g, log_sum_exp, delta, [log_remainder];
+//                the same attributes, [bias_gradient])
+//     -> dq, dk, dv, and dbias if it is asked for
 //
 //   delta is the sum of g * out over Dv, less the gradient of log_sum_exp.
-//   Given the log_sum_exp and delta of all keys, it may run on a block of them,
-//   and dq is then that block's term. That does not hold with a bias: see
-//   kLargeLogSumExp.
+//   Given these for all keys, it may run on a block of the keys, and dq is then
+//   that block's term.
 
 namespace regatta::ops {
 
 inline constexpr std::string_view kAttentionOp = "attention";
 inline constexpr std::string_view kAttentionGradOp = "attention_grad";
 
-// A bias such as -1e9 on all of a row's keys leaves no digits in its
-// log-sum-exp for the sum. So with a bias, attention_grad normalises a row
-// again if its log-sum-exp is finite and at least this far from zero.
-inline constexpr double kLargeLogSumExp = 128;
-
-inline constexpr size_t kNumAttentionOperands = 18;
+inline constexpr size_t kNumAttentionOperands = 19;
 
 // Which operands an op has, in the order of AttentionOperands. The attribute
 // "with" names those after q, k and v.
@@ -65,8 +65,8 @@ void WriteAttentionOperands(const AttentionOperandSet& set, ir::Attrs& attrs);
 //   builder.Emit(kAttentionOp, inputs, attrs);
 //
 // A dimension with a `?` may be 1, and is then broadcast. H? may also be Hkv.
-// Integers are int32 or int64. If q has 16 bits, the bias, log_sum_exp and
-// delta may be float32; otherwise all floats have q's dtype.
+// Integers are int32 or int64. If q has 16 bits, the bias and those of [B,S,H]
+// may be float32; otherwise all floats have q's dtype.
 template <typename T>
 struct AttentionOperands {
   std::optional<T> q;  // [B,S,H,D]
@@ -96,9 +96,10 @@ struct AttentionOperands {
   std::optional<T> key_counters;    // [T]
 
   // Of attention_grad only.
-  std::optional<T> g;            // [B,S,H,Dv]
-  std::optional<T> log_sum_exp;  // [B,S,H]
-  std::optional<T> delta;        // [B,S,H]
+  std::optional<T> g;              // [B,S,H,Dv]
+  std::optional<T> log_sum_exp;    // [B,S,H]
+  std::optional<T> delta;          // [B,S,H]
+  std::optional<T> log_remainder;  // [B,S,H], exactly if there is a bias.
 
   static constexpr std::array<std::optional<T> AttentionOperands::*,
                               kNumAttentionOperands>
@@ -121,7 +122,8 @@ struct AttentionOperands {
             &A::key_counters,
             &A::g,
             &A::log_sum_exp,
-            &A::delta};
+            &A::delta,
+            &A::log_remainder};
   }
 
   // Names the inputs of an op that `infer` has accepted.

@@ -92,13 +92,15 @@ class AttentionLoops {
                      sums.data());
       }
       std::ranges::copy(sums, outputs[0].data<T>() + at * width);
-      outputs[1].data<T>()[at] =
-          static_cast<T>(row.largest + std::log(row.sum));
+      const auto log = static_cast<T>(row.largest + std::log(row.sum));
+      outputs[1].data<T>()[at] = log;
+      if (!in_.bias) return;
+      outputs[2].data<T>()[at] = static_cast<T>(
+          keys.empty() ? 0 : (row.largest - log) + std::log(row.sum));
     });
   }
 
-  // The last three operands are g, log_sum_exp and delta.
-  void Backward(Inputs last, Outputs outputs) const {
+  void Backward(Outputs outputs) const {
     std::vector<std::vector<double>> sums;
     for (const Tensor& result : outputs) {
       sums.emplace_back(result.num_elements());
@@ -107,18 +109,16 @@ class AttentionLoops {
     const int64_t width = sizes_.value_depth;
     ForEachQuery(
         [&](int64_t at, QueryIndex query, const std::vector<SeenKey>& keys) {
-          const T* g = last[0].data<T>() + at * width;
-          RowSoftmax row{last[1].data<T>()[at], 1};
+          const T* g = in_.g->data<T>() + at * width;
+          RowSoftmax row{in_.log_sum_exp->data<T>()[at], 1};
           if (row.largest == Lowest<double>()) return;
-          if (in_.bias && std::isfinite(row.largest) &&
-              std::abs(row.largest) >= kLargeLogSumExp) {
-            row = SoftmaxOfKeys(keys);
-          }
+          if (in_.bias)
+            row.sum = std::exp(double{in_.log_remainder->data<T>()[at]});
           for (const SeenKey& key : keys) {
             const double p = std::exp(key.score - row.largest) / row.sum;
             const double of_p =
                 DotProduct(g, v_ + key.row * width, width) * key.dropout_gain;
-            const double of_score = p * (of_p - last[2].data<T>()[at]);
+            const double of_score = p * (of_p - in_.delta->data<T>()[at]);
             AddScaledRow(of_score * scale_, k_ + key.row * depth, depth,
                          sums[0].data() + at * depth);
             AddScaledRow(of_score * scale_, q_ + at * depth, depth,
@@ -265,7 +265,7 @@ absl::Status EvaluateAttention(const ir::Attrs& attrs, Inputs inputs,
 absl::Status EvaluateAttentionGrad(const ir::Attrs& attrs, Inputs inputs,
                                    Outputs outputs) {
   VisitFloatType(inputs[0].dtype(), [&]<typename T>(T) {
-    AttentionLoops<T>(attrs, inputs).Backward(inputs.last(3), outputs);
+    AttentionLoops<T>(attrs, inputs).Backward(outputs);
   });
   return absl::OkStatus();
 }

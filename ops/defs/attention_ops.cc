@@ -52,7 +52,8 @@ constexpr OperandSpec kOperandSpecs[kNumAttentionOperands] = {
     {"the keys' counters", "T", Element::kCounter},
     {"g", "BSHV", Element::kData},
     {"log_sum_exp", "BSH", Element::kWideFloat},
-    {"delta", "BSH", Element::kWideFloat}};
+    {"delta", "BSH", Element::kWideFloat},
+    {"log_remainder", "BSH", Element::kWideFloat}};
 
 std::vector<OperandSpec> SpecsOf(const ir::Attrs& attrs) {
   const AttentionOperandSet set = ReadAttentionOperands(attrs);
@@ -154,6 +155,10 @@ absl::Status CheckOperandSet(bool is_gradient, const OperandTypes& in,
           "needs all three");
     }
   }
+  if (in.log_remainder.has_value() != (is_gradient && in.bias)) {
+    return Refuse(
+        "only the gradient with a bias takes log_remainder, and it must");
+  }
   if (attrs.Bool("bias_gradient") && !in.bias) return Refuse("has no bias");
   return absl::OkStatus();
 }
@@ -189,7 +194,8 @@ Inferred InferAttention(bool is_gradient, Types inputs,
   REGATTA_ASSIGN_OR_RETURN(
       std::vector<TensorType> results,
       OneResult(dtype, {rows[0], rows[1], rows[2], sizes.value_depth}));
-  results.push_back({IsHalf(dtype) ? DataType::kFloat32 : dtype, rows});
+  const bool has_bias = OperandTypes::Unpack(inputs, attrs).bias.has_value();
+  results.resize(has_bias ? 3 : 2, {WidenedType(dtype), rows});
   return results;
 }
 
@@ -237,8 +243,9 @@ Signature AttentionSignature(bool is_gradient, const OpView& op) {
     signature.operands.push_back(factors_of(specs[i].dims, op.inputs[i]));
   }
   if (!is_gradient) {
-    signature.results = {factors_of("BSHV", op.outputs[0]),
-                         factors_of("BSH", op.outputs[1])};
+    signature.results = {factors_of("BSHV", op.outputs[0])};
+    signature.results.resize(op.outputs.size(),
+                             factors_of("BSH", op.outputs[1]));
     return signature;
   }
   // A gradient sums over the factors that its operand lacks.
@@ -320,6 +327,7 @@ void AttentionGradient(GradientContext& op) {
   operands.delta =
       ReduceTerm("reduce_sum", Widened(g) * Widened(op.output()), {3}, false) -
       op.gradient(1);
+  if (operands.bias) operands.log_remainder = op.output(2);
   const bool of_bias = operands.bias && op.Needs(3);
   if (of_bias) attrs.Set("bias_gradient", true);
   inputs = operands.Pack(attrs);
@@ -336,6 +344,7 @@ OpExample AttentionExample(bool is_gradient, ExampleSource& source) {
                        .key_heads = source.Int(1, 3),
                        .depth = source.Int(1, 4),
                        .value_depth = source.Int(1, 3)};
+  if (source.Bool()) sizes.keys = sizes.queries;
   sizes.heads = sizes.key_heads * source.Int(1, 3);
   ir::Attrs attrs = {{"scale", source.Pick({0.25, 0.5})},
                      {"causal", source.Bool()}};
@@ -353,7 +362,7 @@ OpExample AttentionExample(bool is_gradient, ExampleSource& source) {
   WriteAttentionOperands(
       {true, true, true, has_bias, seldom(), seldom(), has_documents,
        has_documents, seldom(), seldom(), seldom(), drops, drops, drops, drops,
-       is_gradient, is_gradient, is_gradient},
+       is_gradient, is_gradient, is_gradient, is_gradient && has_bias},
       attrs);
   if (is_gradient && has_bias) attrs.Set("bias_gradient", !seldom());
 

@@ -1,0 +1,156 @@
+#ifndef REGATTA_OPS_CPU_ATTENTION_PROBLEM_H_
+#define REGATTA_OPS_CPU_ATTENTION_PROBLEM_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/types/span.h"
+#include "framework/base/tensor.h"
+#include "ir/core/attrs.h"
+#include "ops/cpu/attention/routines.h"
+#include "ops/defs/attention.h"
+
+// One call of attention or its gradient, and which keys its queries see.
+
+namespace regatta::cpu::attention {
+
+// One head of one row of q.
+struct Query {
+  int64_t index = 0;  // In [B,S,H].
+  int64_t position = 0;
+  int64_t document = 0;
+  uint64_t counter = 0;  // Dropout's, but for the key's part.
+
+  // Of the first key's elements in these operands.
+  int64_t bias_offset = 0;
+  int64_t mask_offset = 0;
+  int64_t hidden_offset = 0;
+};
+
+// Some queries of one row of the batch, with the bounds that settle most keys
+// for all of them at once.
+struct QuerySet {
+  int64_t batch = 0;
+  absl::Span<const Query> queries;
+  Query least;  // Field by field.
+  Query most;
+
+  bool shares_bias() const { return least.bias_offset == most.bias_offset; }
+};
+
+QuerySet MakeQuerySet(int64_t batch, absl::Span<const Query> queries);
+
+struct KeyRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+enum class SeenBy : uint8_t { kNone, kPerhapsSome, kAll };
+
+class Problem {
+ public:
+  // No tensor is empty.
+  Problem(const ir::Attrs& attrs, absl::Span<const Tensor> inputs);
+
+  const ops::AttentionOperands<Tensor>& operands() const { return in_; }
+  const ops::AttentionSizes& sizes() const { return sizes_; }
+  float scale() const { return scale_; }
+  bool has_bias() const { return in_.bias.has_value(); }
+  bool has_dropout() const { return in_.key_counters.has_value(); }
+
+  // What dropout multiplies the kept probabilities by.
+  float dropout_gain() const { return dropout_gain_; }
+
+  Query QueryAt(int64_t batch, int64_t row, int64_t head) const;
+
+  // The queries see no key outside it.
+  KeyRange RangeOf(const QuerySet& set) const;
+
+  // These leave a bias of minus infinity to the scores, unless all the queries
+  // have the same one.
+  SeenBy Classify(const QuerySet& set, int64_t key) const;
+  bool Sees(int64_t batch, const Query& query, int64_t key) const;
+
+  // These take a panel's queries.
+  PanelBits WhichSee(const QuerySet& set, int64_t key) const;
+  PanelBits WhichKeep(const QuerySet& set, int64_t key) const;
+
+  int64_t BiasOffset(const Query& query, int64_t key) const {
+    return query.bias_offset + key * bias_.key;
+  }
+  float BiasAt(const Query& query, int64_t key) const;
+  bool bias_varies_by_key() const { return bias_.key != 0; }
+
+ private:
+  // An operand of int32 or int64, whose rows are those of the batch.
+  struct Integers {
+    Integers() = default;
+    explicit Integers(const std::optional<Tensor>& tensor);
+
+    explicit operator bool() const { return data != nullptr; }
+    int64_t operator[](int64_t index) const {
+      return is_wide ? static_cast<const int64_t*>(data)[index]
+                     : static_cast<const int32_t*>(data)[index];
+    }
+    int64_t At(int64_t batch, int64_t column) const {
+      return (*this)[batch * batch_stride + column];
+    }
+
+    const void* data = nullptr;
+    bool is_wide = false;
+    int64_t batch_stride = 0;
+  };
+
+  // Of an operand with four dimensions. Those that are broadcast have 0.
+  struct Strides {
+    Strides(const std::optional<Tensor>& tensor, int64_t heads);
+
+    int64_t OfHead(int64_t batch_index, int64_t head_index) const {
+      return batch_index * batch +
+             (head == 0 ? 0 : head_index / heads_per_entry * head);
+    }
+
+    int64_t batch = 0;
+    int64_t head = 0;
+    int64_t row = 0;
+    int64_t key = 0;
+    int64_t heads_per_entry = 1;
+  };
+
+  int64_t KeyPosition(int64_t batch, int64_t key) const;
+  SeenBy ClassifyByHiddenRows(const Query& least, const Query& most,
+                              int64_t key) const;
+
+  ops::AttentionOperands<Tensor> in_;
+  ops::AttentionSizes sizes_;
+  float scale_;
+  float dropout_;
+  float dropout_gain_;
+  uint64_t random_key_;
+  int64_t query_offset_;
+  int64_t key_offset_;
+
+  // A query sees keys from this far behind it to this far, both included.
+  int64_t least_behind_;
+  int64_t most_behind_;
+
+  Integers query_positions_{in_.query_positions};
+  Integers key_positions_{in_.key_positions};
+  Integers query_documents_{in_.query_documents};
+  Integers key_documents_{in_.key_documents};
+  Integers hidden_rows_{in_.hidden_rows};
+  Strides bias_{in_.bias, sizes_.heads};
+  Strides mask_{in_.mask, sizes_.heads};
+  Strides hidden_{in_.hidden_rows, sizes_.heads};
+  int64_t hidden_bounds_ = 0;  // For each key.
+  const bool* mask_data_ = nullptr;
+  const bool* key_mask_data_ = nullptr;
+  int64_t key_mask_stride_ = 0;
+};
+
+// Of a tensor of float32 or halves.
+float FloatAt(const Tensor& tensor, int64_t index);
+
+}  // namespace regatta::cpu::attention
+
+#endif  // REGATTA_OPS_CPU_ATTENTION_PROBLEM_H_

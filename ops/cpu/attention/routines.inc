@@ -1,0 +1,330 @@
+// The bodies of routines.h. The file that includes this in its own namespace
+// has defined REGATTA_TARGET, kLanes, kTileRows, Vector, Mask, Splat, MulAdd,
+// Max, Fold, LoadFloat16 and LoadBFloat16. There are no lambdas, which would
+// not be compiled for the target.
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+#define REGATTA_INLINE REGATTA_TARGET [[gnu::always_inline]] inline
+
+REGATTA_INLINE Vector Load(const float* from) {
+  Vector value;
+  std::memcpy(&value, from, sizeof(value));
+  return value;
+}
+
+REGATTA_INLINE void Store(float* to, Vector value) {
+  std::memcpy(to, &value, sizeof(value));
+}
+
+// Within about 2e-7, for x up to 88. It is 0 below -70, so that no later
+// product is denormal.
+REGATTA_INLINE Vector Exp(Vector x) {
+  // x = n ln 2 + r. The sum leaves n + 127 in the lowest bits.
+  const Vector rounder = Splat(0x1.8p23F + 127);
+  const Vector shifted = MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
+  const Vector n = shifted - rounder;
+  const Vector r =
+      MulAdd(n, Splat(2.12194440e-4F), MulAdd(n, Splat(-0.693359375F), x));
+  Vector series = MulAdd(Splat(1.0F / 720), r, Splat(1.0F / 120));
+  series = MulAdd(series, r, Splat(1.0F / 24));
+  series = MulAdd(series, r, Splat(1.0F / 6));
+  series = MulAdd(series, r, Splat(0.5F));
+  series = MulAdd(series, r, Splat(1));
+  series = MulAdd(series, r, Splat(1));
+  const auto power =
+      reinterpret_cast<Vector>(reinterpret_cast<Mask>(shifted) << 23);
+  return x < Splat(-70) ? Splat(0) : series * power;
+}
+
+template <int kRows, int kVectors>
+REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
+                                 int64_t column) {
+  Vector sums[kRows][kVectors];
+#pragma GCC unroll 16
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    sums[i / kVectors][i % kVectors] = Splat(0);
+  }
+  const int64_t row_stride = product.a_row_stride;
+  const int64_t inner_stride = product.a_inner_stride;
+  const int64_t b_stride = product.b_stride;
+  const float* a = product.a + row * row_stride;
+  const float* b = product.b + column;
+#pragma GCC unroll 2
+  for (int64_t left = product.inner; left > 0; --left) {
+    const Vector first = Load(b);
+    const Vector last = Load(b + (kVectors - 1) * kLanes);
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const Vector factor = Splat(a[r * row_stride]);
+      sums[r][0] = MulAdd(factor, first, sums[r][0]);
+      if constexpr (kVectors == 2) sums[r][1] = MulAdd(factor, last, sums[r][1]);
+    }
+    a += inner_stride;
+    b += b_stride;
+  }
+  const int64_t stride = product.c_stride;
+  float* const c = product.c + row * stride + column;
+  if (product.accumulates) {
+#pragma GCC unroll 2
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector decay = product.decay == nullptr
+                               ? Splat(1)
+                               : Load(product.decay + column + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        sums[r][v] = MulAdd(Load(c + r * stride + v * kLanes), decay, sums[r][v]);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    Store(c + i / kVectors * stride + i % kVectors * kLanes,
+          sums[i / kVectors][i % kVectors]);
+  }
+}
+
+// From `row` on, in tiles of kRows and then in smaller ones.
+template <int kRows>
+REGATTA_TARGET void MultiplyRows(const Product& product, int64_t row) {
+  for (; row + kRows <= product.rows; row += kRows) {
+    int64_t column = 0;
+    for (; column + 2 * kLanes <= product.columns; column += 2 * kLanes) {
+      MultiplyTile<kRows, 2>(product, row, column);
+    }
+    if (column < product.columns) MultiplyTile<kRows, 1>(product, row, column);
+  }
+  if constexpr (kRows > 1) {
+    if (row < product.rows) MultiplyRows<(kRows > 4 ? 4 : kRows / 2)>(product, row);
+  }
+}
+
+void Multiply(const Product& product) { MultiplyRows<kTileRows>(product, 0); }
+
+template <DataType kType>
+REGATTA_INLINE Vector LoadElements(const std::byte* from) {
+  if constexpr (kType == DataType::kFloat16) return LoadFloat16(from);
+  if constexpr (kType == DataType::kBFloat16) return LoadBFloat16(from);
+  return Load(reinterpret_cast<const float*>(from));
+}
+
+template <DataType kType>
+REGATTA_TARGET void LoadRowsOf(const SourceRows& source, float scale, float* to,
+                               int64_t stride) {
+  constexpr int64_t kBytes = kType == DataType::kFloat32 ? 4 : 2;
+  const int64_t whole = source.columns / kLanes * kLanes;
+  const int64_t rest = source.columns - whole;
+  for (int64_t row = 0; row < source.rows; ++row, to += stride) {
+    const std::byte* from = source.data + source.offsets[row] * kBytes;
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      Store(to + i, LoadElements<kType>(from + i * kBytes) * Splat(scale));
+    }
+    if (rest == 0) continue;
+    alignas(Vector) std::byte last[sizeof(Vector)] = {};
+    std::memcpy(last, from + whole * kBytes, rest * kBytes);
+    Store(to + whole, LoadElements<kType>(last) * Splat(scale));
+  }
+}
+
+void LoadRows(const SourceRows& source, float scale, float* to,
+              int64_t stride) {
+  if (source.dtype == DataType::kFloat16) {
+    LoadRowsOf<DataType::kFloat16>(source, scale, to, stride);
+  } else if (source.dtype == DataType::kBFloat16) {
+    LoadRowsOf<DataType::kBFloat16>(source, scale, to, stride);
+  } else {
+    LoadRowsOf<DataType::kFloat32>(source, scale, to, stride);
+  }
+}
+
+REGATTA_INLINE float SumOfLanes(Vector x) {
+  const __m128 four = Fold(x);
+  return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+REGATTA_TARGET bool AreFinite(const float* data, int64_t rows, int64_t columns,
+                              int64_t stride) {
+  Vector zeros = Splat(0);  // Zero times anything else is a NaN.
+  for (int64_t row = 0; row < rows; ++row, data += stride) {
+    Vector of_row = Splat(0);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      of_row = MulAdd(Load(data + i), Splat(0), of_row);
+    }
+    zeros += of_row;
+  }
+  return SumOfLanes(zeros) == 0;
+}
+
+REGATTA_TARGET void AddBias(ScoreTile tile, const float* bias, bool is_tile) {
+  for (int64_t key = 0; key < tile.keys; ++key) {
+    for (int64_t i = 0; i < tile.width; i += kLanes) {
+      const int64_t at = key * kPanel + i;
+      const Vector term = is_tile ? Load(bias + at) : Splat(bias[key]);
+      const Vector sum = Load(tile.data + at) + term;
+      Store(tile.data + at, term == Splat(-kInfinity) ? term : sum);
+    }
+  }
+}
+
+REGATTA_TARGET void FillOthers(ScoreTile tile, const PanelBits* kept,
+                               float fill) {
+  Mask lane_bits = {};
+  for (int lane = 0; lane < kLanes; ++lane) lane_bits[lane] = 1U << lane;
+  for (int64_t key = 0; key < tile.keys; ++key) {
+    if (kept[key] == ~PanelBits{0}) continue;
+    for (int64_t i = 0; i < tile.width; i += kLanes) {
+      float* const at = tile.data + key * kPanel + i;
+      const Mask bits = lane_bits & (kept[key] >> i);
+      Store(at, bits == Mask{} ? Splat(fill) : Load(at));
+    }
+  }
+}
+
+// The maximum may miss a NaN, but the sum does not.
+REGATTA_TARGET void AdvanceSoftmax(ScoreTile tile, RunningSoftmax& softmax) {
+  for (int64_t i = 0; i < tile.width; i += kLanes) {
+    float* const column = tile.data + i;
+    const Vector before = Load(softmax.largest + i);
+    Vector largest = before;
+    Vector other = before;
+    for (int64_t key = 0; key < (tile.keys + 1) / 2; ++key) {
+      largest = Max(Load(column + key * kPanel), largest);
+      other = Max(Load(column + (tile.keys - 1 - key) * kPanel), other);
+    }
+    largest = Max(largest, other);
+    const Vector shift = largest == Splat(-kInfinity) ? Splat(0) : largest;
+    Vector sum = Splat(0);
+    for (int64_t key = 0; key < tile.keys; ++key) {
+      const Vector power = Exp(Load(column + key * kPanel) - shift);
+      Store(column + key * kPanel, power);
+      sum += power;
+    }
+    const Vector decay = Exp(before - shift);
+    Store(softmax.largest + i, largest);
+    Store(softmax.sum + i, MulAdd(Load(softmax.sum + i), decay, sum));
+    Store(softmax.decay + i, decay);
+  }
+}
+
+REGATTA_TARGET void DifferentiateSoftmax(ScoreTile tile, float* gradients,
+                                         const FinalSoftmax& softmax,
+                                         float gradient_scale) {
+  for (int64_t i = 0; i < tile.width; i += kLanes) {
+    const Vector shift = Load(softmax.shift + i);
+    const Vector gain = Load(softmax.gain + i);
+    const Vector less_delta = -Load(softmax.delta + i);
+    for (int64_t at = i; at < tile.keys * kPanel; at += kPanel) {
+      const Vector score = Load(tile.data + at);
+      const Vector p = Exp(score - shift) * gain;
+      const Vector of_score =
+          p * MulAdd(Load(gradients + at), Splat(gradient_scale), less_delta);
+      Store(tile.data + at, score == Splat(-kInfinity) ? Splat(0) : p);
+      Store(gradients + at, score == Splat(-kInfinity) ? Splat(0) : of_score);
+    }
+  }
+}
+
+REGATTA_INLINE void Prefetch(const KeyGroup& keys, int64_t start) {
+  if (keys.ahead == 0) return;
+  for (const float* row : keys.rows) {
+    // It may be past the tensor's end, where no pointer may go.
+    const uintptr_t first = reinterpret_cast<uintptr_t>(row + start) + keys.ahead;
+    for (int64_t i = 0; i < keys.depth; i += kMaxLanes) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<void*>(first + i * sizeof(float)));
+    }
+  }
+}
+
+REGATTA_TARGET void ScoreGroup(const KeyGroup& group, const float* queries,
+                               float* scores, int64_t stride) {
+  const KeyGroup keys = group;
+  for (int64_t head = 0; head < keys.key_heads; ++head) {
+    const int64_t start = head * keys.depth;
+    Prefetch(keys, start);
+    for (int64_t g = 0; g < keys.group; ++g) {
+      Vector sums[KeyGroup::kSize] = {};
+      for (int64_t i = 0; i < keys.depth; i += kLanes) {
+        const Vector query = Load(queries + i);
+#pragma GCC unroll 4
+        for (int key = 0; key < KeyGroup::kSize; ++key) {
+          sums[key] = MulAdd(Load(keys.rows[key] + start + i), query, sums[key]);
+        }
+      }
+      __m128 a = Fold(sums[0]);
+      __m128 b = Fold(sums[1]);
+      __m128 c = Fold(sums[2]);
+      __m128 d = Fold(sums[3]);
+      _MM_TRANSPOSE4_PS(a, b, c, d);
+      _mm_storeu_ps(scores, (a + b) + (c + d));
+      queries += keys.depth;
+      scores += stride;
+    }
+  }
+}
+
+REGATTA_INLINE void WeighOneByOne(const KeyGroup& values, int64_t start,
+                                  const float* weights, float* sums) {
+  for (int key = 0; key < KeyGroup::kSize; ++key) {
+    if (weights[key] == 0) continue;
+    for (int64_t i = 0; i < values.depth; i += kLanes) {
+      Store(sums + i, MulAdd(Load(values.rows[key] + start + i),
+                             Splat(weights[key]), Load(sums + i)));
+    }
+  }
+}
+
+REGATTA_TARGET void WeighGroup(const KeyGroup& group, const float* weights,
+                               int64_t stride, float* sums) {
+  const KeyGroup values = group;
+  for (int64_t head = 0; head < values.key_heads; ++head) {
+    const int64_t start = head * values.depth;
+    Prefetch(values, start);
+    for (int64_t g = 0; g < values.group;
+         ++g, weights += stride, sums += values.depth) {
+      const __m128 is_zero = _mm_cmpeq_ps(_mm_loadu_ps(weights), __m128{});
+      if (_mm_movemask_ps(is_zero) != 0) {
+        WeighOneByOne(values, start, weights, sums);
+        continue;
+      }
+      const Vector factors[] = {Splat(weights[0]), Splat(weights[1]),
+                                Splat(weights[2]), Splat(weights[3])};
+      for (int64_t i = 0; i < values.depth; i += kLanes) {
+        Vector sum = Load(sums + i);
+#pragma GCC unroll 4
+        for (int key = 0; key < KeyGroup::kSize; ++key) {
+          sum = MulAdd(Load(values.rows[key] + start + i), factors[key], sum);
+        }
+        Store(sums + i, sum);
+      }
+    }
+  }
+}
+
+REGATTA_TARGET float ExponentiateRow(float* scores, int64_t count,
+                                     float& largest) {
+  Vector lanes = Splat(-kInfinity);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    lanes = Max(Load(scores + i), lanes);
+  }
+  largest = lanes[0];
+  for (int lane = 1; lane < kLanes; ++lane) {
+    if (lanes[lane] > largest) largest = lanes[lane];
+  }
+  const Vector shift = Splat(largest == -kInfinity ? 0 : largest);
+  Vector sum = Splat(0);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector power = Exp(Load(scores + i) - shift);
+    Store(scores + i, power);
+    sum += power;
+  }
+  return SumOfLanes(sum);
+}
+
+constexpr Routines RoutinesNamed(std::string_view name) {
+  return {name, kLanes, Multiply, LoadRows, AreFinite, AddBias, FillOthers,
+          AdvanceSoftmax, DifferentiateSoftmax, ScoreGroup, WeighGroup,
+          ExponentiateRow};
+}
+
+#undef REGATTA_INLINE
