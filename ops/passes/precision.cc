@@ -237,11 +237,12 @@ class Lowering {
       if (!was_float_[input]) continue;
       input = AsHalf(input, facts_[input].is_huge ? MaskSign(op, i) : 0);
     }
-    const ir::ValueId last = op.outputs.back();
+    const ir::ValueIds results = op.outputs;
     Append(std::move(op), {Kind::kHalf});
-    if (is_attention && was_float_[last]) {
-      facts_[last].kind = Kind::kExact;
-      function_.values[last].dtype = kFloat;
+    for (const ir::ValueId log : absl::MakeConstSpan(results).subspan(1)) {
+      if (!is_attention || !was_float_[log]) continue;
+      facts_[log].kind = Kind::kExact;
+      function_.values[log].dtype = kFloat;
     }
   }
 
