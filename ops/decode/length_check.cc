@@ -18,12 +18,16 @@ namespace {
 
 // One import of the model.
 struct Imported {
+  using Key = std::pair<std::string, std::string>;
+
   explicit Imported(ir::Function& function)
       : length(function.TypeOf(function.inputs[0].value).shape[1]),
         builder(function) {
     for (const ir::Op& op : function.ops) {
       if (op.origin == nullptr || builder.IsKnown(op.outputs[0])) continue;
-      readers[{op.origin->name, op.type}].push_back(op);
+      const Key key(op.origin->name, op.type);
+      if (!readers.contains(key)) keys.push_back(key);
+      readers[key].push_back(op);
     }
   }
 
@@ -31,7 +35,8 @@ struct Imported {
   Builder builder;
 
   // The ops that depend on tokens or weights, by Paddle's op and their type.
-  std::map<std::pair<std::string, std::string>, std::vector<ir::Op>> readers;
+  std::map<Key, std::vector<ir::Op>> readers;
+  std::vector<Key> keys;  // In the order of the ops.
 };
 
 // Sizes differ with the length, but factors and offsets must not.
@@ -77,7 +82,8 @@ absl::Status CheckLengthHasNoEffect(ir::Function shorter, ir::Function longer) {
   Imported few(shorter);
   Imported many(longer);
   std::set<std::pair<ir::ValueId, ir::ValueId>> compared;
-  for (const auto& [key, ops] : few.readers) {
+  for (const Imported::Key& key : few.keys) {
+    const std::vector<ir::Op>& ops = few.readers[key];
     const std::vector<ir::Op>& others = many.readers[key];
     if (others.size() != ops.size()) continue;
     for (size_t index = 0; index < ops.size(); ++index) {
