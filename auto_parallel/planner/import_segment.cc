@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "auto_parallel/dist_attr/annotations.h"
 #include "auto_parallel/layout/layout_text.h"
+#include "auto_parallel/planner/saved_masks.h"
 #include "framework/base/status_macros.h"
 #include "ops/autodiff/import_loss.h"
 #include "ops/autodiff/narrow_weights.h"
@@ -120,6 +121,9 @@ absl::StatusOr<ImportedSegment> Prepare(const Model& model,
   if (observer) observer("import", function);
   if (!options.train)
     REGATTA_RETURN_IF_ERROR(ops::Simplify(function, observer));
+  if (options.cache_positions != 0) {
+    REGATTA_RETURN_IF_ERROR(ReadSavedMasks(model, function));
+  }
   REGATTA_RETURN_IF_ERROR(ops::Recognize(
       imported.segment.module, WhatToRecognize(options, is_first), observer));
   const DataType dtype = options.dtype.value_or(DataType::kFloat32);

@@ -8,6 +8,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "framework/base/shape.h"
 #include "framework/base/status_macros.h"
 #include "ops/defs/attention.h"
+#include "ops/defs/queries.h"
 #include "ops/passes/attention_masks.h"
 #include "ops/passes/attention_match.h"
 #include "ops/passes/builder.h"
@@ -250,6 +252,27 @@ absl::StatusOr<bool> RecognizeAttention(ir::Function& function,
     function.ops.push_back(std::move(op));
   }
   return true;
+}
+
+std::vector<ir::Binding> MaskWeights(const ir::Function& function) {
+  std::vector<bool> is_in_mask(function.values.size());
+  for (const auto& [index, match] : MatchAttention(function, {})) {
+    for (const MaskTerm& term : match.masks) is_in_mask[term.value] = true;
+  }
+  for (const ir::Op& op : std::views::reverse(function.ops)) {
+    const OpKind kind = KindOf(op);
+    if ((kind == OpKind::kElementwise || kind == OpKind::kCast ||
+         kind == OpKind::kAlias || kind == OpKind::kView) &&
+        is_in_mask[op.outputs[0]]) {
+      for (const ir::ValueId input : op.inputs) is_in_mask[input] = true;
+    }
+  }
+  std::vector<ir::Binding> weights = function.parameters;
+  std::erase_if(weights, [&](const ir::Binding& weight) {
+    const Shape matrix = MatrixShape(function.TypeOf(weight.value).shape);
+    return !is_in_mask[weight.value] || matrix[0] != matrix[1] || matrix[0] < 2;
+  });
+  return weights;
 }
 
 }  // namespace regatta::ops

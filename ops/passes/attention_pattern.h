@@ -1,6 +1,8 @@
 #ifndef REGATTA_OPS_PASSES_ATTENTION_PATTERN_H_
 #define REGATTA_OPS_PASSES_ATTENTION_PATTERN_H_
 
+#include <vector>
+
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ir/core/function.h"
@@ -12,6 +14,9 @@ namespace regatta::ops {
 // of recognize.h.
 absl::StatusOr<bool> RecognizeAttention(ir::Function& function,
                                         absl::Span<const ir::ValueId> trained);
+
+// The square weights from which the masks of such an attention are cut.
+std::vector<ir::Binding> MaskWeights(const ir::Function& function);
 
 }  // namespace regatta::ops
 
