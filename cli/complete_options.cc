@@ -104,6 +104,29 @@ absl::Status CheckSizesAreKnown(const Model& model,
   return absl::OkStatus();
 }
 
+absl::Status DefaultTokenShape(const Model& model, int64_t tokens,
+                               Options& options) {
+  PlanOptions& plan = options.plan;
+  if (!model.language || plan.file || plan.shapes.contains(kInputIds)) {
+    return absl::OkStatus();
+  }
+  int64_t devices = plan.request.mesh.size();
+  if (plan.request.mesh.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(const auto cluster, FindCluster(plan.cluster));
+    devices = cluster.devices;
+  }
+  const int64_t rows = plan.batch != 0
+                           ? plan.batch
+                           : devices * plan.request.microbatches.value_or(1);
+  const Language& language = *model.language;
+  plan.shapes[kInputIds] =
+      plan.shapes.empty()
+          ? Shape{rows, std::min({tokens, language.max_positions,
+                                  language.position_limit.value_or(tokens)})}
+          : plan.shapes.begin()->second;
+  return absl::OkStatus();
+}
+
 absl::Status CompletePlanOptions(const Model& model, Options& options,
                                  bool may_train) {
   PlanOptions& plan = options.plan;

@@ -36,6 +36,11 @@ absl::Status CheckSizesAreKnown(const Model& model,
                                 const ops::InputShapes& shapes,
                                 std::string_view other_way);
 
+// Unless something else gives a language model its sizes, each device and
+// microbatch gets one row of `tokens`, or of as many as the model takes.
+absl::Status DefaultTokenShape(const Model& model, int64_t tokens,
+                               Options& options);
+
 // Reads --plan, which gives what no option does, and checks the result. With
 // `may_train`, a plan for training implies --train.
 absl::Status CompletePlanOptions(const Model& model, Options& options,

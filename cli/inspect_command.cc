@@ -1,7 +1,10 @@
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "framework/base/escape.h"
@@ -9,6 +12,7 @@
 #include "framework/io/model.h"
 #include "nlohmann/json.hpp"
 #include "ops/import/import.h"
+#include "ops/models/open_model.h"
 
 namespace regatta::cli {
 namespace {
@@ -29,8 +33,26 @@ Json ListTensors(std::string_view heading,
   return list;
 }
 
+// Prints a line about it, too.
+Json DescribeLanguage(const Model& model) {
+  const Language& language = *model.language;
+  std::set<std::string_view> dtypes;
+  for (const auto& [name, dtype] : model.stored_dtypes) {
+    dtypes.insert(DataTypeName(dtype));
+  }
+  Print(absl::StrCat(language.architecture, ": a vocabulary of ",
+                     language.vocabulary, ", ",
+                     Count(language.max_positions, "position"), ", stored in ",
+                     absl::StrJoin(dtypes, " and "), "\n"));
+  return {{"architecture", language.architecture},
+          {"vocabulary", language.vocabulary},
+          {"max_positions", language.max_positions},
+          {"end_tokens", language.end_tokens},
+          {"stored_dtypes", dtypes}};
+}
+
 absl::Status Inspect(const std::string& path, Options& /*options*/) {
-  REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(const Model model, models::OpenModel(path));
   const bool has_weights = !model.weights_path.empty();
   if (has_weights) REGATTA_RETURN_IF_ERROR(MapWeights(model).status());
 
@@ -46,7 +68,12 @@ absl::Status Inspect(const std::string& path, Options& /*options*/) {
       has_weights || model.parameters.empty() ? "" : " (not found)", "\n"));
 
   Json report;
+  if (model.language) report["language"] = DescribeLanguage(model);
   report["inputs"] = ListTensors("Inputs", model.inputs);
+  if (model.language) {
+    report["optional_inputs"] =
+        ListTensors("Optional inputs", model.optional_inputs);
+  }
   report["outputs"] = ListTensors("Outputs", model.outputs);
   report["parameters"] = ListTensors("Weights", model.parameters);
   report["op_count"] = op_count;

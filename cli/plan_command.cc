@@ -10,12 +10,13 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "nlohmann/json.hpp"
+#include "ops/models/open_model.h"
 
 namespace regatta::cli {
 namespace {
 
 absl::Status PlanAndExplain(const std::string& path, Options& options) {
-  REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(const Model model, models::OpenModel(path));
   REGATTA_RETURN_IF_ERROR(CheckDestinations(
       {{"--out", options.out, options.plan_path}, {"--html", options.html}},
       FilesRead(model, options)));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "auto_parallel/plan_file/store.h"
 #include "cli/commands.h"
 #include "cli/complete_options.h"
 #include "cli/destination.h"
@@ -22,9 +23,13 @@ namespace {
 
 // Sizes come from --inputs and --shape, which must agree, or else from a plan.
 absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
-                                            absl::Span<const Tensor> inputs,
-                                            const Options& options) {
-  ops::InputShapes shapes = ShapesOf(model, inputs);
+                                            const ops::InputShapes& given,
+                                            Options& options) {
+  constexpr int64_t kTokensToRun = 128;
+  if (options.inputs.empty()) {
+    REGATTA_RETURN_IF_ERROR(DefaultTokenShape(model, kTokensToRun, options));
+  }
+  ops::InputShapes shapes = given;
   for (const auto& [name, shape] : options.plan.shapes) {
     const Shape& bound = shapes.try_emplace(name, shape).first->second;
     if (bound != shape) {
@@ -33,8 +38,18 @@ absl::StatusOr<ops::InputShapes> BindShapes(const Model& model,
           options.inputs, " it is ", ShapeToString(bound)));
     }
   }
-  REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes requested,
+  REGATTA_ASSIGN_OR_RETURN(ops::InputShapes requested,
                            RequestedShapes(model, options.plan));
+  // The file decides which optional inputs there are.
+  for (const ModelTensor& input : model.optional_inputs) {
+    if (options.inputs.empty() || !requested.contains(input.name)) continue;
+    requested.erase(input.name);
+    if (shapes.contains(input.name) && !given.contains(input.name)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("--shape gives '", input.name, "', but ", options.inputs,
+                       " lacks it"));
+    }
+  }
   shapes.insert(requested.begin(), requested.end());
   REGATTA_RETURN_IF_ERROR(
       CheckSizesAreKnown(model, shapes, "--inputs=FILE.npz"));
@@ -56,12 +71,14 @@ absl::Status Run(const std::string& path, Options& options) {
   const Model& model = session.model();
 
   std::vector<Tensor> inputs;
+  ops::InputShapes given;
   if (!options.inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(options.inputs));
     REGATTA_ASSIGN_OR_RETURN(inputs, MatchInputs(model, data));
+    given = ShapesOf(model, inputs, data);
   }
   REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
-                           BindShapes(model, inputs, options));
+                           BindShapes(model, given, options));
   REGATTA_ASSIGN_OR_RETURN(const SegmentPlan compiled, session.Compile(shapes));
   if (options.inputs.empty()) {
     REGATTA_ASSIGN_OR_RETURN(inputs, RandomInputs(compiled.step, options.seed));
@@ -69,7 +86,7 @@ absl::Status Run(const std::string& path, Options& options) {
 
   REGATTA_ASSIGN_OR_RETURN(
       const RunResult result,
-      session.Run(inputs,
+      session.Run(InputShapesOf(compiled.step.batches.prologue), inputs,
                   {.steps = options.repeat,
                    .return_outputs = options.check || !options.outputs.empty(),
                    .return_buffers = options.check}));

@@ -68,6 +68,7 @@ std::string Row(std::string_view name, const std::string& rule,
 std::string LoweredWithoutRules() {
   std::set<std::string> names;
   for (const std::string& type : ops::LoweredOpTypes()) {
+    if (type.starts_with("regatta.")) continue;  // No Paddle program has it.
     names.emplace(absl::StripPrefix(type, "pd_op."));
   }
   for (const std::string& name : SpmdRule::PaddleNames()) names.erase(name);

@@ -80,8 +80,9 @@ OpCounts CountUnsupported(const ProgramDesc& program,
 
 absl::Status CheckInputNames(const Model& model, const InputShapes& shapes) {
   std::vector<std::string_view> names;
-  names.reserve(model.inputs.size());
-  for (const ModelTensor& input : model.inputs) names.push_back(input.name);
+  for (const auto* inputs : {&model.inputs, &model.optional_inputs}) {
+    for (const ModelTensor& input : *inputs) names.push_back(input.name);
+  }
   const absl::flat_hash_set<std::string_view> known(names.begin(), names.end());
   for (const auto& [name, shape] : shapes) {
     if (known.contains(name)) continue;
@@ -132,6 +133,28 @@ ir::Binding BindArgument(lowering::Walker& walker, const ModelTensor& tensor,
   const ir::ValueId id = walker.function().AddValue(std::move(type));
   walker.Bind(tensor.var, {lowering::Value(walker.builder(), id)});
   return {tensor.name, id};
+}
+
+// One that `shapes` lacks holds no tensor. The others match the first input.
+absl::Status BindOptionalInputs(const Model& model, const InputShapes& shapes,
+                                lowering::Walker& walker) {
+  ir::Function& function = walker.function();
+  for (const ModelTensor& input : model.optional_inputs) {
+    if (!shapes.contains(input.name)) {
+      walker.Bind(input.var, {});
+      continue;
+    }
+    REGATTA_ASSIGN_OR_RETURN(TensorType type, InputType(model, input, shapes));
+    const ir::Binding first = function.inputs[0];
+    if (type.shape != function.TypeOf(first.value).shape) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "input '", input.name, "' has the shape ", ShapeToString(type.shape),
+          ", but '", first.name, "' has ",
+          ShapeToString(function.TypeOf(first.value).shape)));
+    }
+    function.inputs.push_back(BindArgument(walker, input, std::move(type)));
+  }
+  return absl::OkStatus();
 }
 
 // Adds the input when the first random op asks for it.
@@ -262,6 +285,7 @@ absl::StatusOr<std::vector<ir::Node*>> BeginImport(
     walker.function().inputs.push_back(
         BindArgument(walker, input, std::move(type)));
   }
+  REGATTA_RETURN_IF_ERROR(BindOptionalInputs(model, shapes, walker));
   BindParameters(model, ops, walker);
   return ops;
 }

@@ -63,13 +63,14 @@ Forms ParseForms() {
            ActivationLowerings, ArithmeticLowerings, ArrayLowerings,
            ControlLowerings,    ConvLowerings,       CreationLowerings,
            DetectionLowerings,  DiagonalLowerings,   EinsumLowerings,
-           IndexLowerings,      JoinLowerings,       LogicLowerings,
-           LossLowerings,       MathLowerings,       MatmulLowerings,
-           NmsLowerings,        NormLowerings,       PadLowerings,
-           PoolLowerings,       QuantizeLowerings,   RandomLowerings,
-           RearrangeLowerings,  ReduceLowerings,     ResizeLowerings,
-           RnnLowerings,        SampleLowerings,     ScanLowerings,
-           SelectionLowerings,  ShapeLowerings,      SliceLowerings,
+           IndexLowerings,      JoinLowerings,       LanguageLowerings,
+           LogicLowerings,      LossLowerings,       MathLowerings,
+           MatmulLowerings,     NmsLowerings,        NormLowerings,
+           PadLowerings,        PoolLowerings,       QuantizeLowerings,
+           RandomLowerings,     RearrangeLowerings,  ReduceLowerings,
+           ResizeLowerings,     RnnLowerings,        SampleLowerings,
+           ScanLowerings,       SelectionLowerings,  ShapeLowerings,
+           SliceLowerings,
        }) {
     for (const Lowering& lowering : family()) {
       AddForms(lowering.pir, /*is_pir=*/true, lowering.lower, forms);

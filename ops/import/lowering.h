@@ -65,6 +65,7 @@ std::vector<Lowering> DiagonalLowerings();
 std::vector<Lowering> EinsumLowerings();
 std::vector<Lowering> IndexLowerings();
 std::vector<Lowering> JoinLowerings();
+std::vector<Lowering> LanguageLowerings();
 std::vector<Lowering> LogicLowerings();
 std::vector<Lowering> LossLowerings();
 std::vector<Lowering> MathLowerings();

@@ -24,13 +24,13 @@ namespace {
 // 2^64 over the golden ratio: its multiples keep far apart.
 constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 
-// Numbers in [0, 1), on which every rank agrees; they are not Paddle's. They
-// depend on the op's seed. If they are fresh, they also depend on its name, on
-// the run's seed and on the step.
-Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw,
-              bool is_fresh) {
+// For numbers in [0, 1), on which every rank agrees; they are not Paddle's.
+// They depend on the op's seed. If they are fresh, they also depend on its
+// name, on the run's seed and on the step.
+Counters CountersOf(PaddleOp& op, const Shape& shape, int64_t draw,
+                    bool is_fresh) {
   if (const absl::Status status = CheckShape(shape); !status.ok()) {
-    return {op.builder(), op.builder().Fail(status)};
+    return {{Value(op.builder(), op.builder().Fail(status))}};
   }
   op.Ignore({"fix_seed"});
   // Each iteration needs its own seed, so a loop that draws is unrolled.
@@ -59,9 +59,15 @@ Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw,
                                               static_cast<int64_t>(kSpread)));
     positions.back() = positions.back() + step() * stride;
   }
-  return Reshape(Emit("random_uniform", positions,
-                      {{"seed", static_cast<int64_t>(seed)}, {"dtype", dtype}}),
-                 shape);
+  return {positions, static_cast<int64_t>(seed)};
+}
+
+Value Uniform(PaddleOp& op, const Shape& shape, DataType dtype, int64_t draw,
+              bool is_fresh) {
+  const auto [axes, seed] = CountersOf(op, shape, draw, is_fresh);
+  if (!op.ok()) return axes[0];
+  return Reshape(
+      Emit("random_uniform", axes, {{"seed", seed}, {"dtype", dtype}}), shape);
 }
 
 // Paddle starts an op that has a seed of its own from that seed in each call.
@@ -128,6 +134,10 @@ void LowerBernoulli(PaddleOp& op) {
 }
 
 }  // namespace
+
+Counters FreshCounters(PaddleOp& op, const Shape& shape) {
+  return CountersOf(op, shape, /*draw=*/0, /*is_fresh=*/true);
+}
 
 Value UniformLike(PaddleOp& op, Value x, DataType dtype, int64_t draw) {
   return WithRowsOf(Uniform(op, x.shape(), dtype, draw, /*is_fresh=*/true), x);

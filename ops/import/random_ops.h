@@ -8,6 +8,17 @@
 
 namespace regatta::ops::lowering {
 
+// What the core op random_uniform draws from: an int64 vector for each axis,
+// and a seed.
+struct Counters {
+  Values axes;
+  int64_t seed = 0;
+};
+
+// Those of UniformLike, for a core op that draws numbers of this shape itself.
+// Check op.ok() before using them.
+Counters FreshCounters(PaddleOp& op, const Shape& shape);
+
 // Numbers in [0, 1), one for each element of `x`.
 Value UniformLike(PaddleOp& op, Value x, DataType dtype, int64_t draw);
 

@@ -8,6 +8,7 @@
 #include "framework/base/stop.h"
 #include "framework/io/file.h"
 #include "nlohmann/json.hpp"
+#include "ops/models/open_model.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/ranks/spawned_pool.h"
 #include "runtime/session/inputs.h"
@@ -25,7 +26,7 @@ PoolStarter StarterOf(const std::string& worker) {
 }  // namespace
 
 absl::StatusOr<Model> InspectModel(const std::string& path) {
-  REGATTA_ASSIGN_OR_RETURN(Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(Model model, models::OpenModel(path));
   if (!model.weights_path.empty()) {
     REGATTA_RETURN_IF_ERROR(MapWeights(model).status());
   }
@@ -34,7 +35,7 @@ absl::StatusOr<Model> InspectModel(const std::string& path) {
 
 absl::StatusOr<PlanTexts> MakePlan(const std::string& path,
                                    const Keywords& keywords) {
-  REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(const Model model, models::OpenModel(path));
   REGATTA_ASSIGN_OR_RETURN(cli::Options options,
                            cli::ReadOptions(cli::kPythonPlan, keywords));
   REGATTA_ASSIGN_OR_RETURN(const PlanReport planned,
@@ -62,7 +63,8 @@ absl::StatusOr<std::vector<NamedTensor>> Inference::Run(const Dataset& given,
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
                            MatchInputs(session.model(), given));
   REGATTA_ASSIGN_OR_RETURN(RunResult result,
-                           session.Run(inputs, {.return_buffers = check}));
+                           session.Run(ShapesOf(session.model(), inputs, given),
+                                       inputs, {.return_buffers = check}));
   if (check) {
     REGATTA_ASSIGN_OR_RETURN(const CheckResult checked,
                              session.Check(inputs, result, tolerance));

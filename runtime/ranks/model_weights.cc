@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
+#include "ops/models/open_model.h"
 #include "runtime/ranks/gather.h"
 
 namespace regatta {
@@ -80,7 +81,7 @@ std::string SampleFingerprint(const Model& model,
 absl::StatusOr<MappedWeights> OpenWeightsOnRanks(const std::string& path,
                                                  const std::string& planned,
                                                  Communicator& world) {
-  REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(path));
+  REGATTA_ASSIGN_OR_RETURN(const Model model, models::OpenModel(path));
   REGATTA_ASSIGN_OR_RETURN(MappedWeights weights, MappedWeights::Open(model));
   const std::string fingerprint = SampleFingerprint(model, weights);
   if (world.rank() == 0 && fingerprint + weights.Identity() != planned) {

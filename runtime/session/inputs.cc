@@ -90,6 +90,54 @@ absl::StatusOr<Tensor> ReadAs(const absl::StatusOr<ArrayRows>& array,
   return whole;
 }
 
+std::vector<ModelTensor> InputsGivenBy(const Model& model,
+                                       const Dataset& data) {
+  std::vector<ModelTensor> inputs = model.inputs;
+  for (const ModelTensor& input : model.optional_inputs) {
+    if (data.arrays.contains(input.name)) inputs.push_back(input);
+  }
+  return inputs;
+}
+
+// A misspelt mask would otherwise be left out without a sign.
+absl::Status CheckOptionalNames(const Model& model, const Dataset& data) {
+  for (const auto& [name, array] : data.arrays) {
+    for (const ModelTensor& input : model.optional_inputs) {
+      if (data.arrays.contains(input.name) ||
+          NearestName(name, {input.name}).empty()) {
+        continue;
+      }
+      return absl::InvalidArgumentError(
+          absl::StrCat(data.name, ": the model has no input '", name,
+                       "' (did you mean '", input.name, "'?)"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// `input` is int64 [batch, sequence].
+absl::Status CheckTokenInput(const Language& language, std::string_view name,
+                             const Tensor& input) {
+  // Padding may well be at position -1, which rotary angles allow.
+  if (name == kPositionIds && !language.position_limit) return absl::OkStatus();
+  const int64_t limit = name == kInputIds      ? language.vocabulary
+                        : name == kPositionIds ? *language.position_limit
+                                               : 2;
+  const std::vector<int64_t> values = input.ToInts();
+  const auto bad = std::ranges::find_if(
+      values, [&](int64_t value) { return value < 0 || value >= limit; });
+  if (bad == values.end()) return absl::OkStatus();
+  const int64_t index = bad - values.begin();
+  const int64_t length = input.shape()[1];
+  return absl::InvalidArgumentError(
+      absl::StrCat("row ", index / length, " has ", *bad, " in column ",
+                   index % length, ", which is out of range: ",
+                   name == kInputIds      ? "tokens"
+                   : name == kPositionIds ? "positions"
+                                          : "a mask's values",
+                   " go from 0 to ", limit - 1));
+}
+
 }  // namespace
 
 absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text) {
@@ -117,24 +165,29 @@ absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
   std::vector<std::string> names;
   for (const ModelTensor& input : model.inputs) names.push_back(input.name);
   REGATTA_RETURN_IF_ERROR(CheckHasEnoughArrays(data, names));
+  REGATTA_RETURN_IF_ERROR(CheckOptionalNames(model, data));
   std::vector<Tensor> inputs;
-  for (const ModelTensor& input : model.inputs) {
+  for (const ModelTensor& input : InputsGivenBy(model, data)) {
     const absl::StatusOr<ArrayRows>* array = data.Find(input.name);
     if (array == nullptr)
       return Annotate(MissingInputError(input, data), data.name);
     const absl::StatusOr<Tensor> tensor = ReadAs(*array, input.type);
     REGATTA_RETURN_IF_ERROR(
-        Annotate(tensor.status(),
+        Annotate(tensor.ok() && model.language
+                     ? CheckTokenInput(*model.language, input.name, *tensor)
+                     : tensor.status(),
                  absl::StrCat(data.name, ": input '", input.name, "'")));
     inputs.push_back(*tensor);
   }
   return inputs;
 }
 
-ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs) {
+ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs,
+                          const Dataset& data) {
+  const std::vector<ModelTensor> given = InputsGivenBy(model, data);
   ops::InputShapes shapes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    shapes[model.inputs[i].name] = inputs[i].shape();
+    shapes[given[i].name] = inputs[i].shape();
   }
   return shapes;
 }

@@ -20,10 +20,13 @@ absl::StatusOr<ops::InputShapes> ParseInputShapes(std::string_view text);
 
 // The model's inputs, in its order, from arrays that bear their names. One
 // that is missing, has another shape or cannot be converted safely is an error.
+// The optional inputs that `data` has come last, and tokens must be in range.
 absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
                                                 const Dataset& data);
 
-ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs);
+// `inputs` are those that MatchInputs gave for `data`.
+ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs,
+                          const Dataset& data = {});
 
 // For a whole batch. Floats lie in [-1, 1). Integers that index a table lie
 // within it, and other integers are 0 or 1.

@@ -67,10 +67,13 @@ absl::StatusOr<RunResult> Session::Run(absl::Span<const Tensor> inputs,
         absl::StrCat("the model takes ", model().inputs.size(), " inputs, not ",
                      inputs.size()));
   }
-  RunCall call{{ShapesOf(model(), inputs)},
-               {inputs.begin(), inputs.end()},
-               next_step_,
-               options};
+  return Run(ShapesOf(model(), inputs), inputs, options);
+}
+
+absl::StatusOr<RunResult> Session::Run(const ops::InputShapes& shapes,
+                                       absl::Span<const Tensor> inputs,
+                                       const RunOptions& options) {
+  RunCall call{{shapes}, {inputs.begin(), inputs.end()}, next_step_, options};
   call.options.steps = std::max(options.steps, 1);
   if (!driver_.has_ranks()) {
     REGATTA_ASSIGN_OR_RETURN(const auto first,

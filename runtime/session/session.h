@@ -72,6 +72,10 @@ class Session {
   // `inputs` are in the model's order. A step that fails changes no buffer.
   absl::StatusOr<RunResult> Run(absl::Span<const Tensor> inputs,
                                 const RunOptions& options = {});
+  // The same, with the optional inputs that `shapes` names after the others.
+  absl::StatusOr<RunResult> Run(const ops::InputShapes& shapes,
+                                absl::Span<const Tensor> inputs,
+                                const RunOptions& options);
 
   // The segments of a run's last step.
   absl::StatusOr<std::vector<SegmentPlan>> SegmentsOf(const RunResult& result) {

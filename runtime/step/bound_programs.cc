@@ -8,6 +8,7 @@
 #include "auto_parallel/layout/layout_text.h"
 #include "auto_parallel/partition/workload.h"
 #include "framework/base/status_macros.h"
+#include "runtime/step/step_totals.h"
 
 namespace regatta {
 
@@ -92,7 +93,7 @@ absl::Status ProgramBinder::CompileTask(int index, TaskVariant variant,
   options.parameters = [&](int parameter) -> absl::StatusOr<Tensor> {
     const Weight& weight = layout_.weights[weights[parameter].index];
     REGATTA_ASSIGN_OR_RETURN(const Tensor whole, options_.weights(weight.name));
-    return part_.ShardOf(whole, weight.held);
+    return Converted(part_.ShardOf(whole, weight.held), weight.type.dtype);
   };
   for (const Port& port : weights) {
     options.shards.push_back(

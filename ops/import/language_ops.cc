@@ -1,0 +1,112 @@
+// Regatta's own ops, for the models that it builds from a config.json. An
+// optional input that was left out holds no tensor, nor does what follows from
+// it alone.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "framework/base/data_type.h"
+#include "ir/core/attrs.h"
+#include "ops/defs/attention.h"
+#include "ops/import/lowering.h"
+#include "ops/import/paddle_op.h"
+#include "ops/import/random_ops.h"
+#include "ops/import/value.h"
+
+namespace regatta::ops::lowering {
+namespace {
+
+std::optional<Value> GivenInput(PaddleOp& op, std::string_view name) {
+  const Values values = op.List(name);
+  return values.empty() ? std::nullopt : std::optional(values[0]);
+}
+
+// The given positions, or else one row that counts from 0. A `limit` above 0
+// bounds them.
+void LowerPositions(PaddleOp& op) {
+  const int64_t length = op.Input("ids").dim(1);
+  const int64_t limit = op.Int("limit");
+  if (const std::optional<Value> given = GivenInput(op, "given")) {
+    // Looking each one up checks it.
+    op.Set(limit > 0 ? Gather(Iota(op.builder(), limit), *given, 0) : *given);
+    return;
+  }
+  op.Require(limit == 0 || length <= limit,
+             absl::StrCat("a row has ", length, " tokens, but the model takes ",
+                          limit, " at most"));
+  op.Set(Unsqueeze(Iota(op.builder(), length), 0));
+}
+
+// Numbers the documents of each row. One starts where a position does not
+// follow the last. Padding breaks that count, so with a mask one starts only at
+// a real token of position 0.
+void LowerDocuments(PaddleOp& op) {
+  const std::optional<Value> positions = GivenInput(op, "positions");
+  const std::optional<Value> mask = GivenInput(op, "mask");
+  if (!positions || positions->dim(1) == 0) return op.SetList({});
+  const auto starts = [&] {
+    if (mask) {
+      const Value is_real = Not(Equal(*mask, 0));
+      return And(is_real, Equal(*positions, 0));
+    }
+    const Value last = PadAxis(Slice(*positions, 1, 0, positions->dim(1) - 1),
+                               1, /*before=*/1, /*after=*/0);
+    return Not(Equal(*positions, last + 1));
+  };
+  op.Set(Emit("cumsum", {Cast(starts(), DataType::kInt32)}, {{"axis", 1}}));
+}
+
+// Of [batch, sequence, heads, width]. A `window` of 0 is none.
+void LowerCausalAttention(PaddleOp& op) {
+  const Value q = op.Input("q");
+  AttentionOperands<Value> operands{
+      .q = q, .k = op.Input("k"), .v = op.Input("v")};
+  if (const std::optional<Value> mask = GivenInput(op, "mask")) {
+    operands.key_mask = Not(Equal(*mask, 0));
+  }
+  operands.query_documents = operands.key_documents =
+      GivenInput(op, "documents");
+  ir::Attrs attrs = {{"scale", op.Float("scale")}, {"causal", true}};
+  if (const int64_t window = op.Int("window")) attrs.Set("window", window);
+  const double dropout = op.Float("dropout");
+  if (!op.IsTest() && dropout > 0) {
+    const auto [counters, seed] =
+        FreshCounters(op, {q.dim(0), q.dim(2), q.dim(1), q.dim(1)});
+    if (!op.ok()) return;
+    operands.batch_counters = counters[0];
+    operands.head_counters = counters[1];
+    operands.query_counters = counters[2];
+    operands.key_counters = counters[3];
+    attrs.Set("dropout", dropout);
+    attrs.Set("seed", seed);
+  }
+  const Values inputs = operands.Pack(attrs);
+  op.Set(EmitMany(kAttentionOp, inputs, attrs, 2)[0]);
+}
+
+// x, with no gradient in the rows whose id is `token`.
+void LowerStopGradientAt(PaddleOp& op) {
+  const Value x = op.Input("x");
+  const Value ids = op.Input("ids");
+  const double token = op.Float("token");
+  if (!op.builder().is_training()) return op.Set(x);
+  const Value is_stopped = Unsqueeze(Equal(ids, token), ids.rank());
+  op.Set(Where(is_stopped, StopGradient(x), x));
+}
+
+}  // namespace
+
+std::vector<Lowering> LanguageLowerings() {
+  return {
+      {"regatta.positions(ids given)", "", LowerPositions},
+      {"regatta.documents(positions mask)", "", LowerDocuments},
+      {"regatta.causal_attention(q k v mask documents)", "",
+       LowerCausalAttention},
+      {"regatta.stop_gradient_at(x ids)", "", LowerStopGradientAt},
+  };
+}
+
+}  // namespace regatta::ops::lowering
