@@ -28,6 +28,8 @@ TARGETS = {
     "checkpoints": 512,
     "layouts": 256,
     "clusters": 2048,
+    "configs": 1024,
+    "safetensors": 1024,
     "weights": 512,
     "pickles": 512,
 }

@@ -24,10 +24,12 @@ struct Target {
 Target Arrays();
 Target Checkpoints();
 Target Clusters();
+Target Configs();
 Target Layouts();
 Target Pickles();
 Target Plans();
 Target Programs();
+Target SafetensorsFiles();
 Target Weights();
 
 // A parser may accept its input or refuse it as bad input, and nothing else.

@@ -10,9 +10,9 @@ namespace regatta::fuzz {
 
 inline std::map<std::string, Target> TargetsByName() {
   return {{"arrays", Arrays()},     {"checkpoints", Checkpoints()},
-          {"clusters", Clusters()}, {"layouts", Layouts()},
+          {"clusters", Clusters()}, {"configs", Configs()}, {"layouts", Layouts()},
           {"pickles", Pickles()},   {"plans", Plans()},
-          {"programs", Programs()}, {"weights", Weights()}};
+          {"programs", Programs()}, {"safetensors", SafetensorsFiles()}, {"weights", Weights()}};
 }
 
 }  // namespace regatta::fuzz
