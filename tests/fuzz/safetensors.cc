@@ -56,9 +56,9 @@ absl::Status Run(std::string_view bytes, const std::string& folder) {
                "each tensor is a part of the file"));
     REGATTA_ASSIGN_OR_RETURN(const Tensor mapped, tensor.Map());
     const int64_t widening = tensor.dtype.starts_with("F8") ? 2 : 1;
-    REGATTA_RETURN_IF_ERROR(
-        Expect(mapped.Clone().byte_size() == widening * std::ssize(tensor.bytes),
-               "its type accounts for its bytes"));
+    REGATTA_RETURN_IF_ERROR(Expect(
+        mapped.Clone().byte_size() == widening * std::ssize(tensor.bytes),
+        "its type accounts for its bytes"));
   }
   return absl::OkStatus();
 }

@@ -9,10 +9,16 @@
 namespace regatta::fuzz {
 
 inline std::map<std::string, Target> TargetsByName() {
-  return {{"arrays", Arrays()},     {"checkpoints", Checkpoints()},
-          {"clusters", Clusters()}, {"configs", Configs()}, {"layouts", Layouts()},
-          {"pickles", Pickles()},   {"plans", Plans()},
-          {"programs", Programs()}, {"safetensors", SafetensorsFiles()}, {"weights", Weights()}};
+  return {{"arrays", Arrays()},
+          {"checkpoints", Checkpoints()},
+          {"clusters", Clusters()},
+          {"configs", Configs()},
+          {"layouts", Layouts()},
+          {"pickles", Pickles()},
+          {"plans", Plans()},
+          {"programs", Programs()},
+          {"safetensors", SafetensorsFiles()},
+          {"weights", Weights()}};
 }
 
 }  // namespace regatta::fuzz
