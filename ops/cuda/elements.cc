@@ -12,7 +12,7 @@
 #include "ops/cuda/launch.h"
 #include "ops/cuda/planners.h"
 #include "ops/defs/arithmetic.h"
-#include "ops/defs/example.h"
+#include "ops/defs/random.h"
 #include "ops/rewrite/view.h"
 
 namespace regatta::cuda {
@@ -138,8 +138,7 @@ Kernel PlanRandom(const Request& op) {
   const auto& [dtype, shape] = op.outputs[0];
   Call<gpu::RandomArguments> call({
       .walk = MakeWalk<1>(shape, {}),
-      .key = static_cast<int64_t>(
-          ops::MixBits(op.attrs.Int("seed") ^ 0x9e3779b97f4a7c15)),
+      .key = static_cast<int64_t>(ops::RandomKey(op.attrs.Int("seed"))),
       .digits = dtype == DataType::kFloat64 ? 53 : 24,
       .largest = dtype == DataType::kFloat16    ? 1 - 0x1p-11
                  : dtype == DataType::kBFloat16 ? 1 - 0x1p-8

@@ -78,8 +78,10 @@ void Collapse(Shape& shape, absl::Span<Ints> strides) {
 void AddLaunch(Launch launch, Geometry geometry, Kernel& kernel) {
   if (geometry.items == 0) return;
   const int64_t rows = gpu::kBlockThreads / geometry.lanes;
-  launch.block = {geometry.lanes, rows, 1};
-  launch.grid[0] = std::min(CeilDivide(geometry.items, rows), kMaxBlocks);
+  const bool is_shared = geometry.rows > 0;
+  launch.block = {geometry.lanes, is_shared ? geometry.rows : rows, 1};
+  launch.grid[0] =
+      std::min(CeilDivide(geometry.items, is_shared ? 1 : rows), kMaxBlocks);
   kernel.steps.emplace_back(std::move(launch));
 }
 

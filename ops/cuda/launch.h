@@ -26,6 +26,7 @@ inline int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 struct Geometry {
   int64_t items = 0;
   int64_t lanes = 1;  // A power of two.
+  int64_t rows = 0;   // If not 0, a block has so many, and all take one item.
 };
 
 // For ForEach, for ForEachLine, and for a whole block on each item.

@@ -88,7 +88,7 @@ struct Convolution {
 struct Attention {
   DataType dtype = DataType::kBFloat16;
   Strided q;
-  Strided k;
+  Strided k;  // It and v may have fewer heads, each for a group of q's.
   Strided v;
   Strided out;
   Strided bias;  // Optional: [batch or 1, heads or 1, queries, keys].

@@ -18,9 +18,16 @@ Call<gpu::ScanArguments> ScanOf(const TensorType& x, int64_t axis,
 }
 
 Kernel PlanSoftmax(const Request& op) {
+  const TensorType& x = op.inputs[0];
+  Call<gpu::RowArguments> call(
+      {.lines = LinesAlong(x.shape, op.attrs.Int("axis"))});
+  call.Bind(call.x, Address::Input(0));
+  call.Bind(call.y, Address::Output(0));
+  const int64_t pack =
+      call.lines.inner == 1 ? PackFor(x.dtype, call.lines.size) : 1;
   Kernel kernel{.overwritable = {0}};
-  AddSoftmax(Address::Input(0), Address::Output(0), op.inputs[0],
-             op.attrs.Int("axis"), kernel);
+  call.AddTo(kernel, PackedName("softmax", x.dtype, pack),
+             PerLine(call.lines, pack));
   return kernel;
 }
 
@@ -106,17 +113,6 @@ constexpr OpPlanner kPlanners[] = {
 };
 
 }  // namespace
-
-void AddSoftmax(Address x, Address y, const TensorType& type, int64_t axis,
-                Kernel& kernel) {
-  Call<gpu::RowArguments> call({.lines = LinesAlong(type.shape, axis)});
-  call.Bind(call.x, x);
-  call.Bind(call.y, y);
-  const int64_t pack =
-      call.lines.inner == 1 ? PackFor(type.dtype, call.lines.size) : 1;
-  call.AddTo(kernel, PackedName("softmax", type.dtype, pack),
-             PerLine(call.lines, pack));
-}
 
 absl::Span<const OpPlanner> LinePlanners() { return kPlanners; }
 

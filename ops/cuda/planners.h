@@ -35,8 +35,6 @@ absl::Span<const OpPlanner> AttentionPlanners();
 absl::Span<const OpPlanner> WindowPlanners();
 
 void AddZeros(Address address, int64_t bytes, Kernel& kernel);
-void AddSoftmax(Address x, Address y, const TensorType& type, int64_t axis,
-                Kernel& kernel);
 
 }  // namespace regatta::cuda
 

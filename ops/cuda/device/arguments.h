@@ -60,12 +60,6 @@ struct CopyArguments {
   i64 chunks;  // In each row.
 };
 
-struct ConvertArguments {
-  Elements from;
-  Elements to;
-  i64 count;
-};
-
 struct BinaryArguments {
   Elements left;
   Elements right;
@@ -130,17 +124,72 @@ struct MatmulArguments {
   double scale;  // Of floats.
 };
 
-// The values of fused::MaskKind.
-enum class MaskKind : unsigned char { kAdd, kFillWhereFalse, kFillWhereTrue };
+// A tile of scores is kAttentionTile wide, and at most as high. A block sums
+// kAttentionWidth columns of a result.
+inline constexpr int kAttentionLanes = 16;
+inline constexpr int kAttentionCells = 4;
+inline constexpr int kAttentionTile = kAttentionLanes * kAttentionCells;
+inline constexpr int kAttentionWidth = 128;
 
-struct MaskArguments {
-  Elements scores;
-  Elements mask;  // If null, it is true for the keys up to the query.
-  Walk<1> walk;
+// An optional operand of attention, broadcast over its scores.
+struct ScoreOperand {
+  Elements elements;
+  i64 batch_stride;
+  i64 head_stride;
+  i64 row_stride;
+  i64 key_stride;
+  i64 shared_by;  // How many heads read each of its own.
+};
+
+// The names are those of ops/defs/attention.h. What is absent is null.
+struct AttentionArguments {
+  i64 batch;
   i64 queries;
   i64 keys;
-  MaskKind kind;
-  double fill;
+  i64 heads;
+  i64 key_heads;
+  i64 group;
+  i64 depth;
+  i64 value_depth;
+  i64 window;
+  i64 query_offset;
+  i64 key_offset;
+  i64 random_key;
+  double scale;
+  double kept_gain;
+  float dropout;
+  bool causal;
+
+  Elements q;
+  Elements k;
+  Elements v;
+  Elements g;
+  Elements log_sum_exp;  // The forward pass writes these two.
+  Elements log_remainder;
+  Elements delta;
+  ScoreOperand bias;
+  ScoreOperand mask;
+  ScoreOperand key_mask;
+  ScoreOperand query_documents;
+  ScoreOperand key_documents;
+  ScoreOperand query_positions;
+  ScoreOperand key_positions;
+  ScoreOperand hidden_rows;
+  int hidden_bounds;       // For each key.
+  const i64* counters[4];  // Of the batch, the heads, the queries and the keys.
+  Elements result;
+
+  // For each key head, a block takes one tile of the result's lines, one split
+  // of the keys, and one chunk of the result's columns.
+  i64 tiles;
+  i64 splits;
+  i64 chunks;
+  void* parts;  // [B,S,H,splits,2+Dv]: the largest score, then the sums.
+
+  // For the kernels that give a bias, or its gradient.
+  i64 bias_shape[4];
+  Lines lines;
+  bool* sees_a_key;  // For each row of the bias.
 };
 
 // One image dimension. Tap t at position p is on p * stride + t * dilation -

@@ -122,6 +122,13 @@ REGATTA_DEVICE u64 KeyOf(const Elements& from, i64 i) {
                        : Load<i64>(from, i) ^ kSignBit;
 }
 
+// As ops::MixBits.
+REGATTA_DEVICE u64 MixBits(u64 bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
 // For reductions.
 struct Sum {
   template <typename T>

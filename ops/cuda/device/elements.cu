@@ -42,10 +42,6 @@ REGATTA_KERNEL(copy_4, CopyArguments) { Copy<u32>(a); }
 REGATTA_KERNEL(copy_8, CopyArguments) { Copy<u64>(a); }
 REGATTA_KERNEL(copy_16, CopyArguments) { Copy<Pack<u32, 4>>(a); }
 
-REGATTA_KERNEL(convert_floats, ConvertArguments) {
-  ForEach(a.count, [&](i64 i) { Store(Load<float>(a.from, i), a.to, i); });
-}
-
 // Not floor(x / y), which rounds up to a whole number too soon.
 REGATTA_DEVICE double FloorDivide(double x, double y) {
   if (y == 0) return x / y;
@@ -82,13 +78,6 @@ REGATTA_KERNEL(integer_pow, BinaryArguments) {
     Store(Power(Load<i64>(a.left, at.of[0]), Load<i64>(a.right, at.of[1])),
           a.result, i);
   });
-}
-
-// As ops::MixBits.
-REGATTA_DEVICE u64 MixBits(u64 bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
 }
 
 REGATTA_KERNEL(random_uniform, RandomArguments) {

@@ -1,5 +1,5 @@
-// What cuBLASLt and cuDNN leave over: epilogues, masks, and plain products for
-// the types and shapes that they have no engine for.
+// What cuBLASLt and cuDNN leave over: epilogues, and plain products for the
+// types and shapes that they have no engine for.
 
 #include "ops/cuda/device/common.cuh"
 
@@ -58,21 +58,6 @@ REGATTA_DEVICE void Epilogue(const EpilogueArguments& a) {
 }
 
 REGATTA_PACKED_KERNELS(epilogue, Epilogue, EpilogueArguments)
-
-REGATTA_KERNEL(mask_scores, MaskArguments) {
-  ForEach(a.walk.count, [&](i64 i) {
-    const i64 at = Locate(a.walk, i).of[0];
-    if (a.kind == MaskKind::kAdd) {
-      Store(Load<double>(a.scores, i) + Load<double>(a.mask, at), a.scores, i);
-      return;
-    }
-    const bool holds = a.mask.data == nullptr
-                           ? i % a.keys <= i / a.keys % a.queries
-                           : At<bool>(a.mask, at);
-    if (holds == (a.kind == MaskKind::kFillWhereTrue))
-      Store(a.fill, a.scores, i);
-  });
-}
 
 template <typename W>
 REGATTA_DEVICE void PlainMatmul(const MatmulArguments& a) {

@@ -109,6 +109,15 @@ TEST_P(CudnnTest, KnowsFlashAttention) {
   EXPECT_TRUE(KnowsPattern(GetParam(), ToCudnn(attention)));
 }
 
+TEST_P(CudnnTest, KnowsGroupedQueriesWithCausalPadding) {
+  Attention attention = Gpt2Attention();
+  attention.k.shape[1] = attention.v.shape[1] = 4;
+  attention.causal = true;
+  attention.bias = {
+      Address::Input(1), {8, 1, 1024, 1024}, {1 << 20, 1 << 20, 1024, 1}};
+  EXPECT_TRUE(KnowsPattern(GetParam(), ToCudnn(attention)));
+}
+
 TEST_P(CudnnTest, NeedsTheLogThatNothingReads) {
   CudnnGraph graph = ToCudnn(Gpt2Attention());
   graph.operations.erase(graph.operations.end() - 4,

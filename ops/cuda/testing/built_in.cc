@@ -34,6 +34,7 @@ const Entry* FindBuiltIn(std::string_view function) {
 
 }  // namespace regatta::gpu
 
+#include "ops/cuda/device/attention.cu"
 #include "ops/cuda/device/elements.cu"
 #include "ops/cuda/device/index.cu"
 #include "ops/cuda/device/pool.cu"

@@ -59,6 +59,16 @@ inline void memcpy(void* to, const void* from, unsigned long bytes) {
 
 inline void __syncthreads() { machine->wait_for_block(); }
 
+inline int __syncthreads_or(int predicate) {
+  static bool any;
+  __syncthreads();
+  any = false;
+  __syncthreads();
+  any |= predicate != 0;
+  __syncthreads();
+  return any;
+}
+
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, unsigned lane_mask) {
   unsigned long bits = 0;

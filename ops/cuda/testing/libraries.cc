@@ -105,9 +105,9 @@ bool IsValid(const Attention& attention) {
       std::tie(attention.q.shape, attention.k.shape, attention.v.shape);
   return IsHalf(attention.dtype) && is_aligned(attention.q) &&
          is_aligned(attention.k) && is_aligned(attention.v) &&
-         is_aligned(attention.out) && k == Shape{q[0], q[1], v[2], q[3]} &&
-         std::max(q[0], q[1]) <= kMaxBatch && k[2] > 1 &&
-         attention.out.shape == Shape{v[0], v[1], q[2], v[3]} &&
+         is_aligned(attention.out) && k == Shape{q[0], v[1], v[2], q[3]} &&
+         q[1] % v[1] == 0 && std::max(q[0], q[1]) <= kMaxBatch && k[2] > 1 &&
+         attention.out.shape == Shape{v[0], q[1], q[2], v[3]} &&
          (attention.bias.address.is_null() ||
           (is_aligned(attention.bias) && attention.bias.shape[2] == q[2] &&
            attention.bias.shape[3] == k[2]));
@@ -195,8 +195,9 @@ absl::Status Interpret(const Attention& attention, const Resolver& resolve) {
   const Shape& q = attention.q.shape;
   ForEachIndex({q[0], q[1], q[2]}, [&](const Ints& row) {
     const auto read = [&](const Strided& tensor, int64_t i, int64_t j) {
+      const int64_t head = row[1] / (q[1] / tensor.shape[1]);
       return Read(resolve(tensor.address), attention.dtype,
-                  OffsetOf(tensor, {row[0], row[1], i, j}));
+                  OffsetOf(tensor, {row[0], head, i, j}));
     };
     const int64_t keys = attention.k.shape[2];
     std::vector<double> scores(attention.causal ? std::min(keys, row[2] + 1)

@@ -45,6 +45,10 @@ std::vector<Case> RegionCases(int programs);
 // The ops of ops/rewrite/fused_ops.h, in each float dtype.
 std::vector<Case> FusedOpCases();
 
+// Attention and its gradient over several tiles, one token against a cache, and
+// what cuDNN takes.
+std::vector<Case> AttentionCases();
+
 // `tensor` in `dtype`, if it holds floats.
 Tensor WithFloats(const Tensor& tensor, DataType dtype);
 

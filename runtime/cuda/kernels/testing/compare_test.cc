@@ -161,6 +161,7 @@ class CompareTest : public testing::Test {
 TEST_F(CompareTest, EveryOpsExamples) { ExpectCases(ExampleCases()); }
 TEST_F(CompareTest, LargeAndBadOperands) { ExpectCases(LargeCases()); }
 TEST_F(CompareTest, FusedOps) { ExpectCases(FusedOpCases()); }
+TEST_F(CompareTest, Attention) { ExpectCases(AttentionCases()); }
 TEST_F(CompareTest, RandomRegions) { ExpectCases(RegionCases(100)); }
 
 TEST_F(CompareTest, ReadsPastFourBillionElements) {

@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "ops/defs/example.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
@@ -117,40 +116,6 @@ class Maker {
                        Do("conv", example.inputs, example.attrs));
   }
 
-  Case Attention(bool is_aligned) {
-    is_aligned_ = is_aligned;
-    const int64_t batch = source_.Int(1, 2);
-    const int64_t heads = source_.Int(1, 3);
-    const int64_t queries = source_.Pick({1, 5, 16});
-    const int64_t keys = is_aligned ? 16 : 7;
-    const int64_t width = is_aligned ? 16 : 3;
-    const Tensor q = AddMatrices("q", {batch, heads, queries, width}, false);
-    const Tensor k = AddMatrices("k", {batch, heads, width, keys}, true);
-    const Tensor v = AddMatrices("v", {batch, heads, keys, width}, false);
-    attrs_.Set("scale", 0.25);
-    Tensor scores = Do("mul", {Do("matmul", {q, k}), Scalar(0.25)});
-    Ints kinds(source_.Int(0, 2));
-    for (size_t i = 0; i < kinds.size(); ++i) {
-      kinds[i] = source_.Pick({0, 0, 1, 2});
-      scores = AddMask(i, static_cast<fused::MaskKind>(kinds[i]), scores);
-    }
-    attrs_.Set("masks", kinds);
-    if (source_.Bool()) {
-      attrs_.Set("causal", true);
-      Tensor sees({kBool, {queries, keys}});
-      for (int64_t i = 0; i < queries * keys; ++i)
-        sees.data<bool>()[i] = i % keys <= i / keys;
-      scores = Do("select", {sees, scores, Scalar(-HUGE_VAL)});
-    }
-    const Ints perm = {0, 2, 1, 3};
-    const Tensor result =
-        Do("transpose",
-           {Do("matmul", {Do("softmax", {scores}, {{"axis", 3}}), v})},
-           {{"perm", perm}});
-    fused::View::Dense(result.shape()).Transposed(perm).Write("out", attrs_);
-    return Finish(fused::kAttentionOp, result);
-  }
-
  private:
   Tensor Data(const Shape& shape) {
     return source_.Data({kFloat64, shape}, -1, 1);
@@ -172,8 +137,8 @@ class Maker {
     Shape whole = sizes;
     Ints starts(rank, 0);
     for (size_t dim = 0; dim < rank; ++dim) {
-      if (dim + 2 < rank && !is_aligned_ && source_.OneIn(3)) sizes[dim] = 1;
-      if (source_.OneIn(3)) starts[dim] = is_aligned_ ? 8 : 1;
+      if (dim + 2 < rank && source_.OneIn(3)) sizes[dim] = 1;
+      if (source_.OneIn(3)) starts[dim] = 1;
       whole[dim] = sizes[dim] + starts[dim];
     }
     const Tensor data = Data(whole);
@@ -189,28 +154,6 @@ class Maker {
            {{"starts", starts}, {"sizes", sizes}, {"steps", steps}});
     return Do("broadcast", {Do("transpose", {part}, {{"perm", perm}})},
               {{"shape", shape}});
-  }
-
-  // The first key is never filled, so that every row has a number.
-  Tensor AddMask(size_t index, fused::MaskKind kind, const Tensor& scores) {
-    Shape shape = scores.shape();
-    for (int dim = 0; dim < 3; ++dim)
-      shape[dim] = source_.Bool() ? shape[dim] : 1;
-    fused::View::Dense(shape)
-        .Broadcast(scores.shape())
-        .Write(absl::StrCat("mask", index), attrs_);
-    Tensor mask = kind == fused::MaskKind::kAdd
-                      ? Data(shape)
-                      : source_.Data({kBool, shape}, 0, 1);
-    AddInput(mask);
-    if (kind == fused::MaskKind::kAdd) return Do("add", {scores, mask});
-    const bool keeps_true = kind == fused::MaskKind::kFillWhereFalse;
-    for (int64_t i = 0; i < mask.num_elements(); i += shape[3])
-      mask.data<bool>()[i] = keeps_true;
-    const double fill = source_.Pick({-HUGE_VAL, -1e9, -2.0});
-    attrs_.Set(absl::StrCat("fill", index), fill);
-    return Do("select", {mask, keeps_true ? scores : Scalar(fill),
-                         keeps_true ? Scalar(fill) : scores});
   }
 
   Tensor AddEpilogue(Tensor y) {
@@ -260,7 +203,6 @@ class Maker {
 
   ops::ExampleSource source_;
   DataType dtype_;
-  bool is_aligned_ = false;
   double magnitude_ = 1;
   std::vector<Tensor> inputs_;
   ir::Attrs attrs_;
@@ -277,7 +219,6 @@ std::vector<Case> FusedOpCases() {
     cases.push_back(maker().Image("conv", fused::kConvOp));
     cases.push_back(maker().Image("conv_transpose", fused::kConvTransposeOp));
     cases.push_back(maker().Image("pool", fused::kPoolOp));
-    cases.push_back(maker().Attention(seed >= 16));
     if (seed < 16) cases.push_back(maker().PointwiseConv());
   }
   return cases;

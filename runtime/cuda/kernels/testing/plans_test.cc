@@ -11,6 +11,7 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/cuda/launch.h"
+#include "ops/defs/attention.h"
 #include "ops/defs/registry.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
@@ -148,34 +149,48 @@ TEST(Plans, AnOddVocabularyGetsAlignedRows) {
   EXPECT_EQ(std::get<Gemm>(kernel.steps[0]).d.leading, 50264);
 }
 
-TEST(Plans, CausalAttentionReadsOneProjectionInPlace) {
-  const TensorType qkv{kBFloat16, {8, 1024, 3, 12, 64}};
-  const TensorType out{kBFloat16, {8, 1024, 12, 64}};
-  ir::Attrs attrs = {{"scale", 0.125}, {"causal", true}};
-  const fused::View q{{8, 12, 1024, 64}, {int64_t{1024} * 2304, 64, 2304, 1}};
-  q.Write("q", attrs);
-  fused::View{q.shape, q.strides, 768}
-      .Transposed({0, 1, 3, 2})
-      .Write("k", attrs);
-  fused::View{q.shape, q.strides, 1536}.Write("v", attrs);
-  fused::View::Dense(out.shape).Transposed({0, 2, 1, 3}).Write("out", attrs);
+TEST(Plans, CausalInferenceIsOneCallOfCudnn) {
+  const TensorType q{kBFloat16, {8, 1024, 12, 64}};
+  const TensorType k{kBFloat16, {8, 1024, 4, 64}};
+  ASSERT_OK_AND_ASSIGN(const Kernel kernel,
+                       Plan(ops::kAttentionOp, {q, k, k},
+                            {{"scale", 0.125}, {"causal", true}}, {q}));
+  ASSERT_EQ(kernel.steps.size(), 1);
+  EXPECT_EQ(std::get<Attention>(kernel.steps[0]).k.strides,
+            (Ints{int64_t{1024} * 256, 64, 256, 1}));
+  EXPECT_EQ(kernel.scratch_bytes, 0);
+}
+
+TEST(Plans, AttentionStoresNoScores) {
+  const TensorType x{kFloat32, {4, 1 << 20, 32, 128}};
+  const TensorType rows{kFloat32, {4, 1 << 20, 32}};
+  for (const absl::StatusOr<Kernel>& kernel :
+       {Plan(ops::kAttentionOp, {x, x, x}, {{"scale", 1.0}}),
+        Plan(ops::kAttentionGradOp, {x, x, x, x, rows, rows},
+             {{"scale", 1.0}, {"with", "g log_sum_exp delta"}})}) {
+    ASSERT_OK(kernel.status());
+    EXPECT_EQ(kernel->scratch_bytes, 0);
+    for (const Step& step : kernel->steps)
+      EXPECT_OK(CheckLimits(std::get<Launch>(step)));
+  }
+}
+
+TEST(Plans, OneTokenSharesItsKeysAmongBlocks) {
+  const TensorType cache{kFloat32, {1, 4096, 8, 128}};
   ASSERT_OK_AND_ASSIGN(
       const Kernel kernel,
-      Plan(fused::kAttentionOp, {qkv, qkv, qkv}, attrs, {out}));
-  ASSERT_EQ(kernel.steps.size(), 1);
-  EXPECT_EQ(std::get<Attention>(kernel.steps[0]).k.strides, q.strides);
-  EXPECT_EQ(kernel.scratch_bytes, 0);
+      Plan(ops::kAttentionOp, {{kFloat32, {1, 1, 32, 128}}, cache, cache},
+           {{"scale", 1.0}}));
+  EXPECT_EQ(NumElements(LaunchOf(kernel).grid), 8 * 32);
 }
 
 TEST(Plans, FlashAttentionTakesAtMost65535SequencesOrHeads) {
   const auto is_flash = [](int64_t batch, int64_t heads) {
-    const TensorType x{kBFloat16, {batch, heads, 2, 8}};
-    const fused::View view = fused::View::Dense(x.shape);
-    ir::Attrs attrs = {{"scale", 1.0}};
-    for (const char* name : {"q", "v", "out"}) view.Write(name, attrs);
-    view.Transposed({0, 1, 3, 2}).Write("k", attrs);
+    const TensorType x{kBFloat16, {batch, 2, heads, 8}};
     return std::holds_alternative<Attention>(
-        Plan(fused::kAttentionOp, {x, x, x}, attrs, {x}).value().steps[0]);
+        Plan(ops::kAttentionOp, {x, x, x}, {{"scale", 1.0}}, {x})
+            .value()
+            .steps[0]);
   };
   EXPECT_TRUE(is_flash(65535, 2));
   EXPECT_FALSE(is_flash(65536, 2));

@@ -1,0 +1,153 @@
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ops/defs/attention.h"
+#include "ops/defs/example.h"
+#include "runtime/cuda/kernels/testing/cases.h"
+
+namespace regatta::cuda {
+namespace {
+
+using enum DataType;
+
+class AttentionCase {
+ public:
+  AttentionCase(DataType dtype, const ops::AttentionSizes& sizes,
+                const ir::Attrs& more)
+      : attrs(more), sizes_(sizes), dtype_(dtype) {
+    const auto [b, s, t, h, key_heads, depth, value_depth] = sizes;
+    attrs.Set("scale", 0.25);
+    in.q = Floats({b, s, h, depth});
+    in.k = Floats({b, t, key_heads, depth});
+    in.v = Floats({b, t, key_heads, value_depth});
+  }
+
+  Tensor Floats(const Shape& shape) {
+    return WithFloats(source_.Data({kFloat64, shape}, -1, 1), dtype_);
+  }
+  Tensor Numbers(DataType dtype, const Shape& shape, double most) {
+    return source_.Data({dtype, shape}, 0, most);
+  }
+
+  void AddDropout() {
+    attrs.Set("dropout", 0.25);
+    attrs.Set("seed", 7);
+    in.batch_counters = Numbers(kInt64, {sizes_.batch}, 1e6);
+    in.head_counters = Numbers(kInt64, {sizes_.heads}, 1e6);
+    in.query_counters = Numbers(kInt64, {sizes_.queries}, 1e6);
+    in.key_counters = Numbers(kInt64, {sizes_.keys}, 1e6);
+  }
+
+  Case Forward() {
+    const std::vector<Tensor> inputs = in.Pack(attrs);
+    return Case::OfCoreOp(std::string(ops::kAttentionOp), inputs, attrs);
+  }
+
+  // As in inference, where cuDNN may run it.
+  Case OutOnly() {
+    const Case whole = Forward();
+    const Tensor out = whole.expected.value_or(std::vector<Tensor>(1))[0];
+    Case use(whole.op(), whole.inputs, {out.type()});
+    use.expected = {out};
+    return use;
+  }
+
+  void AddBothPasses(std::vector<Case>& cases) {
+    cases.push_back(Forward());
+    const std::vector<Tensor> results =
+        cases.back().expected.value_or(std::vector<Tensor>(3));
+    in.g = Floats(results[0].shape());
+    in.log_sum_exp = results[1];
+    in.delta = WithFloats(Floats(results[1].shape()), results[1].dtype());
+    if (in.bias) {
+      in.log_remainder = results[2];
+      attrs.Set("bias_gradient", true);
+    }
+    const std::vector<Tensor> inputs = in.Pack(attrs);
+    cases.push_back(
+        Case::OfCoreOp(std::string(ops::kAttentionGradOp), inputs, attrs));
+  }
+
+  ops::AttentionOperands<Tensor> in;
+  ir::Attrs attrs;
+
+ private:
+  ops::AttentionSizes sizes_;
+  DataType dtype_;
+  ops::ExampleSource source_{5};
+};
+
+// `tensor`, with `value` for the elements from `begin` to `end`.
+Tensor Overwritten(const Tensor& tensor, size_t begin, size_t end,
+                   double value) {
+  std::vector<double> values = tensor.ToDoubles();
+  for (size_t i = begin; i < end; ++i) values[i] = value;
+  return Tensor::FromDoubles(tensor.type(), values);
+}
+
+void AddSeveralTiles(std::vector<Case>& cases) {
+  AttentionCase(kFloat32, {1, 70, 70, 2, 1, 40, 20}, {{"causal", true}})
+      .AddBothPasses(cases);
+  AttentionCase(kFloat64, {1, 70, 150, 1, 1, 9, 3},
+                {{"window", 20}, {"query_offset", 75}, {"key_offset", 5}})
+      .AddBothPasses(cases);
+  AttentionCase(kBFloat16, {1, 5, 9, 1, 1, 130, 140}, {}).AddBothPasses(cases);
+
+  AttentionCase packed(kFloat16, {1, 130, 130, 1, 1, 8, 8}, {{"causal", true}});
+  packed.in.query_documents = packed.in.key_documents =
+      Overwritten(Tensor::Full({kInt32, {1, 130}}, 0), 0, 66, 1);
+  packed.AddDropout();
+  packed.AddBothPasses(cases);
+
+  // The bias of the first row leaves nothing of its products.
+  AttentionCase biased(kFloat32, {2, 6, 80, 2, 2, 4, 4}, {});
+  biased.in.bias = Overwritten(biased.Floats({1, 1, 6, 80}), 0, 80, -1e9);
+  biased.in.key_mask = biased.Numbers(kBool, {2, 80}, 1);
+  biased.AddBothPasses(cases);
+}
+
+// The second row of the cache is unwritten past its position, and the third is
+// padding.
+void AddOneToken(DataType dtype, std::vector<Case>& cases) {
+  constexpr size_t kRow = size_t{400} * 8;
+  AttentionCase step(dtype, {3, 1, 400, 3, 1, 8, 8}, {{"causal", true}});
+  step.in.query_positions = Tensor::FromDoubles({kInt64, {3, 1}}, {399, 9, -1});
+  step.in.k =
+      Overwritten(step.Floats({3, 400, 1, 8}), kRow + 80, 3 * kRow, NAN);
+  step.in.v =
+      Overwritten(step.Floats({3, 400, 1, 8}), kRow + 80, 3 * kRow, NAN);
+  cases.push_back(step.Forward());
+  cases.push_back(step.OutOnly());
+}
+
+void AddForCudnn(DataType dtype, std::vector<Case>& cases) {
+  for (int masks = 0; masks < 8; ++masks) {
+    AttentionCase use(dtype, {2, 5, 16, 4, masks % 2 == 0 ? 4 : 2, 16, 8},
+                      {{"causal", masks != 0}});
+    if (masks == 2) use.attrs.Set("query_offset", -2);
+    if (masks == 3) use.attrs.Set("window", 2);
+    if (masks == 4) use.in.key_mask = use.Numbers(kBool, {2, 16}, 1);
+    if (masks == 5) use.in.mask = use.Numbers(kBool, {1, 2, 5, 16}, 1);
+    if (masks == 6) use.in.bias = use.Floats({2, 4, 1, 16});
+    if (masks == 7) {
+      use.in.query_documents = use.Numbers(kInt64, {2, 5}, 1);
+      use.in.key_documents = use.Numbers(kInt64, {2, 16}, 1);
+    }
+    cases.push_back(use.OutOnly());
+  }
+}
+
+}  // namespace
+
+std::vector<Case> AttentionCases() {
+  std::vector<Case> cases;
+  AddSeveralTiles(cases);
+  for (const DataType dtype : {kFloat32, kBFloat16}) AddOneToken(dtype, cases);
+  for (const DataType dtype : {kFloat16, kBFloat16}) AddForCudnn(dtype, cases);
+  return cases;
+}
+
+}  // namespace regatta::cuda
