@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "auto_parallel/cost/ring.h"
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/step/bucket.h"
@@ -170,6 +171,15 @@ class Profiler {
     AddOperand(work_.op_places[op].backward, bytes, 0);
   }
 
+  void AddRing(int op) {
+    const RingCost ring = PriceRing(terms_.graph(), terms_.network(), op,
+                                    plan_.SplitOf(op).assignment, {});
+    AddOperand(work_.op_places[op].forward, ring.forward_bytes, 0);
+    // Not during its recomputation, which may be much earlier.
+    const int last = work_.op_places[op].backward.last;
+    AddOperand({last, last}, ring.backward_bytes, 0);
+  }
+
   // A weight's gradient waits in the arena from its op until it is reduced,
   // which the runtime puts off for as long as it has room in flight.
   void AddGradientsInFlight() {
@@ -218,6 +228,8 @@ class Profiler {
   int last_moment() const { return static_cast<int>(changes_.size()) - 2; }
 
   void AddCopies(const PlacedTerm& term) {
+    // Its messages may be hidden, and then cost no time.
+    if (term.kind == PlacedTerm::Kind::kOp) AddRing(term.op);
     const Cost& cost = placed_.costs[term.cost];
     if (cost.forward_communication + cost.backward_communication == 0) return;
     if (term.kind == PlacedTerm::Kind::kOp) return AddHalo(term.op);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "auto_parallel/cost/ring.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/planner.h"
@@ -52,7 +53,11 @@ class Lister {
         }
         if (term.kind != Kind::kOp) collective.value = term.value;
         if (term.kind == Kind::kOp && !plan_.regions.contains(term.op)) {
-          collective.value = function().ops[term.op].inputs[0];
+          const ir::Op& op = function().ops[term.op];
+          const size_t slot = std::max<ir::ValueId>(collective.value, 0);
+          collective.value = slot < op.inputs.size()
+                                 ? op.inputs[slot]
+                                 : op.outputs[slot - op.inputs.size()];
         }
         collective.op = term.op;
         collective.stage = term.chunk % pipelining_.stages;
@@ -131,6 +136,15 @@ class Lister {
       }
     }
     const Assignment& assignment = plan_.SplitOf(op).assignment;
+    const RingCost ring = PriceRing(terms_.graph(), terms_.network(), op,
+                                    assignment, terms_.Op(op, assignment));
+    for (const RingMessages& messages : ring.messages) {
+      Add(messages.step, messages.dtype,
+          messages.in_backward ? Phase::kBackward : Phase::kForward,
+          messages.count * pipelining_.microbatches, messages.seconds);
+      // Ops that are alike share this list, so for now it is a slot.
+      found_.back().value = messages.slot;
+    }
     if (const auto halo = terms_.HaloOf(op, assignment)) {
       const DataType dtype = function().TypeOf(source.inputs[0]).dtype;
       const double seconds = terms_.Op(op, assignment).forward_communication;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "auto_parallel/cost/ring.h"
 #include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/reshard/cost.h"
@@ -112,6 +113,13 @@ std::optional<ReshardStep> CostTerms::HaloOf(
 
 Cost CostTerms::Op(size_t op, const Assignment& assignment) const {
   Cost cost = Compute(op, cost::FactorSizes(assignment));
+  const cost::RingCost ring =
+      cost::PriceRing(graph_, network_, op, assignment, cost);
+  for (const cost::RingMessages& messages : ring.messages) {
+    (messages.in_backward ? cost.backward_communication
+                          : cost.forward_communication) +=
+        static_cast<double>(messages.count) * messages.seconds;
+  }
   const std::optional<ReshardStep> halo = HaloOf(op, assignment);
   if (!halo) return cost;
   const ir::Function& function = graph_.function();

@@ -60,10 +60,11 @@ class CostTerms {
   // Whether gradients are reduced for each microbatch, and not once a step.
   bool ReducesEachMicrobatch() const;
 
-  // An op's kernels with its gradient's, its recomputation and its halos.
+  // An op's kernels with its gradient's, its recomputation and its halos or
+  // its ring.
   Cost Op(size_t op, const Assignment& assignment) const;
 
-  // The same without halos, from the largest shard of each factor. It never
+  // The same without those, from the largest shard of each factor. It never
   // falls as a size grows.
   Cost Compute(size_t op, absl::Span<const int64_t> factor_sizes) const;
 

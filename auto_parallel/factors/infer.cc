@@ -166,9 +166,12 @@ Assignment RefineAssignment(const Signature& signature, Assignment assignment,
     auto splits = CutIntoFactors(signature, tensor[dim], wanted.dim(dim));
     if (!splits) continue;
     for (size_t i = 0; i < splits->size(); ++i) {
-      // Splitting a window would add a halo exchange.
+      // Splitting a window would add a halo exchange, and a ring its turns.
       const int factor = tensor[dim][i];
-      if (signature.factors[factor].window) continue;
+      if (signature.factors[factor].window ||
+          (signature.ring && signature.ring->factor == factor)) {
+        continue;
+      }
       Offer(signature, factor, std::move((*splits)[i]), assignment);
     }
   }

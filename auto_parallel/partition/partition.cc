@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/layout/shard.h"
 #include "auto_parallel/partition/local_op.h"
+#include "auto_parallel/partition/ring.h"
 #include "auto_parallel/reshard/geometry.h"
 #include "auto_parallel/reshard/planner.h"
 #include "framework/base/selection.h"
@@ -108,6 +109,10 @@ class Partitioner {
     if (plan_.regions.contains(index)) {
       REGATTA_ASSIGN_OR_RETURN(outputs,
                                AddControlFlow(index, std::move(inputs)));
+    } else if (local.is_ring) {
+      REGATTA_ASSIGN_OR_RETURN(
+          outputs, AddRing(whole_, op, plan_, split, device_, std::move(inputs),
+                           program_));
     } else if (local.is_idle) {
       for (const TensorType& type : local.outputs) {
         outputs.push_back(AddConstant(Tensor(type), op.origin));

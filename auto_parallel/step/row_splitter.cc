@@ -462,7 +462,7 @@ class RowSplitter {
                              Localize(whole_, op, plan_, split, {0}));
     REGATTA_ASSIGN_OR_RETURN(const LocalOp last,
                              Localize(whole_, op, plan_, split, {count_ - 1}));
-    if (first.halo || first.attrs != last.attrs) {
+    if (first.halo || first.is_ring || first.attrs != last.attrs) {
       return CannotSplit(op, kMixesRows);
     }
     return &share.emplace(std::move(first));

@@ -111,8 +111,13 @@ class Splitter {
   void Start(ir::Op op) {
     const ir::ValueId result = op.outputs[0];
     const int64_t staging = op.attrs.Int("staging_bytes");
-    const int64_t bytes = function_.TypeOf(op.inputs[0]).byte_size() +
-                          function_.TypeOf(result).byte_size() + staging;
+    // A ring has room for its next block, however large: that must arrive while
+    // the last one is read.
+    const int64_t bytes = steps_[op.attrs.Int("step")].kind == StepKind::kRing
+                              ? 0
+                              : function_.TypeOf(op.inputs[0]).byte_size() +
+                                    function_.TypeOf(result).byte_size() +
+                                    staging;
     Finish(awaits_[op.inputs[0]]);
     while (bytes_ > 0 && bytes_ + bytes > max_bytes_) Finish(oldest_++);
     ir::Op wait = op;
