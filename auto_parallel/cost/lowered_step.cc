@@ -91,8 +91,7 @@ LoweredStep::LoweredStep(Trace& trace, const Target& target)
   }
   is_folded = rewrite::FindWeights(function);
   // Only a fault in a rewrite fails it, which a run of the plan would report.
-  load = LowerForTarget(function, target, {.finds_causal_masks = false})
-             .value_or(ir::Function());
+  load = LowerForTarget(function, target, {}).value_or(ir::Function());
 
   std::vector<bool> is_weight(function.values.size());
   for (const ir::Binding& weight : function.parameters)

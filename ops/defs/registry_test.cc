@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "framework/testing/status_checks.h"
@@ -59,6 +60,8 @@ void CheckSignature(const Signature& signature, const OpView& op) {
       CheckTensors(signature, false, op.outputs);
   for (size_t index = 0; index < signature.factors.size(); ++index) {
     const FactorKind kind = signature.factors[index].kind;
+    if (signature.ring && std::cmp_equal(index, signature.ring->columns))
+      continue;
     EXPECT_GT(read[index] + written[index], 0U);
     if (kind == FactorKind::kWhole) continue;
     // Some result lacks a factor that is reduced, and none lacks another.

@@ -78,6 +78,12 @@ void Signature::PassRoundRing(int rows, int columns, Ring::Merge merge,
   factors[rows].contiguous = true;
   factors[columns].kind = FactorKind::kWhole;
   ring = {rows, columns, tie(operands), tie(results), merge, is_causal};
+  // The ring itself sums a result for the columns over all rows.
+  if (std::ranges::all_of(results, [&](const TensorFactors& result) {
+        return std::ranges::count(result, DimFactors{rows}) > 0;
+      })) {
+    factors[rows].kind = FactorKind::kParallel;
+  }
 }
 
 std::string Signature::ToString() const {

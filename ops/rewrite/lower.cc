@@ -35,7 +35,7 @@ absl::Status rewrite::Rewrite(ir::Function& function, const Target& target,
       {FuseEpilogues},
       {SplitLargeSums, !is_gpu},
       {MoveFiltersLast, is_gpu},
-      {FindCausalMasks, is_gpu && options.finds_causal_masks}};
+      {DropUnreadLogSums, is_gpu}};
 
   function.activations.clear();
   RemoveUnneededOps(function);

@@ -18,10 +18,6 @@ struct LoweringOptions {
   // Whether every value must stay, so that nothing is computed at load either.
   bool is_observed = false;
 
-  // Whether a GPU computes attention's masks to see if they are causal. That
-  // takes time and memory, and changes only how a kernel masks.
-  bool finds_causal_masks = true;
-
   rewrite::RunsAtLoad runs_at_load;
   std::function<void(std::string_view pass, const ir::Function&)> dump;
 };

@@ -48,9 +48,9 @@ void NarrowBatchNorms(Editor& editor);
 // reordering them in each run, and gives it the attribute "filters_last".
 void MoveFiltersLast(Editor& editor);
 
-// Replaces a mask that shows query i only keys 0 to i by the attribute
-// "causal", which is quicker.
-void FindCausalMasks(Editor& editor);
+// Leaves attention only its first result if nothing reads the others, as in
+// inference. cuDNN may then run it.
+void DropUnreadLogSums(Editor& editor);
 
 }  // namespace regatta::rewrite
 

@@ -13,6 +13,7 @@
 #include "framework/base/half.h"
 #include "ir/passes/print.h"
 #include "ops/defs/example.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/registry.h"
 #include "ops/passes/evaluate.h"
 #include "runtime/cpu/testing/random_program.h"
@@ -306,7 +307,10 @@ Tensor WithFloats(const Tensor& tensor, DataType dtype) {
 
 std::vector<Case> ExampleCases() {
   std::vector<Case> cases;
-  for (const ops::OpDef* def : ops::AllOps()) AddExamples(*def, cases);
+  for (const ops::OpDef* def : ops::AllOps()) {
+    // Lowering expands those.
+    if (!ops::IsLogitsOp(def->type)) AddExamples(*def, cases);
+  }
   return cases;
 }
 

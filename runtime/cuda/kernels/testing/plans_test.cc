@@ -12,6 +12,7 @@
 #include "gtest/gtest.h"
 #include "ops/cuda/launch.h"
 #include "ops/defs/attention.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/registry.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
@@ -54,6 +55,7 @@ TEST(Plans, EveryCoreOpHasAKernelInEachFloatDtype) {
   const std::set<std::string> without_floats = {"and", "not", "or",
                                                 "true_indices", "xor"};
   for (const ops::OpDef* def : ops::AllOps()) {
+    if (ops::IsLogitsOp(def->type)) continue;  // Lowering expands them.
     EXPECT_TRUE(planned.contains(def->type)) << def->type;
     for (const DataType dtype : {kFloat32, kFloat16, kBFloat16}) {
       EXPECT_NE(planned[def->type].contains(dtype),
