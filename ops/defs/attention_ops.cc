@@ -246,6 +246,8 @@ Signature AttentionSignature(bool is_gradient, const OpView& op) {
     signature.results = {factors_of("BSHV", op.outputs[0])};
     signature.results.resize(op.outputs.size(),
                              factors_of("BSH", op.outputs[1]));
+    signature.PassRoundRing(kAttentionQueries, kAttentionKeys,
+                            Ring::Merge::kLogSumExp, op.attrs.Bool("causal"));
     return signature;
   }
   // A gradient sums over the factors that its operand lacks.
@@ -260,6 +262,8 @@ Signature AttentionSignature(bool is_gradient, const OpView& op) {
     }
     signature.results.push_back(signature.operands[i]);
   }
+  signature.PassRoundRing(kAttentionQueries, kAttentionKeys, Ring::Merge::kSum,
+                          op.attrs.Bool("causal"));
   return signature;
 }
 
