@@ -28,6 +28,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>({
     "inplace",
     "@ENABLE_CACHE_RUNTIME_CONTEXT@",
     "ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE",
+    "fwd_recompute_id",  // The walker reads it.
     // Ops that differ between training and inference read this themselves.
     "is_test",
     // Which device and library to use.

@@ -11,9 +11,9 @@
 #include "framework/base/data_type.h"
 #include "ir/core/attrs.h"
 #include "ops/defs/attention.h"
+#include "ops/import/attention_ops.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
-#include "ops/import/random_ops.h"
 #include "ops/import/value.h"
 
 namespace regatta::ops::lowering {
@@ -71,20 +71,7 @@ void LowerCausalAttention(PaddleOp& op) {
       GivenInput(op, "documents");
   ir::Attrs attrs = {{"scale", op.Float("scale")}, {"causal", true}};
   if (const int64_t window = op.Int("window")) attrs.Set("window", window);
-  const double dropout = op.Float("dropout");
-  if (!op.IsTest() && dropout > 0) {
-    const auto [counters, seed] =
-        FreshCounters(op, {q.dim(0), q.dim(2), q.dim(1), q.dim(1)});
-    if (!op.ok()) return;
-    operands.batch_counters = counters[0];
-    operands.head_counters = counters[1];
-    operands.query_counters = counters[2];
-    operands.key_counters = counters[3];
-    attrs.Set("dropout", dropout);
-    attrs.Set("seed", seed);
-  }
-  const Values inputs = operands.Pack(attrs);
-  op.Set(EmitMany(kAttentionOp, inputs, attrs, 2)[0]);
+  op.Set(EmitAttention(op, operands, attrs, op.Float("dropout")));
 }
 
 // x, with no gradient in the rows whose id is `token`.

@@ -61,16 +61,16 @@ Forms ParseForms() {
   Forms forms;
   for (const auto family : {
            ActivationLowerings, ArithmeticLowerings, ArrayLowerings,
-           ControlLowerings,    ConvLowerings,       CreationLowerings,
-           DetectionLowerings,  DiagonalLowerings,   EinsumLowerings,
-           IndexLowerings,      JoinLowerings,       LanguageLowerings,
-           LogicLowerings,      LossLowerings,       MathLowerings,
-           MatmulLowerings,     NmsLowerings,        NormLowerings,
-           PadLowerings,        PoolLowerings,       QuantizeLowerings,
-           RandomLowerings,     RearrangeLowerings,  ReduceLowerings,
-           ResizeLowerings,     RnnLowerings,        SampleLowerings,
-           ScanLowerings,       SelectionLowerings,  ShapeLowerings,
-           SliceLowerings,
+           AttentionLowerings,  ControlLowerings,    ConvLowerings,
+           CreationLowerings,   DetectionLowerings,  DiagonalLowerings,
+           EinsumLowerings,     IndexLowerings,      JoinLowerings,
+           LanguageLowerings,   LogicLowerings,      LossLowerings,
+           MathLowerings,       MatmulLowerings,     NmsLowerings,
+           NormLowerings,       PadLowerings,        PoolLowerings,
+           QuantizeLowerings,   RandomLowerings,     RearrangeLowerings,
+           ReduceLowerings,     ResizeLowerings,     RnnLowerings,
+           SampleLowerings,     ScanLowerings,       SelectionLowerings,
+           ShapeLowerings,      SliceLowerings,
        }) {
     for (const Lowering& lowering : family()) {
       AddForms(lowering.pir, /*is_pir=*/true, lowering.lower, forms);

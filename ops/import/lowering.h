@@ -57,6 +57,7 @@ std::string_view WithoutDialect(std::string_view op_type);
 std::vector<Lowering> ActivationLowerings();
 std::vector<Lowering> ArithmeticLowerings();
 std::vector<Lowering> ArrayLowerings();
+std::vector<Lowering> AttentionLowerings();
 std::vector<Lowering> ControlLowerings();
 std::vector<Lowering> ConvLowerings();
 std::vector<Lowering> CreationLowerings();

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "framework/base/half.h"
 #include "framework/base/shape.h"
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
@@ -116,6 +117,22 @@ void LowerRmsNorm(PaddleOp& op) {
                : normalized);
 }
 
+// It computes in float32 at least, and gives the dtype of the scale.
+void LowerFusedRmsNorm(PaddleOp& op) {
+  const Value given = op.Input("x");
+  const Value scale = op.Input("scale");
+  if (!op.RequireRank(given, 1, kMaxRank)) return;
+  const Value x = Cast(given, WidenedType(given.dtype()));
+  const int64_t last = x.rank() - 1;
+  const Value inverse = Rsqrt(Mean(x * x, {last}) + op.Float("epsilon", 1e-5));
+  const Value normalized = x * inverse;
+  const Value weight = Reshape(Cast(scale, x.dtype()), {x.dim(-1)});
+  op.Set(Cast(normalized * weight, scale.dtype()));
+  if (op.Needs(1)) {
+    op.Set(StopGradient(Cast(Squeeze(inverse, last), DataType::kFloat32)), 1);
+  }
+}
+
 void LowerInstanceNorm(PaddleOp& op) {
   const Value x = op.Input("x");
   op.RequireRank(x, 2, kMaxRank);
@@ -196,6 +213,8 @@ std::vector<Lowering> NormLowerings() {
        LowerBatchNorm},
       {"layer_norm(x scale bias)", "layer_norm -> Y", LowerLayerNorm},
       {"rms_norm(x scale)", "rms_norm -> y", LowerRmsNorm},
+      {"fused_rms_norm_ext(x scale)", "fused_rms_norm_ext -> y invvar",
+       LowerFusedRmsNorm},
       {"instance_norm(x scale bias)", "instance_norm -> Y", LowerInstanceNorm},
       {"group_norm(x scale bias)", "group_norm(data_format=data_layout) -> Y",
        LowerGroupNorm},

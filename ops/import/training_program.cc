@@ -34,6 +34,12 @@ bool IsRandomLayer(const OpDesc& op) {
   if (type == "rnn" && op.Attr<int64_t>("num_layers").value_or(1) == 1) {
     return false;
   }
+  // Fused attention.
+  if (op.HasAttr("is_test") &&
+      (op.HasAttr("dropout") || op.HasAttr("dropout_p"))) {
+    return op.Attr<double>("dropout").value_or(0) != 0 ||
+           op.Attr<double>("dropout_p").value_or(0) != 0;
+  }
   return (type == "dropout" || type == "rnn" || type == "rrelu") &&
          op.Attr<double>("dropout_prob").value_or(1) != 0;
 }

@@ -30,6 +30,7 @@
 #include "ops/import/lowering.h"
 #include "ops/import/paddle_op.h"
 #include "ops/import/program_edits.h"
+#include "ops/import/recompute_marks.h"
 #include "ops/import/selected_rows.h"
 #include "ops/import/training_mode.h"
 #include "ops/import/value.h"
@@ -153,6 +154,7 @@ std::vector<ir::Node*> Walker::LowerSegment(
     absl::Span<ir::Node* const> ops, absl::Span<const std::string> wanted) {
   Begin(ops, wanted);
   Postponed postponed;
+  std::vector<std::optional<int64_t>> calls(function_.ops.size());
   for (ir::Node* op : ops) {
     if (!builder_.ok()) break;
     if (postponed.Precede(*op)) {
@@ -160,12 +162,22 @@ std::vector<ir::Node*> Walker::LowerSegment(
       continue;
     }
     LowerNode(*op);
+    calls.resize(function_.ops.size(), RecomputeCallOf(*op->op()));
     if (journal_->StopWaiting()) {
       builder_.ClearError();
       postponed.Add(op);
     }
   }
   builder_.SetOrigin(nullptr);
+  if (training_ != nullptr && builder_.ok()) {
+    std::vector<ir::ValueId> results;
+    for (const std::string& var : wanted) {
+      const Values* values = Find(var);
+      if (values == nullptr) continue;
+      for (const Value value : *values) results.push_back(value.id());
+    }
+    MarkRecomputed(calls, results, function_);
+  }
   return std::move(postponed.ops);
 }
 

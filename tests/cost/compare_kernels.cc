@@ -12,6 +12,8 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/dataset.h"
 #include "ops/autodiff/import_loss.h"
+#include "ops/passes/recognize.h"
+#include "ops/passes/simplify.h"
 #include "runtime/session/inputs.h"
 #include "tests/cost/kernel_lists.h"
 
@@ -38,6 +40,8 @@ absl::StatusOr<std::string> Main(char** arguments) {
                              ops::ImportFirstSegment(model, shapes));
     module = std::move(first.module);
   }
+  REGATTA_RETURN_IF_ERROR(ops::Simplify(module.function));
+  REGATTA_RETURN_IF_ERROR(ops::Recognize(module));
   REGATTA_ASSIGN_OR_RETURN(
       const StepPlan plan,
       PropagateStep(std::move(module), {.mesh = *ProcessMesh::Create({1})}));

@@ -111,18 +111,25 @@ def _rotary_embedding(
 
 
 def _without_recomputation(function: Function, *args: Any, **kwargs: Any) -> Any:
-    """The plan decides what is computed again."""
     for option in ("preserve_rng_state", "use_reentrant", "offload_indices"):
         kwargs.pop(option, None)
     return function(*args, **kwargs)
 
 
+def _marked_for_recomputation(function: Function, *args: Any, **kwargs: Any) -> Any:
+    """Leaves Paddle's marks. Its own function would also translate the source."""
+    block = paddle.static.default_main_program().global_block()
+    first = len(block.ops)
+    result = _without_recomputation(function, *args, **kwargs)
+    for op in block.ops[first:]:
+        op.set_int_attr("fwd_recompute_id", first)
+    return result
+
+
 def install(patches: Patches, is_tracing: bool) -> None:
     """The dynamic graph keeps Paddle's own function wherever that can run."""
-    functions: dict[Function, Function] = {
-        recompute: _without_recomputation,
-        public_recompute: _without_recomputation,
-    }
+    call = _marked_for_recomputation if is_tracing else _without_recomputation
+    functions: dict[Function, Function] = {recompute: call, public_recompute: call}
     if is_tracing or paddle.get_device() == "cpu":
         functions[_C_ops.fused_rms_norm_ext] = _rms_norm
         functions[_C_ops.fused_rotary_position_embedding] = _rotary_embedding

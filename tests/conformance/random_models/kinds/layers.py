@@ -48,6 +48,27 @@ def cross_attention(m, h):
     return _attend(m, h, m.earlier(), m.weight(m.T, m.T))
 
 
+def masked_attention(m, h):
+    """Some queries may see only padding."""
+    heads = m.divisor(m.D)
+    groups, size = m.divisor(heads), m.D // heads
+    q = m.linear()(h).reshape([0, 0, heads, size]).transpose([0, 2, 1, 3])
+    both = m.linear(m.D, 2 * groups * size)(h).reshape([0, 0, 2 * groups, size])
+    k, v = paddle.split(both.repeat_interleave(heads // groups, 2), 2, 2)
+    scores = paddle.matmul(q * size**-0.5, k.transpose([0, 2, 3, 1]))
+    places = paddle.arange(m.T)
+    distance = places.unsqueeze(1) - places.unsqueeze(0)
+    shown = paddle.logical_and(distance >= 0, distance < m.choose(2, m.T))
+    if m.choose(False, True):
+        shown = paddle.logical_and(shown, m.mask.unsqueeze([1, 2]) > 0)
+    if m.choose(False, True):
+        scores = scores + (shown.astype("float32") - 1) * 1e30
+    else:
+        scores = paddle.where(shown, scores, paddle.full_like(scores, -1e4))
+    mixed = paddle.matmul(F.softmax(scores), v.transpose([0, 2, 1, 3]))
+    return h + mixed.transpose([0, 2, 1, 3]).reshape([-1, m.T, m.D])
+
+
 def encoder_layer(m, h):
     first = m.choose(False, True)
     heads = m.divisor(m.D)

@@ -1,0 +1,1 @@
+"""Attention as Paddle's programs spell it, and Paddle's fused ops."""
