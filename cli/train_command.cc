@@ -1,6 +1,5 @@
 #include <cerrno>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,22 +14,102 @@
 #include "cli/train_report.h"
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/write_folder.h"
+#include "runtime/session/trained_export.h"
 #include "runtime/session/trainer.h"
 
 namespace regatta::cli {
 namespace {
+
+bool HasExports(const Options& options) {
+  return !options.export_prefix.empty() || !options.export_adapter.empty();
+}
+
+absl::Status CheckExportFlags(const Model& model, const Options& options) {
+  const auto given = [&](const char* name) {
+    return options.given.contains(name);
+  };
+  REGATTA_RETURN_IF_ERROR(Require({
+      {!options.export_prefix.empty() ||
+           !(given("export") || given("export_outputs")),
+       model.language
+           ? "an export needs a folder, as in --export=trained"
+           : "an export needs a prefix, as in --export=trained/model"},
+      {HasExports(options) || !given("export_dtype"),
+       "--export-dtype needs --export or --export-adapter"},
+  }));
+  // An export's folder is replaced whole, so nothing else may be put in it.
+  using Flag = std::pair<const char*, std::string>;
+  const Flag folders[] = {
+      {"--export", model.language ? options.export_prefix : ""},
+      {"--export-adapter", options.export_adapter}};
+  const Flag written[] = {
+      {"--export", options.export_prefix},
+      {"--export-adapter", options.export_adapter},
+      {"--checkpoint", options.trainer.checkpoint.folder},
+      {"--log", options.log},
+      {"--dump-dir", options.ranks.dump_dir},
+      {"--trace", options.ranks.profile ? options.trace : ""}};
+  for (const auto& [flag, folder] : folders) {
+    for (const auto& [other, path] : written) {
+      if (folder.empty() || path.empty() || std::string_view(flag) == other ||
+          !IsWithin(path, folder)) {
+        continue;
+      }
+      return absl::InvalidArgumentError(
+          absl::StrCat(flag, " replaces the whole of ", folder, ", so ", other,
+                       " must be outside it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Those of an unfinished run have the step in their names, so that they replace
+// no finished model.
+absl::StatusOr<std::vector<TrainedExport>> PrepareExports(
+    const Trainer& trainer, const Options& options, bool is_unfinished) {
+  std::vector<TrainedExport> exports;
+  for (const bool is_adapter : {true, false}) {
+    ExportRequest request{
+        .path = is_adapter ? options.export_adapter : options.export_prefix,
+        .is_adapter = is_adapter,
+        .dtype = options.export_dtype};
+    if (request.path.empty()) continue;
+    if (!is_adapter) request.outputs = options.export_outputs;
+    if (is_unfinished) {
+      request.path.erase(request.path.find_last_not_of('/') + 1);
+      absl::StrAppend(&request.path, "-step-", trainer.steps());
+    }
+    REGATTA_ASSIGN_OR_RETURN(
+        TrainedExport prepared,
+        OfFlag(is_adapter ? "--export-adapter" : "--export",
+               TrainedExport::Prepare(trainer, request)));
+    exports.push_back(std::move(prepared));
+  }
+  return exports;
+}
+
+absl::Status WriteExports(Trainer& trainer,
+                          const std::vector<TrainedExport>& exports) {
+  absl::Status first;
+  for (const TrainedExport& target : exports) {
+    const absl::Status status = target.Write(trainer);
+    if (status.ok()) {
+      Print(absl::StrCat("Exported ", EscapeControls(target.Describe()), "\n"));
+    }
+    first.Update(Annotate(status, "cannot export"));
+  }
+  return first;
+}
 
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      Options& options) {
   REGATTA_RETURN_IF_ERROR(Require({
       {!options.inputs.empty(),
        "--data is needed: an .npz, or a folder of .npy files"},
-      {!options.export_prefix.empty() ||
-           !(options.given.contains("export") ||
-             options.given.contains("export_outputs")),
-       "an export needs a prefix, as in --export=trained/model"},
   }));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel model, LoadedModel::Open(path));
+  REGATTA_RETURN_IF_ERROR(CheckExportFlags(model.model(), options));
   REGATTA_ASSIGN_OR_RETURN(const TrainerOptions trainer_options,
                            TrainerOptionsFor(model.model(), options));
   REGATTA_RETURN_IF_ERROR(CheckDeviceIsBuilt(options.ranks.device));
@@ -38,8 +117,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                             FilesRead(model.model(), options)));
   REGATTA_ASSIGN_OR_RETURN(const Dataset data, OpenDataset(options.inputs));
   // Under a launcher the other ranks get the signal too, and stay in Create.
-  if (!trainer_options.checkpoint.folder.empty() ||
-      !options.export_prefix.empty()) {
+  if (!trainer_options.checkpoint.folder.empty() || HasExports(options)) {
     DeferInterrupt();
   }
   return Trainer::Create(std::move(model), data, trainer_options);
@@ -52,8 +130,7 @@ absl::Status TakeSteps(Trainer& trainer, const Options& options) {
   if (trainer.steps() < options.steps && !IsInterrupted()) {
     REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
     PrintMemory(memory);
-    if (!options.given.contains("checkpoint") &&
-        options.export_prefix.empty()) {
+    if (!options.given.contains("checkpoint") && !HasExports(options)) {
       Print(
           "The trained weights will be dropped: --checkpoint or --export "
           "would keep them\n");
@@ -62,7 +139,7 @@ absl::Status TakeSteps(Trainer& trainer, const Options& options) {
       report.Add(step);
       // An export needs all the steps, whether or not anyone reads of them.
       return !IsInterrupted() &&
-             (OutputError() != EPIPE || !options.export_prefix.empty());
+             (OutputError() != EPIPE || HasExports(options));
     });
     if (status.ok()) {
       REGATTA_ASSIGN_OR_RETURN(memory, trainer.Memory());
@@ -81,39 +158,23 @@ absl::Status TakeSteps(Trainer& trainer, const Options& options) {
                    checkpoint));
 }
 
-absl::Status WriteExport(Trainer& trainer, const Export& target) {
-  REGATTA_RETURN_IF_ERROR(
-      Annotate(trainer.WriteExport(target), "cannot export"));
-  Print(absl::StrCat("Exported ", EscapeControls(target.program_path), " and ",
-                     EscapeControls(target.weights_path), "\n"));
-  return absl::OkStatus();
-}
-
-// It has a prefix of its own, so that it replaces no finished model.
 absl::Status ExportUnfinished(Trainer& trainer, const Options& options) {
-  const std::string prefix =
-      absl::StrCat(options.export_prefix, "-step-", trainer.steps());
   REGATTA_ASSIGN_OR_RETURN(
-      const Export target,
-      trainer.PrepareExport(prefix, options.export_outputs));
-  return WriteExport(trainer, target);
+      const std::vector<TrainedExport> exports,
+      PrepareExports(trainer, options, /*is_unfinished=*/true));
+  return WriteExports(trainer, exports);
 }
 
 absl::Status TrainAndExport(const std::string& path, Options& options) {
   REGATTA_ASSIGN_OR_RETURN(const std::unique_ptr<Trainer> trainer,
                            OpenTrainer(path, options));
-  std::optional<Export> target;
-  if (!options.export_prefix.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(
-        target,
-        OfFlag("--export", trainer->PrepareExport(options.export_prefix,
-                                                  options.export_outputs)));
-  }
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<TrainedExport> exports,
+      PrepareExports(*trainer, options, /*is_unfinished=*/false));
   const absl::Status status = TakeSteps(*trainer, options);
-  if (target.has_value() && status.ok() && !IsInterrupted()) {
-    REGATTA_RETURN_IF_ERROR(WriteExport(*trainer, *target));
-  } else if (target.has_value() && trainer->steps() > 0 &&
-             trainer->NewestCheckpoint().empty()) {
+  if (status.ok() && !IsInterrupted()) {
+    REGATTA_RETURN_IF_ERROR(WriteExports(*trainer, exports));
+  } else if (trainer->steps() > 0 && trainer->NewestCheckpoint().empty()) {
     // Only an export can keep the steps so far. Ranks that failed give none.
     const absl::Status exported = ExportUnfinished(*trainer, options);
     if (status.ok()) {

@@ -13,6 +13,7 @@
 #include "python/core/call.h"
 #include "python/core/rank_owner.h"
 #include "python/core/requests.h"
+#include "runtime/session/trained_export.h"
 
 namespace regatta::python {
 namespace {
@@ -75,13 +76,17 @@ class Training : public RankOwner<Trainer> {
     call.Run([&] { return trainer->Train(until, after_step); });
   }
 
-  nb::dict Weights() {
+  // The model's, with any factors merged in, or else just what is trained.
+  nb::dict Weights(bool is_adapter) {
     const std::shared_ptr<Trainer> trainer = Borrow();
     std::vector<NamedTensor> weights;
     Call call(Call::Patience::kUntilAgain);
     call.Run([&]() -> absl::Status {
-      for (const ModelTensor& parameter : trainer->model().parameters) {
+      const auto& trained = trainer->planned().step.module().trainable;
+      for (const ModelTensor& parameter :
+           is_adapter ? trainer->parameters() : trainer->model().parameters) {
         if (call.has_raised()) break;
+        if (is_adapter && !trained.contains(parameter.name)) continue;
         REGATTA_ASSIGN_OR_RETURN(Tensor weight,
                                  trainer->Weight(parameter.name));
         weights.push_back({parameter.name, std::move(weight)});
@@ -103,16 +108,24 @@ class Training : public RankOwner<Trainer> {
     });
   }
 
-  void WriteExport(nb::handle model, nb::handle prefix,
-                   const nb::list& outputs) {
+  void WriteExport(nb::handle model, nb::handle path, const nb::list& outputs,
+                   bool is_adapter, nb::handle dtype) {
     const std::shared_ptr<Trainer> trainer = Borrow();
-    std::vector<std::string> names;
-    for (const nb::handle name : outputs) names.push_back(FromPython(name));
-    Call(Call::Patience::kUntilAgain)
-        .Run([&, program = model.is_none() ? "" : FromPython(model),
-              path = FromPython(prefix)] {
-          return ExportTrained(*trainer, program, path, names);
-        });
+    ExportRequest request{.path = FromPython(path),
+                          .is_adapter = is_adapter,
+                          .program = model.is_none() ? "" : FromPython(model)};
+    for (const nb::handle name : outputs) {
+      request.outputs.push_back(FromPython(name));
+    }
+    const std::string dtype_name = dtype.is_none() ? "" : FromPython(dtype);
+    Call(Call::Patience::kUntilAgain).Run([&]() -> absl::Status {
+      if (!dtype_name.empty()) {
+        REGATTA_ASSIGN_OR_RETURN(request.dtype, ParseDataType(dtype_name));
+      }
+      REGATTA_ASSIGN_OR_RETURN(const TrainedExport target,
+                               TrainedExport::Prepare(*trainer, request));
+      return target.Write(*trainer);
+    });
   }
 
  private:
@@ -152,7 +165,7 @@ void BindTraining(nb::module_& module) {
       .def("weight", &Training::Weight)
       .def("gradient", &Training::Gradient)
       .def("export", &Training::WriteExport, nb::arg().none(), nb::arg(),
-           nb::arg())
+           nb::arg(), nb::arg(), nb::arg().none())
       .def("close", &Training::Close);
 }
 

@@ -51,26 +51,40 @@ class Training:
             self._training.train(last, self.losses, on_step)
         return self
 
-    def state_dict(self) -> _arrays.Arrays:
-        """The weights as they are now, for `Layer.set_state_dict`."""
+    def state_dict(self, *, adapter: bool = False) -> _arrays.Arrays:
+        """The weights as they are now, for `Layer.set_state_dict`.
+
+        LoRA's factors are merged into them. With `adapter`, it gives only what is
+        trained: the factors, and any whole weights.
+        """
         with self._lock:
-            weights = self._training.weights()
+            weights = self._training.weights(adapter)
         for name in self._model._saved.private if self._model._saved else ():
-            del weights[name]
+            weights.pop(name, None)
         aliases = self._model.aliases.items()
         return weights | {
             key: weights[name] for key, name in aliases if name in weights
         }
 
     def export(
-        self, prefix: str | os.PathLike[str], outputs: Sequence[str] = ()
+        self,
+        prefix: str | os.PathLike[str],
+        outputs: Sequence[str] = (),
+        *,
+        adapter: bool = False,
+        dtype: str | None = None,
     ) -> None:
-        """Writes files that Paddle loads, with only `outputs` if any are named."""
+        """Writes the model in the form that it came in, or LoRA's `adapter` for PEFT.
+
+        A saved program keeps only `outputs`, if any are named. A folder's weights
+        are float32, unless `dtype` is "bfloat16" or "float16".
+        """
         names = [outputs] if isinstance(outputs, str) else list(outputs)
         # A Layer's program for training has its dropout and its updates.
         inference = self._model.path if self._model._saved else None
         with self._lock:
-            self._training.export(inference, os.path.expanduser(prefix), names)
+            path = os.path.expanduser(prefix)
+            self._training.export(inference, path, names, adapter, dtype)
 
     def close(self) -> None:
         self._training.close()
