@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "ir/analysis/buffers.h"
+#include "ops/defs/flops.h"
 #include "ops/defs/queries.h"
 #include "ops/rewrite/fused_ops.h"
 
@@ -69,9 +70,8 @@ class Placer {
     for (size_t value = 0; value < residences.size(); ++value) {
       if (buffer_of_[value] < 0) continue;
       const Buffer& buffer = work_.buffers[buffer_of_[value]];
-      residences[value] = buffer.bytes == 0 ? Residence::kRegisters
-                          : buffer.is_saved ? Residence::kSaved
-                                            : Residence::kArena;
+      residences[value] =
+          buffer.is_saved ? Residence::kSaved : Residence::kArena;
     }
     return residences;
   }
@@ -91,8 +91,8 @@ class Placer {
       const ir::ValueId value = piece.values[i];
       if (value == ir::kNoValue) continue;
       if (!piece.is_alias) {
-        Add(value, {.owner = traced.owner, .slot = piece.slots[i]}, piece.place,
-            traced.scores);
+        Add(value, {.owner = traced.owner, .slot = piece.slots[i]},
+            piece.place);
       } else if (buffer_of_[piece.values[0]] >= 0) {
         buffer_of_[value] = buffer_of_[piece.values[0]];
         Extend(traced, piece.place,
@@ -104,7 +104,7 @@ class Placer {
 
   // Values that take turns in one buffer may be split differently, so each has
   // a Buffer for its turn.
-  void Add(ir::ValueId value, Buffer buffer, int place, int64_t scores = -1) {
+  void Add(ir::ValueId value, Buffer buffer, int place) {
     const int shared = assigned_.of_value[value];
     if (shared < assigned_.caller_count) return;
     const auto end_at = [&](Buffer& ending, int last_read) {
@@ -120,9 +120,8 @@ class Placer {
                                    std::ssize(step_.function.ops) - 1);
     buffer.places = {place, std::max(place, last)};
     end_at(buffer, last);
-    const TensorType& type = step_.function.TypeOf(value);
-    if (type.num_elements() != scores)
-      buffer.bytes = static_cast<double>(type.byte_size());
+    buffer.bytes =
+        static_cast<double>(step_.function.TypeOf(value).byte_size());
     if (value < std::ssize(step_.trace.values))
       buffer.like = step_.trace.values[value].like;
     buffer_of_[value] = tenants_[shared] =
@@ -140,6 +139,16 @@ class Placer {
           {piece.place, piece.slots[operand], copies * bytes, most});
     };
     if (piece.op->inputs.size() < 2) return;
+    if (ops::IsAttentionPass(*piece.op)) {
+      // The gradient sums one head's keys and values at a time, in float32.
+      if (step_.TracedOf(piece).pass != Pass::kBackward) return;
+      for (const size_t operand : {1, 2}) {
+        const Shape& shape = step_.function.TypeOf(piece.values[operand]).shape;
+        add(operand, 2,
+            static_cast<double>(shape[1] * shape[3] * sizeof(float)));
+      }
+      return;
+    }
     const Ints& pads = piece.op->attrs.IntList("pads_before");
     if (!pads.empty() && std::ranges::max(pads) > 0) {
       add(0, 1, piece.is_winograd ? kSlabBytes : INFINITY);

@@ -12,8 +12,7 @@ namespace regatta::cost {
 enum class Residence : uint8_t {
   kResident,  // Outside the arena: a weight, state or a weight's gradient.
   kArena,
-  kSaved,      // In it, from the forward pass to the backward one.
-  kRegisters,  // Inside flash attention.
+  kSaved,  // In it, from the forward pass to the backward one.
 };
 
 // Fills in `work`'s places, and its buffers as ir::AssignBuffers shares them.

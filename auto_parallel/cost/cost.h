@@ -11,8 +11,8 @@ namespace regatta {
 // What a price depends on besides the function, the plan and the cluster.
 // Precision is in the function's types.
 struct CostOptions {
-  // Replaces the attention of the cluster's Target: by flash attention if true,
-  // and by none that is fused if false.
+  // False if a saved program's attention was left as plain ops. The function
+  // already shows that, so this only records it for a plan file.
   std::optional<bool> fused_attention;
 
   // Whether recomputation runs whole layers again, as other frameworks do.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "auto_parallel/cost/shares.h"
 #include "framework/base/half.h"
 #include "ops/defs/cache.h"
 #include "ops/defs/flops.h"
@@ -93,8 +94,7 @@ class Charger {
     const TracedOp& traced = step_.TracedOf(piece);
     for (size_t i = 0; i < piece.op->inputs.size(); ++i) {
       const ir::ValueId value = piece.values[i];
-      if (value == ir::kNoValue || paid_at_[value] == piece.place ||
-          residences_[value] == Residence::kRegisters) {
+      if (value == ir::kNoValue || paid_at_[value] == piece.place) {
         continue;
       }
       const double whole = Elements(step_.function, value);
@@ -145,6 +145,12 @@ class Charger {
     kernel.flops =
         static_cast<double>(ops::FlopsOf(sources_, source)) / piece.products;
     kernel.is_half = IsHalf(sources_.TypeOf(source.inputs[0]).dtype);
+    if (ops::IsAttentionPass(source)) {
+      kernel.accesses.push_back(
+          {.slot = kEveryFactorSlot,
+           .operations = ops::ScoreOperationsOf(sources_, source)});
+      return;
+    }
     if (step_.target.is_gpu()) return;
     if (ops::IsLogitsOp(source.type)) {
       if (piece.op == nullptr || piece.is_packed) return;
@@ -193,7 +199,6 @@ class Charger {
       paid_at_[value] = piece.place;
       const auto bytes =
           static_cast<double>(step_.function.TypeOf(value).byte_size());
-      if (bytes > 0 && residences_[value] == Residence::kRegisters) continue;
       kernel.accesses.push_back(
           {piece.slots[i], bytes, 0, residences_[value] != Residence::kArena});
       stores = true;

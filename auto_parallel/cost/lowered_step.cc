@@ -55,6 +55,8 @@ int SlotOf(const Trace& trace, const Piece& piece, size_t tensor) {
   const ir::Op& source = *traced.source;
   if (ops::IsLogitsOp(source.type))
     return SlotInOutputLayer(trace, piece, tensor);
+  if (piece.is_product && source.outputs.size() > 1)
+    return traced.slots[tensor];
   if (piece.is_product)
     return tensor < source.inputs.size() ? traced.slots[tensor]
                                          : traced.slots.back();

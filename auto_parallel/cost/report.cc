@@ -16,6 +16,7 @@
 #include "auto_parallel/cost/timeline.h"
 #include "auto_parallel/step/layers.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/flops.h"
 
 namespace regatta {
 namespace {
@@ -107,13 +108,13 @@ absl::StatusOr<CostReport> ReportStep(const StepPlan& plan,
   const cost::ArenaProfile arena =
       cost::ProfileArena(terms, plan.forward, placed);
   const PlanPrice price = cost::SumTerms(terms, placed, arena, pipelining);
-  CostReport report{
-      .step_seconds = price.step_seconds,
-      .peak_bytes_per_device = price.peak_bytes_per_device,
-      .microbatches = pipelining.microbatches,
-      .gamma = gamma,
-      .fused_attention = graph.work().options.fused_attention.value_or(false),
-      .ops = std::vector<Cost>(graph.function().ops.size())};
+  CostReport report{.step_seconds = price.step_seconds,
+                    .peak_bytes_per_device = price.peak_bytes_per_device,
+                    .microbatches = pipelining.microbatches,
+                    .gamma = gamma,
+                    .fused_attention = std::ranges::any_of(
+                        graph.function().ops, ops::IsAttentionPass),
+                    .ops = std::vector<Cost>(graph.function().ops.size())};
   for (const cost::PlacedTerm& term : placed.terms) {
     report.ops[term.op] += placed.costs[term.cost];
   }

@@ -97,10 +97,11 @@ struct CostReport {
   MemoryBreakdown memory;  // Of the fullest stage. Its total is the peak.
   StrategyCost strategy_cost;
 
-  // What TimeOf needs, and the choice that CostOptions may leave open.
+  // What TimeOf needs.
   int64_t microbatches = 1;
   double gamma = 1;
-  bool fused_attention = false;
+
+  bool fused_attention = false;  // Whether attention is one op in the step.
 
   std::vector<StageReport> stages;
 

@@ -103,12 +103,26 @@ ir::Module Mlp(DataType dtype = DataType::kFloat32) {
 
 constexpr int64_t kTokens = 2048;
 
-ir::Module Attention() {
+// With one head, as plain ops or as the core op.
+ir::Module Attention(bool is_fused, bool is_causal = false) {
   Writer w;
   const ir::ValueId x = w.Input({2, kTokens, kWidth});
   const ir::ValueId q = w.Linear("q", x);
   const ir::ValueId k = w.Linear("k", x);
   const ir::ValueId v = w.Linear("v", x);
+  if (is_fused) {
+    const auto head = [&](ir::ValueId rows) {
+      return w.builder.Emit("reshape", {rows},
+                            {{"shape", Ints{2, kTokens, 1, kWidth}}});
+    };
+    const ir::ValueId out =
+        w.builder.Emit("attention", {head(q), head(k), head(v)},
+                       {{"scale", 1}, {"causal", is_causal}});
+    return w.Finish(
+        w.Linear("out", w.builder.Emit("reshape", {out},
+                                       {{"shape", Ints{2, kTokens, kWidth}}})),
+        {0, 1, 2});
+  }
   const ir::ValueId scores = w.builder.Emit(
       "softmax", {w.builder.Emit("matmul", {q, k}, {{"transpose_b", true}})},
       {{"axis", 2}});
@@ -323,13 +337,33 @@ TEST(TrainingTest, RecomputationRepeatsOnlyWhatGradientsRead) {
 
 TEST(TrainingTest, FusedAttentionNeverStoresItsScores) {
   const double scores = 2.0 * kTokens * kTokens;
-  const CostReport plain = Train(Attention(), On("1"));
-  const CostReport fused =
-      Train(Attention(), On("1"), {.fused_attention = true});
+  const double log_sums = 2.0 * kTokens;
+  const CostReport plain = Train(Attention(false), On("1"));
+  const CostReport fused = Train(Attention(true), On("1"));
   EXPECT_FALSE(plain.fused_attention);
-  EXPECT_ABOUT(plain.memory.activations - fused.memory.activations, 4 * scores);
-  EXPECT_LT(fused.memory.transient, 4 * scores + 1);
-  EXPECT_ABOUT(fused.time.recompute, 2 * scores * kWidth / 1e9);
+  EXPECT_TRUE(fused.fused_attention);
+  EXPECT_ABOUT(plain.memory.activations - fused.memory.activations,
+               4 * (scores - log_sums));
+  EXPECT_LT(fused.memory.transient, plain.memory.transient);
+  // Its gradient computes the scores again, and nothing is left to recompute.
+  EXPECT_ABOUT(fused.time.backward - plain.time.backward,
+               2 * scores * kWidth / 1e9);
+  EXPECT_ABOUT(
+      Train(Attention(true), On("1", "", {.recompute = Recompute::kSelective}))
+          .memory.activations,
+      fused.memory.activations);
+}
+
+TEST(TrainingTest, CausalAttentionPaysForNoLaterKey) {
+  const double later = 2.0 * kTokens * (kTokens - 1) / 2;
+  for (const int ranks : {1, 2}) {
+    const StepRequest request = On(absl::StrCat(ranks));
+    const CostReport all = Train(Attention(true), request);
+    const CostReport causal = Train(Attention(true, true), request);
+    const double product = 2 * later * kWidth / 1e9 / ranks;
+    EXPECT_ABOUT(all.time.forward - causal.time.forward, 2 * product);
+    EXPECT_ABOUT(all.time.backward - causal.time.backward, 5 * product);
+  }
 }
 
 std::vector<StepRequest> ManyStrategies() {

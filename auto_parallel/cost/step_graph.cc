@@ -290,16 +290,8 @@ void AddRounds(const ops::GradientGraph& gradients, std::vector<OpWork>& ops,
 
 StepWork Begin(const ir::Function& function, bool is_training, Target target,
                CostOptions options) {
-  using enum Target::Attention;
-  // Either option describes another framework's run.
-  target.fuses_random |=
-      options.replay_layers || options.fused_attention == true;
-  if (options.fused_attention) {
-    target.attention = *options.fused_attention ? kFlash : kUnfused;
-  } else {
-    options.fused_attention =
-        !is_training && target.kernels != KernelSet::kPlain;
-  }
+  // It describes another framework's run.
+  target.fuses_random |= options.replay_layers;
   return {.function = &function,
           .is_training = is_training,
           .target = target,
@@ -356,7 +348,7 @@ StepGraph StepGraph::ForInference(const ir::Function& function,
                                   int64_t microbatches) {
   cost::StepWork work =
       cost::Begin(function, /*is_training=*/false, target, options);
-  cost::Trace trace = cost::TraceInference(function, work.target);
+  cost::Trace trace = cost::TraceInference(function);
   return StepGraph(cost::Complete(std::move(work), std::move(trace),
                                   microbatches, nullptr, kernels));
 }
@@ -370,9 +362,8 @@ StepGraph StepGraph::ForTraining(const ir::Module& graph,
   cost::StepWork work =
       cost::Begin(graph.function, /*is_training=*/true, target, options);
   work.accumulates = microbatches > 1;
-  cost::Trace trace =
-      cost::TraceTraining(graph, gradients, recomputed, work.accumulates,
-                          options.replay_layers, work.target);
+  cost::Trace trace = cost::TraceTraining(
+      graph, gradients, recomputed, work.accumulates, options.replay_layers);
   return StepGraph(cost::Complete(std::move(work), std::move(trace),
                                   microbatches, &gradients, kernels));
 }

@@ -12,7 +12,6 @@
 #include "framework/base/half.h"
 #include "ops/defs/flops.h"
 #include "ops/defs/queries.h"
-#include "ops/rewrite/flash_attention.h"
 
 namespace regatta::cost {
 namespace {
@@ -55,21 +54,6 @@ Trace TraceForward(const ir::Function& sources, size_t num_ops, bool trains) {
   return trace;
 }
 
-// Marks the ops that give scores. Returns for each forward op the size of the
-// scores that it reads, and so of their gradient, or -1.
-std::vector<int64_t> MarkScores(const ir::Function& forward,
-                                const Target& target, Trace& trace) {
-  std::vector<int64_t> read(forward.ops.size(), -1);
-  if (target.attention != Target::Attention::kFlash) return read;
-  for (const std::vector<int>& ops : rewrite::FindFlashAttention(forward)) {
-    const TensorType& scores = forward.TypeOf(forward.ops[ops[0]].outputs[0]);
-    for (size_t i = 1; i < ops.size(); ++i) {
-      read[ops[i]] = trace.ops[ops[i - 1]].scores = scores.num_elements();
-    }
-  }
-  return read;
-}
-
 // Appends the backward pass to a forward one, with each repeated op just before
 // the first op that needs it.
 class BackwardTracer {
@@ -106,15 +90,14 @@ class BackwardTracer {
     for (const ir::ValueId result : Repeat(index)) AddOutput(result);
   }
 
-  // The scores' gradients stay in registers if `scores` is their size.
-  void Add(size_t index, int64_t scores) {
+  void Add(size_t index) {
     const ir::Op& source = gradients_.function.ops[index];
     const int owner = gradients_.forward_ops[index];
     ir::Op op = source;
     for (ir::ValueId& input : op.inputs) {
       if (std::cmp_less(input, copies_.size())) input = Recover(input);
     }
-    TracedOp traced{&source, Pass::kBackward, owner, {}, scores};
+    TracedOp traced{&source, Pass::kBackward, owner, {}};
     for (const ir::ValueId input : source.inputs) {
       traced.slots.push_back(SlotOfOperand(input, owner));
     }
@@ -181,7 +164,6 @@ class BackwardTracer {
     return producer >= 0 &&
            ops::ConstantValue(forward_.ops[producer]) == nullptr &&
            (recomputed_[producer] || !is_activation_[value] ||
-            trace_.ops[producer].scores >= 0 ||
             IsAlwaysRecomputed(forward_.ops[producer]));
   }
 
@@ -297,27 +279,24 @@ class BackwardTracer {
 
 }  // namespace
 
-Trace TraceInference(const ir::Function& function, const Target& target) {
-  Trace trace = TraceForward(function, function.ops.size(), /*trains=*/false);
-  MarkScores(function, target, trace);
-  return trace;
+Trace TraceInference(const ir::Function& function) {
+  return TraceForward(function, function.ops.size(), /*trains=*/false);
 }
 
 Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
-                    bool replay_layers, const Target& target) {
+                    bool replay_layers) {
   const ir::Function& forward = module.function;
   Trace trace = TraceForward(gradients.function, gradients.num_forward_ops,
                              /*trains=*/true);
-  const std::vector<int64_t> scores = MarkScores(forward, target, trace);
   BackwardTracer tracer(module, gradients, recomputed, accumulates, trace);
   int replayed = static_cast<int>(forward.ops.size());
   for (size_t index = gradients.num_forward_ops;
        index < gradients.function.ops.size(); ++index) {
     const int owner = gradients.forward_ops[index];
     while (replay_layers && replayed > owner) tracer.Replay(--replayed);
-    tracer.Add(index, scores[owner]);
+    tracer.Add(index);
   }
   return trace;
 }

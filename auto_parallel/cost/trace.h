@@ -8,7 +8,6 @@
 #include "ir/core/function.h"
 #include "ir/core/module.h"
 #include "ops/autodiff/differentiate.h"
-#include "ops/rewrite/target.h"
 
 namespace regatta::cost {
 
@@ -23,9 +22,6 @@ struct TracedOp {
   Pass pass = Pass::kForward;
   int owner = 0;       // The forward op that it is, repeats or differentiates.
   ir::ValueIds slots;  // Of the owner, for its own operands and then results.
-
-  // In flash attention, a result of this many elements never reaches memory.
-  int64_t scores = -1;
 };
 
 struct TracedValue {
@@ -44,13 +40,13 @@ struct Trace {
   std::vector<TracedValue> values;
 };
 
-Trace TraceInference(const ir::Function& function, const Target& target);
+Trace TraceInference(const ir::Function& function);
 
 // With `replay_layers` as in CostOptions.
 Trace TraceTraining(const ir::Module& module,
                     const ops::GradientGraph& gradients,
                     const std::vector<bool>& recomputed, bool accumulates,
-                    bool replay_layers, const Target& target);
+                    bool replay_layers);
 
 }  // namespace regatta::cost
 

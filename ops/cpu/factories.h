@@ -13,9 +13,6 @@ namespace regatta::cpu {
 // For kMatmulOp, and for a float32 matmul with no empty tensor.
 std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request);
 
-// For kAttentionOp. Each thread holds the scores of a few queries at a time.
-std::unique_ptr<Kernel> MakeAttention(const KernelRequest& request);
-
 // For a float32 softmax that is not empty. Null unless its rows are contiguous
 // and the processor has AVX2.
 std::unique_ptr<Kernel> MakeRowSoftmax(const KernelRequest& request);

@@ -64,7 +64,6 @@ bool HasEmptyTensor(const ops::OpView& op) {
 
 std::unique_ptr<Kernel> MakeFusedKernel(const KernelRequest& request) {
   if (request.type == fused::kMatmulOp) return MakeMatmul(request);
-  if (request.type == fused::kAttentionOp) return MakeAttention(request);
   if (request.type == fused::kPoolOp) return avx2::MakePool(request);
   if (request.type == fused::kPoolGradOp) return avx2::MakePoolGrad(request);
   if (request.type == fused::kAddRowsOp) return MakeAddRows(request);

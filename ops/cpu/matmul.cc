@@ -49,10 +49,10 @@ class BatchedMatmul : public Kernel {
     std::atomic<bool> ok = true;
     const auto multiply = [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        if (!onednn::Multiply(m, n, k, 1,
+        if (!onednn::Multiply(m, n, k,
                               onednn::MatrixOf(a_, inputs[0].data<float>(), i),
                               onednn::MatrixOf(b_, inputs[1].data<float>(), i),
-                              result + i * m * n, n)) {
+                              result + i * m * n)) {
           ok = false;
         }
       }

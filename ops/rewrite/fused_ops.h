@@ -24,13 +24,6 @@ inline constexpr std::string_view kPoolOp = "cpu.pool";
 // (ops/rewrite/view.h).
 inline constexpr std::string_view kMatmulOp = "cpu.matmul";
 
-// attention(q, k, v, masks...; scale, masks) is softmax(scale * q k) v, through
-// views "q", "k", "v" and "out" with the same batch dimensions. `masks` lists a
-// MaskKind for each mask; mask i is read through the view "mask<i>", in the
-// scores' shape and with a last stride of 0 or 1, and fills with "fill<i>".
-inline constexpr std::string_view kAttentionOp = "cpu.attention";
-enum class MaskKind : uint8_t { kAdd, kFillWhereFalse, kFillWhereTrue };
-
 // Only a CPU has the next three. This is conv_weight_grad on images of 1 or 2
 // dimensions, with channels last. The result has the core op's layout.
 inline constexpr std::string_view kConvWeightGradOp = "cpu.conv_weight_grad";

@@ -24,18 +24,16 @@ absl::Status rewrite::Rewrite(ir::Function& function, const Target& target,
   const struct {
     void (*run)(Editor&);
     bool applies = true;
-  } passes[] = {
-      {ExpandBatchNorms},
-      {NarrowBatchNorms, is_gpu},
-      {ExpandGradients, !is_gpu},
-      {FuseRowSums, !is_gpu},
-      {MoveChannelsLast},
-      {CancelTransposes},
-      {FuseAttention, target.attention != Target::Attention::kUnfused},
-      {FuseEpilogues},
-      {SplitLargeSums, !is_gpu},
-      {MoveFiltersLast, is_gpu},
-      {DropUnreadLogSums, is_gpu}};
+  } passes[] = {{ExpandBatchNorms},
+                {NarrowBatchNorms, is_gpu},
+                {ExpandGradients, !is_gpu},
+                {FuseRowSums, !is_gpu},
+                {MoveChannelsLast},
+                {CancelTransposes},
+                {FuseEpilogues},
+                {SplitLargeSums, !is_gpu},
+                {MoveFiltersLast, is_gpu},
+                {DropUnreadLogSums, is_gpu}};
 
   function.activations.clear();
   RemoveUnneededOps(function);

@@ -24,11 +24,6 @@ void FuseRowSums(Editor& editor);
 // that follow, so that only the ends of a chain need a transpose.
 void MoveChannelsLast(Editor& editor);
 
-// Makes one op of a matmul, any scaling, up to three masks that add or select,
-// a softmax over the last axis and a second matmul. The slices and transposes
-// that cut out the heads, and the transpose that joins them, become strides.
-void FuseAttention(Editor& editor);
-
 // Gives each matmul and channels-last convolution the ops that follow it as its
 // epilogue, folding a scale for each column into its weights. A matmul reads
 // slices and transposes as strides.

@@ -20,23 +20,13 @@ enum class KernelSet : uint8_t {
 // What a device has. It decides which kernels a function is lowered to, both
 // where that runs and where it is only priced.
 struct Target {
-  enum class Attention : uint8_t {
-    kUnfused,
-    kFused,  // One kernel, unless another op reads the scores, as a gradient
-             // may.
-    // Scores never reach memory, even with dropout or in the backward pass, as
-    // in FlashAttention. Only other frameworks have it, so it is only priced.
-    kFlash,
-  };
-
   KernelSet kernels = KernelSet::kPlain;
-  Attention attention = Attention::kFused;
 
   // Whether a CPU packs the weights of products at load, or else in each step.
   bool packs_at_load = true;
 
   // Whether a loop draws the random numbers that it reads, as other frameworks'
-  // dropout does. This too is only priced.
+  // dropout does. This is only priced.
   bool fuses_random = false;
 
   bool is_gpu() const { return kernels == KernelSet::kCuda; }

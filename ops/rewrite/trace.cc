@@ -38,30 +38,20 @@ std::optional<fused::View> Apply(const ir::Op& op, const fused::View& view) {
 }  // namespace
 
 Traced Trace(const Editor& editor, ir::ValueId value,
-             absl::FunctionRef<bool(const fused::View&)> accept,
-             Scales scales) {
+             absl::FunctionRef<bool(const fused::View&)> accept) {
   Traced best{value, fused::View::Dense(editor.ShapeOf(value))};
   std::vector<const ir::Op*> chain;
-  double scale = 1;
   for (size_t length = 0; length < kLongestChain; ++length) {
     const ir::Op* op = editor.ProducerOf(value);
     // Reading past a fused op would keep alive all that it was fused with.
-    if (op == nullptr || editor.IsTaken(*op)) break;
-    if (IsViewOp(editor, *op)) {
-      chain.push_back(op);
-      value = op->inputs[0];
-    } else if (const std::optional<Scaling> scaling = AsScaling(editor, *op);
-               scaling && scales == Scales::kFollow) {
-      scale *= scaling->factor;
-      value = scaling->operand;
-    } else {
-      break;
-    }
+    if (op == nullptr || editor.IsTaken(*op) || !IsViewOp(editor, *op)) break;
+    chain.push_back(op);
+    value = op->inputs[0];
     std::optional<fused::View> view = fused::View::Dense(editor.ShapeOf(value));
     for (const ir::Op* link : std::views::reverse(chain)) {
       if (view) view = Apply(*link, *view);
     }
-    if (view && accept(*view)) best = {value, *view, scale};
+    if (view && accept(*view)) best = {value, *view};
   }
   return best;
 }

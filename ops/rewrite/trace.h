@@ -10,21 +10,17 @@
 
 namespace regatta::rewrite {
 
-// A value as `scale` times a view of an earlier one.
+// A value as a view of an earlier one.
 struct Traced {
   ir::ValueId base = ir::kNoValue;
   fused::View view;
-  double scale = 1;
 };
-
-enum class Scales : bool { kStop, kFollow };
 
 // Looks back from `value`, which is not empty, through reshapes, transposes,
 // slices and broadcasts. Gives the farthest view that `accept` takes, or else
 // `value` itself.
 Traced Trace(const Editor& editor, ir::ValueId value,
-             absl::FunctionRef<bool(const fused::View&)> accept,
-             Scales scales = Scales::kStop);
+             absl::FunctionRef<bool(const fused::View&)> accept);
 
 // If `op` only multiplies or divides one operand by a finite, non-zero number.
 struct Scaling {

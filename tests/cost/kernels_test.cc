@@ -72,6 +72,7 @@ ir::Module Convolutions(bool trains) {
   return module;
 }
 
+// The experts' attention stays as plain ops.
 ir::Module Decoder(const std::string& name, bool trains) {
   const models::Decoder decoder{
       .family = name == "gpt" ? models::Family::kGpt : models::Family::kLlama,
@@ -86,8 +87,14 @@ ir::Module Decoder(const std::string& name, bool trains) {
   const std::string prefix = absl::StrCat(testing::TempDir(), "/", name);
   EXPECT_OK(models::WriteDecoder(decoder, prefix).status());
   const Model model = LoadModel(prefix).value();
-  return trains ? ops::ImportLoss(model, {}, {}).value().module
-                : ops::ImportFirstSegment(model, {}).value().module;
+  ir::Module module = trains
+                          ? ops::ImportLoss(model, {}, {}).value().module
+                          : ops::ImportFirstSegment(model, {}).value().module;
+  if (name == "experts") return module;
+  EXPECT_OK(ops::Simplify(module.function));
+  EXPECT_OK(ops::Recognize(module));
+  EXPECT_TRUE(std::ranges::any_of(module.function.ops, ops::IsAttentionPass));
+  return module;
 }
 
 class KernelsTest
@@ -142,12 +149,7 @@ TEST(WrongTargetTest, WinogradIsCaughtWhereItRunsAndWhereItDoesNot) {
   EXPECT_TRUE(absl::StrContains(differences, "FLOPs are priced, not"));
 }
 
-TEST(WrongTargetTest, AttentionAndPackingAreCaught) {
-  const Target unfused{HostKernelSet(), Target::Attention::kUnfused};
-  const Target other =
-      HostKernelSet() == KernelSet::kPlain ? Target{KernelSet::kAvx2} : unfused;
-  EXPECT_TRUE(absl::StrContains(DifferencesFor(other, Decoder("gpt", false)),
-                                "cpu.attention"));
+TEST(WrongTargetTest, PackingIsCaught) {
   EXPECT_TRUE(absl::StrContains(
       DifferencesFor({.kernels = HostKernelSet(), .packs_at_load = false},
                      Decoder("gpt", false)),

@@ -178,33 +178,20 @@ TEST_F(GpuTest, AConvolutionTakesInItsBatchNormAndRelu) {
   }
 }
 
-TEST_F(GpuTest, OnlyAMaskThatHidesExactlyTheLaterKeysIsCausal) {
-  constexpr int64_t kLength = 16;
+TEST_F(GpuTest, AttentionIsOneKernelWithOrWithoutACausalMask) {
   const auto project = [&] {
-    const ir::ValueId x = Input({2, 2, kLength, 8});
+    const ir::ValueId x = Input({2, 16, 2, 8});
     return builder_.Emit("matmul", {x, Weight({8, 32}, -0.3, 0.3)});
   };
   const ir::ValueId q = project();
   const ir::ValueId k = project();
   const ir::ValueId v = project();
-  for (const int lookahead : {0, 1}) {
-    Doubles mask(kLength * kLength);
-    for (int i = 0; i < std::ssize(mask); ++i) {
-      mask[i] = i % kLength > i / kLength + lookahead ? -1e9 : 0;
-    }
-    const ir::ValueId scores = builder_.Emit(
-        "add", {builder_.Emit("matmul", {q, k}, {{"transpose_b", true}}),
-                builder_.Constant(Tensor::FromDoubles(
-                    {DataType::kFloat32, {kLength, kLength}}, mask))});
+  for (const bool is_causal : {true, false}) {
     function_.outputs = {
-        {"", builder_.Emit(
-                 "matmul",
-                 {builder_.Emit("softmax", {scores}, {{"axis", 3}}), v})}};
+        {"", builder_.Emit("attention", {q, k, v},
+                           {{"scale", 1}, {"causal", is_causal}})}};
     const std::vector<ir::Op> step = RunIn(DataType::kBFloat16, 3e-2);
-    const auto attention =
-        std::ranges::find(step, "cpu.attention", &ir::Op::type);
-    ASSERT_NE(attention, step.end());
-    EXPECT_EQ(attention->attrs.Bool("causal"), lookahead == 0);
+    EXPECT_EQ(std::ranges::count(step, "attention", &ir::Op::type), 1);
   }
 }
 

@@ -595,60 +595,7 @@ TEST_P(RewriteTest, ProductsOfInputsPackAPartAtATime) {
   }
 }
 
-Id RandomMask(Model& m, Id scores) {
-  Shape shape = m.ShapeOf(scores);
-  for (int64_t& size : shape) size = m.source.OneIn(3) ? 1 : size;
-  const Tensor flags = m.source.Data({DataType::kBool, shape}, 0, 1);
-  const Id keep = m.source.Bool() ? m.Input(flags) : m.Weight(flags);
-  const Id fill =
-      m.Number(m.source.Pick({-1e4, -std::numeric_limits<double>::infinity()}));
-  switch (m.source.Int(0, 2)) {
-    case 0:
-      return m.Op("select", {keep, scores, fill});
-    case 1:
-      return m.Op("select", {keep, fill, scores});
-    default:
-      return m.Op("add", {m.Input(shape), scores});
-  }
-}
-
-TEST_P(RewriteTest, RandomAttentionIsOneOp) {
-  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(absl::StrCat("seed ", seed));
-    const cpu::ThreadScope threads(seed % 10 == 0 ? 3 : 1);
-    Model m(seed);
-    m.special_values = seed % 3 == 1;
-    const int64_t batch = m.source.Int(1, 2);
-    const int64_t length = seed % 20 == 0 ? 250 : m.source.Int(1, 20);
-    const int64_t heads = m.source.Int(1, 3);
-    const int64_t width = m.source.Int(2, 9);
-    const Id fused = m.Input({batch, length, 3 * heads * width});
-    const auto part = [&](int64_t index, const Ints& perm) {
-      const Id columns = m.Op("slice", {fused},
-                              {{"starts", Ints{0, 0, index * heads * width}},
-                               {"sizes", Ints{batch, length, heads * width}},
-                               {"steps", Ints{1, 1, 1}}});
-      const Id split = m.Op("reshape", {columns},
-                            {{"shape", Ints{batch, length, heads, width}}});
-      return m.Op("transpose", {split}, {{"perm", perm}});
-    };
-    Id q = part(0, {0, 2, 1, 3});
-    if (m.source.Bool()) q = m.Scale(q, 0.5);
-    const bool transpose = m.source.Bool();
-    const Id k = part(1, transpose ? Ints{0, 2, 1, 3} : Ints{0, 2, 3, 1});
-    Id scores = m.Op("matmul", {q, k}, {{"transpose_b", transpose}});
-    if (m.source.Bool()) scores = m.Op("div", {scores, m.Number(3)});
-    for (int64_t i = m.source.Int(0, 2); i > 0; --i) {
-      scores = RandomMask(m, scores);
-    }
-    const Id weights = m.Op("softmax", {scores}, {{"axis", 3}});
-    const Id result = m.Op("matmul", {weights, part(2, {0, 2, 1, 3})});
-    m.Output(m.Op("transpose", {result}, {{"perm", Ints{0, 2, 1, 3}}}));
-    EXPECT_EQ(m.Check(GetParam()), "cpu.attention");
-  }
-}
-
-TEST_P(RewriteTest, LeavesAttentionWhoseWeightsAreAnOutput) {
+TEST_P(RewriteTest, LeavesASoftmaxBetweenProducts) {
   Model m(0);
   const Id x = m.Input({2, 5, 4});
   const Id weights =

@@ -61,46 +61,10 @@ REGATTA_AVX2 void Softmax(const float* in, float* out, int64_t count) {
   Store(out + whole, last_power * scale, rest);
 }
 
-REGATTA_AVX2 void Add(const float* addend, int64_t stride, float* row,
-                      int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector term =
-        stride == 0 ? Splat(*addend) : Load(addend + i, count - i);
-    Store(row + i, Load(row + i, count - i) + term, count - i);
-  }
-}
-
-REGATTA_AVX2 void FillWhere(const bool* mask, bool wanted, float fill,
-                            float* row, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    const __m256i flags = _mm256_cvtepu8_epi32(_mm_loadu_si64(mask + i));
-    const __m256i chosen = _mm256_cmpeq_epi32(flags, _mm256_set1_epi32(wanted));
-    Store(row + i, _mm256_blendv_ps(Load(row + i), Splat(fill),
-                                    _mm256_castsi256_ps(chosen)));
-  }
-  for (; i < count; ++i) {
-    if (mask[i] == wanted) row[i] = fill;
-  }
-}
-
 }  // namespace
 
 void SoftmaxRow(const float* in, float* out, int64_t count) {
   Softmax(in, out, count);
-}
-
-void AddToRow(const float* addend, int64_t stride, float* row, int64_t count) {
-  Add(addend, stride, row, count);
-}
-
-void FillRowWhere(const bool* mask, int64_t stride, bool wanted, float fill,
-                  float* row, int64_t count) {
-  if (stride != 0) {
-    FillWhere(mask, wanted, fill, row, count);
-  } else if (*mask == wanted) {
-    std::fill_n(row, count, fill);
-  }
 }
 
 }  // namespace regatta::cpu::avx2

@@ -11,11 +11,6 @@ namespace regatta::cpu::avx2 {
 // -infinity, becomes all NaN.
 void SoftmaxRow(const float* in, float* out, int64_t count);
 
-// `stride` is 0 or 1.
-void AddToRow(const float* addend, int64_t stride, float* row, int64_t count);
-void FillRowWhere(const bool* mask, int64_t stride, bool wanted, float fill,
-                  float* row, int64_t count);
-
 }  // namespace regatta::cpu::avx2
 
 #endif  // REGATTA_OPS_CPU_AVX2_ROWS_H_

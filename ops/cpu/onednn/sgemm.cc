@@ -9,10 +9,8 @@
 
 namespace regatta::cpu::onednn {
 
-Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index,
-                int64_t row) {
-  const float* data =
-      buffer + view.OffsetOfMatrix(index) + row * view.row_stride();
+Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index) {
+  const float* data = buffer + view.OffsetOfMatrix(index);
   // A lone row or column has any stride, but BLAS checks it.
   if (view.IsRowMajor()) {
     return {data, std::max(view.row_stride(), view.columns()), true};
@@ -20,11 +18,11 @@ Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index,
   return {data, std::max(view.column_stride(), view.rows()), false};
 }
 
-bool Multiply(int64_t m, int64_t n, int64_t k, float scale, const Matrix& a,
-              const Matrix& b, float* result, int64_t result_stride) {
+bool Multiply(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
+              float* result) {
   return dnnl_sgemm(a.is_row_major ? 'N' : 'T', b.is_row_major ? 'N' : 'T', m,
-                    n, k, scale, a.data, a.stride, b.data, b.stride, 0, result,
-                    std::max(result_stride, n)) == dnnl_success;
+                    n, k, 1, a.data, a.stride, b.data, b.stride, 0, result,
+                    n) == dnnl_success;
 }
 
 }  // namespace regatta::cpu::onednn

@@ -13,14 +13,13 @@ struct Matrix {
   bool is_row_major = true;
 };
 
-// Matrix `index` of those that `view` shows of `buffer`, from row `row` on.
-Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index,
-                int64_t row = 0);
+// Matrix `index` of those that `view` shows of `buffer`.
+Matrix MatrixOf(const fused::View& view, const float* buffer, int64_t index);
 
-// result = scale * a b, where `a` is m x k and `b` is k x n. It uses all
+// result = a b, where `a` is m x k and `b` is k x n. It uses all
 // threads, or only its own inside ParallelFor. False if memory ran out.
-bool Multiply(int64_t m, int64_t n, int64_t k, float scale, const Matrix& a,
-              const Matrix& b, float* result, int64_t result_stride);
+bool Multiply(int64_t m, int64_t n, int64_t k, const Matrix& a, const Matrix& b,
+              float* result);
 
 }  // namespace regatta::cpu::onednn
 
