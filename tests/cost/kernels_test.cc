@@ -11,9 +11,12 @@
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "ops/autodiff/import_loss.h"
+#include "ops/defs/flops.h"
 #include "ops/models/decoder.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/precision.h"
+#include "ops/passes/recognize.h"
+#include "ops/passes/simplify.h"
 #include "tests/cost/kernel_lists.h"
 
 namespace regatta {
