@@ -12,6 +12,7 @@ Command InspectCommand();
 Command PlanCommand();
 Command RunCommand();
 Command TrainCommand();
+Command GenerateCommand();
 Command RuleCommand();
 Command ReshardCommand();
 Command CalibrateCommand();

@@ -167,6 +167,23 @@ absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
   return SessionOptions{options.plan, options.ranks, FirstStepOf(options.seed)};
 }
 
+absl::Status CompleteGenerateOptions(const Model& model, Options& options) {
+  ProcessMesh& mesh = options.plan.request.mesh;
+  if (mesh.empty() && options.plan.cluster.empty() &&
+      options.plan_path.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(mesh, ProcessMesh::Create({1}));
+  }
+  return CompletePlanOptions(model, options);
+}
+
+absl::Status CheckSampling(const Options& options) {
+  const SamplingOptions& sampling = options.generate.sampling;
+  return Require({{options.given.contains("temperature") ||
+                       (sampling.top_k == 0 && sampling.top_p == 1),
+                   "--top-k and --top-p need --temperature, such as "
+                   "--temperature=1"}});
+}
+
 absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
                                                  Options& options) {
   REGATTA_RETURN_IF_ERROR(CheckTrainingOptions(options));

@@ -52,6 +52,13 @@ absl::StatusOr<SessionOptions> SessionOptionsFor(const Model& model,
 absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
                                                  Options& options);
 
+// CompletePlanOptions for generating, which takes one device unless told
+// otherwise.
+absl::Status CompleteGenerateOptions(const Model& model, Options& options);
+
+// Refuses options for sampling that would do nothing.
+absl::Status CheckSampling(const Options& options);
+
 }  // namespace regatta::cli
 
 #endif  // REGATTA_CLI_COMPLETE_OPTIONS_H_

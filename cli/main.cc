@@ -29,8 +29,8 @@ absl::Status Main(const std::vector<std::string_view>& arguments) {
     return absl::ErrnoToStatus(errno, folder);
   }
   const Command commands[] = {
-      InspectCommand(), PlanCommand(),    RunCommand(),       TrainCommand(),
-      RuleCommand(),    ReshardCommand(), CalibrateCommand(),
+      InspectCommand(),  PlanCommand(), RunCommand(),     TrainCommand(),
+      GenerateCommand(), RuleCommand(), ReshardCommand(), CalibrateCommand(),
   };
   return RunCommandLine(commands, arguments);
 }

@@ -18,9 +18,11 @@ namespace {
 constexpr int kPlan = kPlanCommand | kPythonPlan;
 constexpr int kRun = kRunCommand | kPythonRun;
 constexpr int kTrain = kTrainCommand | kPythonTrain;
-constexpr int kPlanners = kPlan | kRun | kTrain;
-constexpr int kRanks = kRun | kTrain | kCalibrateCommand;
-constexpr int kCommands = ~(kPythonPlan | kPythonRun | kPythonTrain);
+constexpr int kGenerate = kGenerateCommand | kPythonGenerate;
+constexpr int kPlanners = kPlan | kRun | kTrain | kGenerate;
+constexpr int kRanks = kRun | kTrain | kGenerate | kCalibrateCommand;
+constexpr int kCommands =
+    ~(kPythonPlan | kPythonRun | kPythonTrain | kPythonGenerate);
 
 constexpr double kMaxEffort = 1e4;
 constexpr int kMaxThreads = 1024;
@@ -40,6 +42,19 @@ absl::StatusOr<ops::OptimizerOptions> ParseOptimizer(std::string_view text) {
       const ops::OptimizerKind kind,
       ops::ParseOptimizerKind(absl::StripAsciiWhitespace(text)));
   return ops::DefaultOptimizer(kind);
+}
+
+absl::StatusOr<std::vector<int64_t>> ParseTokens(std::string_view text) {
+  std::vector<int64_t> tokens;
+  if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(text), "none")) {
+    return tokens;
+  }
+  for (const std::string& item : SplitList(text)) {
+    if (absl::SimpleAtoi(item, &tokens.emplace_back())) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", item, "' is not a token's id"));
+  }
+  return tokens;
 }
 
 std::optional<double> ParseFactor(std::string_view text) {
@@ -304,6 +319,40 @@ std::vector<Option> StepRows(Options& options) {
   };
 }
 
+std::vector<Option> GenerateRows(Options& options) {
+  GenerateOptions& generate = options.generate;
+  SamplingOptions& sampling = generate.sampling;
+  return {
+      {"inputs", kGenerateCommand,
+       "The prompts' input_ids: a .jsonl, or an .npz with any attention_mask",
+       Path(options.inputs)},
+      {"tokens", kGenerate,
+       absl::StrCat("The most new tokens for each prompt (default ",
+                    kDefaultNewTokens, ", if the model has room)"),
+       Between(1, kMaxNewTokens, generate.tokens)},
+      {"temperature", kGenerate,
+       "Sample, with the logits divided by this (default 0: greedy)",
+       Restricted(
+           sampling.temperature,
+           [](double value) { return value >= 0 && std::isfinite(value); },
+           "must be 0 or more")},
+      {"top_k", kGenerate, "Sample among only so many of the likeliest tokens",
+       AtLeast(0, sampling.top_k)},
+      {"top_p", kGenerate,
+       "Sample among the fewest tokens that have this much probability",
+       Restricted(
+           sampling.top_p, [](double p) { return p >= 0 && p <= 1; },
+           "must be from 0 to 1")},
+      {"seed", kGenerate, "For sampling (default 0)", Value(sampling.seed)},
+      {"end_tokens", kGenerate,
+       "The ids at which a row stops, or none (default: the model's)",
+       Parsed(generate.end_tokens, ParseTokens)},
+      {"batch", kGenerate,
+       "The most prompts that run at once (default: the model's, or 32)",
+       AtLeast(1, options.plan.batch)},
+  };
+}
+
 std::vector<Option> RankRows(Options& options) {
   RankOptions& ranks = options.ranks;
   return {
@@ -321,10 +370,10 @@ std::vector<Option> RankRows(Options& options) {
        Restricted(
            ranks.timeout_seconds, [](double seconds) { return seconds >= 0; },
            "must be 0 or more")},
-      {"fuse", kRun | kTrain,
+      {"fuse", kRun | kTrain | kGenerate,
        "Whether ops are fused into kernels (default: yes)", Switch(ranks.fuse)},
-      {"dump_dir", kRun | kTrain, "A folder for the graph after each pass",
-       Value(ranks.dump_dir)},
+      {"dump_dir", kRun | kTrain | kGenerate,
+       "A folder for the graph after each pass", Value(ranks.dump_dir)},
       {"profile", kRunCommand | kTrainCommand,
        "Print the costliest ops, and write a trace", Switch(ranks.profile)},
       {"trace", kRunCommand | kTrainCommand,
@@ -403,7 +452,7 @@ std::vector<Option> OptionTable(Caller caller, Options& options) {
   std::vector<Option> table;
   for (const auto rows :
        {InputRows, PlanRows, LossRows, LoraRows, OptimizerRows, UpdateRows,
-        StepRows, RankRows, QueryRows, OutputRows}) {
+        StepRows, GenerateRows, RankRows, QueryRows, OutputRows}) {
     for (Option& option : rows(options)) {
       if ((option.callers & caller) != 0) table.push_back(std::move(option));
     }

@@ -18,6 +18,7 @@
 #include "cli/option_parser.h"
 #include "framework/base/data_type.h"
 #include "runtime/ranks/rank_options.h"
+#include "runtime/session/generate_options.h"
 #include "runtime/session/trainer.h"
 
 namespace regatta::cli {
@@ -34,6 +35,8 @@ enum Caller : uint16_t {
   kPythonPlan = 1 << 7,
   kPythonRun = 1 << 8,
   kPythonTrain = 1 << 9,
+  kGenerateCommand = 1 << 10,
+  kPythonGenerate = 1 << 11,
 };
 
 // An option's default is that of its field.
@@ -41,6 +44,7 @@ struct Options {
   PlanOptions plan{.search = true};
   RankOptions ranks;
   TrainerOptions trainer;  // Only what training adds to those two.
+  GenerateOptions generate;
 
   // complete_options.h carries these into the structs above.
   std::string plan_path;

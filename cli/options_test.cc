@@ -37,6 +37,7 @@ TEST(OptionsTest, KeywordsAreTheFlagsButForFilesAndReports) {
     std::set<std::string_view> only_flags;
   } cases[] = {
       {kPlanCommand, kPythonPlan, {"out", "html", "json"}},
+      {kGenerateCommand, kPythonGenerate, {"inputs", "json"}},
       {kRunCommand,
        kPythonRun,
        {"inputs", "outputs", "check", "repeat", "save_plan", "profile", "trace",

@@ -11,6 +11,7 @@
 #include "ops/import/import.h"
 #include "python/core/arrays.h"
 #include "python/core/call.h"
+#include "python/core/generation.h"
 #include "python/core/rank_owner.h"
 #include "python/core/requests.h"
 #include "python/core/training.h"
@@ -94,6 +95,7 @@ NB_MODULE(_core, module) {
       .def("is_open", &Ranks::is_open)
       .def("close", &Ranks::Close);
   BindTraining(module);
+  BindGeneration(module);
 }
 
 }  // namespace regatta::python

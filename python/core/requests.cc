@@ -94,6 +94,26 @@ absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
   return inference;
 }
 
+absl::StatusOr<std::unique_ptr<Generator>> OpenGenerator(
+    const std::string& path, const Keywords& keywords,
+    const std::string& worker) {
+  REGATTA_ASSIGN_OR_RETURN(cli::Options options,
+                           cli::ReadOptions(cli::kPythonGenerate, keywords));
+  REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
+  REGATTA_RETURN_IF_ERROR(
+      cli::CompleteGenerateOptions(loaded.model(), options));
+  return Generator::Create(std::move(loaded), options.plan, options.ranks,
+                           StarterOf(worker));
+}
+
+absl::Status StartGenerating(Generator& generator, std::vector<Prompt> prompts,
+                             const Keywords& keywords) {
+  REGATTA_ASSIGN_OR_RETURN(const cli::Options options,
+                           cli::ReadOptions(cli::kPythonGenerate, keywords));
+  REGATTA_RETURN_IF_ERROR(cli::CheckSampling(options));
+  return generator.Start(std::move(prompts), options.generate);
+}
+
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(
     const std::string& path, const Dataset& data, const Keywords& keywords,
     const std::string& worker) {

@@ -14,6 +14,7 @@
 #include "cli/option_parser.h"
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
+#include "runtime/session/generator.h"
 #include "runtime/session/session.h"
 #include "runtime/session/trainer.h"
 
@@ -46,6 +47,14 @@ struct Inference {
 absl::StatusOr<std::unique_ptr<Inference>> OpenInference(
     const std::string& path, const Keywords& keywords,
     const std::string& worker);
+
+absl::StatusOr<std::unique_ptr<Generator>> OpenGenerator(
+    const std::string& path, const Keywords& keywords,
+    const std::string& worker);
+
+// `keywords` are those of GenerateOptions.
+absl::Status StartGenerating(Generator& generator, std::vector<Prompt> prompts,
+                             const Keywords& keywords);
 
 absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      const Dataset& data,

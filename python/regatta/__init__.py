@@ -5,6 +5,7 @@ Keyword options are the flags of the `regatta` command, with `_` for `-`.
 
 from regatta._core import version as __version__
 from regatta._errors import Error, InputError, RunError
+from regatta._generate import generate, stream
 from regatta._model import Model, TensorInfo, from_paddle, load
 from regatta._plan import Plan, plan
 from regatta._run import Ranks, run
@@ -21,8 +22,10 @@ __all__ = [
     "Training",
     "__version__",
     "from_paddle",
+    "generate",
     "load",
     "plan",
     "run",
+    "stream",
     "train",
 ]

@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -11,8 +11,26 @@ from regatta import _arrays, _core, _files, _options
 from regatta._errors import InputError
 from regatta._model import Model
 
-# Threads that call `run` on one model take turns, so none ends another's ranks.
+_Kept = TypeVar("_Kept")
 _turns: weakref.WeakKeyDictionary[Model, Any] = weakref.WeakKeyDictionary()
+
+
+def turn(model: Model) -> Any:
+    """Threads that call on one model take turns, so none ends another's ranks."""
+    return _turns.setdefault(model, threading.RLock())
+
+
+def kept_ranks(
+    model: Model, kind: type[_Kept], flags: dict[str, str], start: Callable[[], _Kept]
+) -> _Kept:
+    """Those that the model's last call left up, if they suit, or else new ones."""
+    kept = model._ranks
+    if kept and kept[0] == flags and type(kept[1]) is kind and kept[1].is_open:
+        return kept[1]
+    model.close()
+    ranks = start()
+    model._ranks = (flags, ranks)
+    return ranks
 
 
 class Ranks:
@@ -58,9 +76,6 @@ def run(
 ) -> _arrays.Arrays:
     """Runs the model once. Its ranks stay up for a next call with these options."""
     flags = _options.flags(model, options)
-    with _turns.setdefault(model, threading.RLock()):
-        kept = model._ranks
-        if kept is None or kept[0] != flags or not kept[1].is_open:
-            model.close()
-            kept = model._ranks = (flags, Ranks(model, **options))
-        return kept[1].run(inputs, check)
+    with turn(model):
+        ranks = kept_ranks(model, Ranks, flags, lambda: Ranks(model, **options))
+        return ranks.run(inputs, check)

@@ -257,23 +257,40 @@ class Tokenizer:
         self, ids: Iterable[int], after: Sequence[int] = ()
     ) -> Iterator[str]:
         """The same in pieces, each as soon as its last character is complete."""
-        decode = self._tokenizer.decode
-        # A token's text depends on those before it, as a word's space does.
-        context = [int(token) for token in after]
-        pending: list[int] = []
-
-        def added() -> str:
-            known, text = decode(context), decode(context + pending)
-            return text[len(known) :] if text.startswith(known) else decode(pending)
-
-        for token in ids:
-            pending.append(int(token))
-            piece = added()
-            if piece and not piece.endswith(_UNFINISHED):
-                yield piece
-                context, pending = pending, []
-        if piece := added():
+        decoder = self.decoder(after)
+        yield from filter(None, map(decoder.add, ids))
+        if piece := decoder.rest():
             yield piece
+
+    def decoder(self, after: Sequence[int] = ()) -> "Decoder":
+        return Decoder(self._tokenizer, after)
+
+
+class Decoder:
+    """The text of tokens that arrive one by one."""
+
+    def __init__(self, tokenizer: Any, after: Sequence[int]) -> None:
+        self._decode = tokenizer.decode
+        # A token's text depends on those before it, as a word's space does.
+        self._context = [int(token) for token in after]
+        self._pending: list[int] = []
+
+    def add(self, token: int) -> str:
+        """The text that is new, or nothing while its last character is incomplete."""
+        self._pending.append(int(token))
+        piece = self.rest()
+        if not piece or piece.endswith(_UNFINISHED):
+            return ""
+        self._context, self._pending = self._pending, []
+        return piece
+
+    def rest(self) -> str:
+        """What `add` has held back."""
+        known = self._decode(self._context)
+        text = self._decode(self._context + self._pending)
+        if text.startswith(known):
+            return text[len(known) :]
+        return self._decode(self._pending)
 
 
 def _labels(encoding: Any, answers: "Sequence[Span]") -> list[int]:

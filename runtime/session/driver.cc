@@ -82,6 +82,16 @@ absl::StatusOr<std::shared_ptr<const SegmentPlan>> Driver::PlanFirst(
   return segment_;
 }
 
+void Driver::StartOver(PlanOptions plan) {
+  plan.guess_cluster = std::move(plan_options_.guess_cluster);
+  plan_options_ = std::move(plan);
+  planner_.reset();
+  segment_ = nullptr;
+  earlier_ = {};
+  open_.may_pipeline = true;
+  ranks_are_open_ = false;
+}
+
 absl::Status Driver::PlanNext(const StepKey& goal) {
   if (segment_->rest == nullptr) {
     return absl::InternalError("the step went on after its last segment");

@@ -34,6 +34,10 @@ class Driver {
       const ops::InputShapes& shapes);
   const StepKey& key() const { return key_; }
 
+  // Forgets all plans. Any ranks stay up, and drop their steps and their state
+  // at the next AddStep. `plan` must be for as many.
+  void StartOver(PlanOptions plan);
+
   // The segments up to the one that `key` names.
   absl::StatusOr<std::vector<SegmentPlan>> PlanAll(const StepKey& key);
 
