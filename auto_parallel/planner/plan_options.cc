@@ -116,6 +116,18 @@ absl::StatusOr<ops::InputShapes> RequestedShapes(const Model& model,
   if (options.batch != 0) {
     REGATTA_RETURN_IF_ERROR(SetBatch(model, options.batch, shapes));
   }
+  // Optional inputs have the shape of the first input. One that the caller
+  // gives otherwise is left for import to refuse.
+  for (const ModelTensor& input : model.optional_inputs) {
+    const auto own = shapes.find(input.name);
+    const auto first = shapes.find(model.inputs[0].name);
+    if (own == shapes.end() || first == shapes.end()) continue;
+    if (!options.shapes.contains(input.name)) {
+      own->second = first->second;
+    } else if (options.batch != 0 && !own->second.empty()) {
+      own->second[0] = options.batch;
+    }
+  }
   return shapes;
 }
 

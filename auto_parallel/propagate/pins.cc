@@ -11,11 +11,18 @@
 #include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
+#include "framework/io/model.h"
 
 namespace regatta {
 namespace {
 
 using Bindings = std::vector<const ir::Binding*>;
+
+// A language model takes these in some steps and not in others.
+bool IsOptionalInput(const std::string& name, const ir::Function& function) {
+  return (name == kAttentionMask || name == kPositionIds) &&
+         std::ranges::count(function.inputs, kInputIds, &ir::Binding::name) > 0;
+}
 
 Bindings NamedValues(const ir::Function& function) {
   Bindings named;
@@ -96,7 +103,7 @@ absl::StatusOr<std::vector<PinnedValue>> ResolvePins(
   };
   REGATTA_RETURN_IF_ERROR(Annotate(MatchNames(patterns, names, note), "pins"));
   for (size_t i = 0; i < pins.size(); ++i) {
-    if (matches[i]) continue;
+    if (matches[i] || IsOptionalInput(pins[i].pattern, function)) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("pin '", pins[i].pattern,
                      "' matches no input, weight, output or activation",

@@ -26,15 +26,7 @@ SPLITS = {
     "pipeline": ["--mesh=2", "--stages=x", "--microbatches=2"],
     "search": ["--mesh=2x2"],
 }
-VARIANTS = """
-    biases ernie_biases qwen3_biases one_key_head quick_gelu gpt2_scaling gpt2_dropout
-    llama_defaults ernie_defaults no_window unused_window late_windows layer_types
-    mistral_layer_types dynamic longrope
-    rope_theta rope_linear rope_llama3 rope_yarn rope_yarn_options rope_yarn_mscale
-    rope_proportional
-    float64 float16 bfloat16 float8_e4m3 float8_e5m2
-    no_prefix copied_head other_head only_head shards
-""".split()
+VARIANTS = ["biases", "ernie_biases", "qwen3_biases", "one_key_head", "quick_gelu", "gpt2_scaling", "gpt2_dropout", "llama_defaults", "ernie_defaults", "no_window", "unused_window", "late_windows", "layer_types", "mistral_layer_types", "dynamic", "longrope", "rope_theta", "rope_linear", "rope_llama3", "rope_yarn", "rope_yarn_options", "rope_yarn_mscale", "rope_proportional", "float64", "float16", "bfloat16", "float8_e4m3", "float8_e5m2", "no_prefix", "copied_head", "other_head", "only_head", "shards"]
 LLAMA3_70B = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
@@ -109,7 +101,9 @@ def test_variant(regatta, folders, name):
     run(regatta, folders / name, batch, "--mesh=1")
 
 
-@pytest.mark.parametrize(("family", "pins"), [("qwen3", MEGATRON), ("gpt2", GPT_MEGATRON)])
+@pytest.mark.parametrize(
+    ("family", "pins"), [("qwen3", MEGATRON), ("gpt2", GPT_MEGATRON)]
+)
 def test_megatron_pins_share_the_work(regatta, folders, family, pins):
     folder = folders / family
     report = run(regatta, folder, folder / "packed.npz", *PINNED, f"--shard={pins}")
@@ -127,7 +121,9 @@ def test_angles_stay_float32(regatta, folders):
     run(regatta, folder, folder / "far.npz", *flags, tolerance=5e-2)
 
 
-@pytest.mark.parametrize(("saved", "used"), [("counted", "plain"), ("plain", "counted")])
+@pytest.mark.parametrize(
+    ("saved", "used"), [("counted", "plain"), ("plain", "counted")]
+)
 def test_plan_serves_other_inputs(regatta, folders, tmp_path, saved, used):
     folder, plan = folders / "llama", tmp_path / "plan.json"
     flags = [*SPLITS["data"], f"--save-plan={plan}"]
@@ -174,7 +170,9 @@ def test_large_model_needs_no_weights(regatta, tmp_path):
     assert report["language"]["end_tokens"] == [7, 9]
     assert report["language"]["stored_dtypes"] == ["bfloat16"]
     flags = ["--cluster=h100:8", "--dtype=bfloat16", "--batch=2"]
-    assert regatta.report("plan", tmp_path, *flags, "--shape=attention_mask=1x64")["fits"]
+    assert regatta.report("plan", tmp_path, *flags, "--shape=attention_mask=1x64")[
+        "fits"
+    ]
     assert_refused(regatta.call("run", tmp_path, "--mesh=1"), "weights are missing")
 
 
@@ -250,7 +248,9 @@ def test_refuses_a_missing_shard(regatta, copy):
     shard = sorted(folder.glob("*.safetensors"))[1]
     first = min(safetensors.numpy.load_file(shard))
     shard.unlink()
-    assert_refused(regatta.call("run", folder, "--mesh=1"), f"{shard} is missing", first)
+    assert_refused(
+        regatta.call("run", folder, "--mesh=1"), f"{shard} is missing", first
+    )
 
 
 def test_notices_rewritten_weights(rg, copy):
