@@ -6,10 +6,8 @@
 #include "cli/planning.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
-#include "framework/io/file.h"
 #include "nlohmann/json.hpp"
 #include "ops/models/open_model.h"
-#include "runtime/checkpoint/export.h"
 #include "runtime/ranks/spawned_pool.h"
 #include "runtime/session/inputs.h"
 
@@ -123,22 +121,6 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(
   REGATTA_ASSIGN_OR_RETURN(const TrainerOptions parsed,
                            cli::TrainerOptionsFor(loaded.model(), options));
   return Trainer::Create(std::move(loaded), data, parsed, StarterOf(worker));
-}
-
-absl::Status ExportTrained(Trainer& trainer, const std::string& model_path,
-                           const std::string& prefix,
-                           absl::Span<const std::string> outputs) {
-  Export target;
-  if (model_path.empty()) {
-    REGATTA_ASSIGN_OR_RETURN(target, trainer.PrepareExport(prefix, outputs));
-  } else {
-    REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(model_path));
-    REGATTA_ASSIGN_OR_RETURN(const auto file,
-                             MappedFile::Open(model.program_path));
-    REGATTA_ASSIGN_OR_RETURN(
-        target, PrepareExport(model, file->bytes(), prefix, outputs));
-  }
-  return trainer.WriteExport(target);
 }
 
 }  // namespace regatta::python

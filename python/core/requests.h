@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "cli/option_parser.h"
 #include "framework/base/tensor.h"
 #include "framework/io/dataset.h"
@@ -60,12 +59,6 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      const Dataset& data,
                                                      const Keywords& keywords,
                                                      const std::string& worker);
-
-// Exports the trained weights with the program at `model_path`, which has the
-// same weights, or with the trainer's own if that is empty.
-absl::Status ExportTrained(Trainer& trainer, const std::string& model_path,
-                           const std::string& prefix,
-                           absl::Span<const std::string> outputs);
 
 }  // namespace regatta::python
 

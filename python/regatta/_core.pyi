@@ -52,12 +52,20 @@ class Training:
         on_step: Callable[[int, float], object] | None,
         /,
     ) -> None: ...
-    def weights(self) -> _Arrays: ...
+    def weights(self, adapter: bool, /) -> _Arrays: ...
     def weight(self, name: str, /) -> NDArray[Any]: ...
     def gradient(self, name: str, /) -> NDArray[Any] | None:
         """That of the last step, if it got one."""
 
-    def export(self, model: _Path | None, prefix: _Path, outputs: list[str], /) -> None:
+    def export(
+        self,
+        model: _Path | None,
+        path: _Path,
+        outputs: list[str],
+        adapter: bool,
+        dtype: str | None,
+        /,
+    ) -> None:
         """`model` is another program with these weights, to export in its place."""
 
     def close(self) -> None: ...

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr char kTemplateFolder[] = "additional_chat_templates";
 
-// What a model needs besides its config and weights. The configs may name code.
+// What a model needs besides its config and weights.
 constexpr const char* kCompanions[] = {"generation_config.json",
                                        "tokeniz*",
                                        "special_tokens_map.json",
@@ -33,8 +33,7 @@ constexpr const char* kCompanions[] = {"generation_config.json",
                                        "*.model",
                                        "*.tiktoken",
                                        "chat_template.*",
-                                       "configuration_*.py",
-                                       "modeling_*.py",
+
                                        "*/*.jinja"};
 
 absl::Status ReadCompanions(const fs::path& folder, const fs::path& inner,
@@ -55,7 +54,8 @@ absl::Status ReadCompanions(const fs::path& folder, const fs::path& inner,
 }
 
 // The libraries load the weights in the dtype that the config names.
-absl::StatusOr<std::string> ConfigFor(std::string_view text, DataType dtype) {
+absl::StatusOr<std::string> ConfigFor(const Model& model, std::string_view text,
+                                      DataType dtype) {
   using Json = nlohmann::ordered_json;
   Json config = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!config.is_object()) {
@@ -64,6 +64,12 @@ absl::StatusOr<std::string> ConfigFor(std::string_view text, DataType dtype) {
   if (config.contains("dtype")) config["dtype"] = DataTypeName(dtype);
   if (config.contains("torch_dtype") || !config.contains("dtype")) {
     config["torch_dtype"] = DataTypeName(dtype);
+  }
+  // A head that differs from the embedding stays apart, whatever the config
+  // said.
+  if (std::ranges::count(model.parameters, "lm_head.weight",
+                         &ModelTensor::name) > 0) {
+    config["tie_word_embeddings"] = false;
   }
   return config.dump(2) + "\n";
 }
@@ -108,7 +114,7 @@ absl::StatusOr<FolderExport> PrepareModelFolder(const Model& model,
   for (ModelTensor& tensor : target.tensors) tensor.var = tensor.name;
   REGATTA_ASSIGN_OR_RETURN(
       target.files["config.json"],
-      ConfigFor(config, dtype.value_or(DataType::kFloat32)));
+      ConfigFor(model, config, dtype.value_or(DataType::kFloat32)));
   std::error_code error;
   const fs::path source = fs::absolute(model.program_path, error).parent_path();
   REGATTA_RETURN_IF_ERROR(ReadCompanions(source, "", target));
