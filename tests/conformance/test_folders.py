@@ -20,13 +20,47 @@ GPT_MEGATRON = (
 )
 PINNED = ["--mesh=2", "--nosearch"]
 SPLITS = {
-    "data": [*PINNED, "--shard=input_ids=[x,_]"],
-    "tensor": [*PINNED, f"--shard={MEGATRON}"],
-    "sequence": [*PINNED, "--shard=input_ids=[_,x]"],
-    "pipeline": ["--mesh=2", "--stages=x", "--microbatches=2"],
-    "search": ["--mesh=2x2"],
+    "data": {"mesh": 2, "search": False, "shard": "input_ids=[x,_]"},
+    "tensor": {"mesh": 2, "search": False, "shard": MEGATRON},
+    "sequence": {"mesh": 2, "search": False, "shard": "input_ids=[_,x]"},
+    "pipeline": {"mesh": 2, "stages": "x", "microbatches": 2},
+    "search": {"mesh": "2x2"},
 }
-VARIANTS = ["biases", "ernie_biases", "qwen3_biases", "one_key_head", "quick_gelu", "gpt2_scaling", "gpt2_dropout", "llama_defaults", "ernie_defaults", "no_window", "unused_window", "late_windows", "layer_types", "mistral_layer_types", "dynamic", "longrope", "rope_theta", "rope_linear", "rope_llama3", "rope_yarn", "rope_yarn_options", "rope_yarn_mscale", "rope_proportional", "float64", "float16", "bfloat16", "float8_e4m3", "float8_e5m2", "no_prefix", "copied_head", "other_head", "only_head", "shards"]
+VARIANTS = [
+    "biases",
+    "ernie_biases",
+    "qwen3_biases",
+    "one_key_head",
+    "quick_gelu",
+    "gpt2_scaling",
+    "gpt2_dropout",
+    "llama_defaults",
+    "ernie_defaults",
+    "no_window",
+    "unused_window",
+    "late_windows",
+    "layer_types",
+    "mistral_layer_types",
+    "dynamic",
+    "longrope",
+    "rope_theta",
+    "rope_linear",
+    "rope_llama3",
+    "rope_yarn",
+    "rope_yarn_options",
+    "rope_yarn_mscale",
+    "rope_proportional",
+    "float64",
+    "float16",
+    "bfloat16",
+    "float8_e4m3",
+    "float8_e5m2",
+    "no_prefix",
+    "copied_head",
+    "other_head",
+    "only_head",
+    "shards",
+]
 LLAMA3_70B = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
@@ -85,10 +119,9 @@ def edit_config(folder, **keys):
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family_under_a_split(rg, folders, family, split):
-    options = dict(flag[2:].split("=", 1) for flag in SPLITS[split] if "=" in flag)
+    options = SPLITS[split]
     if split == "tensor" and family == "gpt2":
-        options["shard"] = GPT_MEGATRON
-    options["search"] = "--nosearch" not in SPLITS[split]
+        options = options | {"shard": GPT_MEGATRON}
     with rg.Ranks(rg.load(folders / family), **options) as ranks:
         for kind in ("counted", "packed", "padded", "plain"):
             batch = dict(np.load(folders / family / f"{kind}.npz"))
@@ -112,7 +145,9 @@ def test_megatron_pins_share_the_work(regatta, folders, family, pins):
 
 def test_a_rank_converts_its_shard(regatta, folders):
     folder = folders / "bfloat16"
-    run(regatta, folder, folder / "plain.npz", *SPLITS["tensor"], "--check")
+    run(
+        regatta, folder, folder / "plain.npz", *PINNED, f"--shard={MEGATRON}", "--check"
+    )
 
 
 def test_angles_stay_float32(regatta, folders):
@@ -126,7 +161,7 @@ def test_angles_stay_float32(regatta, folders):
 )
 def test_plan_serves_other_inputs(regatta, folders, tmp_path, saved, used):
     folder, plan = folders / "llama", tmp_path / "plan.json"
-    flags = [*SPLITS["data"], f"--save-plan={plan}"]
+    flags = [*PINNED, "--shard=input_ids=[x,_]", f"--save-plan={plan}"]
     run(regatta, folder, folder / f"{saved}.npz", *flags)
     run(regatta, folder, folder / f"{used}.npz", f"--plan={plan}")
 
