@@ -202,6 +202,9 @@ absl::StatusOr<TrainerOptions> TrainerOptionsFor(const Model& model,
     trainer.schedule.decay_steps =
         std::max<int64_t>(1, options.steps - trainer.schedule.warmup_steps);
   }
+  if (!options.eval_data.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(trainer.eval.data, OpenDataset(options.eval_data));
+  }
   trainer.plan = plan;
   trainer.ranks = options.ranks;
   for (const std::string& glob : options.recompute_ops) {

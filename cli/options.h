@@ -48,6 +48,7 @@ struct Options {
 
   // complete_options.h carries these into the structs above.
   std::string plan_path;
+  std::string eval_data;
   uint64_t seed = 0;
   bool check = false;
   double tolerance = 1e-4;

@@ -106,7 +106,10 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
                                                      Options& options) {
   REGATTA_RETURN_IF_ERROR(Require({
       {!options.inputs.empty(),
-       "--data is needed: an .npz, or a folder of .npy files"},
+       "--data is needed: an .npz, a folder of .npy files, or a .jsonl"},
+      {!options.eval_data.empty() || !(options.given.contains("eval_every") ||
+                                       options.given.contains("eval_model")),
+       "--eval-every and --eval-model need --eval-data"},
   }));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel model, LoadedModel::Open(path));
   REGATTA_RETURN_IF_ERROR(CheckExportFlags(model.model(), options));

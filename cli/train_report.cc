@@ -65,6 +65,15 @@ double MedianSeconds(absl::Span<const StepReport> steps) {
   return Median(seconds);
 }
 
+double MedianTokensPerSecond(absl::Span<const StepReport> steps) {
+  if (steps.empty()) return 0;
+  std::vector<double> rates;
+  for (const StepReport& step : steps) {
+    rates.push_back(static_cast<double>(step.tokens) / step.seconds);
+  }
+  return Median(rates);
+}
+
 Json Column(absl::Span<const StepReport> steps, double StepReport::* field) {
   Json column = Json::array();
   for (const StepReport& step : steps) column.push_back(step.*field);
@@ -105,7 +114,7 @@ void PrintMemory(const std::vector<RankMemory>& memory) {
 void TrainReport::Add(const StepReport& step) {
   steps_.push_back(step);
   if (steps_.size() == 1) first_end_ = Clock::now();
-  if (steps_.size() == 1 ||
+  if (steps_.size() == 1 || step.eval_loss ||
       Clock::now() - last_print_ >= std::chrono::seconds(1))
     PrintProgress();
 }
@@ -114,17 +123,28 @@ void TrainReport::PrintProgress() {
   last_print_ = Clock::now();
   const StepReport& last = steps_.back();
   double busy = 0;
-  for (size_t i = printed_; i < steps_.size(); ++i) busy += steps_[i].seconds;
-  const auto samples =
-      static_cast<double>(trainer_.batch() * (steps_.size() - printed_));
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  for (const StepReport& step : absl::MakeSpan(steps_).subspan(printed_)) {
+    busy += step.seconds;
+    samples += step.samples;
+    tokens += step.tokens;
+  }
   // The first step is slow, and the others' pace includes their checkpoints.
   const std::chrono::duration<double> later = last_print_ - first_end_;
   const double pace =
       steps_.size() == 1 ? last.seconds : later.count() / (steps_.size() - 1);
-  Print(absl::StrFormat("step %*d/%d  loss %-9.6g %9.1f samples/s  %s left\n",
-                        static_cast<int>(absl::StrCat(total_steps_).size()),
-                        last.steps, total_steps_, last.loss, samples / busy,
-                        FormatTimeLeft(pace * (total_steps_ - last.steps))));
+  Print(
+      absl::StrFormat("step %*d/%d  loss %-9.6g %9.1f %s/s  %s left\n",
+                      static_cast<int>(absl::StrCat(total_steps_).size()),
+                      last.steps, total_steps_, last.loss,
+                      static_cast<double>(tokens > 0 ? tokens : samples) / busy,
+                      tokens > 0 ? "tokens" : "samples",
+                      FormatTimeLeft(pace * (total_steps_ - last.steps))));
+  if (last.eval_loss) {
+    Print(absl::StrFormat("After step %d, the eval loss is %.6g\n", last.steps,
+                          *last.eval_loss));
+  }
   printed_ = steps_.size();
 }
 
@@ -139,6 +159,18 @@ void TrainReport::Finish(const std::vector<RankMemory>& memory) {
                {"frozen", trainer_.planned().frozen},
                {"checkpoint", trainer_.NewestCheckpoint()}};
   json.update(SplitToJson(plan));
+  if (trainer_.model().language) {
+    json["tokens_per_second"] = MedianTokensPerSecond(steps_);
+  }
+  if (trainer_.has_eval_data()) {
+    json["eval_losses"] = Json::array();
+    json["eval_steps"] = Json::array();
+  }
+  for (const StepReport& step : steps_) {
+    if (!step.eval_loss) continue;
+    json["eval_losses"].push_back(*step.eval_loss);
+    json["eval_steps"].push_back(step.steps);
+  }
   for (const MemoryKind& kind : kMemoryKinds) {
     Json& ranks = json[absl::StrCat(kind.key, "_per_rank")] = Json::array();
     for (const RankMemory& rank : memory) ranks.push_back(rank.*kind.bytes);

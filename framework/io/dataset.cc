@@ -1,8 +1,10 @@
 #include "framework/io/dataset.h"
 
 #include <filesystem>
+#include <memory>
 #include <set>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -13,6 +15,7 @@
 #include "framework/io/file.h"
 #include "framework/io/file_kind.h"
 #include "framework/io/file_parts.h"
+#include "framework/io/jsonl.h"
 #include "framework/io/npy.h"
 #include "framework/io/npz.h"
 
@@ -48,11 +51,25 @@ const absl::StatusOr<ArrayRows>* Dataset::Find(const std::string& array) const {
   return found == arrays.end() ? nullptr : &found->second;
 }
 
+std::string Dataset::NameOfRow(int64_t row) const {
+  return samples && samples->lines != nullptr
+             ? absl::StrCat("line ", (*samples->lines)[row])
+             : absl::StrCat("row ", row);
+}
+
+std::string Dataset::PlaceOfRow(int64_t row) const {
+  return absl::StrCat(name, ": ", NameOfRow(row));
+}
+
 absl::StatusOr<Dataset> OpenDataset(const std::string& path) {
   Dataset data{path};
   std::error_code error;
   if (fs::is_directory(path, error)) {
     REGATTA_RETURN_IF_ERROR(MapFolder(data));
+    return data;
+  }
+  if (absl::EndsWithIgnoreCase(path, ".jsonl")) {
+    REGATTA_ASSIGN_OR_RETURN(data.samples, OpenJsonLines(path));
     return data;
   }
   REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
@@ -73,8 +90,58 @@ Dataset DatasetOf(absl::Span<const NamedTensor> tensors) {
   return data;
 }
 
+Dataset DatasetOfSamples(std::vector<std::vector<NamedTensor>> samples,
+                         std::string name, std::vector<int64_t> lines) {
+  const auto rows =
+      std::make_shared<const std::vector<std::vector<NamedTensor>>>(
+          std::move(samples));
+  Samples all{std::ssize(*rows), [rows](int64_t row) {
+                Sample sample;
+                for (const NamedTensor& named : (*rows)[row]) {
+                  sample.insert_or_assign(named.name, named.tensor);
+                }
+                return sample;
+              }};
+  if (lines.size() == rows->size()) {
+    all.lines = std::make_shared<const std::vector<int64_t>>(std::move(lines));
+  }
+  return {.name = std::move(name), .samples = std::move(all)};
+}
+
+absl::StatusOr<Sample> ReadSample(const Dataset& data, int64_t row) {
+  if (!data.samples) return absl::InternalError("the data has no samples");
+  absl::StatusOr<Sample> sample = data.samples->read(row);
+  if (sample.ok()) return sample;
+  return Annotate(sample.status(), data.PlaceOfRow(row));
+}
+
+absl::StatusOr<Tensor> FindInSample(const Dataset& data, int64_t row,
+                                    const Sample& sample,
+                                    const std::string& name) {
+  if (const auto found = sample.find(name); found != sample.end()) {
+    if (found->second.ok()) return found->second;
+    return Annotate(found->second.status(),
+                    absl::StrCat(data.PlaceOfRow(row), ": '", name, "'"));
+  }
+  std::vector<std::string_view> names;
+  for (const auto& [other, value] : sample) names.emplace_back(other);
+  const bool is_text = sample.contains("text") || sample.contains("messages");
+  return absl::InvalidArgumentError(absl::StrCat(
+      data.PlaceOfRow(row), " has no '", name, "'", DidYouMean(name, names),
+      "; it has: ", names.empty() ? "nothing" : absl::StrJoin(names, ", "),
+      is_text ? ". The command takes tokens: train on text and chat messages "
+                "in Python, with regatta.train"
+              : ""));
+}
+
 absl::Status CheckHasEnoughArrays(const Dataset& data,
                                   absl::Span<const std::string> names) {
+  if (data.samples) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        data.name,
+        ": only training takes a .jsonl; save the arrays by name in "
+        "an .npz"));
+  }
   const std::set<std::string> distinct(names.begin(), names.end());
   if (!data.is_lone_array || distinct.size() <= 1) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(

@@ -35,6 +35,7 @@ namespace {
 
 // In place of a request's length.
 constexpr int64_t kNoMoreCalls = -1;
+constexpr int64_t kOwnRequests = -2;
 
 // A rank that exits without finalising makes the launcher end the others, so
 // they give the one that reports time to print.
@@ -92,6 +93,14 @@ class JoinedPool final : public WorkerPool {
     return RunCall(const_cast<char*>(request.data()), length);
   }
 
+  absl::StatusOr<std::string> CallEach(
+      absl::Span<const std::string> requests) override {
+    int64_t length = kOwnRequests;
+    const absl::Status shared = ShareLength(length);
+    if (!shared.ok()) return world_.Finish(shared);
+    return Handle(SendOwnRequests(requests), requests[0]);
+  }
+
   void Serve() {
     while (true) {
       int64_t length = 0;
@@ -99,7 +108,11 @@ class JoinedPool final : public WorkerPool {
       transport_->set_timeout_seconds(0);
       const absl::Status shared = ShareLength(length);
       transport_->set_timeout_seconds(options_.timeout_seconds);
-      if (shared.ok() && length != kNoMoreCalls) {
+      if (shared.ok() && length == kOwnRequests) {
+        std::string request;
+        const absl::Status received = ReceiveOwnRequest(request);
+        Handle(received, request).IgnoreError();
+      } else if (shared.ok() && length != kNoMoreCalls) {
         std::string request(length, '\0');
         RunCall(request.data(), length).IgnoreError();
       } else if (world_.Finish(shared).ok()) {
@@ -130,13 +143,39 @@ class JoinedPool final : public WorkerPool {
     return world_.communicator().Broadcast(&length, sizeof(length), 0).Wait();
   }
 
-  absl::StatusOr<std::string> RunCall(char* request, int64_t length) {
+  absl::Status SendOwnRequests(absl::Span<const std::string> requests) {
     Communicator& world = world_.communicator();
-    const absl::Status shared = world.Broadcast(request, length, 0).Wait();
+    std::vector<int64_t> lengths(world.size());
+    std::vector<Pending> sends;
+    for (int rank = 1; rank < world.size(); ++rank) {
+      lengths[rank] = std::ssize(requests.at(rank));
+      sends.push_back(world.Send(&lengths[rank], sizeof(int64_t), rank));
+      sends.push_back(world.Send(requests[rank].data(), lengths[rank], rank));
+    }
+    absl::Status status;
+    for (Pending& send : sends) status.Update(send.Wait());
+    return status;
+  }
+
+  absl::Status ReceiveOwnRequest(std::string& request) {
+    Communicator& world = world_.communicator();
+    int64_t length = 0;
+    REGATTA_RETURN_IF_ERROR(world.Receive(&length, sizeof(length), 0).Wait());
+    request.resize(length);
+    return world.Receive(request.data(), length, 0).Wait();
+  }
+
+  absl::StatusOr<std::string> RunCall(char* request, int64_t length) {
+    return Handle(world_.communicator().Broadcast(request, length, 0).Wait(),
+                  {request, request + length});
+  }
+
+  absl::StatusOr<std::string> Handle(const absl::Status& arrival,
+                                     std::string_view request) {
     absl::StatusOr<std::string> response =
-        shared.ok() ? options_.handler({world, share_.threads},
-                                       {request, request + length})
-                    : shared;
+        arrival.ok()
+            ? options_.handler({world_.communicator(), share_.threads}, request)
+            : arrival;
     REGATTA_RETURN_IF_ERROR(world_.Finish(response.status()));
     return response;
   }

@@ -25,9 +25,13 @@ class LruCache {
 
   // Replaces any that has this key.
   void Add(Key key, std::shared_ptr<Value> value) {
-    if (Find(key) != nullptr) latest_first_.pop_front();
+    Erase(key);
     latest_first_.emplace_front(std::move(key), std::move(value));
     if (latest_first_.size() > kCapacity) latest_first_.pop_back();
+  }
+
+  void Erase(const Key& key) {
+    if (Find(key) != nullptr) latest_first_.pop_front();
   }
 
  private:

@@ -1,9 +1,9 @@
 #ifndef REGATTA_RUNTIME_RANKS_PROTOCOL_H_
 #define REGATTA_RUNTIME_RANKS_PROTOCOL_H_
 
-// What a driver asks of its ranks. Every rank gets each call, and rank 0's
-// `Response` comes back; codec.h turns both into bytes. Paths are absolute,
-// since ranks may start in another folder.
+// What a driver asks of its ranks. Every rank gets each call, or its own of one
+// kind, and rank 0's `Response` comes back; codec.h turns both into bytes.
+// Paths are absolute, since ranks may start in another folder.
 
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +21,7 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/lower/profile.h"
 #include "runtime/ranks/rank_options.h"
+#include "runtime/step/input_parts.h"
 #include "runtime/step/step_bytes.h"
 #include "runtime/step/step_result.h"
 
@@ -32,6 +33,7 @@ struct StepKey {
   std::map<std::string, Shape> shapes;
   int segment = 0;
   std::string history;
+  bool evaluates = false;  // Whether it is the loss of training, in eval mode.
 
   bool operator==(const StepKey&) const = default;
 };
@@ -66,6 +68,20 @@ struct AddStepCall {
   // Weights that start otherwise than the model's files say, or that those
   // lack.
   Buffers first_values;
+};
+
+// Frees a step. The state stays.
+struct DropStepCall {
+  using Response = std::monostate;
+
+  StepKey key;
+};
+
+// What each rank reads of a step's batch.
+struct InputsCall {
+  using Response = std::vector<std::vector<InputPart>>;
+
+  StepKey key;
 };
 
 struct RunOptions {
@@ -116,7 +132,7 @@ struct ResumeCall {
   using Response = RunResponse;
 };
 
-// One step of training, on a whole batch.
+// One step of training.
 struct TrainCall {
   struct Response {
     StepResult result;
@@ -125,13 +141,22 @@ struct TrainCall {
   };
 
   StepKey key;
-  std::vector<Tensor> inputs;
+  std::vector<Tensor> inputs;    // This rank's parts; see InputsCall.
+  bool has_whole_batch = false;  // In their place. A check needs that.
   int64_t step = 0;
   std::optional<double> rate;  // Without one, there is no update.
 
   // If set, the step is compared with the reference, which the first update
   // that is not compared ends.
   std::optional<double> tolerance;
+};
+
+// The loss of a step that evaluates, from this rank's parts of the batch.
+struct EvaluateCall {
+  using Response = double;
+
+  StepKey key;
+  std::vector<Tensor> inputs;
 };
 
 // Writes what training changes into a checkpoint's folder.
@@ -177,7 +202,8 @@ struct DifferenceCall {
 
 using RankCall =
     std::variant<OpenCall, AddStepCall, RunCall, ResumeCall, TrainCall,
-                 SaveCall, FetchCall, MemoryCall, DifferenceCall>;
+                 SaveCall, FetchCall, MemoryCall, DifferenceCall, DropStepCall,
+                 InputsCall, EvaluateCall>;
 
 }  // namespace regatta
 

@@ -33,7 +33,7 @@ struct Reference {
   std::unique_ptr<Communicator> world = MakeSoloCommunicator();
   std::unique_ptr<Device> device;
   ResidentState state{*device};
-  std::unique_ptr<RankStep> step;
+  LruCache<StepKey, RankStep> steps;
 };
 
 // A rank from one OpenCall to the next.
@@ -61,17 +61,30 @@ class OpenRank {
                                                    .dump = dump.Observer()}));
     REGATTA_RETURN_IF_ERROR(dump.status());
     added->num_answers = call.num_answers;
-    if (call.plan->module().trains()) added->plan = call.plan;
+    if (call.plan->module().trains()) {
+      added->plan = call.plan;
+      if (first_trained_ == nullptr) first_trained_ = added;
+    }
     optimizer_ = call.optimizer;
     if (call.reference != nullptr && world().rank() == 0) {
-      reference_.emplace(context_.threads);
+      if (!reference_) reference_.emplace(context_.threads);
       auto step = Compile(*call.reference, call, reference_->state, {});
       REGATTA_RETURN_IF_ERROR(
           Annotate(step.status(), "the unsplit run for the check"));
-      reference_->step = *std::move(step);
+      reference_->steps.Add(call.key, *std::move(step));
     }
     steps_.Add(call.key, added);
     return std::monostate();
+  }
+
+  absl::StatusOr<std::monostate> Answer(const DropStepCall& call) {
+    steps_.Erase(call.key);
+    return std::monostate();
+  }
+
+  absl::StatusOr<InputsCall::Response> Answer(const InputsCall& call) {
+    REGATTA_ASSIGN_OR_RETURN(const auto found, Find(call.key));
+    return GatherFromRanks(found->step->InputParts(), world());
   }
 
   absl::StatusOr<RunResponse> Answer(const RunCall& call) {
@@ -91,18 +104,25 @@ class OpenRank {
     REGATTA_ASSIGN_OR_RETURN(const auto found, Find(call.key));
     RankStep& step = *found->step;
     CheckedStep taken;
-    if (!call.rate) {
-      REGATTA_ASSIGN_OR_RETURN(taken.result, step.Run(call.inputs, call.step));
-    } else if (call.tolerance) {
-      RankStep* const reference = reference_ ? reference_->step.get() : nullptr;
-      const StepCheck check{step,    *found->plan, optimizer_,
-                            world(), reference,    *call.tolerance};
+    if (call.rate && call.tolerance) {
+      const std::shared_ptr<RankStep> reference =
+          reference_ ? reference_->steps.Find(call.key) : nullptr;
+      if (world().rank() == 0 && reference == nullptr) {
+        return absl::InternalError("the step has no reference to check with");
+      }
+      const StepCheck check{step,    *found->plan,    optimizer_,
+                            world(), reference.get(), *call.tolerance};
       REGATTA_ASSIGN_OR_RETURN(taken,
                                check.Step(call.inputs, call.step, *call.rate));
     } else {
-      reference_.reset();
-      REGATTA_ASSIGN_OR_RETURN(taken.result,
-                               step.Step(call.inputs, call.step, *call.rate));
+      if (call.rate) reference_.reset();
+      REGATTA_ASSIGN_OR_RETURN(
+          taken.result, call.has_whole_batch ? step.Run(call.inputs, call.step)
+                                             : step.RunOnParts(call.inputs));
+      if (call.rate && taken.result.applied) {
+        REGATTA_RETURN_IF_ERROR(
+            step.Update(taken.result, call.step, *call.rate));
+      }
     }
     TrainCall::Response response{std::move(taken.result),
                                  std::move(taken.failure)};
@@ -112,6 +132,18 @@ class OpenRank {
       REGATTA_ASSIGN_OR_RETURN(response.ranks, GatherFromRanks(own, world()));
     }
     return response;
+  }
+
+  absl::StatusOr<double> Answer(const EvaluateCall& call) {
+    REGATTA_ASSIGN_OR_RETURN(const auto found, Find(call.key));
+    if (first_trained_ != nullptr && !state_.is_published) {
+      REGATTA_RETURN_IF_ERROR(first_trained_->step->Start());
+    }
+    REGATTA_ASSIGN_OR_RETURN(const StepResult result,
+                             found->step->RunOnParts(call.inputs));
+    REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> loss,
+                             found->step->GatherResults(result));
+    return world().rank() == 0 ? loss[0].ToDoubles()[0] : 0;
   }
 
   absl::StatusOr<std::monostate> Answer(const SaveCall& call) {
@@ -166,14 +198,21 @@ class OpenRank {
     given.insert(first_buffers_.begin(), first_buffers_.end());
     const WeightLoader weights = LoaderOf(given);
     options.optimizer = call.optimizer;
-    if (call.checkpoint.empty()) options.weights = weights;
+    // Once training holds all the weights, their files may change.
+    bool needs_files = first_trained_ == nullptr;
+    if (call.checkpoint.empty()) {
+      options.weights = [&](const std::string& name) {
+        needs_files = true;
+        return weights(name);
+      };
+    }
     REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<RankStep> step,
                              RankStep::Create(plan, state, options));
     if (!call.checkpoint.empty()) {
       REGATTA_RETURN_IF_ERROR(
           RestoreState(*step, plan, call.checkpoint, weights, world().rank()));
     }
-    REGATTA_RETURN_IF_ERROR(weights_.CheckUnchanged());
+    if (needs_files) REGATTA_RETURN_IF_ERROR(weights_.CheckUnchanged());
     REGATTA_RETURN_IF_ERROR(step->Start());
     return step;
   }
@@ -191,6 +230,7 @@ class OpenRank {
   ResidentState state_{*device_};
   StepCache steps_;
   std::optional<RunInProgress> run_;
+  std::shared_ptr<CompiledStep> first_trained_;
 
   // For checked steps of training.
   ops::OptimizerOptions optimizer_;

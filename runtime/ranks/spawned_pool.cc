@@ -125,19 +125,39 @@ class SpawnedPool final : public WorkerPool {
     REGATTA_RETURN_IF_ERROR(broken_);
     {
       REGATTA_ASSIGN_OR_RETURN(const Descriptor file, MakeMemoryFile(request));
-      for (const Descriptor& worker : workers_) {
-        const absl::Status sent =
-            SendPacket(worker, Kind::kRequest, 0, file.get());
-        if (!sent.ok()) return Break(FirstToDie(0) ? Death() : sent);
+      for (int rank = 0; rank < size(); ++rank) {
+        REGATTA_RETURN_IF_ERROR(SendRequest(rank, file));
       }
     }
-    const absl::StatusOr<Packet> result = CollectResults(0);
-    if (!result.ok()) return Break(result.status());
-    return ReadResult(*result);
+    return AwaitResponse();
+  }
+
+  absl::StatusOr<std::string> CallEach(
+      absl::Span<const std::string> requests) override {
+    REGATTA_RETURN_IF_ERROR(broken_);
+    for (int rank = 0; rank < size(); ++rank) {
+      const absl::StatusOr<Descriptor> file = MakeMemoryFile(requests.at(rank));
+      // The ranks before this one have begun, and would wait for it.
+      if (!file.ok()) return rank == 0 ? file.status() : Break(file.status());
+      REGATTA_RETURN_IF_ERROR(SendRequest(rank, *file));
+    }
+    return AwaitResponse();
   }
 
  private:
   int size() const { return static_cast<int>(workers_.size()); }
+
+  absl::Status SendRequest(int rank, const Descriptor& file) {
+    const absl::Status sent =
+        SendPacket(workers_[rank], Kind::kRequest, 0, file.get());
+    return sent.ok() ? sent : Break(FirstToDie(0) ? Death() : sent);
+  }
+
+  absl::StatusOr<std::string> AwaitResponse() {
+    const absl::StatusOr<Packet> result = CollectResults(0);
+    if (!result.ok()) return Break(result.status());
+    return ReadResult(*result);
+  }
 
   double patience_seconds() const {
     return timeout_seconds_ == 0

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "runtime/ranks/worker.h"
 
 namespace regatta {
@@ -64,6 +65,11 @@ class WorkerPool {
   // for seconds after an error other than OutOfRange. Under the user's mpirun
   // or srun, those end the process instead.
   virtual absl::StatusOr<std::string> Call(std::string_view request) = 0;
+
+  // The same with a request for each rank, which no other rank gets. By default
+  // it serves only a pool of one.
+  virtual absl::StatusOr<std::string> CallEach(
+      absl::Span<const std::string> requests);
 };
 
 // Starts the ranks that options without a handler describe.

@@ -28,12 +28,11 @@ Tensor Repeated(const Tensor& array, Interval rows) {
   return result;
 }
 
-std::vector<Tensor> Repeated(const NamedBatch& batch, Interval rows) {
-  std::vector<Tensor> arrays;
-  for (const NamedTensor& array : batch.arrays) {
-    arrays.push_back(Repeated(array.tensor, rows));
+Batch Repeated(Batch batch, Interval rows) {
+  for (NamedTensor& array : batch.arrays) {
+    array.tensor = Repeated(array.tensor, rows);
   }
-  return arrays;
+  return batch;
 }
 
 bool IsFinite(Tensor array, int64_t row) {
@@ -45,7 +44,7 @@ bool IsFinite(Tensor array, int64_t row) {
 
 }  // namespace
 
-std::string DescribeRowsNotFinite(const NamedBatch& batch) {
+std::string DescribeRowsNotFinite(const Batch& batch) {
   constexpr size_t kMostListed = 8;
   std::vector<std::string> parts;
   for (const auto& [name, array] : batch.arrays) {
@@ -57,15 +56,16 @@ std::string DescribeRowsNotFinite(const NamedBatch& batch) {
     std::vector<int64_t> listed(found.begin(), found.end());
     listed.resize(std::min(found.size(), kMostListed));
     parts.push_back(absl::StrCat(
-        found.size() == 1 ? "row " : "rows ", absl::StrJoin(listed, ", "),
+        batch.file.empty() ? "row" : "line", found.size() == 1 ? " " : "s ",
+        absl::StrJoin(listed, ", "),
         found.size() > kMostListed ? " and more" : "", " of '", name, "'"));
   }
   return absl::StrJoin(parts, " and ");
 }
 
-std::string DescribeFailingRow(
-    const NamedBatch& batch,
-    absl::FunctionRef<bool(absl::Span<const Tensor>)> fails) {
+std::string DescribeFailingRow(const Batch& batch,
+                               absl::FunctionRef<bool(const Batch&)> fails) {
+  if (batch.rows.empty()) return "";
   Interval bad{0, std::ssize(batch.rows)};
   Interval good;
   while (bad.size() > 1) {
@@ -77,7 +77,7 @@ std::string DescribeFailingRow(
       bad.begin = half.end;
     }
   }
-  const std::vector<Tensor> failing = Repeated(batch, bad);
+  const Batch failing = Repeated(batch, bad);
   if (!fails(failing)) return "";
   if (const Interval next{bad.end, bad.end + 1};
       good.size() == 0 && bad.end < std::ssize(batch.rows) &&
@@ -86,17 +86,21 @@ std::string DescribeFailingRow(
   }
 
   // An array is to blame if it fails beside harmless rows of the others.
-  const std::vector<Tensor> harmless = Repeated(batch, good);
+  const Batch harmless = Repeated(batch, good);
   std::vector<std::string> all;
   std::vector<std::string> blamed;
-  for (size_t i = 0; i < failing.size(); ++i) {
+  for (size_t i = 0; i < failing.arrays.size(); ++i) {
     all.push_back(absl::StrCat("'", batch.arrays[i].name, "'"));
-    std::vector<Tensor> mixed = harmless;
-    mixed[i] = failing[i];
+    Batch mixed = harmless;
+    mixed.arrays[i] = failing.arrays[i];
     if (fails(mixed)) blamed.push_back(all.back());
   }
-  return absl::StrCat("row ", batch.rows[bad.begin], " of ",
-                      absl::StrJoin(blamed.empty() ? all : blamed, " or "));
+  const int64_t row = batch.rows[bad.begin];
+  const std::string arrays =
+      absl::StrJoin(blamed.empty() ? all : blamed, " or ");
+  return batch.file.empty()
+             ? absl::StrCat("row ", row, " of ", arrays)
+             : absl::StrCat(batch.file, ": line ", row, ": ", arrays);
 }
 
 }  // namespace regatta

@@ -8,11 +8,59 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/fit_array.h"
+#include "ops/autodiff/import_loss.h"
 
 namespace regatta {
 namespace {
 
 constexpr int64_t kDefaultBatch = 32;
+
+}  // namespace
+
+bool PredictsTokens(const Model& model, std::string_view loss) {
+  return model.language && absl::StripAsciiWhitespace(loss).empty();
+}
+
+std::string LabelsOf(const Model& model, std::string_view loss) {
+  if (PredictsTokens(model, loss)) return ops::kLabels;
+  // The labels come last in "KIND:OUTPUT,LABELS".
+  const size_t comma = loss.rfind(',');
+  if (comma == std::string_view::npos || loss.find(':') > comma) return "";
+  return std::string(absl::StripAsciiWhitespace(loss.substr(comma + 1)));
+}
+
+std::vector<std::string> InputNames(
+    const Model& model, std::string_view loss,
+    absl::FunctionRef<bool(const std::string&)> has) {
+  std::vector<std::string> names;
+  names.reserve(model.inputs.size());
+  for (const ModelTensor& input : model.inputs) names.push_back(input.name);
+  for (const ModelTensor& input : model.optional_inputs) {
+    if (has(input.name)) names.push_back(input.name);
+  }
+  const std::string labels = LabelsOf(model, loss);
+  if (!labels.empty() && std::ranges::count(names, labels) == 0) {
+    names.push_back(labels);
+  }
+  return names;
+}
+
+const ModelTensor* FindInput(const Model& model, std::string_view name) {
+  for (const auto* inputs : {&model.inputs, &model.optional_inputs}) {
+    const auto found = std::ranges::find(*inputs, name, &ModelTensor::name);
+    if (found != inputs->end()) return &*found;
+  }
+  return nullptr;
+}
+
+int64_t SavedBatch(const Model& model) {
+  for (const ModelTensor& input : model.inputs) {
+    if (input.type.rank() > 0 && input.type.shape[0] > 0) {
+      return input.type.shape[0];
+    }
+  }
+  return 0;
+}
 
 absl::StatusOr<int64_t> ChooseBatch(const Model& model, int64_t asked,
                                     int64_t rows) {
@@ -30,19 +78,13 @@ absl::StatusOr<int64_t> ChooseBatch(const Model& model, int64_t asked,
   return asked > 0 ? asked : std::min(rows, kDefaultBatch);
 }
 
-}  // namespace
-
 absl::StatusOr<ops::InputShapes> BatchShapes(const Model& model,
                                              const Dataset& data,
                                              std::string_view loss,
                                              int64_t batch) {
-  std::vector<std::string> names;
-  for (const ModelTensor& input : model.inputs) names.push_back(input.name);
-  // The labels come last in "KIND:OUTPUT,LABELS".
-  const size_t comma = loss.rfind(',');
-  if (comma != std::string_view::npos && loss.find(':') < comma) {
-    names.emplace_back(absl::StripAsciiWhitespace(loss.substr(comma + 1)));
-  }
+  const std::vector<std::string> names = InputNames(
+      model, loss,
+      [&](const std::string& name) { return data.arrays.contains(name); });
   REGATTA_RETURN_IF_ERROR(CheckHasEnoughArrays(data, names));
   ops::InputShapes shapes;
   for (const std::string& name : names) {

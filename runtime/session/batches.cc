@@ -5,11 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
-#include "absl/strings/str_cat.h"
-#include "framework/base/status_macros.h"
-#include "framework/io/fit_array.h"
-
 namespace regatta {
 namespace {
 
@@ -50,76 +45,34 @@ int64_t RowAfter(int64_t taken, int64_t rows, const RowOrder& order) {
   return static_cast<int64_t>(index);
 }
 
-absl::StatusOr<Batches> Batches::Create(const Dataset& data,
-                                        absl::Span<const ModelTensor> inputs,
-                                        const RowOrder& order) {
-  if (inputs.empty()) {
-    return absl::InvalidArgumentError("the model has no inputs to train on");
+std::vector<int64_t> Batches::RowsAfter(int64_t taken) const {
+  const int64_t rows = reader_->rows();
+  std::vector<int64_t> chosen(batch_);
+  if (reader_->has_one_size()) {
+    for (int64_t& row : chosen) row = RowAfter(taken++, rows, order_);
+    return chosen;
   }
-  Batches batches;
-  batches.name_ = data.name;
-  batches.order_ = order;
-  for (const ModelTensor& input : inputs) {
-    REGATTA_ASSIGN_OR_RETURN(const ArrayRows* array,
-                             FindArray(data, input.name));
-    TensorType all_rows = input.type;
-    all_rows.shape.resize(std::max(all_rows.rank(), 1));
-    all_rows.shape[0] = kUnknownSize;
-    absl::StatusOr<ArrayRows> fitted = FitArray(*array, all_rows);
-    const std::string subject = absl::StrCat(data.name, ": '", input.name, "'");
-    REGATTA_RETURN_IF_ERROR(Annotate(fitted.status(), subject));
-    if (input.type.rank() == 0 ||
-        (!batches.columns_.empty() && input.type.shape[0] != batches.batch())) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          subject, " has a row for each sample, but the model takes ",
-          input.type.ToString()));
-    }
-    batches.columns_.push_back({input, *std::move(fitted)});
-    if (array->type.shape[0] != batches.rows()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(subject, " has ", array->type.shape[0], " rows, but '",
-                       inputs[0].name, "' has ", batches.rows()));
-    }
-  }
-  return batches;
+  const int64_t batches = (rows - 1) / batch_ + 1;
+  const int64_t first = RowAfter(taken / batch_, batches, order_) * batch_;
+  chosen.resize(std::min(batch_, rows - first));
+  std::iota(chosen.begin(), chosen.end(), first);
+  return chosen;
 }
 
-absl::StatusOr<Tensor> Batches::Read(const Column& column,
-                                     absl::Span<const int64_t> rows) const {
-  absl::StatusOr<Tensor> tensor = column.array.read(rows);
-  if (tensor.ok()) return tensor;
-  return Annotate(tensor.status(),
-                  absl::StrCat(name_, ": '", column.input.name, "'"));
+absl::StatusOr<Batch> Batches::After(int64_t taken) {
+  Wait();
+  absl::StatusOr<Batch> batch = next_.valid() && next_taken_ == taken
+                                    ? next_.get()
+                                    : reader_->Read(RowsAfter(taken));
+  next_taken_ = taken + batch_;
+  next_ = std::async([reader = reader_, rows = RowsAfter(next_taken_)] {
+    return reader->Read(rows);
+  });
+  return batch;
 }
 
-absl::StatusOr<std::vector<Tensor>> Batches::After(int64_t taken) const {
-  std::vector<int64_t> chosen(batch());
-  for (int64_t& row : chosen) row = RowAfter(taken++, rows(), order_);
-  std::vector<Tensor> tensors;
-  for (const Column& column : columns_) {
-    REGATTA_ASSIGN_OR_RETURN(tensors.emplace_back(), Read(column, chosen));
-  }
-  return tensors;
-}
-
-absl::StatusOr<std::string> Batches::Fingerprint() const {
-  constexpr int64_t kChunkBytes = int64_t{1} << 20;
-  absl::crc32c_t crc{0};
-  for (const Column& column : columns_) {
-    const TensorType type{column.input.type.dtype, column.array.type.shape};
-    crc = absl::ExtendCrc32c(crc,
-                             absl::StrCat(column.input.name, type.ToString()));
-    if (type.byte_size() == 0) continue;
-    const int64_t chunk = kChunkBytes / (type.byte_size() / rows()) + 1;
-    for (int64_t first = 0; first < rows(); first += chunk) {
-      std::vector<int64_t> chosen(std::min(chunk, rows() - first));
-      std::iota(chosen.begin(), chosen.end(), first);
-      REGATTA_ASSIGN_OR_RETURN(const Tensor part, Read(column, chosen));
-      crc = absl::ExtendCrc32c(
-          crc, std::string_view(part.data<char>(), part.byte_size()));
-    }
-  }
-  return absl::StrCat(rows(), " rows, checksum ", crc);
+void Batches::Wait() const {
+  if (next_.valid()) next_.wait();
 }
 
 }  // namespace regatta

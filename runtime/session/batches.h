@@ -2,14 +2,15 @@
 #define REGATTA_RUNTIME_SESSION_BATCHES_H_
 
 #include <cstdint>
+#include <future>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
-#include "framework/base/tensor.h"
-#include "framework/io/dataset.h"
-#include "framework/io/model.h"
+#include "runtime/session/batch.h"
+#include "runtime/session/batch_reader.h"
 
 namespace regatta {
 
@@ -24,36 +25,42 @@ struct RowOrder {
 // this never changing.
 int64_t RowAfter(int64_t taken, int64_t rows, const RowOrder& order);
 
-// The arrays of a data set that a step reads.
+// The batches of a run, each of which is read during the step before it.
+//
+// If rows differ in their sizes, and are not a language model's, each epoch has
+// the same batches: rows that follow one another, and a short batch at the end.
+// The order is then that of the batches, and a short one counts as whole.
 class Batches {
  public:
-  // All `inputs` have the batch as their first size. The data is converted to
-  // their dtypes as it is read; see FitArray.
-  static absl::StatusOr<Batches> Create(const Dataset& data,
-                                        absl::Span<const ModelTensor> inputs,
-                                        const RowOrder& order);
+  Batches() = default;
+  Batches(std::shared_ptr<const BatchReader> reader, int64_t batch,
+          const RowOrder& order)
+      : reader_(std::move(reader)), batch_(batch), order_(order) {}
 
-  int64_t rows() const { return columns_[0].array.type.shape[0]; }
-  int64_t batch() const { return columns_[0].input.type.shape[0]; }
+  int64_t rows() const { return reader_->rows(); }
+  int64_t batch() const { return batch_; }
 
-  // The inputs for the batch that follows `taken` rows.
-  absl::StatusOr<std::vector<Tensor>> After(int64_t taken) const;
+  // Of the batch that follows `taken` rows.
+  std::vector<int64_t> RowsAfter(int64_t taken) const;
 
-  // Of all that the steps can see, however it is stored. It reads every row.
-  absl::StatusOr<std::string> Fingerprint() const;
+  // That batch. It then starts to read the next.
+  absl::StatusOr<Batch> After(int64_t taken);
+
+  // Until nothing is reading the data.
+  void Wait() const;
+
+  absl::StatusOr<std::string> Fingerprint() const {
+    Wait();
+    return reader_->Fingerprint();
+  }
 
  private:
-  struct Column {
-    ModelTensor input;
-    ArrayRows array;
-  };
-
-  absl::StatusOr<Tensor> Read(const Column& column,
-                              absl::Span<const int64_t> rows) const;
-
-  std::string name_;
-  std::vector<Column> columns_;
+  std::shared_ptr<const BatchReader> reader_;
+  int64_t batch_ = 0;
   RowOrder order_;
+
+  int64_t next_taken_ = 0;
+  std::future<absl::StatusOr<Batch>> next_;
 };
 
 }  // namespace regatta

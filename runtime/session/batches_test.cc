@@ -1,17 +1,22 @@
 #include "runtime/session/batches.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_cat.h"
+#include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "framework/io/npy.h"
 #include "framework/io/npz.h"
 #include "framework/testing/status_checks.h"
 #include "framework/testing/test_files.h"
 #include "gtest/gtest.h"
+#include "runtime/session/batch_reader.h"
 #include "runtime/session/batch_shapes.h"
 
 namespace regatta {
@@ -61,6 +66,15 @@ std::vector<ModelTensor> Inputs() {
           {"x", "x", {DataType::kFloat32, {4, 2}}}};
 }
 
+// Batches of 4 rows, for a model that takes Inputs.
+absl::StatusOr<Batches> BatchesOf(const Dataset& data) {
+  static const absl::NoDestructor<Model> kModel(Model{.inputs = Inputs()});
+  REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<BatchReader> reader,
+                           OpenBatchReader(*kModel, "", data));
+  REGATTA_RETURN_IF_ERROR(reader->Follow({Inputs()}));
+  return Batches(std::move(reader), 4, {});
+}
+
 TEST(BatchesTest, AreTheSameFromMemoryAnArchiveAndAFolder) {
   const std::string folder = MakeTestFolder();
   ASSERT_OK(WriteNpz(folder + "/data.npz", Arrays()));
@@ -68,16 +82,20 @@ TEST(BatchesTest, AreTheSameFromMemoryAnArchiveAndAFolder) {
     ASSERT_OK(WriteNpy(absl::StrCat(folder, "/", name, ".npy"), tensor));
   PutFile(folder + "/._x.npy", "not an array");
   const auto fingerprint = [](const Dataset& data) {
-    return Batches::Create(data, Inputs(), {})->Fingerprint().value();
+    return BatchesOf(data)->Fingerprint().value();
   };
   for (const Dataset& data : {DatasetOf(Arrays()), OpenDataset(folder).value(),
                               OpenDataset(folder + "/data.npz").value()}) {
-    ASSERT_OK_AND_ASSIGN(const Batches batches,
-                         Batches::Create(data, Inputs(), {}));
-    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> batch, batches.After(5));
-    EXPECT_TRUE(batch[0] == Tensor::FromInts(Inputs()[0].type, {9, 7, 8, 9}));
-    EXPECT_TRUE(batch[1] == Tensor::FromDoubles(Inputs()[1].type,
-                                                {4, 5, 0, 1, 2, 3, 4, 5}));
+    ASSERT_OK_AND_ASSIGN(Batches batches, BatchesOf(data));
+    // The second is the one that was read ahead.
+    ASSERT_OK(batches.After(1).status());
+    ASSERT_OK_AND_ASSIGN(const Batch batch, batches.After(5));
+    batches.Wait();
+    EXPECT_TRUE(batch.arrays[0].tensor ==
+                Tensor::FromInts(Inputs()[0].type, {9, 7, 8, 9}));
+    EXPECT_TRUE(
+        batch.arrays[1].tensor ==
+        Tensor::FromDoubles(Inputs()[1].type, {4, 5, 0, 1, 2, 3, 4, 5}));
     EXPECT_EQ(fingerprint(data), fingerprint(DatasetOf(Arrays())));
     EXPECT_NE(fingerprint(data), fingerprint(DatasetOf(Arrays(6))));
   }
@@ -120,8 +138,7 @@ TEST(BatchesTest, SayWhatIsWrongWithTheData) {
   for (const auto& [type, message] : cases) {
     std::vector<NamedTensor> arrays = Arrays();
     arrays[0].tensor = Tensor(type);
-    EXPECT_TRUE(
-        FailsWith(Batches::Create(DatasetOf(arrays), Inputs(), {}), message));
+    EXPECT_TRUE(FailsWith(BatchesOf(DatasetOf(arrays)), message));
   }
 }
 

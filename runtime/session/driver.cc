@@ -180,4 +180,13 @@ absl::StatusOr<std::shared_ptr<const std::string>> Driver::Send(
   return std::make_shared<const std::string>(std::move(response));
 }
 
+absl::StatusOr<std::shared_ptr<const std::string>> Driver::SendEach(
+    const std::vector<RankCall>& calls) {
+  std::vector<std::string> requests;
+  requests.reserve(calls.size());
+  for (const RankCall& call : calls) requests.push_back(Encode(call));
+  REGATTA_ASSIGN_OR_RETURN(std::string response, pool_->CallEach(requests));
+  return std::make_shared<const std::string>(std::move(response));
+}
+
 }  // namespace regatta

@@ -65,12 +65,23 @@ class Driver {
     return Decode<typename Request::Response>(*bytes, bytes);
   }
 
+  // With a call for each rank.
+  template <typename Request>
+  absl::StatusOr<typename Request::Response> CallEach(
+      const std::vector<Request>& calls) {
+    const std::vector<RankCall> all(calls.begin(), calls.end());
+    REGATTA_ASSIGN_OR_RETURN(const auto bytes, SendEach(all));
+    return Decode<typename Request::Response>(*bytes, bytes);
+  }
+
  private:
   Driver() = default;
 
   // Moves `segment_` on by one segment, towards `goal`.
   absl::Status PlanNext(const StepKey& goal);
   absl::StatusOr<std::shared_ptr<const std::string>> Send(const RankCall& call);
+  absl::StatusOr<std::shared_ptr<const std::string>> SendEach(
+      const std::vector<RankCall>& calls);
 
   std::shared_ptr<const LoadedModel> loaded_;
   PlanOptions plan_options_;

@@ -4,22 +4,25 @@
 #include <chrono>
 #include <cmath>
 #include <map>
+#include <numeric>
 
+#include "absl/base/no_destructor.h"
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "ops/import/step_input.h"
-#include "runtime/checkpoint/writer.h"
 #include "runtime/session/batch_shapes.h"
 #include "runtime/session/resume.h"
-#include "runtime/step/rank_step.h"
 
 namespace regatta {
 namespace {
 
 constexpr int kCheckedSteps = 3;
+
+// Resuming compares only the settings that a new run has, and so not this one.
+constexpr char kNotesSetting[] = "notes";
 
 // 0 if the plan does not say.
 int64_t BatchOf(const Model& model, const PlanFile& plan) {
@@ -38,6 +41,10 @@ absl::Status Complete(const Model& model, TrainerOptions& options) {
         "the steps between checkpoints, and the number to keep, cannot be "
         "negative");
   }
+  if (options.eval.every < 0) {
+    return absl::InvalidArgumentError(
+        "the steps between evaluations cannot be negative");
+  }
   REGATTA_RETURN_IF_ERROR(ops::CheckOptimizer(options.optimizer));
   PlanOptions& plan = options.plan;
   plan.train = true;
@@ -48,14 +55,37 @@ absl::Status Complete(const Model& model, TrainerOptions& options) {
   return absl::OkStatus();
 }
 
-std::vector<ModelTensor> InputsOf(const StepPlan& plan) {
+PlannedInputs InputsOf(const StepPlan& plan) {
   const ir::Function& function = plan.batches.prologue;
-  std::vector<ModelTensor> inputs;
+  PlannedInputs planned{.microbatches = plan.batches.count,
+                        .ranks_per_stage = plan.mesh.size() / plan.stages()};
   for (const auto& [name, value] : function.inputs) {
-    if (name != ops::kStepInput)
-      inputs.push_back({name, name, function.TypeOf(value)});
+    if (name == ops::kStepInput) {
+      planned.is_random = true;
+    } else {
+      planned.inputs.push_back({name, name, function.TypeOf(value)});
+    }
   }
-  return inputs;
+  return planned;
+}
+
+absl::StatusOr<ops::InputShapes> ShapesToPlan(const Model& model,
+                                              const BatchReader& reader,
+                                              const TrainerOptions& options) {
+  const PlanOptions& plan = options.plan;
+  const bool takes_example = options.data_is_example && plan.batch == 0;
+  REGATTA_ASSIGN_OR_RETURN(
+      const int64_t batch,
+      ChooseBatch(model, takes_example ? reader.rows() : plan.batch,
+                  reader.rows()));
+  REGATTA_ASSIGN_OR_RETURN(ops::InputShapes shapes,
+                           reader.LargestShapes(batch));
+  if (!options.data_is_example) return shapes;
+  for (const auto& [name, shape] : plan.shapes) shapes[name] = shape;
+  if (PredictsTokens(model, plan.loss.loss)) {
+    for (auto& [name, shape] : shapes) shape = Shape(shapes.at(kInputIds));
+  }
+  return shapes;
 }
 
 RowOrder OrderOf(const TrainerOptions& options) {
@@ -101,15 +131,18 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(
 }
 
 absl::Status Trainer::Start(const Dataset& data) {
-  const PlanOptions& plan = options_.plan;
-  REGATTA_ASSIGN_OR_RETURN(
-      const ops::InputShapes shapes,
-      BatchShapes(model(), data, plan.loss.loss, plan.batch));
+  REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<BatchReader> reader,
+                           OpenBatchReader(model(), options_.plan.loss.loss,
+                                           data, options_.data_is_example));
+  REGATTA_ASSIGN_OR_RETURN(const ops::InputShapes shapes,
+                           ShapesToPlan(model(), *reader, options_));
   REGATTA_ASSIGN_OR_RETURN(planned_, driver_.PlanFirst(shapes));
   REGATTA_RETURN_IF_ERROR(ListWeights());
-  REGATTA_ASSIGN_OR_RETURN(
-      batches_,
-      Batches::Create(data, InputsOf(planned_->step), OrderOf(options_)));
+  const PlannedInputs inputs = InputsOf(planned_->step);
+  REGATTA_RETURN_IF_ERROR(reader->Follow(inputs));
+  batches_ = Batches(std::move(reader), inputs.inputs[0].type.shape[0],
+                     OrderOf(options_));
+  REGATTA_RETURN_IF_ERROR(PrepareEvaluation());
   REGATTA_ASSIGN_OR_RETURN(program_contents_, ReadFile(model().program_path));
   REGATTA_RETURN_IF_ERROR(driver_.StartRanks());
   // Under mpirun, only rank 0 gets this far.
@@ -117,12 +150,26 @@ absl::Status Trainer::Start(const Dataset& data) {
   return options_.checkpoint.folder.empty() ? absl::OkStatus() : Resume();
 }
 
+absl::StatusOr<std::unique_ptr<BatchReader>> Trainer::OpenReader(
+    const Dataset& data, bool may_count_nothing) const {
+  // It may share its files with the training data.
+  batches_.Wait();
+  REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<BatchReader> reader,
+                           OpenBatchReader(model(), options_.plan.loss.loss,
+                                           data, may_count_nothing));
+  REGATTA_RETURN_IF_ERROR(reader->Follow(InputsOf(planned_->step)));
+  return reader;
+}
+
 absl::StatusOr<TrainCall::Response> Trainer::Run(
-    absl::Span<const Tensor> inputs, std::optional<double> rate,
+    const Batch& batch, std::optional<double> rate,
     std::optional<double> tolerance) {
   last_.reset();
-  absl::StatusOr<TrainCall::Response> step = driver_.Call(TrainCall{
-      driver_.key(), {inputs.begin(), inputs.end()}, steps(), rate, tolerance});
+  REGATTA_ASSIGN_OR_RETURN(const TrainingSteps::Step* compiled,
+                           compiled_->Find(batch, /*evaluates=*/false));
+  absl::StatusOr<TrainCall::Response> step =
+      compiled_->Train(*compiled, batch,
+                       {.step = steps(), .rate = rate, .tolerance = tolerance});
   if (absl::IsOutOfRange(step.status())) return step;
   if (step.ok()) profile_ = std::move(step->ranks);
   if (!step.ok() || !step->check_failure.empty()) {
@@ -132,15 +179,14 @@ absl::StatusOr<TrainCall::Response> Trainer::Run(
   return step;
 }
 
-NamedBatch Trainer::Name(absl::Span<const Tensor> inputs) const {
-  NamedBatch named;
-  for (const ModelTensor& input : InputsOf(planned_->step)) {
-    named.arrays.push_back({input.name, inputs[named.arrays.size()]});
-  }
-  for (int64_t i = 0; i < batch(); ++i) {
-    named.rows.push_back(RowAfter(run_.rows + i, rows(), OrderOf(options_)));
-  }
-  return named;
+const std::string& Trainer::notes() const {
+  static const absl::NoDestructor<std::string> kNone;
+  const auto found = run_.settings.find(kNotesSetting);
+  return found == run_.settings.end() ? *kNone : found->second;
+}
+
+void Trainer::set_notes(std::string notes) {
+  run_.settings[kNotesSetting] = std::move(notes);
 }
 
 std::string Trainer::NewestCheckpoint() const {
@@ -155,7 +201,11 @@ absl::Status Trainer::Resume() {
   AddLoraSettings(settings);
   settings["model"] = FingerprintModel(model(), weights().tensors);
   REGATTA_RETURN_IF_ERROR(weights().CheckUnchanged());
-  REGATTA_ASSIGN_OR_RETURN(settings[kDataSetting], batches_.Fingerprint());
+  REGATTA_ASSIGN_OR_RETURN(
+      settings[kDataSetting],
+      options_.data_is_example
+          ? absl::StatusOr<std::string>("the caller's batches")
+          : batches_.Fingerprint());
   REGATTA_ASSIGN_OR_RETURN(
       run_, FindResumePoint(*folder_, std::move(settings),
                             options_.checkpoint.accepts_changed_data));
@@ -169,104 +219,81 @@ absl::Status Trainer::LoadRanks() {
                    .optimizer = options_.optimizer,
                    .checkpoint = NewestCheckpoint()};
   if (call.checkpoint.empty()) call.first_values = first_values_;
-  if (options_.check_tolerance) {
-    absl::StatusOr<SegmentPlan> reference =
-        driver_.planner().Reference().Plan(driver_.key().shapes);
-    REGATTA_RETURN_IF_ERROR(
-        Annotate(reference.status(), "the unsplit run for the check"));
-    call.reference =
-        std::make_shared<const StepPlan>(std::move(reference->step));
-  }
-  const absl::Status status = driver_.AddStep(std::move(call));
+  const absl::Status status =
+      compiled_->Start(std::move(call), options_.check_tolerance.has_value());
   ranks_are_loaded_ = status.ok();
   if (status.ok()) first_values_.clear();
   return folder_ == nullptr ? status : AdviseOnDamage(*folder_, status);
 }
 
-absl::StatusOr<StepReport> Trainer::Step() {
+absl::StatusOr<Batch> Trainer::ReadAll(const Dataset& data) {
+  REGATTA_ASSIGN_OR_RETURN(const std::unique_ptr<BatchReader> reader,
+                           OpenReader(data, /*may_count_nothing=*/true));
+  std::vector<int64_t> rows(reader->rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  return reader->Read(rows);
+}
+
+absl::StatusOr<StepReport> Trainer::TakeStep(const Dataset* given,
+                                             std::optional<double> rate) {
+  REGATTA_RETURN_IF_ERROR(LoadRanks());
+  const int64_t number = steps() + 1;
+  absl::StatusOr<StepReport> report =
+      StepAt(given, rate.value_or(ops::RateAt(options_.schedule, steps())));
+  if (report.ok()) return report;
+  return Annotate(report.status(), absl::StrCat("step ", number));
+}
+
+absl::StatusOr<StepReport> Trainer::StepAt(const Dataset* given, double rate) {
   const auto start = std::chrono::steady_clock::now();
-  const absl::StatusOr<std::vector<Tensor>> inputs = batches_.After(run_.rows);
-  if (!inputs.ok()) return SaveAndFail(inputs.status());
+  if (given == nullptr && options_.data_is_example) {
+    return absl::FailedPreconditionError(
+        "this run has no data of its own, so a step needs a batch");
+  }
+  if (!std::isfinite(rate) || rate < 0) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the learning rate is ", rate, ", but must be finite and at least 0"));
+  }
+  absl::StatusOr<Batch> read =
+      given == nullptr ? batches_.After(run_.rows) : ReadAll(*given);
+  if (!read.ok()) return SaveAndFail(read.status());
   const std::optional<double> tolerance =
       check_.steps < kCheckedSteps ? options_.check_tolerance : std::nullopt;
-  const double rate = ops::RateAt(options_.schedule, steps());
-  const auto step = Run(*inputs, rate, tolerance);
-  if (absl::IsOutOfRange(step.status())) {
-    return StopAtBadValue(step.status(), *inputs);
-  }
-  REGATTA_RETURN_IF_ERROR(step.status());
+  if (!tolerance) compiled_->EndChecks();
+  const auto step = Run(*read, rate, tolerance);
+  if (!step.ok()) return StopAtFailure(step.status(), *read);
   if (!step->check_failure.empty()) {
     check_ = {check_.steps + 1, false};
     return absl::DataLossError("the check failed: " + step->check_failure);
   }
   const StepResult& result = last_.emplace(step->result);
-  if (!result.applied) return StopAtNotFinite(*inputs);
+  if (!result.applied) return StopAtNotFinite(*read);
   if (tolerance) ++check_.steps;
   ++run_.steps;
-  run_.rows += batch();
+  if (given == nullptr) run_.rows += batch();
+  const Batch& done = previous_.emplace(*std::move(read));
   const std::chrono::duration<double> taken =
       std::chrono::steady_clock::now() - start;
-  return StepReport{steps(), result.loss, rate, result.gradient_norm,
-                    taken.count()};
+  return StepReport{.steps = steps(),
+                    .loss = result.loss,
+                    .rate = rate,
+                    .gradient_norm = result.gradient_norm,
+                    .seconds = taken.count(),
+                    .samples = done.samples,
+                    .tokens = done.tokens};
 }
 
-absl::Status Trainer::SaveAndFail(const absl::Status& error) {
-  const absl::Status saved = Save();
-  if (saved.ok()) return error;
-  return absl::Status(error.code(),
-                      absl::StrCat(error.message(), "; ", saved.message()));
+absl::StatusOr<StepReport> Trainer::Step(std::optional<double> rate) {
+  REGATTA_ASSIGN_OR_RETURN(StepReport report, TakeStep(nullptr, rate));
+  REGATTA_RETURN_IF_ERROR(EvaluateIfDue(report, /*is_last=*/false));
+  return report;
 }
 
-absl::Status Trainer::StopAtBadValue(const absl::Status& error,
-                                     absl::Span<const Tensor> inputs) {
-  // Saving comes first, in case the ranks do not survive the search.
-  const absl::Status stop =
-      SaveAndFail(absl::InvalidArgumentError(error.message()));
-  const std::string row =
-      DescribeFailingRow(Name(inputs), [&](absl::Span<const Tensor> other) {
-        return broken_.ok() && absl::IsOutOfRange(Run(other).status());
-      });
-  return row.empty() || !broken_.ok() ? stop : Annotate(stop, row);
-}
-
-absl::StatusOr<std::string> Trainer::DescribeNotFinite() {
-  const StepResult& result = *last_;
-  if (!std::isfinite(result.loss)) {
-    return absl::StrCat("the loss is not finite (", result.loss, ")");
-  }
-  for (const char* slot : {kGradientSlot, kNextValueSlot}) {
-    for (const ModelTensor& weight : parameters_) {
-      REGATTA_ASSIGN_OR_RETURN(
-          const std::optional<Tensor> tensor,
-          driver_.Call(FetchCall{driver_.key(), weight.name, slot}));
-      if (!tensor) continue;
-      const absl::Status finite =
-          CheckFinite(*tensor, DescribeTensor(weight.name, slot));
-      if (!finite.ok()) return std::string(finite.message());
-    }
-  }
-  return "the gradients' norm is not finite";
-}
-
-absl::Status Trainer::StopAtNotFinite(absl::Span<const Tensor> inputs) {
-  REGATTA_ASSIGN_OR_RETURN(std::string message, DescribeNotFinite());
-  const std::string rows = DescribeRowsNotFinite(Name(inputs));
-  if (!rows.empty()) {
-    absl::StrAppend(&message, "; the data is not finite in ", rows);
-  }
-  // Weights that now fail on the batch before are no place to resume from.
-  if (steps() > 0) {
-    const absl::StatusOr<std::vector<Tensor>> before =
-        batches_.After(std::max<int64_t>(0, run_.rows - batch()));
-    const absl::StatusOr<TrainCall::Response> again =
-        before.ok() ? Run(*before) : before.status();
-    if (again.ok() && !again->result.applied) {
-      return absl::AbortedError(
-          message + "; the weights have diverged, so lower the learning rate");
-    }
-  }
-  if (rows.empty()) message += "; check the data, or lower the learning rate";
-  return SaveAndFail(absl::AbortedError(message));
+absl::StatusOr<StepReport> Trainer::Step(const Dataset& batch,
+                                         std::optional<double> rate) {
+  REGATTA_ASSIGN_OR_RETURN(StepReport report, TakeStep(&batch, rate));
+  REGATTA_RETURN_IF_ERROR(EvaluateIfDue(report, /*is_last=*/false));
+  return report;
 }
 
 absl::Status Trainer::Save() {
@@ -281,30 +308,31 @@ absl::Status Trainer::Save() {
                   absl::StrCat("cannot save the checkpoint of step ", steps()));
 }
 
-absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
+absl::Status Trainer::SaveIfDue() {
   const int64_t every = options_.checkpoint.every;
+  return every > 0 && steps() % every == 0 ? Save() : absl::OkStatus();
+}
+
+absl::Status Trainer::Train(int64_t total_steps, const StepCallback& callback) {
   while (steps() < total_steps) {
-    const int64_t number = steps() + 1;
-    REGATTA_RETURN_IF_ERROR(LoadRanks());
-    const absl::StatusOr<StepReport> report = Step();
-    if (!report.ok()) {
-      return Annotate(report.status(), absl::StrCat("step ", number));
-    }
-    if (callback && !callback(*report)) break;
-    if (every > 0 && steps() % every == 0) REGATTA_RETURN_IF_ERROR(Save());
+    REGATTA_ASSIGN_OR_RETURN(StepReport report,
+                             TakeStep(nullptr, std::nullopt));
+    // The step is done, and is reported even if its evaluation fails.
+    const absl::Status evaluated =
+        EvaluateIfDue(report, steps() == total_steps);
+    const bool goes_on = !callback || callback(report);
+    REGATTA_RETURN_IF_ERROR(evaluated);
+    if (!goes_on) break;
+    REGATTA_RETURN_IF_ERROR(SaveIfDue());
   }
   return Save();
 }
 
 absl::StatusOr<double> Trainer::Backward() {
   REGATTA_RETURN_IF_ERROR(LoadRanks());
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> inputs,
-                           batches_.After(run_.rows));
-  const auto step = Run(inputs);
-  if (absl::IsOutOfRange(step.status())) {
-    return StopAtBadValue(step.status(), inputs);
-  }
-  REGATTA_RETURN_IF_ERROR(step.status());
+  REGATTA_ASSIGN_OR_RETURN(const Batch next, batches_.After(run_.rows));
+  const auto step = Run(next);
+  if (!step.ok()) return StopAtFailure(step.status(), next);
   last_ = step->result;
   return step->result.loss;
 }

@@ -22,10 +22,13 @@
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/folder.h"
 #include "runtime/ranks/rank_server.h"
-#include "runtime/session/bad_rows.h"
+#include "runtime/session/batch.h"
+#include "runtime/session/batch_reader.h"
 #include "runtime/session/batches.h"
 #include "runtime/session/driver.h"
+#include "runtime/session/evaluation.h"
 #include "runtime/session/saved_weights.h"
+#include "runtime/session/training_steps.h"
 #include "runtime/session/weight_rules.h"
 #include "runtime/step/step_bytes.h"
 
@@ -36,6 +39,15 @@ struct CheckpointOptions {
   int64_t every = 100;                // Steps. 0 saves only when Train returns.
   int keep = 2;                       // 0 keeps all.
   bool accepts_changed_data = false;  // On resuming.
+};
+
+struct EvalOptions {
+  std::optional<Dataset> data;
+  int64_t every = 0;  // Steps. 0 evaluates only after Train's last.
+
+  // The path of the same model as it was saved in eval mode. Without it, the
+  // model's own layers are put in eval mode.
+  std::string model;
 };
 
 struct TrainerOptions {
@@ -56,6 +68,12 @@ struct TrainerOptions {
   // If set, the first steps are compared with an unsplit, unfused float32 run
   // on the CPU. This is the error allowed, over a tensor's largest value.
   std::optional<double> check_tolerance;
+
+  EvalOptions eval;
+
+  // Whether the data is only a batch to plan for, and the caller gives each
+  // step its own. `plan.shapes` may then have larger sizes to plan for.
+  bool data_is_example = false;
 };
 
 struct StepReport {
@@ -63,7 +81,10 @@ struct StepReport {
   double loss = 0;    // Before the update.
   double rate = 0;
   double gradient_norm = 0;  // Before clipping. 0 unless clipping.
-  double seconds = 0;        // With reading the batch.
+  double seconds = 0;        // With reading the batch, without evaluation.
+  int64_t samples = 0;
+  int64_t tokens = 0;               // Of a language model, without padding.
+  std::optional<double> eval_loss;  // After the update, if it was due.
 };
 
 struct RankMemory : StepBytes {
@@ -102,6 +123,8 @@ class Trainer {
   int64_t rows() const { return batches_.rows(); }  // Of the data.
   int64_t steps() const { return run_.steps; }      // Done so far.
 
+  bool has_eval_data() const { return eval_reader_ != nullptr; }
+
   const TrainingCheck& check() const { return check_; }
 
   // The path of the newest checkpoint, or nothing.
@@ -114,6 +137,28 @@ class Trainer {
   // that fails gives DataLoss.
   absl::Status Train(int64_t total_steps,
                      const StepCallback& callback = nullptr);
+
+  // One step, which fails as Train does, and saves nothing otherwise. Without a
+  // `rate`, it takes the schedule's.
+  absl::StatusOr<StepReport> Step(std::optional<double> rate = {});
+
+  // The same on all rows of `batch`, whatever their number and sizes. Sizes
+  // that are new are planned and compiled first.
+  absl::StatusOr<StepReport> Step(const Dataset& batch,
+                                  std::optional<double> rate = {});
+
+  // The loss in eval mode over all rows, of the options' data by default. No
+  // state changes.
+  absl::StatusOr<Evaluation> Evaluate();
+  absl::StatusOr<Evaluation> Evaluate(const Dataset& data);
+
+  // These do nothing without a folder, or if this step has its checkpoint.
+  absl::Status Save();
+  absl::Status SaveIfDue();
+
+  // The caller's own state, as UTF-8, which checkpoints keep.
+  const std::string& notes() const;
+  void set_notes(std::string notes);
 
   // Runs the next step up to its update, and gives its loss. No state changes.
   absl::StatusOr<double> Backward();
@@ -151,21 +196,29 @@ class Trainer {
   absl::Status ListWeights();  // It sets what follows from the first plan.
   void AddLoraSettings(std::map<std::string, std::string>& settings) const;
   absl::StatusOr<Tensor> UnmergedWeight(const std::string& name);
+  absl::Status PrepareEvaluation();
   absl::Status Resume();
   absl::Status LoadRanks();
-  absl::StatusOr<StepReport> Step();
-  absl::Status Save();
+  absl::StatusOr<std::unique_ptr<BatchReader>> OpenReader(
+      const Dataset& data, bool may_count_nothing) const;
+
+  // On the next batch of the data, if `given` is null.
+  absl::StatusOr<StepReport> TakeStep(const Dataset* given,
+                                      std::optional<double> rate);
+  absl::StatusOr<StepReport> StepAt(const Dataset* given, double rate);
+  absl::StatusOr<Batch> ReadAll(const Dataset& data);
+  absl::Status EvaluateIfDue(StepReport& report, bool is_last);
+  absl::StatusOr<Evaluation> EvaluateWith(const BatchReader& reader);
+
   // Without a `rate` there is no update. OutOfRange, for a value that an op
   // refuses, leaves the ranks sound.
-  absl::StatusOr<TrainCall::Response> Run(absl::Span<const Tensor> inputs,
+  absl::StatusOr<TrainCall::Response> Run(const Batch& batch,
                                           std::optional<double> rate = {},
                                           std::optional<double> tolerance = {});
-  NamedBatch Name(absl::Span<const Tensor> inputs) const;
 
   // These give the error for a step that left the state as it was.
-  absl::Status StopAtBadValue(const absl::Status& error,
-                              absl::Span<const Tensor> inputs);
-  absl::Status StopAtNotFinite(absl::Span<const Tensor> inputs);
+  absl::Status StopAtFailure(const absl::Status& error, const Batch& batch);
+  absl::Status StopAtNotFinite(const Batch& batch);
   absl::Status SaveAndFail(const absl::Status& error);
   absl::StatusOr<std::string> DescribeNotFinite();
 
@@ -178,7 +231,10 @@ class Trainer {
   Buffers first_values_;  // See AddStepCall. Dropped once the ranks have them.
   SavedWeights saved_weights_;
   std::shared_ptr<const SegmentPlan> planned_;
+  std::unique_ptr<TrainingSteps> compiled_;
   Batches batches_;
+  std::unique_ptr<BatchReader> eval_reader_;  // Null without eval data.
+  std::optional<Batch> previous_;             // Of the last step.
 
   RunRecord run_;
   bool ranks_are_loaded_ = false;

@@ -3,12 +3,10 @@
 #include <cstddef>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "auto_parallel/layout/shard.h"
 #include "framework/base/selection.h"
 #include "framework/base/status_macros.h"
 #include "ops/collective/communicator.h"
-#include "ops/import/step_input.h"
 #include "ops/passes/evaluate.h"
 
 namespace regatta {
@@ -23,25 +21,6 @@ const Layout& BatchIo::LayoutOfInput(size_t index) const {
   return layout.plan.LayoutOf(layout.step.function.inputs[index].value);
 }
 
-absl::StatusOr<std::vector<Tensor>> BatchIo::WithStep(
-    absl::Span<const Tensor> batch, int64_t step, bool are_shards) const {
-  std::vector<Tensor> all;
-  for (const ir::Binding& input : prologue_.inputs) {
-    const TensorType& type = prologue_.TypeOf(input.value);
-    if (input.name == ops::kStepInput) {
-      all.push_back(Tensor::FromInts(type, {step}));
-      continue;
-    }
-    if (batch.empty() || (!are_shards && batch[0].type() != type)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("input '", input.name, "' must be ", type.ToString()));
-    }
-    all.push_back(batch[0]);
-    batch.remove_prefix(1);
-  }
-  return all;
-}
-
 std::vector<Tensor> BatchIo::Shards(absl::Span<const Tensor> batch) const {
   std::vector<Tensor> shards;
   shards.reserve(batch.size());
@@ -51,24 +30,50 @@ std::vector<Tensor> BatchIo::Shards(absl::Span<const Tensor> batch) const {
   return shards;
 }
 
-absl::Status BatchIo::Upload(absl::Span<const Tensor> batch) const {
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> sources,
-                           ops::Evaluate(prologue_, batch));
+bool BatchIo::Reads(int index) const {
+  return part_.layout.is_one_program ||
+         static_cast<bool>(memory_.Of(Port{Port::Kind::kInput, index}, 0));
+}
+
+std::vector<InputPart> BatchIo::Parts() const {
+  std::vector<InputPart> parts;
   for (int index = 0; index < std::ssize(inputs_); ++index) {
-    const Port port{Port::Kind::kInput, index};
-    if (!memory_.Of(port, 0)) continue;
+    if (!Reads(index)) continue;
     const Layout& held = LayoutOfInput(index);
     const auto [source, axis] = inputs_[index];
     Selection selection = ShardSelection(held, part_.coordinates);
     for (int64_t i = 0; i < part_.microbatches; ++i) {
-      const Tensor shard = Select(sources[source], selection);
-      REGATTA_RETURN_IF_ERROR(part_.device().Upload(
-          shard.bytes(), memory_.Of(port, i).get(), shard.byte_size()));
+      parts.push_back({source, selection});
       if (axis < 0) continue;
       const int64_t rows = held.shape()[axis];
       for (Interval& run : selection[axis]) {
         run = {run.begin + rows, run.end + rows};
       }
+    }
+  }
+  return parts;
+}
+
+absl::Status BatchIo::Upload(absl::Span<const Tensor> batch) const {
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> sources,
+                           ops::Evaluate(prologue_, batch));
+  return UploadParts(CutParts(sources, Parts()));
+}
+
+absl::Status BatchIo::UploadParts(absl::Span<const Tensor> parts) const {
+  const ir::Function& function = part_.layout.step.function;
+  for (int index = 0; index < std::ssize(inputs_); ++index) {
+    if (!Reads(index)) continue;
+    const TensorType type = memory_.ShardType(function.inputs[index].value);
+    for (int64_t i = 0; i < part_.microbatches; ++i) {
+      if (parts.empty() || parts[0].type() != type) {
+        return absl::InternalError("these are not this rank's inputs");
+      }
+      REGATTA_RETURN_IF_ERROR(part_.device().Upload(
+          parts[0].bytes(),
+          memory_.Of(Port{Port::Kind::kInput, index}, i).get(),
+          type.byte_size()));
+      parts.remove_prefix(1);
     }
   }
   return absl::OkStatus();

@@ -12,6 +12,7 @@
 #include "auto_parallel/step/microbatch.h"
 #include "framework/base/tensor.h"
 #include "ir/core/function.h"
+#include "runtime/step/input_parts.h"
 #include "runtime/step/rank_part.h"
 #include "runtime/step/step_memory.h"
 
@@ -29,18 +30,18 @@ class BatchIo {
         inputs_(batches.inputs),
         result_parts_(batches.result_parts) {}
 
-  // The prologue's inputs: `batch`, and `step` if it takes that. Unless they
-  // are shards, it checks their types.
-  absl::StatusOr<std::vector<Tensor>> WithStep(absl::Span<const Tensor> batch,
-                                               int64_t step,
-                                               bool are_shards = false) const;
+  const ir::Function& prologue() const { return prologue_; }
+
+  // All that this rank reads of a batch: for each input, each microbatch's.
+  std::vector<InputPart> Parts() const;
 
   // For a step that is one program.
   std::vector<Tensor> Shards(absl::Span<const Tensor> batch) const;
 
-  // For any other. The first runs the prologue, and the second waits for the
-  // device and gives StepResult::shards.
+  // For any other. Upload runs the prologue, and Download waits for the device
+  // and gives StepResult::shards.
   absl::Status Upload(absl::Span<const Tensor> batch) const;
+  absl::Status UploadParts(absl::Span<const Tensor> parts) const;
   absl::StatusOr<std::vector<Tensor>> Download() const;
 
   // See RankStep::GatherResults.
@@ -48,6 +49,7 @@ class BatchIo {
       absl::Span<const Tensor> shards) const;
 
  private:
+  bool Reads(int index) const;
   DataType DtypeOf(size_t result) const;
   const Layout& LayoutOfInput(size_t index) const;
 

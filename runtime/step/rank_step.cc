@@ -16,6 +16,11 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+absl::StatusOr<StepResult> AsBadValue(absl::StatusOr<StepResult> result) {
+  if (!absl::IsInvalidArgument(result.status())) return result;
+  return absl::OutOfRangeError(result.status().message());
+}
+
 }  // namespace
 
 Tensor ScaleGradient(const Tensor& held, const StepResult& result) {
@@ -129,8 +134,15 @@ absl::StatusOr<StepResult> RankStep::Infer(absl::Span<const Tensor> batch) {
     return result;
   }
   REGATTA_RETURN_IF_ERROR(io_.Upload(batch));
-  StepResult result{.copy_seconds = SecondsSince(start)};
+  const double copying = SecondsSince(start);
+  REGATTA_ASSIGN_OR_RETURN(StepResult result, InferFromUploads());
+  result.copy_seconds = copying;
+  return result;
+}
+
+absl::StatusOr<StepResult> RankStep::InferFromUploads() {
   REGATTA_RETURN_IF_ERROR(RunTasks());
+  StepResult result;
   REGATTA_ASSIGN_OR_RETURN(result.shards, io_.Download());
   return result;
 }
@@ -139,7 +151,6 @@ absl::StatusOr<StepResult> RankStep::Train(absl::Span<const Tensor> batch) {
   if (!std::exchange(part_.resident.is_published, false)) {
     REGATTA_RETURN_IF_ERROR(updater_->Publish());
   }
-  REGATTA_RETURN_IF_ERROR(io_.Upload(batch));
   REGATTA_RETURN_IF_ERROR(RunTasks());
   return updater_->Finish(batch);
 }
@@ -167,13 +178,21 @@ absl::StatusOr<StepResult> RankStep::Run(absl::Span<const Tensor> inputs,
                                          int64_t step) {
   profile_.clear();
   REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> batch,
-                           io_.WithStep(inputs, step));
+                           WithStep(io_.prologue(), inputs, step));
   // Another step may have lost the scratch block in trying to grow it.
   REGATTA_RETURN_IF_ERROR(part_.resident.Allocate(memory_.scratch_bytes()));
   if (!updater_) return Infer(batch);
-  absl::StatusOr<StepResult> result = Train(batch);
-  if (!absl::IsInvalidArgument(result.status())) return result;
-  return absl::OutOfRangeError(result.status().message());
+  const absl::Status uploaded = io_.Upload(batch);
+  return AsBadValue(uploaded.ok() ? Train(batch) : uploaded);
+}
+
+absl::StatusOr<StepResult> RankStep::RunOnParts(
+    absl::Span<const Tensor> parts) {
+  profile_.clear();
+  if (part_.layout.is_one_program) return AsBadValue(RunProgram(parts));
+  REGATTA_RETURN_IF_ERROR(part_.resident.Allocate(memory_.scratch_bytes()));
+  REGATTA_RETURN_IF_ERROR(io_.UploadParts(parts));
+  return AsBadValue(updater_ ? Train({}) : InferFromUploads());
 }
 
 absl::StatusOr<StepResult> RankStep::RunOnShards(
@@ -183,8 +202,9 @@ absl::StatusOr<StepResult> RankStep::RunOnShards(
         "only inference with one stage and one microbatch starts from shards");
   }
   profile_.clear();
-  REGATTA_ASSIGN_OR_RETURN(const std::vector<Tensor> all,
-                           io_.WithStep(shards, step, /*are_shards=*/true));
+  REGATTA_ASSIGN_OR_RETURN(
+      const std::vector<Tensor> all,
+      WithStep(io_.prologue(), shards, step, /*are_shards=*/true));
   return RunProgram(all);
 }
 

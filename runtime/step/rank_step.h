@@ -14,6 +14,7 @@
 #include "framework/base/tensor.h"
 #include "runtime/lower/profile.h"
 #include "runtime/step/batch_io.h"
+#include "runtime/step/input_parts.h"
 #include "runtime/step/rank_step_options.h"
 #include "runtime/step/resident_state.h"
 #include "runtime/step/state_tensors.h"
@@ -50,6 +51,12 @@ class RankStep {
   // fails. In training, values that an op refuses, such as an index that is out
   // of range, give OutOfRange.
   absl::StatusOr<StepResult> Run(absl::Span<const Tensor> inputs, int64_t step);
+
+  // The same from only what this rank reads of the batch, as `InputParts` lists
+  // it. A refused value always gives OutOfRange. Not for a loss with an
+  // epilogue, which reads the whole batch.
+  absl::StatusOr<StepResult> RunOnParts(absl::Span<const Tensor> parts);
+  std::vector<InputPart> InputParts() const { return io_.Parts(); }
 
   // The same from this rank's shards of the inputs, such as an earlier segment
   // left. For inference with one stage and one microbatch.
@@ -88,6 +95,7 @@ class RankStep {
   absl::StatusOr<StepResult> RunProgram(absl::Span<const Tensor> shards);
   absl::Status RunTasks();
   absl::StatusOr<StepResult> Infer(absl::Span<const Tensor> batch);
+  absl::StatusOr<StepResult> InferFromUploads();
   absl::StatusOr<StepResult> Train(absl::Span<const Tensor> batch);
   absl::Status KeepNextValues();
 

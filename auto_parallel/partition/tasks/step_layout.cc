@@ -94,7 +94,9 @@ absl::Status KeepPlaces(const WeightsByName& placed, StepLayout& layout) {
     weight.held = first.held;
     weight.updated = first.updated;
     for (const int stage : first.stages) AddStage(weight, stage);
-    if (weight.type != first.type || !weight.is_resident()) {
+    // Evaluation reads what training keeps.
+    if (!weight.is_resident()) weight.role = Weight::Role::kFrozen;
+    if (weight.type != first.type) {
       return absl::InternalError(
           absl::StrCat("two steps disagree on what '", weight.name, "' is"));
     }
@@ -106,8 +108,11 @@ absl::Status CheckStagesKept(const WeightsByName& placed,
                              const StepLayout& layout) {
   for (const Weight& weight : layout.weights) {
     const auto found = placed.find(weight.name);
-    if (found == placed.end() || (found->second.stages == weight.stages &&
-                                  found->second.role == weight.role)) {
+    const bool only_reads =
+        !layout.trains && weight.role == Weight::Role::kFrozen;
+    if (found == placed.end() ||
+        (found->second.stages == weight.stages &&
+         (found->second.role == weight.role || only_reads))) {
       continue;
     }
     return absl::FailedPreconditionError(absl::StrCat(

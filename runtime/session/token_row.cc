@@ -1,0 +1,149 @@
+#include "runtime/session/token_row.h"
+
+#include <algorithm>
+#include <ranges>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "framework/base/status_macros.h"
+#include "framework/io/convert.h"
+#include "ops/autodiff/import_loss.h"
+
+namespace regatta {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+
+class TokenParser {
+ public:
+  TokenParser(const Language& language, const Dataset& data, int64_t row,
+              const Sample& sample)
+      : language_(language), data_(data), row_(row), sample_(sample) {}
+
+  absl::StatusOr<TokenRow> Parse() && {
+    REGATTA_ASSIGN_OR_RETURN(tokens_.ids, Read(kInputIds));
+    REGATTA_ASSIGN_OR_RETURN(tokens_.mask, ReadIfPresent(kAttentionMask));
+    REGATTA_ASSIGN_OR_RETURN(tokens_.positions, ReadIfPresent(kPositionIds));
+    REGATTA_ASSIGN_OR_RETURN(Numbers labels, ReadIfPresent(ops::kLabels));
+    REGATTA_RETURN_IF_ERROR(
+        Check(kAttentionMask, tokens_.mask, 2, "neither 0 nor 1"));
+    Hide(labels);
+
+    const std::string unknown =
+        absl::StrCat("outside the vocabulary of ", language_.vocabulary);
+    REGATTA_RETURN_IF_ERROR(
+        Check(kInputIds, tokens_.ids, language_.vocabulary, unknown));
+    REGATTA_RETURN_IF_ERROR(Check(ops::kLabels, labels, language_.vocabulary,
+                                  unknown + " and not -100", kIgnoredLabel));
+    REGATTA_RETURN_IF_ERROR(CheckPositions());
+    Shift(labels.empty() ? tokens_.ids : labels);
+    if (std::ranges::equal(tokens_.positions,
+                           std::views::iota(int64_t{0}, tokens_.size()))) {
+      tokens_.positions.clear();
+    }
+    return std::move(tokens_);
+  }
+
+ private:
+  template <typename... Parts>
+  absl::Status Error(const char* key, const Parts&... parts) const {
+    return absl::InvalidArgumentError(
+        absl::StrCat(data_.PlaceOfRow(row_), ": '", key, "'", parts...));
+  }
+
+  absl::StatusOr<Numbers> Read(const char* key) const {
+    REGATTA_ASSIGN_OR_RETURN(const Tensor array,
+                             FindInSample(data_, row_, sample_, key));
+    const bool is_mask = std::string_view(key) == kAttentionMask;
+    if (array.rank() != 1 || !IsConvertible(array.dtype(), DataType::kInt64) ||
+        (array.dtype() == DataType::kBool && !is_mask)) {
+      return Error(key, " is ", array.type().ToString(),
+                   ", but must be a list of integers");
+    }
+    const absl::StatusOr<Tensor> numbers =
+        ConvertSafely(array, DataType::kInt64);
+    if (!numbers.ok()) return Error(key, ": ", numbers.status().message());
+    return numbers->ToInts();
+  }
+
+  absl::StatusOr<Numbers> ReadIfPresent(const char* key) const {
+    if (!sample_.contains(key)) return Numbers();
+    REGATTA_ASSIGN_OR_RETURN(Numbers numbers, Read(key));
+    if (numbers.size() == tokens_.ids.size()) return numbers;
+    return Error(key, " has length ", numbers.size(), ", but '", kInputIds,
+                 "' has ", tokens_.size());
+  }
+
+  absl::Status Check(const char* key, const Numbers& numbers, int64_t end,
+                     const std::string& cause, int64_t also_allowed = 0) const {
+    const auto bad = std::ranges::find_if(numbers, [&](int64_t number) {
+      return (number < 0 || number >= end) && number != also_allowed;
+    });
+    if (bad == numbers.end()) return absl::OkStatus();
+    return Error(key, " has ", *bad, " at index ", bad - numbers.begin(),
+                 ", which is ", cause);
+  }
+
+  // Drops the padding at the end. Other hidden tokens may hold any number, as
+  // nothing reads them.
+  void Hide(Numbers& labels) {
+    Numbers& mask = tokens_.mask;
+    if (mask.empty()) return;
+    while (!mask.empty() && mask.back() == 0) mask.pop_back();
+    for (Numbers* list : {&tokens_.ids, &tokens_.positions, &labels}) {
+      list->resize(std::min(list->size(), mask.size()));
+    }
+    for (size_t i = 0; i < mask.size(); ++i) {
+      if (mask[i] != 0) continue;
+      tokens_.ids[i] = 0;
+      if (!labels.empty()) labels[i] = kIgnoredLabel;
+      // `cumsum(mask) - 1` gives -1 for padding at the start.
+      if (!tokens_.positions.empty()) {
+        tokens_.positions[i] = std::max<int64_t>(tokens_.positions[i], 0);
+      }
+    }
+    if (std::ranges::count(mask, 0) == 0) mask.clear();
+  }
+
+  absl::Status CheckPositions() const {
+    const int64_t most = language_.max_positions;
+    if (!tokens_.positions.empty()) {
+      return Check(kPositionIds, tokens_.positions, most,
+                   absl::StrCat("outside the model's ", most, " positions"));
+    }
+    if (tokens_.size() <= most) return absl::OkStatus();
+    return Error(kInputIds, " has ", tokens_.size(),
+                 " tokens, but the model has ", most,
+                 " positions; shorten or split the sample");
+  }
+
+  void Shift(const Numbers& labels) {
+    const Numbers& mask = tokens_.mask;
+    const Numbers& positions = tokens_.positions;
+    tokens_.targets.assign(labels.size(), kIgnoredLabel);
+    for (size_t i = 1; i < labels.size(); ++i) {
+      if ((mask.empty() || (mask[i - 1] != 0 && mask[i] != 0)) &&
+          (positions.empty() || positions[i] == positions[i - 1] + 1)) {
+        tokens_.targets[i - 1] = labels[i];
+      }
+    }
+  }
+
+  const Language& language_;
+  const Dataset& data_;
+  const int64_t row_;
+  const Sample& sample_;
+  TokenRow tokens_;
+};
+
+}  // namespace
+
+absl::StatusOr<TokenRow> ToTokenRow(const Language& language,
+                                    const Dataset& data, int64_t row,
+                                    const Sample& sample) {
+  return TokenParser(language, data, row, sample).Parse();
+}
+
+}  // namespace regatta

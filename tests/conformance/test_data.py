@@ -1,0 +1,344 @@
+"""Data of changing sizes, and evaluation, against transformers and Paddle."""
+
+import json
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import nn
+from paddle.static import InputSpec
+
+from tests.conformance import hub
+from tests.conformance.harness import BAD_INPUT
+
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "ernie4_5", "gpt2"]
+SGD = ("--optimizer=sgd", "--lr=0.1")
+ONE = ("--mesh=1", "--nosearch")
+TWO = ("--mesh=2", "--nosearch")
+COLUMNS = "*.[qkv]_proj.weight=[x,_];*.gate_proj.weight=[x,_];*.up_proj.weight=[x,_]"
+TENSOR_PINS = {
+    "gpt2": "*.c_fc.weight=[_,x];*.mlp.c_proj.weight=[x,_]",
+    "": f"{COLUMNS};*.o_proj.weight=[_,x];*.down_proj.weight=[_,x]",
+}
+SPLITS = {
+    "data": TWO,
+    "tensor": TWO,
+    "sequence": (*TWO, "--shard=input_ids=[_,x]"),
+    "zero": (*TWO, "--zero=3"),
+    "microbatches": (*ONE, "--microbatches=4", "--recompute=full"),
+    "pipeline": (*TWO, "--stages=x", "--microbatches=2"),
+    "search": ("--mesh=2",),
+}
+
+
+def expected(name, *arguments):
+    results = hub.reference("data", *arguments) / "results.json"
+    return json.loads(results.read_text())[name]
+
+
+def train(regatta, family, *flags, data="train.jsonl", steps=4):
+    files = hub.reference("data")
+    return regatta.report(
+        "train",
+        hub.reference("tiny") / family,
+        f"--data={files / data}",
+        f"--eval-data={files / 'dev.jsonl'}",
+        "--eval-every=1",
+        "--batch=8",
+        f"--steps={steps}",
+        *SGD,
+        *flags,
+    )
+
+
+def assert_same_losses(report, reference, first=0, rtol=2e-5):
+    for key in ("losses", "eval_losses"):
+        np.testing.assert_allclose(report[key], reference[key][first:], rtol=rtol)
+
+
+def write(path, samples):
+    path.write_text("".join(json.dumps(sample) + "\n" for sample in samples))
+    return path
+
+
+def refusal(regatta, *arguments):
+    process = regatta.call("train", *arguments, "--steps=3", *ONE)
+    assert process.returncode == BAD_INPUT, process.stderr
+    return process
+
+
+# The Llama and GPT-2 take every split, and each other family two in turn.
+@pytest.mark.parametrize(
+    ("family", "split"),
+    [(family, split) for family in ("llama", "gpt2") for split in SPLITS]
+    + list(zip(FAMILIES[1:5] * 2, [*SPLITS, "tensor"], strict=True)),
+)
+def test_losses_are_those_of_transformers(regatta, family, split):
+    flags = SPLITS[split]
+    if split == "tensor":
+        flags += (f"--shard={TENSOR_PINS.get(family, TENSOR_PINS[''])}",)
+    report = train(regatta, family, *flags)
+    assert_same_losses(report, expected(family))
+    assert report["eval_steps"] == [1, 2, 3, 4]
+    assert report["batch"] == 8
+    assert report["tokens_per_second"] > 0
+
+
+@pytest.mark.parametrize("family", ["mistral", "gpt2"])
+@pytest.mark.parametrize("form", ["padded", "pairs"])
+def test_masks_and_documents_of_the_data(regatta, family, form):
+    report = train(regatta, family, *ONE, data=f"{form}.jsonl")
+    assert_same_losses(report, expected(f"{family}-{form}"))
+
+
+def test_padded_arrays_are_the_same_data(regatta, tmp_path):
+    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
+    arrays = {
+        key: np.zeros((len(lines), 50), np.int32)
+        for key in ("input_ids", "labels", "attention_mask")
+    }
+    for row, sample in enumerate(map(json.loads, lines)):
+        ids = sample["input_ids"]
+        arrays["input_ids"][row, : len(ids)] = ids
+        arrays["labels"][row, : len(ids)] = sample.get("labels", ids)
+        arrays["attention_mask"][row, : len(ids)] = 1
+    np.savez(tmp_path / "train.npz", **arrays)
+    report = train(regatta, "qwen2", *ONE, data=tmp_path / "train.npz")
+    assert_same_losses(report, expected("qwen2"))
+
+
+def test_resuming_under_another_split_passes_the_check(regatta, tmp_path):
+    checkpoint = f"--checkpoint={tmp_path / 'run'}"
+    train(regatta, "qwen2", *ONE, checkpoint, steps=1)
+    report = train(regatta, "qwen2", *SPLITS["pipeline"], checkpoint, "--check")
+    assert_same_losses(report, expected("qwen2"), first=1)
+    assert report["check_passed"]
+
+
+def test_a_saved_plan_takes_other_lengths(regatta, tmp_path):
+    plan = tmp_path / "plan.json"
+    model = hub.reference("tiny") / "llama"
+    flags = ("--train", "--mesh=2", "--shape=input_ids=8x64", f"--out={plan}")
+    regatta.report("plan", model, *flags)
+    assert_same_losses(train(regatta, "llama", f"--plan={plan}"), expected("llama"))
+
+
+def test_bfloat16_evaluates_with_its_16_bit_weights(regatta):
+    report = train(regatta, "llama", *TWO, "--zero=1", "--dtype=bfloat16")
+    assert_same_losses(report, expected("llama"), rtol=5e-2)
+
+
+def test_lora_evaluates_what_it_trains(regatta, tmp_path):
+    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
+    batch = write(tmp_path / "batch.jsonl", map(json.loads, lines[:8]))
+    data = (f"--data={batch}", f"--eval-data={batch}", "--eval-every=1")
+    model = hub.reference("tiny") / "qwen2"
+    flags = (*SPLITS["pipeline"], "--lora=4", "--steps=3", *SGD)
+    report = regatta.report("train", model, *data, *flags)
+    losses = report["losses"]
+    assert losses[0] == pytest.approx(expected("qwen2")["losses"][0], rel=2e-5)
+    assert losses[2] < losses[1] < losses[0]
+    np.testing.assert_allclose(report["eval_losses"][:2], losses[1:], rtol=2e-5)
+
+
+def test_dropout_does_not_depend_on_the_split_and_is_off_in_evaluation(
+    regatta, tmp_path
+):
+    plain, model = hub.reference("tiny") / "gpt2", tmp_path / "gpt2"
+    model.mkdir()
+    (model / "model.safetensors").symlink_to(plain / "model.safetensors")
+    config = json.loads((plain / "config.json").read_text())
+    rates = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.3)
+    (model / "config.json").write_text(json.dumps(config | rates))
+    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
+    batch = write(tmp_path / "batch.jsonl", map(json.loads, lines[:8]))
+    data = (f"--data={hub.reference('data') / 'train.jsonl'}", f"--eval-data={batch}")
+    one, two = (
+        regatta.report("train", model, *data, "--batch=8", "--steps=2", "--lr=0", *mesh)
+        for mesh in (ONE, (*TWO, "--microbatches=2"))
+    )
+    np.testing.assert_allclose(one["losses"], two["losses"], rtol=2e-5)
+    without = expected("gpt2")["losses"][0]
+    assert one["losses"][0] != pytest.approx(without, rel=1e-3)
+    assert two["eval_losses"] == [pytest.approx(without, rel=2e-5)]
+
+
+def test_smollm2_on_two_ranks(regatta):
+    model = hub.smollm2()
+    files = hub.reference("data", model)
+    data = (f"--data={files / 'train.jsonl'}", f"--eval-data={files / 'dev.jsonl'}")
+    flags = ("--optimizer=sgd", "--lr=1e-3", "--batch=4", "--steps=2", *TWO)
+    report = regatta.report("train", model, *data, *flags)
+    reference = expected("published", model)
+    np.testing.assert_allclose(report["losses"], reference["losses"], rtol=1e-4)
+    np.testing.assert_allclose(
+        report["eval_losses"], reference["eval_losses"][-1:], rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"input_ids": [1, 2', "line 3: its JSON is truncated"),
+        ("[1, 2]", "line 3: it is a list, but must be an object"),
+        ('{"input_ids": [1, 97]}', "line 3: 'input_ids' has 97 at index 1"),
+        ('{"input_ids": [1, -1]}', "line 3: 'input_ids' has -1 at index 1"),
+        ('{"input_ids": [1, "2"]}', "line 3: 'input_ids': item [1] is text"),
+        ('{"input_ids": [1, 2.5]}', "line 3: 'input_ids': "),
+        ('{"input_ids": [[1, 2]]}', "line 3: 'input_ids' is int64[1x2]"),
+        ('{"input_ids": [1, 2], "labels": [1]}', "line 3: 'labels' has length 1"),
+        ('{"input_ids": [1, 2], "labels": [1, -1]}', "line 3: 'labels' has -1 at"),
+        ('{"input_ids": [1], "attention_mask": [2]}', "3: 'attention_mask' has 2"),
+        (json.dumps({"input_ids": [1] * 257}), "line 3: 'input_ids' has 257 tokens"),
+        ('{"text": "Hello"}', "in Python"),
+        ('{"messages": [{"role": "user"}]}', "in Python"),
+    ],
+    ids=lambda text: text[:30],
+)
+@pytest.mark.parametrize("flag", ["--data", "--eval-data"])
+def test_a_bad_line_is_refused_before_training(regatta, tmp_path, flag, line, message):
+    bad = tmp_path / "bad.jsonl"
+    bad.write_text('{"input_ids": [1, 2, 3], "id": "a"}\n\n' + line)
+    good = hub.reference("data") / "train.jsonl"
+    data = {"--data": good, "--eval-data": good} | {flag: bad}
+    flags = [f"{name}={path}" for name, path in data.items()]
+    process = refusal(regatta, hub.reference("tiny") / "llama", *flags, "--batch=1")
+    assert f"{bad}: line 3" in process.stderr
+    assert message in process.stderr
+    assert "loss" not in process.stdout
+
+
+class Tagger(nn.Layer):
+    """Gives a class for each position of a sequence."""
+
+    def __init__(self, normalizes):
+        super().__init__()
+        self.first = nn.Linear(3, 8)
+        self.norm = nn.BatchNorm1D(8, data_format="NLC") if normalizes else nn.Tanh()
+        self.second = nn.Linear(8, 8)
+        self.head = nn.Linear(8, 5)
+
+    def forward(self, x):
+        hidden = F.tanh(self.second(self.norm(self.first(x))))
+        # Saving fixes this branch, so eval mode needs a file of its own.
+        return self.head(hidden if self.training else hidden * self.eval_scale)
+
+
+def draw_sequences(lengths, seed):
+    draws = np.random.default_rng(seed)
+    return [
+        {
+            "x": draws.normal(size=(length, 3)).astype("float32").tolist(),
+            "tags": [*draws.choice([-100, 0, 1, 2, 3, 4], length - 1).tolist(), 1],
+        }
+        for length in lengths
+    ]
+
+
+def tagger_loss(layer, samples, reduction="mean"):
+    x, tags = (paddle.to_tensor([row[key] for row in samples]) for key in ("x", "tags"))
+    return F.cross_entropy(layer(x), tags, reduction=reduction)
+
+
+def save_tagger(folder, normalizes, batch=None, eval_scale=1.0):
+    paddle.seed(0)
+    layer = Tagger(normalizes)
+    layer.eval_scale = eval_scale
+    spec = [InputSpec([batch, None, 3], name="x")]
+    for mode in ("eval", "train"):
+        getattr(layer, mode)()
+        paddle.jit.save(layer, str(folder / mode), spec)
+    return layer
+
+
+def train_tagger(layer, batches, held_out):
+    optimizer = paddle.optimizer.SGD(0.1, parameters=layer.parameters())
+    count = sum(tag != -100 for row in held_out for tag in row["tags"])
+    results = {"losses": [], "eval_losses": []}
+    for batch in batches:
+        layer.train()
+        loss = tagger_loss(layer, batch)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        results["losses"].append(float(loss))
+        layer.eval()
+        total = sum(float(tagger_loss(layer, [row], "sum")) for row in held_out)
+        results["eval_losses"].append(total / count)
+    return results
+
+
+TAGS = "--loss=cross_entropy:fetch_name_0,tags"
+
+
+@pytest.mark.parametrize(
+    ("normalizes", "flags"),
+    [
+        (True, (*TWO, "--zero=3", "--check")),
+        (True, (*TWO, "--stages=x")),
+        (False, (*TWO, "--stages=x", "--microbatches=2", "--check")),
+        (False, (*ONE, "--microbatches=2", "--memory-limit=1GB")),
+    ],
+)
+@pytest.mark.parametrize("has_eval_file", [False, True])
+def test_another_model_with_changing_sizes(
+    regatta, tmp_path, normalizes, flags, has_eval_file
+):
+    layer = save_tagger(tmp_path, normalizes, eval_scale=0.5 if has_eval_file else 1.0)
+    samples = draw_sequences([5] * 4 + [9] * 4 + [2] * 3, seed=1)
+    held_out = draw_sequences([4] * 5 + [7, 3, 3], seed=2)
+    batches = [samples[:4], samples[4:8], samples[8:], samples[:4]]
+    report = regatta.report(
+        "train",
+        tmp_path / "train",
+        f"--data={write(tmp_path / 'train.jsonl', samples)}",
+        f"--eval-data={write(tmp_path / 'dev.jsonl', held_out)}",
+        *([f"--eval-model={tmp_path / 'eval'}"] if has_eval_file else []),
+        *("--eval-every=1", "--batch=4", "--steps=4", TAGS, *SGD, *flags),
+    )
+    assert_same_losses(report, train_tagger(layer, batches, held_out))
+
+
+def test_a_model_with_a_fixed_batch_evaluates_a_short_one(regatta, tmp_path):
+    layer = save_tagger(tmp_path, normalizes=True, batch=4)
+    samples, held_out = draw_sequences([5] * 4, 1), draw_sequences([5] * 6 + [2], 2)
+    report = regatta.report(
+        "train",
+        tmp_path / "train",
+        f"--data={write(tmp_path / 'train.jsonl', samples)}",
+        f"--eval-data={write(tmp_path / 'dev.jsonl', held_out)}",
+        *("--steps=1", TAGS, *SGD, *ONE),
+    )
+    assert_same_losses(report, train_tagger(layer, [samples], held_out))
+
+
+def test_more_sizes_than_the_ranks_keep_steps_for(regatta, tmp_path):
+    layer = save_tagger(tmp_path, normalizes=False)
+    samples = draw_sequences(range(1, 37), seed=1)
+    data = f"--data={write(tmp_path / 'train.jsonl', samples)}"
+    flags = ("--batch=1", "--steps=38", "--nofuse", TAGS, *SGD, *ONE)
+    report = regatta.report("train", tmp_path / "train", data, *flags)
+    batches = [[row] for row in (samples * 2)[:38]]
+    reference = train_tagger(layer, batches, samples[:1])
+    np.testing.assert_allclose(report["losses"], reference["losses"], rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (draw_sequences([3], 0)[0], "line 4: 'x' has size 3x3, but 2x3 in line 3"),
+        ({"x": [[1, 2, 3], [1, 2]]}, "line 4: 'x': item [1] has length 2"),
+        ({"x": [[1, 2], [1, 2]]}, "line 4: 'x': it is int64[1x2x2]"),
+        ({"tags": [0, 0.5]}, "line 4: 'tags': "),
+        ({"tags": None}, "line 4 has no 'tags'"),
+        ({"tags": [0, 5]}, "line 4: 'tags': "),
+    ],
+)
+def test_another_models_bad_line_is_named(regatta, tmp_path, change, message):
+    save_tagger(tmp_path, normalizes=False)
+    samples = draw_sequences([2] * 4, seed=1)
+    samples[3] |= change
+    data = write(tmp_path / "train.jsonl", samples)
+    process = refusal(regatta, tmp_path / "train", f"--data={data}", "--batch=2", TAGS)
+    assert f"{data}: {message}" in process.stderr
