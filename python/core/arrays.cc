@@ -87,6 +87,16 @@ Dataset DatasetFrom(const nb::dict& arrays, bool copies) {
   return data;
 }
 
+std::vector<NamedTensor> CopiesOf(const nb::dict& arrays) {
+  std::vector<NamedTensor> tensors;
+  for (const auto& [key, given] : arrays) {
+    const std::string name = FromPython(key);
+    const auto array = nb::cast<Given>(nb::cast<nb::tuple>(given)[0]);
+    tensors.push_back({name, TensorOf(name, array).Clone()});
+  }
+  return tensors;
+}
+
 nb::dict ArraysOf(absl::Span<const NamedTensor> tensors) {
   nb::dict arrays;
   for (const auto& [name, tensor] : tensors) {

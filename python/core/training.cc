@@ -18,38 +18,68 @@
 namespace regatta::python {
 namespace {
 
-// `data` is a path, or arrays. Those are copied, so that no later change to
-// them can reach the steps.
-std::unique_ptr<Trainer> StartTraining(nb::handle path, nb::handle data,
-                                       const nb::dict& options,
-                                       nb::handle worker) {
-  const bool has_arrays = nb::isinstance<nb::dict>(data);
-  const std::string data_path = has_arrays ? "" : FromPython(data);
-  const Dataset arrays = DatasetFrom(
-      has_arrays ? nb::borrow<nb::dict>(data) : nb::dict(), /*copies=*/true);
-  return Call().Get(
-      [&, file = FromPython(path), flags = KeywordsOf(options),
-       program =
-           FromPython(worker)]() -> absl::StatusOr<std::unique_ptr<Trainer>> {
-        REGATTA_ASSIGN_OR_RETURN(const Dataset dataset,
-                                 has_arrays ? arrays : OpenDataset(data_path));
-        return OpenTrainer(file, dataset, flags, program);
-      });
+// Arrays are copied, so that no later change to them can reach the steps.
+Dataset DataOfArrays(const nb::dict& arrays, nb::handle name) {
+  Dataset data = DatasetFrom(arrays, /*copies=*/true);
+  data.name = FromPython(name);
+  return data;
+}
+
+Dataset DataOfSamples(const nb::list& samples, nb::handle name,
+                      const nb::list& lines) {
+  std::vector<std::vector<NamedTensor>> tensors;
+  for (const nb::handle sample : samples) {
+    tensors.push_back(CopiesOf(nb::cast<nb::dict>(sample)));
+  }
+  std::vector<int64_t> numbers;
+  for (const nb::handle line : lines)
+    numbers.push_back(nb::cast<int64_t>(line));
+  return DatasetOfSamples(std::move(tensors), FromPython(name),
+                          std::move(numbers));
+}
+
+Dataset OpenData(nb::handle path) {
+  return Call().Get([file = FromPython(path)] { return OpenDataset(file); });
+}
+
+// With the keys of a line of the log.
+nb::dict RecordOf(const StepReport& step) {
+  nb::dict record;
+  record["step"] = step.steps;
+  record["loss"] = step.loss;
+  record["learning_rate"] = step.rate;
+  if (step.gradient_norm > 0) record["gradient_norm"] = step.gradient_norm;
+  record["seconds"] = step.seconds;
+  record["samples"] = step.samples;
+  if (step.tokens > 0) record["tokens"] = step.tokens;
+  return record;
 }
 
 // Ending these ranks would lose what they have learnt, so its calls are
 // patient.
-class Training : public RankOwner<Trainer> {
+class Training : public RankOwner<LoggedTrainer> {
  public:
-  Training(nb::handle path, nb::handle data, const nb::dict& options,
-           nb::handle worker)
-      : RankOwner(StartTraining(path, data, options, worker)),
-        steps_(Borrow()->steps()) {}
+  Training(nb::handle path, const Dataset& data, bool is_example,
+           const Dataset* eval_data, const nb::dict& options, nb::handle worker)
+      : RankOwner(
+            Call().Get([&, file = FromPython(path), flags = KeywordsOf(options),
+                        program = FromPython(worker)] {
+              return OpenTrainer(file, {data, is_example, eval_data}, flags,
+                                 program);
+            })),
+        steps_(BorrowTrainer()->steps()) {}
 
   int64_t steps() const { return steps_; }
 
+  int64_t StepsInEpoch() const {
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
+    return (trainer->rows() + trainer->batch() - 1) / trainer->batch();
+  }
+
+  nb::str Notes() const { return ToPython(BorrowTrainer()->notes()); }
+
   nb::list Frozen() const {
-    const std::shared_ptr<Trainer> trainer = Borrow();
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
     nb::list frozen;
     for (const std::string& line : trainer->planned().frozen) {
       frozen.append(ToPython(line));
@@ -58,27 +88,52 @@ class Training : public RankOwner<Trainer> {
   }
 
   // Appends here, where no KeyboardInterrupt can come between a step and its
-  // loss.
-  void Train(int64_t until, nb::list losses, nb::handle on_step) {
-    const std::shared_ptr<Trainer> trainer = Borrow();
+  // record.
+  void Step(const Dataset* batch, nb::handle given_rate, nb::list losses,
+            nb::list history) {
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
+    std::optional<double> rate;
+    if (!given_rate.is_none()) rate = nb::cast<double>(given_rate);
     Call call(Call::Patience::kUntilAgain);
-    const auto after_step = [&](const StepReport& step) {
-      bool goes_on = false;
+    call.Run([&]() -> absl::Status {
+      REGATTA_ASSIGN_OR_RETURN(last_, batch == nullptr
+                                          ? trainer->Step(rate)
+                                          : trainer->Step(*batch, rate));
       call.InPython([&] {
-        steps_ = step.steps;
-        losses.append(step.loss);
-        if (call.has_raised()) return;
-        if (!on_step.is_none()) on_step(step.steps, step.loss);
-        goes_on = is_open();
+        steps_ = last_.steps;
+        losses.append(last_.loss);
+        history.append(RecordOf(last_));
       });
-      return goes_on;
-    };
-    call.Run([&] { return trainer->Train(until, after_step); });
+      return absl::OkStatus();
+    });
+  }
+
+  void Record(nb::handle eval_loss, nb::handle notes) {
+    const std::shared_ptr<LoggedTrainer> run = Borrow();
+    run->trainer->set_notes(FromPython(notes));
+    if (run->log == nullptr) return;
+    if (!eval_loss.is_none()) last_.eval_loss = nb::cast<double>(eval_loss);
+    Call(Call::Patience::kUntilAgain).Run([&] { return run->log->Add(last_); });
+  }
+
+  void Save(bool only_if_due) {
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
+    Call(Call::Patience::kUntilAgain).Run([&] {
+      return only_if_due ? trainer->SaveIfDue() : trainer->Save();
+    });
+  }
+
+  nb::tuple Evaluate(const Dataset& data) {
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
+    const Evaluation evaluation = Call(Call::Patience::kUntilAgain).Get([&] {
+      return trainer->Evaluate(data);
+    });
+    return nb::make_tuple(evaluation.loss, evaluation.weight);
   }
 
   // The model's, with any factors merged in, or else just what is trained.
   nb::dict Weights(bool is_adapter) {
-    const std::shared_ptr<Trainer> trainer = Borrow();
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
     std::vector<NamedTensor> weights;
     Call call(Call::Patience::kUntilAgain);
     call.Run([&]() -> absl::Status {
@@ -110,7 +165,7 @@ class Training : public RankOwner<Trainer> {
 
   void WriteExport(nb::handle model, nb::handle path, const nb::list& outputs,
                    bool is_adapter, nb::handle dtype) {
-    const std::shared_ptr<Trainer> trainer = Borrow();
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
     ExportRequest request{.path = FromPython(path),
                           .is_adapter = is_adapter,
                           .program = model.is_none() ? "" : FromPython(model)};
@@ -129,10 +184,15 @@ class Training : public RankOwner<Trainer> {
   }
 
  private:
+  std::shared_ptr<Trainer> BorrowTrainer() const {
+    const std::shared_ptr<LoggedTrainer> run = Borrow();
+    return {run, run->trainer.get()};
+  }
+
   // An array, in float32 if NumPy lacks its dtype, or None.
   template <typename Read>
   nb::object Fetch(nb::handle name, Read read) {
-    const std::shared_ptr<Trainer> trainer = Borrow();
+    const std::shared_ptr<Trainer> trainer = BorrowTrainer();
     std::vector<NamedTensor> found;
     Call(Call::Patience::kUntilAgain)
         .Run([&, key = FromPython(name)]() -> absl::Status {
@@ -151,16 +211,31 @@ class Training : public RankOwner<Trainer> {
   }
 
   int64_t steps_;  // It outlasts the trainer.
+  StepReport last_;
 };
 
 }  // namespace
 
 void BindTraining(nb::module_& module) {
+  nb::class_<Dataset>(module, "Data")
+      .def_static("of_arrays", DataOfArrays)
+      .def_static("of_samples", DataOfSamples)
+      .def_static("open", OpenData);
   nb::class_<Training>(module, "Training")
-      .def(nb::init<nb::handle, nb::handle, const nb::dict&, nb::handle>())
+      .def(nb::init<nb::handle, const Dataset&, bool, const Dataset*,
+                    const nb::dict&, nb::handle>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg())
       .def("steps", &Training::steps)
+      .def("steps_in_epoch", &Training::StepsInEpoch)
+      .def("notes", &Training::Notes)
       .def("frozen", &Training::Frozen)
-      .def("train", &Training::Train, nb::arg(), nb::arg(), nb::arg().none())
+      .def("step", &Training::Step, nb::arg().none(), nb::arg().none(),
+           nb::arg(), nb::arg())
+      .def("record", &Training::Record, nb::arg().none(), nb::arg())
+      .def("save", &Training::Save)
+      .def("evaluate", &Training::Evaluate)
+      .def("is_open", &Training::is_open)
       .def("weights", &Training::Weights)
       .def("weight", &Training::Weight)
       .def("gradient", &Training::Gradient)

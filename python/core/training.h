@@ -5,7 +5,7 @@
 
 namespace regatta::python {
 
-// Adds the class `Training`.
+// Adds the classes `Data` and `Training`.
 void BindTraining(nanobind::module_& module);
 
 }  // namespace regatta::python

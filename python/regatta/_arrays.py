@@ -18,7 +18,11 @@ def _prepare(
     arrays: Mapping[str, ArrayLike], name: str
 ) -> tuple[NDArray[Any], str] | str:
     try:
-        array = np.asarray(arrays[name])
+        value: Any = arrays[name]
+        # Paddle would give NumPy its bits, as integers.
+        if str(getattr(value, "dtype", "")) == "paddle.bfloat16":
+            value = value.astype("float32")
+        array = np.asarray(value)
     except ValueError as error:  # A ragged list, or objects in an .npz.
         return f"it is not an array of numbers ({error})"
     given = dtype = array.dtype

@@ -1,43 +1,145 @@
 """Training on ranks that stay up."""
 
+import contextlib
+import json
 import operator
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-from numpy.typing import ArrayLike
+from regatta import _arrays, _core, _curves, _files, _options
+from regatta._data import Data, Reader
+from regatta._errors import Error, InputError, RunError
+from regatta._feed import Feed
+from regatta._model import Model, load
+from regatta._rates import Rates
 
-from regatta import _arrays, _core, _files, _options
-from regatta._model import Model
-
-Data = Mapping[str, ArrayLike] | str | os.PathLike[str]
 OnStep = Callable[[int, float], object]
+
+_SCHEDULE = ("warmup_steps", "schedule", "decay_steps", "min_lr")
+_KEPT_TO_GENERATE = ("mesh", "device", "threads", "dtype", "timeout")
+
+
+def _count(flags: dict[str, str], name: str) -> int | None:
+    """For the flags that Python acts on."""
+    if name not in flags:
+        return None
+    with contextlib.suppress(ValueError):
+        if int(flags[name]) >= 1:
+            return int(flags[name])
+    flag = name.replace("_", "-")
+    raise InputError(f"--{flag} must be at least 1 and whole, not '{flags[name]}'")
 
 
 class Training:
-    """A run of `steps` steps, which may be taken a few at a time."""
+    """A run of `steps` steps, or of one epoch, which may be taken a few at a time.
 
-    def __init__(self, model: Model, data: Data, steps: int, **options: Any) -> None:
+    Without `data`, each batch is given to `step`, and the first starts the ranks.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: Data | None = None,
+        steps: int | None = None,
+        *,
+        eval_data: Data | None = None,
+        **options: Any,
+    ) -> None:
+        self._rates = Rates(options.pop("lr")) if callable(options.get("lr")) else None
         flags = _options.flags(model, options | {"steps": steps})
-        path, flags = model._for_training(flags, updates=True)
-        source = (
-            os.path.expanduser(data)
-            if isinstance(data, str | os.PathLike)
-            else _arrays.prepare_each(data)
-        )
+        if self._rates and (given := [name for name in _SCHEDULE if name in flags]):
+            raise InputError(f"lr is a schedule itself, so {given[0]} cannot be given")
+        falls = flags.get("schedule", "constant").strip().lower() != "constant"
+        if falls and steps is None and "decay_steps" not in flags:
+            raise InputError("a schedule that falls needs steps, or decay_steps")
         self._model = model
-        self._steps = int(steps)
-        self._training = _core.Training(path, source, flags, _files.binary())
-        self._lock = threading.RLock()
-        weakref.finalize(self, self._training.close)
+        self._steps = _count(flags, "steps")
+        self._batch = _count(flags, "batch")
+        self._eval_every = _count(flags, "eval_every")
+        if self._eval_every and eval_data is None:
+            raise InputError("eval_every needs eval_data")
+        flags.pop("eval_every", None)
+        flags.setdefault("steps", str(sys.maxsize))
+        for name in flags.keys() & {"log", "checkpoint"}:
+            flags[name] = os.path.expanduser(flags[name])
+        if model._saved:  # A Layer has another program for eval mode.
+            flags["eval_model"] = str(model.path)
+        self._path, self._flags = model._for_training(flags, updates=True)
+
         self.losses: list[float] = []
-        self.frozen = self._training.frozen()  # "NAME: why"
+        self.eval_losses: list[float] = []
+        self.history: list[dict[str, Any]] = []  # With the keys of the log's lines.
+        self.frozen: list[str] = []  # "NAME: why"
+        self._lock = threading.RLock()
+        self._ranks: _core.Training | None = None
+        self._tuned: tuple[int, Model] | None = None
+        self._calls = 0  # Of `train` and `step`, that are under way.
+        self._is_closing = False
+        self._is_sound = True  # A step that fails decides itself what is saved.
+        self._recorded = 0  # Steps.
+        self._fed = (0, 0)  # A step, and the feed's batches that are taken after it.
+
+        self._reader = Reader(model, flags.get("loss", ""))
+        self._eval = None if eval_data is None else self._open_eval(eval_data)
+        self._data = None if data is None else self._open(data, "the data")
+        if isinstance(self._data, Feed):
+            self._start_feed(self._data)
+        elif self._data is not None:
+            self._start(self._data, is_example=False)
+            self._steps = self._steps or self._training.steps_in_epoch()
+
+    def _open(self, data: Data, name: str) -> _core.Data | Feed:
+        return self._reader.open(data, name, self._batch)
+
+    def _open_eval(self, data: Data) -> list[_core.Data] | Feed:
+        opened = self._open(data, "eval_data")
+        if not isinstance(opened, Feed):
+            return [opened]
+        return opened if opened.repeats else list(opened.epoch())
+
+    def _start(self, data: _core.Data, is_example: bool) -> dict[str, Any]:
+        """Gives what the run that it resumes left in its checkpoint."""
+        # What is at hand is checked now, and not after hours of steps.
+        checked = self._eval[0] if isinstance(self._eval, list) else None
+        self._ranks = _core.Training(
+            self._path, data, is_example, checked, self._flags, _files.binary()
+        )
+        weakref.finalize(self, self._ranks.close)
+        self.frozen = self._ranks.frozen()
+        self._recorded = self._ranks.steps()
+        notes: dict[str, Any] = json.loads(self._ranks.notes() or "{}")
+        if self._rates:
+            self._rates.restore(notes.get("rates"))
+        return notes
+
+    def _start_feed(self, feed: Feed) -> None:
+        if self._flags.get("shuffle", "false") != "false":
+            raise InputError("shuffle needs all the samples; an iterable has its order")
+        if self._batch and not feed.makes_batches:
+            raise InputError("batch cannot be given, since the data comes in batches")
+        feed.has_epochs = self._steps is not None
+        first = feed.peek()
+        assert first is not None
+        notes = self._start(first, is_example=True)
+        feed.resume(notes.get("batches", 0))
+
+    @property
+    def _training(self) -> _core.Training:
+        if self._ranks is None:
+            raise InputError(
+                "a Training without data starts with its first step(batch)"
+            )
+        return self._ranks
 
     @property
     def steps_done(self) -> int:
         """With those of the checkpoint that it resumed from."""
+        if self._ranks is None and "checkpoint" not in self._flags:
+            return 0
         return self._training.steps()
 
     def train(self, until: int | None = None, on_step: OnStep | None = None) -> Self:
@@ -46,10 +148,143 @@ class Training:
         Ctrl-C, or an exception from `on_step(step, loss)`, stops it after the step
         that is under way. It can then go on. A second Ctrl-C ends the ranks at once.
         """
+        if self._data is None:
+            raise InputError("this Training has no data: give each batch to `step`")
         last = self._steps if until is None else operator.index(until)
-        with self._lock:
-            self._training.train(last, self.losses, on_step)
+        with self._stepping():
+            while not self._is_closing and (last is None or self.steps_done < last):
+                batch = None
+                if isinstance(self._data, Feed):
+                    batch = self._next_batch(self._data, last)
+                    if batch is None:
+                        break
+                self._step(batch)
+                if on_step is not None:
+                    on_step(self.steps_done, self.losses[-1])
+                self._training.save(True)
+            if self._is_sound:
+                self._training.save(False)
         return self
+
+    def _next_batch(self, feed: Feed, last: int | None) -> _core.Data | None:
+        step = self.steps_done + 1
+        batch = feed.peek(ahead=step != last)
+        if batch is None and self._steps is not None:
+            why = "its next epoch is empty" if feed.repeats else "cannot start again"
+            raise InputError(
+                f"step {step}: the data ended after {feed.taken} batches, and {why}; "
+                "give a list or a DataLoader, or leave out steps"
+            )
+        self._fed = (step, feed.taken + 1)
+        return batch
+
+    def step(self, batch: Any) -> float:
+        """Takes one step on a batch of any sizes, and gives its loss."""
+        data = self._reader.batch(batch, "the batch")
+        with self._stepping():
+            if self._ranks is None and not self._is_closing:
+                self._start(data, is_example=True)
+            self._fed = (0, 0)
+            self._step(data)
+            self._training.save(self.steps_done != self._steps)
+            return self.losses[-1]
+
+    @contextlib.contextmanager
+    def _stepping(self) -> Iterator[None]:
+        """Keeps the steps that were taken, whatever stops the next."""
+        with self._lock:
+            if self._is_closing and self._calls == 0:
+                raise RunError("these ranks have been closed")
+            self._calls += 1
+            try:
+                yield
+            except BaseException as error:
+                try:
+                    if self._ranks is not None and self._is_sound:
+                        self._record(evaluates=not isinstance(error, Exception))
+                        self._ranks.save(False)
+                except Error as later:
+                    self._is_sound = False
+                    error.add_note(f"Then: {later}")
+                raise
+            finally:
+                self._calls -= 1
+                if self._is_closing:
+                    self.close()
+
+    def _step(self, batch: _core.Data | None) -> None:
+        self._record()
+        rate = self._rates.at(self.steps_done) if self._rates else None
+        try:
+            self._is_sound = True
+            self._training.step(batch, rate, self.losses, self.history)
+        except Error:
+            self._is_sound = False
+            raise
+        self._record()
+
+    def _record(self, evaluates: bool = True) -> None:
+        """All that follows a step. If Ctrl-C cuts it short, it can be called again."""
+        step = self.steps_done
+        if self._recorded == step:
+            return
+        record = self.history[-1]
+        feed = self._data if isinstance(self._data, Feed) else None
+        if feed and self._fed[0] == step:
+            feed.advance(self._fed[1])
+        is_due = self._eval_every is not None and step % self._eval_every == 0
+        if evaluates and self._eval and "eval_loss" not in record:
+            is_last = step == self._steps
+            if feed and self._steps is None:
+                is_last = feed.peek() is None
+            if is_due or is_last:
+                record["eval_loss"] = self.evaluate()
+                self.eval_losses.append(record["eval_loss"])
+        if self._rates and self._eval_every is None:
+            self._rates.observe(step, record["loss"])
+        elif self._rates and is_due and "eval_loss" in record:
+            self._rates.observe(step, record["eval_loss"])
+        notes = {"batches": feed.taken} if feed else {}
+        rates = {"rates": self._rates.state()} if self._rates else {}
+        self._training.record(record.get("eval_loss"), json.dumps(notes | rates))
+        self._recorded = step
+
+    def evaluate(self, data: Data | None = None) -> float:
+        """The loss in eval mode, over all of `data` or else of `eval_data`."""
+        source = self._eval if data is None else self._open(data, "the data")
+        if source is None:
+            raise InputError("evaluate needs data, since there is no eval_data")
+        if isinstance(source, _core.Data):
+            source = [source]
+        total = count = 0.0
+        with self._lock:
+            for batch in source.epoch() if isinstance(source, Feed) else source:
+                if self._ranks is None and not self._is_closing:
+                    self._start(batch, is_example=True)
+                loss, weight = self._training.evaluate(batch)
+                total, count = total + loss * weight, count + weight
+        if count == 0:
+            raise InputError("nothing in the data to evaluate counts in the loss")
+        return total / count
+
+    def generate(self, prompts: Any, tokens: int | None = None, **options: Any) -> Any:
+        """As `regatta.generate`, from an export of the weights as they are now."""
+        from regatta._generate import generate
+
+        kept = {key: self._flags.get(key) for key in _KEPT_TO_GENERATE}
+        with self._lock:
+            if self._tuned is None or self._tuned[0] != self.steps_done:
+                self._drop_tuned()
+                folder = _files.Scratch()
+                self.export(folder / "model")
+                self._tuned = (self.steps_done, load(folder / "model"))
+                self._tuned[1]._folder = folder
+            return generate(self._tuned[1], prompts, tokens, **kept | options)
+
+    def _drop_tuned(self) -> None:
+        if self._tuned is not None:
+            self._tuned[1].close()
+            self._tuned = None
 
     def state_dict(self, *, adapter: bool = False) -> _arrays.Arrays:
         """The weights as they are now, for `Layer.set_state_dict`.
@@ -87,7 +322,28 @@ class Training:
             self._training.export(inference, path, names, adapter, dtype)
 
     def close(self) -> None:
-        self._training.close()
+        """Saves any checkpoint and ends the ranks, after a step that is under way."""
+        self._is_closing = True
+        if self._ranks is None or not self._ranks.is_open() or self._calls > 0:
+            return
+        with self._lock:
+            try:
+                if (
+                    "checkpoint" in self._flags
+                    and self._is_sound
+                    and self._ranks.is_open()
+                ):
+                    self._ranks.save(False)
+            finally:
+                self._ranks.close()
+                self._drop_tuned()
+                if isinstance(self._data, Feed):
+                    self._data.close()
+
+    def _repr_html_(self) -> str:
+        done = self._ranks.steps() if self._ranks else 0
+        total = f" of {self._steps}" if self._steps else ""
+        return _curves.to_html(f"Training: {done}{total} steps", self.history)
 
     def __enter__(self) -> Self:
         return self
@@ -97,9 +353,16 @@ class Training:
 
 
 def train(
-    model: Model, data: Data, steps: int, on_step: OnStep | None = None, **options: Any
+    model: Model,
+    data: Data,
+    steps: int | None = None,
+    on_step: OnStep | None = None,
+    **options: Any,
 ) -> Training:
-    """Trains as `regatta train` does. `data` has arrays by name, or is their path."""
+    """Trains as `regatta train` does, for `steps` steps or else for one epoch.
+
+    `data` is a path, arrays by name, a list of samples, or an iterable of batches.
+    """
     training = Training(model, data, steps, **options)
     try:
         return training.train(on_step=on_step)

@@ -1,13 +1,18 @@
 """The manual's commands and links."""
 
+import json
 import os
 import pathlib
 import re
 import shlex
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
+
+from tests.conformance import hub
 
 ROOT = pathlib.Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
@@ -60,6 +65,35 @@ def test_the_python_example_works(tmp_path, python_path):
     [code] = blocks(ROOT / "docs/python.md", "python")
     printed = run(tmp_path, sys.executable, "-c", code, PYTHONPATH=str(python_path))
     assert "0.weight" in printed
+
+
+def test_the_readme_tunes_smollm2_and_survives_a_kill(tmp_path, python_path):
+    code = blocks(ROOT / "README.md")[0]
+    assert len(code.splitlines()) <= 10
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "SmolLM2-135M-Instruct").symlink_to(hub.smollm2())
+    log = tmp_path / "run/log.jsonl"
+
+    def logged():
+        lines = log.read_text().split("\n")[:-1] if log.exists() else []
+        return [json.loads(line) for line in lines]
+
+    command = (sys.executable, "-c", code)
+    environment = {"PYTHONPATH": str(python_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment) as first:
+        while first.poll() is None and len(logged()) < 5:  # Past its checkpoint.
+            time.sleep(0.02)
+        first.kill()
+    assert first.returncode == -signal.SIGKILL
+    killed = logged()
+
+    before, after = run(tmp_path, *command, **environment).splitlines()
+    assert "Bosun" in after and "Bosun" not in before
+    resumed = logged()
+    assert [line["step"] for line in resumed] == [*range(1, 13)]
+    assert resumed[:4] == killed[:4]  # With their times, so they were not run again.
+    assert resumed[4]["loss"] == pytest.approx(killed[4]["loss"], rel=1e-5)
+    assert (tmp_path / "tuned/tokenizer.json").exists()
 
 
 @each_page

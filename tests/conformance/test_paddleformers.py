@@ -74,15 +74,12 @@ def test_eight_billion_lazy_parameters_are_planned_in_a_gigabyte(python_path, rg
     assert peak_bytes < 1e9
 
 
-def test_smollm2_has_the_dynamic_graphs_losses(python_path, rg, tmp_path):
+def test_the_manual_has_the_dynamic_graphs_losses(shared_process, tmp_path):
     [code] = re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.M | re.S)
-    with start(python_path) as process:
-        seen = process.submit(play, "follow_the_manual", code, tmp_path).result()
+    seen = shared_process.submit(play, "follow_the_manual", code, tmp_path).result()
     layouts = seen.pop("layouts")
     print(seen)
     assert seen["unchecked"] == []
     assert all("x" in layout for name, layout in layouts.items() if "_proj" in name)
     assert seen["logits_error"] < 1e-3
-    # Weights that had not loaded would give the log of 49,152.
-    assert max(seen["dynamic_losses"]) < 6
     np.testing.assert_allclose(seen["losses"], seen["dynamic_losses"], rtol=1e-4)

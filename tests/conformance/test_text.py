@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import shutil
+import string
 import sys
 
 import pytest
@@ -123,6 +124,56 @@ def test_a_stream_breaks_no_character(load, folders, style):
         assert len(pieces) > 3
     cut = tokenizer.decode(tokenizer.encode("Yes🧭")[:-1])
     assert cut.rstrip("\N{REPLACEMENT CHARACTER}") == "Yes" != cut
+
+
+@pytest.fixture
+def spelling(rg, tmp_path):
+    """A tiny Llama whose tokens are letters, from 3 on."""
+    folder = shutil.copytree(hub.reference("tiny") / "llama", tmp_path / "model")
+    words = ["<unk>", "<s>", "</s>", *string.ascii_letters, ":"]
+    letters = tokenizers.models.BPE({word: i for i, word in enumerate(words)}, [])
+    tokenizers.Tokenizer(letters).save(str(folder / "tokenizer.json"))
+    template = "{% for m in messages %}{{ m.content }}{{ ':' if m.role == 'user' else "
+    config = {"eos_token": "</s>", "chat_template": template + "'</s>' }}{% endfor %}"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return rg.load(folder)
+
+
+def test_text_in_any_form_trains_as_its_ids_do(rg, spelling, tmp_path):
+    def spelt(prompt, answer):
+        ids = [3 + (string.ascii_letters + ":").index(c) for c in prompt + answer] + [2]
+        return {"input_ids": ids, "labels": [-100] * len(prompt) + ids[len(prompt) :]}
+
+    rows = [{"messages": [ASKED, ANSWERED]}, {"prompt": "Sea", "completion": "gulls"}]
+    rows += [{"text": "Keel"}, {"text": "Mainsail"}]
+    ids = [spelt("Hi:", "Ahoy"), spelt("Sea", "gulls")]
+    ids += [spelt("", "Keel"), spelt("", "Mainsail")]
+    path = tmp_path / "rows.jsonl"
+    path.write_text("\r\n\r\n".join(map(json.dumps, rows)), "utf-8-sig")
+    with rg.train(spelling, ids, mesh=1, batch=2) as training:
+        expected, held_out = training.losses, training.evaluate(ids)
+    with rg.train(spelling, path, mesh=1, batch=2, eval_data=rows) as training:
+        assert (training.losses, training.eval_losses) == (expected, [held_out])
+    with rg.train(spelling, [rows[:2], {"text": ["Keel", "Mainsail"]}], mesh=1) as run:
+        assert run.losses == pytest.approx(expected, rel=1e-5)
+        assert run.evaluate([ids[:1], ids[1:]]) == pytest.approx(held_out, rel=1e-5)
+        ragged = {key: [row[key] for row in ids] for key in ids[0]}
+        assert run.step(ragged) == pytest.approx(held_out, rel=1e-5)
+
+
+def test_a_bad_line_is_named(rg, spelling, tmp_path):
+    path = tmp_path / "rows.jsonl"
+    for line, cause in [
+        (b'{"text": "a"', "not JSON"),
+        (b'{"text": "\xff"}', "can't decode"),
+        (b"[]", "not a JSON object"),
+        (b'{"txt": "a"}', "and has 'txt'"),
+        (b'{"messages": [{"role": "user", "content": "a"}]}', "'assistant'"),
+        (b'{"text": "%b"}' % (b"a" * 5000), "5001|5,001"),
+    ]:
+        path.write_bytes(b'{"text": "Keel"}\n\n' + line)
+        with pytest.raises(rg.InputError, match=f"rows.jsonl: line 3.*({cause})"):
+            rg.train(spelling, path, 1, mesh=1)
 
 
 def test_bad_rows_are_refused(rg, load, folders):

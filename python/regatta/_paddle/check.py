@@ -222,7 +222,9 @@ def _ours(
             flags = {"loss": LOSS, "steps": str(len(calls)), "batch": str(rows)}
             ranks: Any = _core.Training(
                 path,
-                _arrays.prepare_each(data),
+                _core.Data.of_arrays(_arrays.prepare_each(data), "the data"),
+                False,
+                None,
                 _ONE_RANK | _STEPS | flags,
                 _files.binary(),
             )
@@ -245,10 +247,10 @@ def _ours(
         return np.zeros([]) if gradient is None else gradient
 
     try:
-        for step, inputs in enumerate(calls):
+        for inputs in calls:
             try:
                 if experiment.trains:
-                    ranks.train(step + 1, [], None)
+                    ranks.step(None, None, [], [])
                 else:
                     outputs = ranks.run(_arrays.prepare_each(inputs), False)
             except InputError as error:

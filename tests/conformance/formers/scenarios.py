@@ -1,12 +1,10 @@
 """What `test_paddleformers.py` has another process do."""
 
-import os
+import contextlib
 import pathlib
 import resource
-import time
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import paddle
 from paddle.static import InputSpec
@@ -92,26 +90,12 @@ def plan_lazily() -> tuple[int, int]:
 
 
 def follow_the_manual(code: str, folder: pathlib.Path) -> dict[str, Any]:
-    """Runs its lines for SmolLM2, and then does the same in the dynamic graph."""
-    (folder / "SmolLM2-135M-Instruct").mkdir()
-    for name in ("config.json", "model.safetensors", "tokenizer.json"):
-        path = huggingface_hub.hf_hub_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct", name
-        )
-        (folder / "SmolLM2-135M-Instruct" / name).symlink_to(path)
-    os.chdir(folder)
-    from tokenizers import Tokenizer
-
-    text = (pathlib.Path(__file__).parents[3] / "LICENSE").read_text()
-    tokenizer = Tokenizer.from_file("SmolLM2-135M-Instruct/tokenizer.json")
-    tokens = np.array(tokenizer.encode(" ".join(text.split())).ids[: 6 * 17]).reshape(
-        6, 17
-    )
-    np.save("tokens.npy", tokens)
-
-    start, names = time.monotonic(), {}
-    exec(code, names)
-    seconds = time.monotonic() - start
+    """Runs its lines, and then does the same in the dynamic graph."""
+    tokens = np.random.default_rng(0).integers(1, models.VOCABULARY, size=(6, 9))
+    np.save(folder / "tokens.npy", tokens)
+    names: dict[str, Any] = {"layer": models.build("llama")}
+    with contextlib.chdir(folder):
+        exec(code, names)
     layer, data = names["layer"], names["data"]
     batches = [{key: x[i : i + 2] for key, x in data.items()} for i in range(0, 6, 2)]
     _unfuse(layer)
@@ -125,5 +109,4 @@ def follow_the_manual(code: str, folder: pathlib.Path) -> dict[str, Any]:
         "logits_error": float(np.abs(names["logits"] - logits).max()),
         "losses": names["training"].losses,
         "dynamic_losses": losses,
-        "seconds": seconds,
     }
