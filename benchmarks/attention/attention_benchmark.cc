@@ -1,7 +1,8 @@
-// Times attention's CPU kernels on one thread, and a matmul to compare them
-// with. time_torch.py has the same cases.
+// Times attention's CPU kernels on one thread, and a matmul and a read of
+// memory to compare them with. time_torch.py has the same cases.
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -141,10 +142,20 @@ void Matmul(benchmark::State& state) {
   Call("matmul", inputs, {}).Time(state, inputs);
 }
 
+// Reads as much as the largest caches hold, and does nothing with it.
+void Memory(benchmark::State& state) {
+  const std::vector<char> bytes(int64_t{180} << 20, 1);
+  while (state.KeepRunning()) {
+    benchmark::DoNotOptimize(std::memchr(bytes.data(), 0, bytes.size()));
+  }
+  state.SetBytesProcessed(state.iterations() * std::ssize(bytes));
+}
+
 #define REGATTA_BOTH_PASSES(name, ...) \
   BENCHMARK_CAPTURE(Attention, name, __VA_ARGS__)->DenseRange(0, 1)
 
 BENCHMARK(Matmul);
+BENCHMARK(Memory);
 REGATTA_BOTH_PASSES(bert_128, 8, 128, 12, 12, 64, Masking::kNone);
 REGATTA_BOTH_PASSES(bias_512, 1, 512, 12, 12, 64, Masking::kBias);
 REGATTA_BOTH_PASSES(gpt2_1024, 1, 1024, 12, 12, 64, Masking::kCausal);

@@ -21,7 +21,7 @@ namespace regatta::cpu::attention {
 namespace {
 
 // A block holds five copies of its queries' size, which should fit in L2.
-constexpr int64_t kBackwardPanels = 4;
+constexpr int64_t kBackwardPanels = 8;
 
 constexpr float kUnseenShift = std::numeric_limits<float>::infinity();
 

@@ -109,6 +109,7 @@ void Block::StorePanel(int64_t panel, const float* columns, const float* scales,
 void Block::ForEachTile(absl::FunctionRef<void(const Tile&)> visit) {
   const QuerySet all = MakeQuerySet(
       index_.batch, absl::Span<const Query>(queries_, index_.count));
+  shares_bias_ = problem_->has_bias() && all.shares_bias();
   auto [key, end] = problem_->RangeOf(all);
   while (key < end) {
     for (num_keys_ = 0; key < end && num_keys_ < kBlockKeys; ++key) {
@@ -152,14 +153,14 @@ bool Block::AreKeysFinite() {
   return *are_finite_;
 }
 
-// Fills bias_ for keys `first` to `end`: one number each if the queries share
+// Fills bias_ for keys `first` to `end`: one number each if the block shares
 // it, or else a row of a tile.
 void Block::LoadBias(const QuerySet& set, int64_t first, int64_t end) {
   const int64_t count = end - first;
   const int64_t* const keys = &indices_[first];
-  const int64_t rows = set.shares_bias() ? 1 : std::ssize(set.queries);
+  const int64_t rows = shares_bias_ ? 1 : std::ssize(set.queries);
   const int64_t stride = RowStride(kBlockKeys);
-  float* const to = set.shares_bias() ? bias_ : spare_;
+  float* const to = shares_bias_ ? bias_ : spare_;
   if (problem_->bias_varies_by_key() && keys[count - 1] - keys[0] < count) {
     const Tensor& bias = *problem_->operands().bias;
     std::array<int64_t, kPanel> offsets = {};
@@ -176,7 +177,7 @@ void Block::LoadBias(const QuerySet& set, int64_t first, int64_t end) {
       }
     }
   }
-  if (set.shares_bias()) return;
+  if (shares_bias_) return;
   const int64_t width = RoundUp(rows, routines_.lanes);
   std::fill(to + rows * stride, to + width * stride, 0.0F);
   Transpose(to, stride, width, count, bias_, kPanel);
@@ -199,7 +200,7 @@ void Block::VisitPanel(int64_t panel,
   if (first == end) return;
 
   const int64_t count = std::ssize(set.queries);
-  const bool has_bias_tile = problem_->has_bias() && !set.shares_bias();
+  const bool has_bias_tile = problem_->has_bias() && !shares_bias_;
   const int64_t bias_start = first;
   if (problem_->has_bias()) LoadBias(set, first, end);
   if (has_bias_tile) {
@@ -220,17 +221,17 @@ void Block::VisitPanel(int64_t panel,
             .indices = &indices_[first],
             .keys = keys_ + first * key_stride_,
             .values = values_ + first * value_stride_,
-            .may_hide = hides || problem_->has_bias()};
+            .may_hide = hides || has_bias_tile};
   routines_.multiply({.rows = end - first,
                       .columns = tile.scores.width,
                       .inner = sizes_.depth,
                       .a = tile.keys,
                       .a_row_stride = key_stride_,
                       .b = query_columns_ + panel * kPanel * key_stride_,
-                      .c = scores_});
-  if (problem_->has_bias()) {
-    routines_.add_bias(tile.scores, bias_ + (first - bias_start) * kPanel,
-                       has_bias_tile);
+                      .c = scores_,
+                      .row_terms = shares_bias_ ? bias_ : nullptr});
+  if (has_bias_tile) {
+    routines_.add_bias(tile.scores, bias_ + (first - bias_start) * kPanel);
   }
   if (hides) routines_.fill_others(tile.scores, &seen_[first], kHidden);
   if (problem_->has_dropout()) {

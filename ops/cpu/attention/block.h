@@ -18,7 +18,7 @@
 
 namespace regatta::cpu::attention {
 
-inline constexpr int64_t kMaxPanels = 8;
+inline constexpr int64_t kMaxPanels = 16;
 inline constexpr int64_t kBlockKeys = 96;
 
 // Queries that share a key head. They are counted by row, then within the
@@ -91,6 +91,7 @@ class Block {
   BlockIndex index_;
   std::array<QuerySet, kMaxPanels> panels_;
   int64_t num_panels_ = 0;
+  bool shares_bias_ = false;  // Classify has then left out what it hides.
 
   // The current keys.
   int64_t num_keys_ = 0;

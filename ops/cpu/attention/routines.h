@@ -36,6 +36,7 @@ struct Product {
   int64_t c_stride = kPanel;
   bool accumulates = false;
   const float* decay = nullptr;  // If set, multiplies c's columns first.
+  const float* row_terms = nullptr;  // If set, is added to c's rows last.
 };
 
 struct ScoreTile {
@@ -93,8 +94,8 @@ struct Routines {
   bool (*are_finite)(const float* data, int64_t rows, int64_t columns,
                      int64_t stride);
 
-  // `bias` is another tile, or has one number for each key.
-  void (*add_bias)(ScoreTile, const float* bias, bool is_tile);
+  // `bias` is another tile. Minus infinity there replaces even a NaN.
+  void (*add_bias)(ScoreTile, const float* bias);
 
   // `kept` has an entry for each key.
   void (*fill_others)(ScoreTile, const PanelBits* kept, float fill);

@@ -77,6 +77,12 @@ REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
       }
     }
   }
+  if (const float* terms = product.row_terms) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] += Splat(terms[row + i / kVectors]);
+    }
+  }
 #pragma GCC unroll 16
   for (int i = 0; i < kRows * kVectors; ++i) {
     Store(c + i / kVectors * stride + i % kVectors * kLanes,
@@ -114,7 +120,8 @@ REGATTA_TARGET void LoadRowsOf(const SourceRows& source, float scale, float* to,
   constexpr int64_t kBytes = kType == DataType::kFloat32 ? 4 : 2;
   const int64_t whole = source.columns / kLanes * kLanes;
   const int64_t rest = source.columns - whole;
-  for (int64_t row = 0; row < source.rows; ++row, to += stride) {
+  const int64_t rows = source.rows;
+  for (int64_t row = 0; row < rows; ++row, to += stride) {
     const std::byte* from = source.data + source.offsets[row] * kBytes;
     for (int64_t i = 0; i < whole; i += kLanes) {
       Store(to + i, LoadElements<kType>(from + i * kBytes) * Splat(scale));
@@ -155,11 +162,11 @@ REGATTA_TARGET bool AreFinite(const float* data, int64_t rows, int64_t columns,
   return SumOfLanes(zeros) == 0;
 }
 
-REGATTA_TARGET void AddBias(ScoreTile tile, const float* bias, bool is_tile) {
+REGATTA_TARGET void AddBias(ScoreTile tile, const float* bias) {
   for (int64_t key = 0; key < tile.keys; ++key) {
     for (int64_t i = 0; i < tile.width; i += kLanes) {
       const int64_t at = key * kPanel + i;
-      const Vector term = is_tile ? Load(bias + at) : Splat(bias[key]);
+      const Vector term = Load(bias + at);
       const Vector sum = Load(tile.data + at) + term;
       Store(tile.data + at, term == Splat(-kInfinity) ? term : sum);
     }
