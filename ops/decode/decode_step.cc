@@ -157,8 +157,9 @@ class StepWriter {
     if (indices == nullptr || indices->num_elements() == 0) return;
     const int64_t size = builder_.Dim(op.inputs[0], op.attrs.Int("axis"));
     if (std::ranges::max(indices->ToInts()) < size) return;
-    builder_.Fail(absl::StrCat("its table has ", size, " rows, too few for ",
-                               whole_.positions, " positions"));
+    builder_.Fail(absl::OutOfRangeError(
+        absl::StrCat("its table has ", size, " rows, too few for ",
+                     whole_.positions, " positions")));
   }
 
   // Unlike the builder, it folds nothing, so that Pick can look through it.

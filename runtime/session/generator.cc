@@ -187,8 +187,14 @@ absl::Status Generator::Start(std::vector<Prompt> prompts,
   const int64_t length = std::ssize(longest.tokens);
   REGATTA_ASSIGN_OR_RETURN(most_tokens_,
                            CountNewTokens(longest, options.tokens));
-  REGATTA_RETURN_IF_ERROR(
-      PlanTokenStep(RowsFor(std::ssize(prompts)), length + most_tokens_ - 1));
+  const absl::Status planned =
+      PlanTokenStep(RowsFor(std::ssize(prompts)), length + most_tokens_ - 1);
+  if (absl::IsOutOfRange(planned)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        longest.place, " has ", Count(length, "token"), ", and ", most_tokens_,
+        " new ones are too many: ", planned.message()));
+  }
+  REGATTA_RETURN_IF_ERROR(planned);
   REGATTA_RETURN_IF_ERROR(CheckTokens(prompts, options));
   REGATTA_RETURN_IF_ERROR(PlanPromptStep(length));
   REGATTA_RETURN_IF_ERROR(AddSteps());

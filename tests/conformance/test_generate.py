@@ -222,7 +222,9 @@ def test_a_saved_gpt_gives_the_tokens_of_its_forward_passes(regatta, shape):
     assert generate(regatta, saved, PROMPTS, *flags)["tokens"] == [
         row[: row.index(end) + 1] if end in row else row for row in wanted
     ]
-    assert "positions" in refusal(regatta, saved, PROMPTS, "--tokens=18")
+    message = refusal(regatta, saved, PROMPTS, "--tokens=18")
+    assert "row 0 has 8 tokens" in message
+    assert "positions" in message
 
 
 def test_a_saved_gpt_gets_its_mask_and_its_positions(regatta):
