@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from tests.conformance import harness, hub
+from tests.conformance.zoo import catalog
 
 FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "ernie4_5", "gpt2"]
 MEGATRON = (
@@ -212,8 +213,7 @@ def test_large_model_needs_no_weights(regatta, tmp_path):
 
 
 def test_saved_program_comes_before_a_config(regatta, folders, tmp_path):
-    make_model = harness.build("//tools:make_model")
-    harness.Regatta(make_model, tmp_path).call("gpt", tmp_path / "m", "--layers=1")
+    shutil.copytree(catalog.ROOT / "examples/tiny_gpt", tmp_path, dirs_exist_ok=True)
     shutil.copy(folders / "llama" / "config.json", tmp_path)
     assert regatta.report("inspect", tmp_path)["inputs"][0]["name"] == "ids"
 

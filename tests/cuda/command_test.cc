@@ -106,6 +106,20 @@ TEST(NoGpuTest, SeveralRanksSayWhatOneDoes) {
   EXPECT_EQ(WhyThereIsNoGpu("--mesh=2"), WhyThereIsNoGpu("--mesh=1"));
 }
 
+TEST_F(CommandTest, GeneratesTheCpusTokens) {
+  const std::string prompts = Scratch("prompts.npz");
+  const TensorType type{DataType::kInt64, {2, 4}};
+  ASSERT_OK(WriteNpz(
+      prompts,
+      {{"input_ids", Tensor::FromInts(type, {3, 14, 15, 92, 0, 0, 65, 35})},
+       {"attention_mask", Tensor::FromInts(type, {1, 1, 1, 1, 0, 0, 1, 1})}}));
+  const Command generate = {"generate", kModel, "--inputs", prompts,
+                            "--tokens=4"};
+  const Json expected = Report(generate + Command{"--nofuse"})["tokens"];
+  ASSERT_EQ(expected.size(), 2);
+  EXPECT_EQ(Report(generate + Command{"--device=cuda"})["tokens"], expected);
+}
+
 TEST_F(CommandTest, RunsInEachPrecision) {
   RunLikePaddle({"--mesh=1"}, 1e-5);
   RunLikePaddle({"--mesh=1", "--dtype=float16"}, 5e-3);

@@ -11,6 +11,7 @@
 #include "ops/autodiff/import_loss.h"
 #include "ops/defs/example.h"
 #include "ops/models/decoder.h"
+#include "ops/passes/recognize.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_gpu.h"
 #include "runtime/step/testing/training_problem.h"
@@ -32,6 +33,8 @@ absl::StatusOr<TrainingProblem> SmallGpt() {
   REGATTA_ASSIGN_OR_RETURN(const Model model, LoadModel(prefix));
   REGATTA_ASSIGN_OR_RETURN(ops::ImportedLoss loss,
                            ops::ImportLoss(model, {}, {}));
+  REGATTA_RETURN_IF_ERROR(ops::Recognize(loss.module));
+  EXPECT_FALSE(ops::PatternsIn(loss.module.function).empty());
   // A program's third step is the launch of a graph.
   TrainingProblem problem{
       .module = std::move(loss.module), .learning_rate = 0.3, .steps = 3};
@@ -79,6 +82,10 @@ TEST(TrainingTest, WithSplitWeightsAndState) {
   ExpectTheCpusSteps(On("dp=2,tp=2",
                         "*.fc.w=[_,tp];*.mlp.proj.w=[tp,_];tokens.w=[tp,_]",
                         {.zero = 3}));
+}
+
+TEST(TrainingTest, WithASplitSequence) {
+  ExpectTheCpusSteps(On("sp=3", "ids=[_,sp]"));
 }
 
 TEST(TrainingTest, InAPipeline) {

@@ -198,6 +198,13 @@ class LargeCaseList {
       Add("scatter", {x, Data(kInt64, {9}, 30, 1e9), Data(kFloat32, {2, 9, 3})},
           attrs);
     }
+    for (const double least : {0, 30}) {
+      Add("cache_write",
+          {Data(kFloat32, {5, 30, 3, 40}),
+           Data(kInt64, {5, 1}, least, least + 29),
+           Data(kFloat32, {5, 1, 3, 40})},
+          {});
+    }
     for (const DataType dtype : {kFloat32, kInt16}) {
       const Tensor table = Bytes(dtype, {4, 0});
       Add("gather", {table, Data(kInt64, {3}, 0, 0)}, {{"axis", 1}});
