@@ -126,7 +126,7 @@ class Expander {
     return editor_.Emit(type, std::move(inputs), std::move(attrs));
   }
   Id Constant(Tensor value) {
-    return Emit("constant", {}, {{"value", std::move(value)}});
+    return editor_.Emit("constant", {}, {{"value", std::move(value)}});
   }
   Id Cast(Id value, DataType dtype) {
     if (editor_.TypeOf(value).dtype == dtype) return value;

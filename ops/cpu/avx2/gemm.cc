@@ -162,8 +162,10 @@ Gemm::Gemm(const RowGrid& grid, const std::vector<Segment>& segments,
 void Gemm::RunSlab(const Operands& operands, const Block& block,
                    const Slab& slab, const float* next_weights) const {
   const fused::EpilogueOperands& epilogue = operands.epilogue;
+  const int64_t stride =
+      operands.result_stride == 0 ? width_ : operands.result_stride;
   Strip strip{
-      .target = {operands.result, width_, {.residual = operands.result}},
+      .target = {operands.result, stride, {.residual = operands.result}},
       .segments = slab.segments,
       .weights = operands.packed + slab.start * kPanelWidth,
       .panel_size = depth_ * kPanelWidth,
@@ -199,7 +201,7 @@ void Gemm::RunSlab(const Operands& operands, const Block& block,
       ApplyEpilogueInPlace(activation_,
                            {.scale = epilogue.scale, .shift = epilogue.shift},
                            {strip.row, rows, block.column, block.columns},
-                           operands.result, width_);
+                           operands.result, stride);
     }
     strip.row += rows;
     strip.prefetch += slab.depth / kUnroll * strip.prefetch_step;

@@ -66,6 +66,7 @@ class Gemm {
     const float* packed = nullptr;
     float* result = nullptr;  // Row-major. It may be the residual.
     fused::EpilogueOperands epilogue;
+    int64_t result_stride = 0;  // Unless it is the width.
 
     // Whether the caller's next product has its weights just after these.
     bool more_weights_follow = false;
