@@ -39,7 +39,8 @@ nb::tuple Inspect(nb::handle path) {
     unsupported.append(ToPython(type));
   }
   return nb::make_tuple(Describe(model.inputs), Describe(model.outputs),
-                        Describe(model.parameters), unsupported);
+                        Describe(model.parameters), unsupported,
+                        model.language.has_value());
 }
 
 nb::dict ParseMesh(nb::handle text) {

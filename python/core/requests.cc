@@ -112,15 +112,26 @@ absl::Status StartGenerating(Generator& generator, std::vector<Prompt> prompts,
   return generator.Start(std::move(prompts), options.generate);
 }
 
-absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(
-    const std::string& path, const Dataset& data, const Keywords& keywords,
-    const std::string& worker) {
+absl::StatusOr<std::unique_ptr<LoggedTrainer>> OpenTrainer(
+    const std::string& path, const TrainingData& given,
+    const Keywords& keywords, const std::string& worker) {
   REGATTA_ASSIGN_OR_RETURN(LoadedModel loaded, LoadedModel::Open(path));
   REGATTA_ASSIGN_OR_RETURN(cli::Options options,
                            cli::ReadOptions(cli::kPythonTrain, keywords));
-  REGATTA_ASSIGN_OR_RETURN(const TrainerOptions parsed,
+  REGATTA_ASSIGN_OR_RETURN(TrainerOptions parsed,
                            cli::TrainerOptionsFor(loaded.model(), options));
-  return Trainer::Create(std::move(loaded), data, parsed, StarterOf(worker));
+  parsed.data_is_example = given.is_example;
+  if (given.eval != nullptr) parsed.eval.data = *given.eval;
+  auto run = std::make_unique<LoggedTrainer>();
+  REGATTA_ASSIGN_OR_RETURN(
+      run->trainer, Trainer::Create(std::move(loaded), given.data, parsed,
+                                    StarterOf(worker)));
+  if (!options.log.empty()) {
+    REGATTA_ASSIGN_OR_RETURN(
+        run->log, StepLog::Open(options.log, parsed.checkpoint.folder,
+                                run->trainer->steps()));
+  }
+  return run;
 }
 
 }  // namespace regatta::python

@@ -15,6 +15,7 @@
 #include "framework/io/dataset.h"
 #include "runtime/session/generator.h"
 #include "runtime/session/session.h"
+#include "runtime/session/step_log.h"
 #include "runtime/session/trainer.h"
 
 namespace regatta::python {
@@ -55,10 +56,21 @@ absl::StatusOr<std::unique_ptr<Generator>> OpenGenerator(
 absl::Status StartGenerating(Generator& generator, std::vector<Prompt> prompts,
                              const Keywords& keywords);
 
-absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
-                                                     const Dataset& data,
-                                                     const Keywords& keywords,
-                                                     const std::string& worker);
+struct TrainingData {
+  const Dataset& data;
+  bool is_example = false;  // See TrainerOptions.
+  // Only checked, since Python decides when to evaluate. It may be null.
+  const Dataset* eval = nullptr;
+};
+
+struct LoggedTrainer {
+  std::unique_ptr<Trainer> trainer;
+  std::unique_ptr<StepLog> log;  // Null if none is wanted.
+};
+
+absl::StatusOr<std::unique_ptr<LoggedTrainer>> OpenTrainer(
+    const std::string& path, const TrainingData& given,
+    const Keywords& keywords, const std::string& worker);
 
 }  // namespace regatta::python
 

@@ -13,6 +13,7 @@
 #include "python/core/call.h"
 #include "python/core/rank_owner.h"
 #include "python/core/requests.h"
+#include "runtime/checkpoint/folder.h"
 #include "runtime/session/trained_export.h"
 
 namespace regatta::python {
@@ -32,14 +33,28 @@ Dataset DataOfSamples(const nb::list& samples, nb::handle name,
     tensors.push_back(CopiesOf(nb::cast<nb::dict>(sample)));
   }
   std::vector<int64_t> numbers;
-  for (const nb::handle line : lines)
+  for (const nb::handle line : lines) {
     numbers.push_back(nb::cast<int64_t>(line));
+  }
   return DatasetOfSamples(std::move(tensors), FromPython(name),
                           std::move(numbers));
 }
 
 Dataset OpenData(nb::handle path) {
   return Call().Get([file = FromPython(path)] { return OpenDataset(file); });
+}
+
+int64_t CountRows(const Dataset& data, nb::handle array) {
+  if (data.samples) return data.samples->count;
+  const auto found = FindArray(data, FromPython(array));
+  RaiseIfError(found.status());
+  return (*found)->type.shape[0];
+}
+
+int64_t StepsSaved(nb::handle path) {
+  const auto folder = Call().Get(
+      [file = FromPython(path)] { return CheckpointFolder::Lock(file); });
+  return folder->steps().empty() ? 0 : folder->steps().back();
 }
 
 // With the keys of a line of the log.
@@ -123,12 +138,16 @@ class Training : public RankOwner<LoggedTrainer> {
     });
   }
 
-  nb::tuple Evaluate(const Dataset& data) {
+  // Appends, so that Ctrl-C does not lose the result.
+  void Evaluate(const Dataset& data, nb::list results) {
     const std::shared_ptr<Trainer> trainer = BorrowTrainer();
-    const Evaluation evaluation = Call(Call::Patience::kUntilAgain).Get([&] {
-      return trainer->Evaluate(data);
+    Call call(Call::Patience::kUntilAgain);
+    call.Run([&]() -> absl::Status {
+      REGATTA_ASSIGN_OR_RETURN(const Evaluation found, trainer->Evaluate(data));
+      call.InPython(
+          [&] { results.append(nb::make_tuple(found.loss, found.weight)); });
+      return absl::OkStatus();
     });
-    return nb::make_tuple(evaluation.loss, evaluation.weight);
   }
 
   // The model's, with any factors merged in, or else just what is trained.
@@ -220,7 +239,9 @@ void BindTraining(nb::module_& module) {
   nb::class_<Dataset>(module, "Data")
       .def_static("of_arrays", DataOfArrays)
       .def_static("of_samples", DataOfSamples)
-      .def_static("open", OpenData);
+      .def_static("open", OpenData)
+      .def("rows", CountRows);
+  module.def("steps_saved", StepsSaved);
   nb::class_<Training>(module, "Training")
       .def(nb::init<nb::handle, const Dataset&, bool, const Dataset*,
                     const nb::dict&, nb::handle>(),

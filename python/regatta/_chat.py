@@ -73,6 +73,11 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def _printable(message: object) -> str:
+    """A traceback reaches the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))
+
+
 def _shared(first: str, second: str) -> int:
     """How many characters both start with."""
     return len(os.path.commonprefix([first, second]))
@@ -91,9 +96,11 @@ class Template:
             self._template = environment.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             place = f"{origin}: line {error.lineno} of the chat template"
-            raise InputError(f"{place}: {error.message}") from None
+            raise InputError(f"{place}: {_printable(error.message)}") from None
         except RecursionError:
             raise InputError(f"{origin}: the chat template nests too deeply") from None
+        except SyntaxError as error:  # In the Python that Jinja makes of it.
+            raise InputError(f"{origin}: the chat template: {error.msg}") from None
         self._special = special
 
     def render(
@@ -104,7 +111,7 @@ class Template:
         try:
             return self._template.render({**variables, **given})
         except Exception as error:  # A template can raise whatever Python can.
-            raise InputError(f"the chat template fails: {error}") from None
+            raise InputError(f"the chat template fails: {_printable(error)}") from None
 
     def answers(
         self, messages: Messages, variables: Mapping[str, Any], first: int = 0
@@ -191,9 +198,17 @@ class _AnswerFinder:
             and self._text.startswith(answered)
         ):
             return len(prompt), len(answered.removesuffix(self._separator))
-        return self._find_rewritten(index, prompt or "")
+        prompt = prompt or ""
+        earlier = self._render(self._messages[:index]) or prompt
+        header = prompt[_shared(prompt, earlier) :]
+        if span := self._by_probe(index, header) or self._by_repeat(index, header):
+            return span
+        raise InputError(
+            f"cannot tell where the chat template puts message {index}; enclose "
+            "its answers in {% generation %} and {% endgeneration %}"
+        )
 
-    def _find_rewritten(self, index: int, prompt: str) -> Span:
+    def _by_probe(self, index: int, header: str) -> Span | None:
         """For a template whose text for a turn depends on the turns after it.
 
         The answer is the part that changes when a probe takes its message's place.
@@ -206,17 +221,27 @@ class _AnswerFinder:
         ending = self._ending.strip()
         changed = (before[start:], after[: len(after) - kept])
         if not found or (ending and any(ending in part for part in changed)):
-            raise InputError(
-                f"cannot tell where the chat template puts message {index}; enclose "
-                "its answers in {% generation %} and {% endgeneration %}"
-            )
+            return None
         end = self._with_ending(len(text) - kept)
         # The model also writes what comes between the header and the content.
-        header = prompt[_shared(prompt, self._render(earlier) or prompt) :]
         place = text.rfind(header, 0, start)
         if place >= 0 and not (ending and ending in text[place + len(header) : start]):
             start = place + len(header)
         return start, end
+
+    def _by_repeat(self, index: int, header: str) -> Span | None:
+        """For a call of a tool, where Mistral's template refuses a plain answer.
+
+        The answer is what a second copy of its message adds.
+        """
+        told, later = self._messages[: index + 1], self._messages[index:]
+        once, twice = self._render(told), self._render([*told, later[0]])
+        repeated = self._render([*told, *later])
+        if not (once and twice and repeated and twice.startswith(once + header)):
+            return None
+        turn = twice[len(once) :].removesuffix(self._separator)
+        place = self._text.rfind(turn, 0, _shared(self._text, repeated))
+        return (place + len(header), place + len(turn)) if turn and place >= 0 else None
 
 
 def _probe() -> dict[str, str]:

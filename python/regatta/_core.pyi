@@ -1,7 +1,6 @@
 """The extension module. See python/core/module.cc."""
 
 import os
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -14,8 +13,9 @@ _Tensors: TypeAlias = list[tuple[str, str, tuple[int, ...]]]
 
 version: str
 
-def inspect(path: _Path, /) -> tuple[_Tensors, _Tensors, _Tensors, list[str]]:
-    """The inputs, outputs, parameters and unsupported ops."""
+def inspect(path: _Path, /) -> tuple[_Tensors, _Tensors, _Tensors, list[str], bool]:
+    """The inputs, outputs, parameters and unsupported ops, and whether it was built
+    from a language model's config."""
 
 def parse_mesh(text: str, /) -> dict[str, int]: ...
 def plan(path: _Path, flags: _Flags, /) -> tuple[bytes, bytes, bytes, bytes]:
@@ -39,19 +39,57 @@ class Generation:
     def is_open(self) -> bool: ...
     def close(self) -> None: ...
 
+class Data:
+    @staticmethod
+    def of_arrays(arrays: _Prepared, name: str, /) -> Data: ...
+    @staticmethod
+    def of_samples(samples: list[_Prepared], name: str, lines: list[int], /) -> Data:
+        """`lines` is empty unless they come from a file."""
+
+    @staticmethod
+    def open(path: _Path, /) -> Data: ...
+    def rows(self, array: str, /) -> int: ...
+
+def steps_saved(checkpoints: _Path, /) -> int:
+    """Those of the folder's newest checkpoint, or 0."""
+
 class Training:
     def __init__(
-        self, path: _Path, data: _Prepared | _Path, flags: _Flags, worker: _Path, /
-    ) -> None: ...
-    def steps(self) -> int: ...
-    def frozen(self) -> list[str]: ...
-    def train(
         self,
-        until: int,
-        losses: list[float],
-        on_step: Callable[[int, float], object] | None,
+        path: _Path,
+        data: Data,
+        is_example: bool,
+        eval_data: Data | None,
+        flags: _Flags,
+        worker: _Path,
         /,
-    ) -> None: ...
+    ) -> None:
+        """An example is only planned for, and `eval_data` is only checked."""
+
+    def steps(self) -> int: ...
+    def steps_in_epoch(self) -> int: ...
+    def notes(self) -> str:
+        """What `record` was last given, also by a run that this one resumes."""
+
+    def frozen(self) -> list[str]: ...
+    def step(
+        self,
+        batch: Data | None,
+        rate: float | None,
+        losses: list[float],
+        history: list[dict[str, Any]],
+        /,
+    ) -> None:
+        """Appends to both lists. It writes neither the log nor a checkpoint."""
+
+    def record(self, eval_loss: float | None, notes: str, /) -> None:
+        """Logs the last step, and sets the notes that checkpoints keep."""
+
+    def save(self, only_if_due: bool, /) -> None: ...
+    def evaluate(self, data: Data, results: list[tuple[float, float]], /) -> None:
+        """Appends the mean loss, and how much it is a mean of."""
+
+    def is_open(self) -> bool: ...
     def weights(self, adapter: bool, /) -> _Arrays: ...
     def weight(self, name: str, /) -> NDArray[Any]: ...
     def gradient(self, name: str, /) -> NDArray[Any] | None:

@@ -16,7 +16,7 @@ from regatta._model import Model
 
 Data: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | Iterable[Any]
 
-_DEFAULT_BATCH = 32
+DEFAULT_BATCH = 32
 _END = object()
 
 
@@ -26,7 +26,8 @@ class Reader:
     def __init__(self, model: Model, loss: str) -> None:
         self._model = model
         inputs = [tensor.name for tensor in model.inputs]
-        self._takes_text = inputs == ["input_ids"] and model._saved is None
+        # Only the default loss shifts the labels, and reads them at all.
+        self._takes_text = model._is_language and not loss.strip()
         labels = loss.rpartition(",")[2].strip() if ":" in loss else "labels"
         # A tuple has these in this order.
         self._names = list(dict.fromkeys([*inputs, labels]))
@@ -48,13 +49,15 @@ class Reader:
             if isinstance(data, Sequence) and _is_array(first):
                 raise _unnamed(data)  # It may as well be (x, y).
             again = None if is_once else lambda: _iterate(data)
-            return Feed(name, items, again, self.batch, _skipper(data))
+            feed = Feed(name, items, again, self.batch, _skipper(data))
+            feed.length = _length(data)
+            return feed
         if _length(data) is not None:
             return self._samples(enumerate(items), name)
-        size = batch or _DEFAULT_BATCH
+        size = batch or DEFAULT_BATCH
         again = None if is_once else lambda: _groups(_iterate(data), size)
         feed = Feed(name, _groups(items, size), again, self._group)
-        feed.makes_batches = True
+        feed.samples = size
         return feed
 
     def batch(self, batch: Any, name: str) -> _core.Data:
@@ -67,6 +70,8 @@ class Reader:
     def _named(self, item: Any) -> Mapping[str, Any]:
         if hasattr(item, "items"):
             return item
+        if isinstance(item, str):
+            raise InputError("a sample of text is a dict, as in {'text': ...}")
         if _is_array(item) or not isinstance(item, list | tuple):
             return {self._names[0]: item}
         if len(item) > len(self._names):
@@ -77,7 +82,14 @@ class Reader:
         return dict(zip(self._names, item, strict=False))
 
     def _is_text(self, row: object) -> bool:
-        return self._takes_text and _text.is_text_row(row)
+        if "input_ids" not in self._names or not _text.is_text_row(row):
+            return False
+        if not self._takes_text:
+            raise InputError(
+                "only a language model's folder, with its default loss, trains on "
+                "text; give 'input_ids'"
+            )
+        return True
 
     def _is_sample(self, item: Any) -> bool:
         if _is_rows(item):
@@ -202,14 +214,10 @@ def _length(data: Any) -> int | None:
     return None
 
 
-def _skipper(data: Any) -> tuple[int, Iterable[Any]] | None:
-    """An epoch's batches, and a way through one that does not load them."""
-    count = _length(data)
-    if count and isinstance(data, Sequence):
-        return count, ()
-    sampler = getattr(data, "batch_sampler", None)
-    # It draws a DataLoader's random numbers, and counts its epochs.
-    return (count, sampler) if count and sampler is not None else None
+def _skipper(data: Any) -> Iterable[Any] | None:
+    """A way through an epoch that does not load its batches."""
+    # A sampler draws a DataLoader's random numbers, and counts its epochs.
+    return () if isinstance(data, Sequence) else getattr(data, "batch_sampler", None)
 
 
 def _groups(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

@@ -1,6 +1,8 @@
 """The batches of an iterable, epoch after epoch, read one ahead of the steps."""
 
 import collections
+import functools
+import itertools
 import queue
 import threading
 import weakref
@@ -31,14 +33,15 @@ class Feed:
         items: Iterator[Any],
         again: Callable[[], Iterator[Any]] | None,
         convert: Callable[[Any, str], _core.Data],
-        skipper: tuple[int, Iterable[Any]] | None = None,
+        skipper: Iterable[Any] | None = None,
     ) -> None:
         """`again` starts the next epoch, if there can be one.
 
-        `skipper` has an epoch's length, and what to iterate in its place.
+        `skipper` can be iterated in place of an epoch of known `length`.
         """
         self.name = name
-        self.makes_batches = False  # Out of samples.
+        self.samples: int | None = None  # In a batch, if it groups them itself.
+        self.length: int | None = None  # Of an epoch, if the iterable says.
         self.has_epochs = True  # If not, it ends with the first.
         self.taken = 0  # Over all epochs.
         self._items = items
@@ -47,10 +50,29 @@ class Feed:
         self._skipper = skipper
         self._read = 0  # In this epoch.
         self._to_skip = 0
+        self._is_fresh = True
         self._coming: collections.deque[Future[Any]] = collections.deque()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self.close = weakref.finalize(self, self._jobs.put, None)
+        self._end_thread = weakref.finalize(self, self._jobs.put, None)
+
+    def close(self) -> None:
+        """Drops the iterator, and so a DataLoader's workers."""
+        self._items, self._again = iter(()), None
+        self._coming.clear()
+        self._end_thread()
+
+    def _submit(self, job: Callable[[], Any]) -> None:
+        """Ctrl-C then cannot end a generator, or lose what it gave."""
+        if self._thread is None:
+            # Python would not exit while an executor's thread waited for data.
+            self._thread = threading.Thread(
+                target=_work, args=[self._jobs], daemon=True
+            )
+            self._thread.start()
+        future: Future[Any] = Future()
+        self._jobs.put((future, job))
+        self._coming.append(future)
 
     def _request(self) -> None:
         items, convert = self._items, self._convert
@@ -60,15 +82,7 @@ class Feed:
             item = next(items, _END)
             return None if item is _END else convert(item, name)
 
-        if self._thread is None:
-            # Python would not exit while an executor's thread waited for data.
-            self._thread = threading.Thread(
-                target=_work, args=[self._jobs], daemon=True
-            )
-            self._thread.start()
-        future: Future[Any] = Future()
-        self._jobs.put((future, read))
-        self._coming.append(future)
+        self._submit(read)
         self._read += 1
 
     def _restart(self) -> bool:
@@ -105,19 +119,25 @@ class Feed:
             return
         self._coming.clear()
         self.taken, self._to_skip = taken, taken - 1
-        if self._skipper is not None and taken > self._skipper[0] and self.has_epochs:
-            length, cheap = self._skipper
+        length = self.length or taken
+        if taken > length and self.has_epochs and self._skipper is not None:
             epochs, self._to_skip = divmod(taken, length)
             for _ in range(epochs - 1):
-                collections.deque(cheap, maxlen=0)
+                collections.deque(self._skipper, maxlen=0)
             self._restart()
 
     def _skip(self) -> None:
         while self._to_skip > 0:
-            if next(self._items, _END) is not _END:
-                self._read += 1
-                self._to_skip -= 1
-            elif self._read == 0 or not (self.has_epochs and self._restart()):
+            if not self._coming:
+                unwanted = itertools.islice(self._items, self._to_skip)
+                self._submit(functools.partial(sum, (1 for _ in unwanted)))
+            skipped = self._coming[0].result()
+            self._coming.clear()
+            self._read += skipped
+            self._to_skip -= skipped
+            if self._to_skip and not (
+                self._read and self.has_epochs and self._restart()
+            ):
                 raise InputError(
                     f"{self.name} ended after {self.taken - self._to_skip} batches, "
                     f"but the checkpoint took {self.taken}; give it from its start"
@@ -125,11 +145,17 @@ class Feed:
 
     def epoch(self) -> Iterator[_core.Data]:
         """Each batch once, from the start."""
-        if self._read > 0:
+        if not self._is_fresh:
             self._restart()
+        self._is_fresh = False
         for index, item in enumerate(self._items):
-            self._read += 1
             yield self._convert(item, f"batch {index} of {self.name}")
+
+    def describe(self) -> str:
+        """All that is known of which batches it gives, without reading them."""
+        if self.samples:
+            return f"batches of {self.samples} samples"
+        return f"{self.length} batches" if self.length else ""
 
     @property
     def repeats(self) -> bool:

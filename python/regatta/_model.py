@@ -35,6 +35,7 @@ class Model:
         self.aliases: dict[str, str] = {}
         # What `from_paddle` could not compare with the dynamic graph, and why.
         self.unchecked: list[str] = []
+        self._is_language = False  # Built from a config.json.
         self._saved: Saved | None = None
         self._folder: _files.Scratch | None = None
         # What `run` left up, and the flags that it was started with.
@@ -42,10 +43,9 @@ class Model:
 
     def _read(self, path: pathlib.Path) -> "Model":
         self.path = path.expanduser().absolute()
-        inputs, outputs, parameters, self.unsupported_ops = _core.inspect(self.path)
+        *tensors, self.unsupported_ops, self._is_language = _core.inspect(self.path)
         self.inputs, self.outputs, self.parameters = (
-            [TensorInfo(*tensor) for tensor in kind]
-            for kind in (inputs, outputs, parameters)
+            [TensorInfo(*tensor) for tensor in kind] for kind in tensors
         )
         return self
 

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,27 @@ class Rates:
             and "metrics" in inspect.signature(self._source.step).parameters
         )
         self._steps = 0  # That the scheduler has seen.
+        self._given: Any = source if self._is_scheduler else None
+        self._first_epoch = self._source.last_epoch if self._is_scheduler else 0
+        self._first_step: int | None = None
+
+    def _warn_of_another_pace(self, step: int) -> None:
+        """Paddle's users step a scheduler themselves, and often once an epoch."""
+        if self._first_step is None:
+            self._first_step = step
+        moved = self._given.last_epoch - self._first_epoch
+        if moved not in (0, step, step - self._first_step):
+            self._given = None
+            warnings.warn(
+                "the scheduler given as lr was stepped, but training follows a copy "
+                "that it steps after every step; to set the pace yourself, pass "
+                "lr=lambda step: scheduler()",
+                stacklevel=5,
+            )
 
     def at(self, step: int) -> float:
+        if self._given is not None:
+            self._warn_of_another_pace(step)
         while self._is_scheduler and not self._follows_loss and self._steps < step:
             # Some compute a rate from the one before, so none can be left out.
             self._steps += 1

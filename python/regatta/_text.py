@@ -1,6 +1,7 @@
 """Text as tokens and back, by the tokenizer and chat template in a model's folder."""
 
 import bisect
+import functools
 import importlib
 import json
 import pathlib
@@ -140,6 +141,15 @@ class Tokenizer:
         named = dict.fromkeys(self._named.values())
         tokenizer.add_special_tokens([t for t in named if t not in known_or_listed])
 
+    @functools.cached_property
+    def _end(self) -> int | None:
+        """GPT-2's folder leaves its name to the tokenizer's class."""
+        if "eos_token" in self._named:
+            return self._tokenizer.token_to_id(self._named["eos_token"])
+        ends = _read_object(self._folder / "config.json").get("eos_token_id")
+        first = ends[0] if isinstance(ends, list) and ends else ends
+        return first if isinstance(first, int) else None
+
     def _template_sources(self) -> dict[str, tuple[object, pathlib.Path]]:
         """By name. Templates in files of their own replace all of the config's."""
         more = self._folder.glob("additional_chat_templates/*.jinja")
@@ -242,7 +252,7 @@ class Tokenizer:
         encoding = self._tokenize(text, adds_tokens=True)
         ids = encoding.ids
         labels = _labels(encoding, [(len(prompt), len(text))]) if prompt else ids.copy()
-        end = self._tokenizer.token_to_id(self._named.get("eos_token", ""))
+        end = self._end
         if end is None:
             return ids, labels
         if ids[-1:] == [end]:

@@ -1,6 +1,7 @@
 """Training on ranks that stay up."""
 
 import contextlib
+import itertools
 import json
 import operator
 import os
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from regatta import _arrays, _core, _curves, _files, _options
-from regatta._data import Data, Reader
+from regatta._data import DEFAULT_BATCH, Data, Reader
 from regatta._errors import Error, InputError, RunError
 from regatta._feed import Feed
 from regatta._model import Model, load
@@ -20,18 +21,29 @@ from regatta._rates import Rates
 OnStep = Callable[[int, float], object]
 
 _SCHEDULE = ("warmup_steps", "schedule", "decay_steps", "min_lr")
+_ACCEPT = "accept_changed_data"
 _KEPT_TO_GENERATE = ("mesh", "device", "threads", "dtype", "timeout")
 
 
-def _count(flags: dict[str, str], name: str) -> int | None:
+def _is_on(flags: dict[str, str], name: str) -> bool:
+    return flags.get(name, "0").lower() not in ("0", "f", "false", "n", "no")
+
+
+def _count(flags: dict[str, str], name: str, least: int = 1) -> int | None:
     """For the flags that Python acts on."""
     if name not in flags:
         return None
     with contextlib.suppress(ValueError):
-        if int(flags[name]) >= 1:
+        if int(flags[name]) >= least:
             return int(flags[name])
     flag = name.replace("_", "-")
-    raise InputError(f"--{flag} must be at least 1 and whole, not '{flags[name]}'")
+    raise InputError(
+        f"--{flag} must be at least {least} and whole, not '{flags[name]}'"
+    )
+
+
+def _each(batches: list[_core.Data] | Feed) -> Iterator[_core.Data]:
+    return batches.epoch() if isinstance(batches, Feed) else iter(batches)
 
 
 class Training:
@@ -59,7 +71,7 @@ class Training:
         self._model = model
         self._steps = _count(flags, "steps")
         self._batch = _count(flags, "batch")
-        self._eval_every = _count(flags, "eval_every")
+        self._eval_every = _count(flags, "eval_every", least=0) or None
         if self._eval_every and eval_data is None:
             raise InputError("eval_every needs eval_data")
         flags.pop("eval_every", None)
@@ -81,16 +93,26 @@ class Training:
         self._is_closing = False
         self._is_sound = True  # A step that fails decides itself what is saved.
         self._recorded = 0  # Steps.
+        self._evaluated: list[tuple[float, float]] = []  # Since the last step.
         self._fed = (0, 0)  # A step, and the feed's batches that are taken after it.
 
         self._reader = Reader(model, flags.get("loss", ""))
         self._eval = None if eval_data is None else self._open_eval(eval_data)
+        # A mistake in it is found at the start, and not after hours of steps.
+        self._checked = next(_each(self._eval)) if self._eval else None
         self._data = None if data is None else self._open(data, "the data")
-        if isinstance(self._data, Feed):
-            self._start_feed(self._data)
-        elif self._data is not None:
-            self._start(self._data, is_example=False)
-            self._steps = self._steps or self._training.steps_in_epoch()
+        try:
+            if isinstance(self._data, Feed):
+                self._start_feed(self._data)
+            elif self._data is not None:
+                self._start(self._data, is_example=False)
+                self._steps = self._steps or self._training.steps_in_epoch()
+            elif flags.get("checkpoint"):
+                self._recorded = _core.steps_saved(flags["checkpoint"])
+        except BaseException:
+            # A notebook keeps the traceback, which would keep the checkpoints locked.
+            self._release()
+            raise
 
     def _open(self, data: Data, name: str) -> _core.Data | Feed:
         return self._reader.open(data, name, self._batch)
@@ -103,10 +125,10 @@ class Training:
 
     def _start(self, data: _core.Data, is_example: bool) -> dict[str, Any]:
         """Gives what the run that it resumes left in its checkpoint."""
-        # What is at hand is checked now, and not after hours of steps.
-        checked = self._eval[0] if isinstance(self._eval, list) else None
+        if "shape" in self._flags and not is_example:
+            raise InputError("shape is for an iterable; this data has known sizes")
         self._ranks = _core.Training(
-            self._path, data, is_example, checked, self._flags, _files.binary()
+            self._path, data, is_example, self._checked, self._flags, _files.binary()
         )
         weakref.finalize(self, self._ranks.close)
         self.frozen = self._ranks.frozen()
@@ -117,30 +139,45 @@ class Training:
         return notes
 
     def _start_feed(self, feed: Feed) -> None:
-        if self._flags.get("shuffle", "false") != "false":
+        if _is_on(self._flags, "shuffle"):
             raise InputError("shuffle needs all the samples; an iterable has its order")
-        if self._batch and not feed.makes_batches:
+        if self._batch and not feed.samples:
             raise InputError("batch cannot be given, since the data comes in batches")
         feed.has_epochs = self._steps is not None
         first = feed.peek()
         assert first is not None
         notes = self._start(first, is_example=True)
+        was, now = notes.get("epoch"), feed.describe()
+        if was and now not in (was, "") and not _is_on(self._flags, _ACCEPT):
+            raise InputError(
+                f"{self._flags['checkpoint']} is of a run whose data had {was}, and "
+                f"now it has {now}; to skip as many batches all the same, resume "
+                f"with {_ACCEPT}=True"
+            )
         feed.resume(notes.get("batches", 0))
+
+    def _start_to_evaluate(self, data: _core.Data, is_batch: bool) -> None:
+        """A whole data set is planned for in batches, as `data` would be."""
+        first = self._model.inputs[0]
+        is_open = first.shape[:1] == (-1,) and "plan" not in self._flags
+        if is_open and not is_batch:
+            rows = min(data.rows(first.name), DEFAULT_BATCH)
+            self._flags.setdefault("batch", str(rows))
+        self._start(data, is_example=True)
 
     @property
     def _training(self) -> _core.Training:
         if self._ranks is None:
             raise InputError(
-                "a Training without data starts with its first step(batch)"
+                "a Training without data starts with its first step(batch) or "
+                "evaluate(batch)"
             )
         return self._ranks
 
     @property
     def steps_done(self) -> int:
         """With those of the checkpoint that it resumed from."""
-        if self._ranks is None and "checkpoint" not in self._flags:
-            return 0
-        return self._training.steps()
+        return self._recorded if self._ranks is None else self._ranks.steps()
 
     def train(self, until: int | None = None, on_step: OnStep | None = None) -> Self:
         """Steps until `until` are done, by default all.
@@ -200,9 +237,7 @@ class Training:
                 yield
             except BaseException as error:
                 try:
-                    if self._ranks is not None and self._is_sound:
-                        self._record(evaluates=not isinstance(error, Exception))
-                        self._ranks.save(False)
+                    self._keep_steps(evaluates=not isinstance(error, Exception))
                 except Error as later:
                     self._is_sound = False
                     error.add_note(f"Then: {later}")
@@ -212,11 +247,20 @@ class Training:
                 if self._is_closing:
                     self.close()
 
+    def _keep_steps(self, evaluates: bool) -> None:
+        if self._ranks is None or not self._is_sound or not self._ranks.is_open():
+            return
+        try:
+            self._record(evaluates)
+        finally:
+            self._record(evaluates=False)
+            self._ranks.save(False)
+
     def _step(self, batch: _core.Data | None) -> None:
         self._record()
         rate = self._rates.at(self.steps_done) if self._rates else None
         try:
-            self._is_sound = True
+            self._is_sound, self._evaluated = True, []
             self._training.step(batch, rate, self.losses, self.history)
         except Error:
             self._is_sound = False
@@ -238,13 +282,13 @@ class Training:
             if feed and self._steps is None:
                 is_last = feed.peek() is None
             if is_due or is_last:
-                record["eval_loss"] = self.evaluate()
+                record["eval_loss"] = self._evaluate(self._eval, self._evaluated)
                 self.eval_losses.append(record["eval_loss"])
         if self._rates and self._eval_every is None:
             self._rates.observe(step, record["loss"])
         elif self._rates and is_due and "eval_loss" in record:
             self._rates.observe(step, record["eval_loss"])
-        notes = {"batches": feed.taken} if feed else {}
+        notes = {"batches": feed.taken, "epoch": feed.describe()} if feed else {}
         rates = {"rates": self._rates.state()} if self._rates else {}
         self._training.record(record.get("eval_loss"), json.dumps(notes | rates))
         self._recorded = step
@@ -254,18 +298,27 @@ class Training:
         source = self._eval if data is None else self._open(data, "the data")
         if source is None:
             raise InputError("evaluate needs data, since there is no eval_data")
-        if isinstance(source, _core.Data):
-            source = [source]
-        total = count = 0.0
         with self._lock:
-            for batch in source.epoch() if isinstance(source, Feed) else source:
-                if self._ranks is None and not self._is_closing:
-                    self._start(batch, is_example=True)
-                loss, weight = self._training.evaluate(batch)
-                total, count = total + loss * weight, count + weight
+            if self._is_closing and self._calls == 0:
+                raise RunError("these ranks have been closed")
+            return self._evaluate(
+                [source] if isinstance(source, _core.Data) else source, []
+            )
+
+    def _evaluate(
+        self, source: list[_core.Data] | Feed, results: list[tuple[float, float]]
+    ) -> float:
+        """It goes on after the `results` that it had when Ctrl-C came."""
+        if isinstance(source, Feed):  # Its next epoch may have another order.
+            results.clear()
+        for batch in itertools.islice(_each(source), len(results), None):
+            if self._ranks is None:
+                self._start_to_evaluate(batch, is_batch=isinstance(source, Feed))
+            self._training.evaluate(batch, results)
+        count = sum(weight for _, weight in results)
         if count == 0:
             raise InputError("nothing in the data to evaluate counts in the loss")
-        return total / count
+        return sum(loss * weight for loss, weight in results) / count
 
     def generate(self, prompts: Any, tokens: int | None = None, **options: Any) -> Any:
         """As `regatta.generate`, from an export of the weights as they are now."""
@@ -324,26 +377,27 @@ class Training:
     def close(self) -> None:
         """Saves any checkpoint and ends the ranks, after a step that is under way."""
         self._is_closing = True
-        if self._ranks is None or not self._ranks.is_open() or self._calls > 0:
+        if self._calls > 0 or (self._ranks and not self._ranks.is_open()):
             return
         with self._lock:
             try:
-                if (
-                    "checkpoint" in self._flags
-                    and self._is_sound
-                    and self._ranks.is_open()
-                ):
-                    self._ranks.save(False)
+                self._keep_steps(evaluates=False)
             finally:
-                self._ranks.close()
-                self._drop_tuned()
-                if isinstance(self._data, Feed):
-                    self._data.close()
+                self._release()
+
+    def _release(self) -> None:
+        if self._ranks is not None:
+            self._ranks.close()
+        self._drop_tuned()
+        for source in (self._data, self._eval):
+            if isinstance(source, Feed):
+                source.close()
 
     def _repr_html_(self) -> str:
-        done = self._ranks.steps() if self._ranks else 0
         total = f" of {self._steps}" if self._steps else ""
-        return _curves.to_html(f"Training: {done}{total} steps", self.history)
+        return _curves.to_html(
+            f"Training: {self.steps_done}{total} steps", self.history
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -103,8 +103,10 @@ def test_the_caller_may_give_each_batch(start, tmp_path):
     data = batches(4, 1, 7, 4)
     expected = in_paddle(data, 4)["loss"]
     with start(checkpoint=tmp_path) as training:
+        assert training.evaluate(HELD_OUT) == near(float(mse(net(), **HELD_OUT)))
         assert [training.step(batch) for batch in data[:3]] == near(expected[:3])
     with start(checkpoint=tmp_path) as training:
+        assert training.steps_done == 3  # Which batch is next must be known first.
         x, y = map(paddle.to_tensor, data[3])
         assert training.step({"x": x, "y": y}) == near(expected[3])
         assert training.steps_done == 4
@@ -129,7 +131,51 @@ def test_a_generator_is_read_ahead_and_ends(rg, start):
         assert training.losses == near(in_paddle(batches(3, 3, 3), 3)["loss"])
 
 
-def test_resuming_skips_what_was_taken(start, tmp_path):
+def test_an_iterable_that_fails_loses_no_step_and_no_batch(rg, start, tmp_path):
+    data = batches(3, 3, 3)
+    expected = in_paddle(data, 3)
+
+    def failing():
+        yield from data[:2]
+        raise OSError("the disk is gone")
+
+    with start(failing(), checkpoint=tmp_path, eval_data=HELD_OUT) as training:
+        for _ in range(2):  # The generator is spent, which is not the data's end.
+            with pytest.raises(OSError, match="the disk is gone"):
+                training.train()
+        assert training.losses == near(expected["loss"][:2])
+    with start(iter(data), checkpoint=tmp_path, eval_data=HELD_OUT) as training:
+        assert training.train().losses == near(expected["loss"][2:])
+        assert training.eval_losses == near(expected["eval_loss"][2:])
+    with start(iter(data[:2]), 4, checkpoint=tmp_path) as training:
+        with pytest.raises(rg.InputError, match="ended after 2 .* took 3"):
+            training.train()
+
+
+def test_ctrl_c_in_an_evaluation_keeps_the_step(start, tmp_path):
+    class HeldOut:
+        presses = 0
+
+        def __iter__(self):
+            if self.presses:
+                self.presses -= 1
+                raise KeyboardInterrupt
+            yield X[10:15], Y[10:15]
+            yield X[15:], Y[15:]
+
+    data, held_out = batches(3, 3, 3), HeldOut()
+    expected = in_paddle(data, 3)
+    options = {"checkpoint": tmp_path, "eval_data": held_out, "eval_every": 1}
+    with start(data, **options) as training:
+        for held_out.presses in (1, 2):  # Only a second gives up the evaluation.
+            with pytest.raises(KeyboardInterrupt):
+                training.train()
+        assert training.eval_losses == near(expected["eval_loss"][:1])
+    with start(data, **options) as training:
+        assert training.train().losses == near(expected["loss"][2:])
+
+
+def test_resuming_skips_what_was_taken(rg, start, tmp_path):
     def shuffled(pairs):
         sampler = paddle.io.DistributedBatchSampler(pairs, 4, 1, 0, shuffle=True)
         return paddle.io.DataLoader(pairs, batch_sampler=sampler)
@@ -145,6 +191,9 @@ def test_resuming_skips_what_was_taken(start, tmp_path):
         with start(source(pairs := Pairs()), 18, checkpoint=folder) as training:
             assert training.train().losses == near(expected[16:])
     assert pairs.read <= 20  # It loads none of the four epochs in between.
+    with pytest.raises(rg.InputError, match="had 3 batches, and now it has 2"):
+        start(batches(5, 5), 19, checkpoint=folder)
+    start(batches(5, 5), 19, checkpoint=folder, accept_changed_data=True).close()
 
 
 SCHEDULERS = {
@@ -185,6 +234,15 @@ def test_rates_and_the_log_go_on_after_resuming(start, tmp_path, name):
     assert first.history + second.history == lines
 
 
+def test_a_scheduler_that_the_caller_steps_by_epoch_gets_a_warning(start):
+    rate = lr.StepDecay(RATE, 1)
+    with start(batches(5, 5), 4, lr=rate) as training:
+        training.train(until=2)
+        rate.step()
+        with pytest.warns(UserWarning, match="lr=lambda step: scheduler"):
+            training.train()
+
+
 def test_a_layer_is_evaluated_in_eval_mode(rg):
     layer = nn.Sequential(net(), nn.Dropout(0.5), nn.BatchNorm1D(4))
     model = rg.from_paddle(layer, [InputSpec([None, 4], name="x")], check=False)
@@ -206,6 +264,8 @@ def test_what_cannot_be_meant_is_refused(rg, start):
         (good, {"shuffle": True}, "shuffle needs all the samples"),
         (good, {"batch": 2}, "comes in batches"),
         (good, {"eval_every": 2}, "needs eval_data"),
+        (good, {"eval_data": [{"x": X}]}, "batch 0 of eval_data.*'y'"),
+        (HELD_OUT, {"shape": {"x": (9, 4)}}, "shape is for an iterable"),
         (good, {"lr": lambda step: 1, "warmup_steps": 1}, "warmup_steps cannot"),
     ]:
         with pytest.raises(rg.InputError, match=cause):

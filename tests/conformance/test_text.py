@@ -99,6 +99,31 @@ def test_a_mark_gets_the_end_token_that_follows_it(load, folders, tmp_path):
     assert counted(folder, row) == ["Ahoy</s>"] * 2
 
 
+def test_a_call_counts_where_an_answer_could_not_stand(load, folders, tmp_path):
+    template = """
+        {%- for m in messages if m.role != 'tool' and not m.tool_calls %}
+          {%- if (m.role == 'user') != loop.index is odd %}{{ raise_exception('no') }}
+          {%- endif %}
+        {%- endfor %}
+        {%- for m in messages %}
+          {%- if m.role == 'user' %}[Q{{ '!' if loop.last }}]{{ m.content }}
+          {%- elif m.role == 'tool' %}[Tool gives]{{ m.content }}
+          {%- elif m.tool_calls %}[Tool call]{{ m.tool_calls[0] }}</s>
+          {%- else %}{{ m.content }}</s>{% endif %}
+        {%- endfor %}"""
+    call = {"role": "assistant", "tool_calls": ["wind"]}
+    messages = [ASKED, call, {"role": "tool", "content": "9"}, ANSWERED] * 2
+    folder = with_template(folders, tmp_path, template)
+    row = load(folder).encode_row({"messages": messages})
+    assert counted(folder, row) == ["[Tool call]wind</s>", "Ahoy</s>"] * 2
+
+
+def test_the_config_may_name_the_end_token(load, folders, tmp_path):
+    shutil.copy(folders / "brackets/tokenizer.json", tmp_path)
+    (tmp_path / "config.json").write_text('{"eos_token_id": [2, 0]}')
+    assert load(tmp_path).encode_row({"text": "A"})["labels"][-1] == 2
+
+
 def test_plain_text_ends_with_one_end_token(load, folders):
     folder = folders / "labels"
     encode = load(folder).encode_row
@@ -174,6 +199,11 @@ def test_a_bad_line_is_named(rg, spelling, tmp_path):
         path.write_bytes(b'{"text": "Keel"}\n\n' + line)
         with pytest.raises(rg.InputError, match=f"rows.jsonl: line 3.*({cause})"):
             rg.train(spelling, path, 1, mesh=1)
+    # Another loss would not shift the labels, and so would teach it to copy.
+    with pytest.raises(rg.InputError, match="with its default loss"):
+        rg.train(spelling, [{"text": "a"}], loss="cross_entropy:logits,labels")
+    with pytest.raises(rg.InputError, match="a sample of text is a dict"):
+        rg.train(spelling, ["Keel"])
 
 
 def test_bad_rows_are_refused(rg, load, folders):
@@ -197,6 +227,9 @@ def test_bad_rows_are_refused(rg, load, folders):
     ("template", "cause"),
     [
         ("\n{% if %}", "chat_template.jinja: line 2"),
+        ("{% break %}", "chat_template.jinja.*outside loop"),
+        ("{{ raise_exception('\x1b[2J') }}", r"fails: \\x1b"),
+        ("{% include 'tokenizer.json' %}", "no loader"),
         ("{{ messages.pop() }}", "unsafe"),
         ("{{ messages.__class__.__name__ }}", "unsafe"),
         ("{{ messages[-1].content }}", "cannot tell where"),
