@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
 #include "cli/complete_options.h"
@@ -15,6 +16,7 @@
 #include "framework/base/escape.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/write_folder.h"
+#include "runtime/session/step_log.h"
 #include "runtime/session/trained_export.h"
 #include "runtime/session/trainer.h"
 
@@ -110,6 +112,9 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
       {!options.eval_data.empty() || !(options.given.contains("eval_every") ||
                                        options.given.contains("eval_model")),
        "--eval-every and --eval-model need --eval-data"},
+      {options.log.empty() || !options.ranks.profile ||
+           !IsWithin(options.log, options.trace),
+       "--log and --trace name the same file"},
   }));
   REGATTA_ASSIGN_OR_RETURN(LoadedModel model, LoadedModel::Open(path));
   REGATTA_RETURN_IF_ERROR(CheckExportFlags(model.model(), options));
@@ -126,7 +131,16 @@ absl::StatusOr<std::unique_ptr<Trainer>> OpenTrainer(const std::string& path,
   return Trainer::Create(std::move(model), data, trainer_options);
 }
 
-absl::Status TakeSteps(Trainer& trainer, const Options& options) {
+// Null if none is wanted. It may be in the folder that `trainer` has made.
+absl::StatusOr<std::unique_ptr<StepLog>> OpenLog(const Trainer& trainer,
+                                                 const Options& options) {
+  if (options.log.empty()) return nullptr;
+  return StepLog::Open(options.log, options.trainer.checkpoint.folder,
+                       trainer.steps());
+}
+
+absl::Status TakeSteps(Trainer& trainer, const Options& options,
+                       absl::FunctionRef<void(const StepReport&)> log) {
   TrainReport report(trainer, options.steps);
   absl::Status status;
   std::vector<RankMemory> memory;
@@ -139,6 +153,7 @@ absl::Status TakeSteps(Trainer& trainer, const Options& options) {
           "would keep them\n");
     }
     status = trainer.Train(options.steps, [&](const StepReport& step) {
+      log(step);
       report.Add(step);
       // An export needs all the steps, whether or not anyone reads of them.
       return !IsInterrupted() &&
@@ -174,7 +189,14 @@ absl::Status TrainAndExport(const std::string& path, Options& options) {
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<TrainedExport> exports,
       PrepareExports(*trainer, options, /*is_unfinished=*/false));
-  const absl::Status status = TakeSteps(*trainer, options);
+  REGATTA_ASSIGN_OR_RETURN(const std::unique_ptr<StepLog> log,
+                           OpenLog(*trainer, options));
+  // A log that cannot be written is no reason to end a long run.
+  absl::Status logged;
+  const absl::Status status =
+      TakeSteps(*trainer, options, [&](const StepReport& step) {
+        if (log != nullptr && logged.ok()) logged = log->Add(step);
+      });
   if (status.ok() && !IsInterrupted()) {
     REGATTA_RETURN_IF_ERROR(WriteExports(*trainer, exports));
   } else if (trainer->steps() > 0 && trainer->NewestCheckpoint().empty()) {
@@ -185,6 +207,7 @@ absl::Status TrainAndExport(const std::string& path, Options& options) {
     }
   }
   REGATTA_RETURN_IF_ERROR(status);
+  REGATTA_RETURN_IF_ERROR(logged);
   if (trainer->Profile().empty()) return absl::OkStatus();
   return ReportProfile(trainer->Profile(), options.trace);
 }

@@ -68,5 +68,14 @@ TEST(LogTest, LeavesOtherFilesAlone) {
   }
 }
 
+TEST(LogTest, AFullDiskDoesNotEndTheRun) {
+  const TinyRun run;
+  const Outcome outcome =
+      RunToEnd(run.Resume({"--mesh=1", "--steps=3", "--log=/dev/full"}));
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("--log: /dev/full: No space"));
+  EXPECT_THAT(run.SavedSteps(), ElementsAre(3));
+}
+
 }  // namespace
 }  // namespace regatta
