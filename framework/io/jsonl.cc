@@ -22,6 +22,9 @@ constexpr int kMaxDepth = 64;
 // How much of the file is read before its pages are given back.
 constexpr int64_t kResidentBytes = int64_t{1} << 24;
 
+// What Linux maps around a page that is touched.
+constexpr int64_t kFaultBytes = int64_t{1} << 16;
+
 std::string_view KindOfValue(JsonValue value) {
   if (value.is_array()) return "a list";
   if (value.is_object()) return "an object";
@@ -103,8 +106,8 @@ std::string_view LineAt(std::string_view text, size_t start) {
 }
 
 struct LineIndex {
-  void NoteRead(std::string_view line) {
-    if ((resident += std::ssize(line)) < kResidentBytes) return;
+  void NoteRead(int64_t bytes) {
+    if ((resident += bytes) < kResidentBytes) return;
     resident = 0;
     MappedFile::Evict(file->bytes());
   }
@@ -113,13 +116,15 @@ struct LineIndex {
     const std::string_view line = LineAt(file->bytes(), starts[row]);
     absl::StatusOr<Sample> sample = ParseSample(line);
     REGATTA_RETURN_IF_ERROR(file->CheckUnchanged());
-    NoteRead(line);
+    const bool follows = next_row.exchange(row + 1) == row;
+    NoteRead(std::ssize(line) + (follows ? 0 : kFaultBytes));
     return sample;
   }
 
   std::shared_ptr<const MappedFile> file;
   std::vector<size_t> starts;
   std::atomic<int64_t> resident = 0;
+  std::atomic<int64_t> next_row = 0;
 };
 
 }  // namespace
@@ -161,7 +166,7 @@ absl::StatusOr<Samples> OpenJsonLines(const std::string& path) {
       index->starts.push_back(start);
       lines->push_back(number);
     }
-    index->NoteRead(line);
+    index->NoteRead(std::ssize(line) + 1);
     start += line.size() + 1;
   }
   return Samples{std::ssize(*lines),

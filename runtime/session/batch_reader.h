@@ -2,6 +2,8 @@
 #define REGATTA_RUNTIME_SESSION_BATCH_READER_H_
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,6 +25,12 @@ struct PlannedInputs {
   int64_t microbatches = 1;
   int64_t ranks_per_stage = 1;
   bool is_random = false;  // Whether it has dropout, or another random op.
+
+  // For each input that indexes a table, the size of the smallest.
+  std::map<std::string, int64_t> bounds;
+
+  // IsCausal, which is slow the first time. Null without HasTokenLoss.
+  std::function<bool()> is_causal;
 };
 
 // Makes batches from any rows of one data set. It is for one thread at a time.
@@ -43,7 +51,16 @@ class BatchReader {
   // The rest needs this first.
   virtual absl::Status Follow(const PlannedInputs& planned) = 0;
 
+  // Whether each `batch` rows in order, and the rest, can make a batch.
+  virtual absl::Status CheckBatches(int64_t /*batch*/) const {
+    return absl::OkStatus();
+  }
+
   virtual absl::StatusOr<Batch> Read(absl::Span<const int64_t> rows) const = 0;
+
+  // Rows with a value outside its input's bounds. Only running the model shows
+  // whether it takes them.
+  virtual std::vector<int64_t> SuspectRows() const { return {}; }
 
   // Of all that the steps can see. It may read every row.
   virtual absl::StatusOr<std::string> Fingerprint() const = 0;
@@ -55,7 +72,7 @@ class BatchReader {
 absl::StatusOr<std::unique_ptr<BatchReader>> OpenArrayReader(
     const Model& model, std::string_view loss, const Dataset& data);
 
-// For samples, which it checks and never pads.
+// For samples, which it checks, and pads only for a causal model.
 absl::StatusOr<std::unique_ptr<BatchReader>> OpenSampleReader(
     const Model& model, std::string_view loss, const Dataset& data);
 

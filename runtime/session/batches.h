@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <future>
 #include <memory>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -27,7 +26,7 @@ int64_t RowAfter(int64_t taken, int64_t rows, const RowOrder& order);
 
 // The batches of a run, each of which is read during the step before it.
 //
-// If rows differ in their sizes, and are not a language model's, each epoch has
+// If rows differ in their sizes, and cannot be padded, each epoch has
 // the same batches: rows that follow one another, and a short batch at the end.
 // The order is then that of the batches, and a short one counts as whole.
 class Batches {
@@ -40,6 +39,12 @@ class Batches {
   int64_t rows() const { return reader_->rows(); }
   int64_t batch() const { return batch_; }
 
+  // Once nothing else is using it.
+  const BatchReader& reader() const {
+    Wait();
+    return *reader_;
+  }
+
   // Of the batch that follows `taken` rows.
   std::vector<int64_t> RowsAfter(int64_t taken) const;
 
@@ -48,11 +53,6 @@ class Batches {
 
   // Until nothing is reading the data.
   void Wait() const;
-
-  absl::StatusOr<std::string> Fingerprint() const {
-    Wait();
-    return reader_->Fingerprint();
-  }
 
  private:
   std::shared_ptr<const BatchReader> reader_;

@@ -82,7 +82,7 @@ TEST(BatchesTest, AreTheSameFromMemoryAnArchiveAndAFolder) {
     ASSERT_OK(WriteNpy(absl::StrCat(folder, "/", name, ".npy"), tensor));
   PutFile(folder + "/._x.npy", "not an array");
   const auto fingerprint = [](const Dataset& data) {
-    return BatchesOf(data)->Fingerprint().value();
+    return BatchesOf(data)->reader().Fingerprint().value();
   };
   for (const Dataset& data : {DatasetOf(Arrays()), OpenDataset(folder).value(),
                               OpenDataset(folder + "/data.npz").value()}) {

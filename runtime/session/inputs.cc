@@ -20,19 +20,6 @@
 namespace regatta {
 namespace {
 
-// The prologue's IndexBounds, with those of the microbatches that it feeds.
-std::vector<int64_t> PrologueBounds(const Microbatches& batches) {
-  std::vector<int64_t> bounds = ops::IndexBounds(batches.prologue);
-  const ir::Function& function = batches.module.function;
-  const std::vector<int64_t> later = ops::IndexBounds(function);
-  for (size_t i = 0; i < batches.inputs.size(); ++i) {
-    int64_t& bound =
-        bounds[batches.prologue.outputs[batches.inputs[i].source].value];
-    bound = std::min(bound, later[function.inputs[i].value]);
-  }
-  return bounds;
-}
-
 void FillRandomly(Tensor& tensor, int64_t bound, ops::ExampleSource& random) {
   if (IsHalf(tensor.dtype())) {
     Tensor floats({DataType::kFloat32, tensor.shape()});
@@ -190,6 +177,18 @@ ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs,
     shapes[given[i].name] = inputs[i].shape();
   }
   return shapes;
+}
+
+std::vector<int64_t> PrologueBounds(const Microbatches& batches) {
+  std::vector<int64_t> bounds = ops::IndexBounds(batches.prologue);
+  const ir::Function& function = batches.module.function;
+  const std::vector<int64_t> later = ops::IndexBounds(function);
+  for (size_t i = 0; i < batches.inputs.size(); ++i) {
+    int64_t& bound =
+        bounds[batches.prologue.outputs[batches.inputs[i].source].value];
+    bound = std::min(bound, later[function.inputs[i].value]);
+  }
+  return bounds;
 }
 
 absl::StatusOr<std::vector<Tensor>> RandomInputs(const StepPlan& plan,

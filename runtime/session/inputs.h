@@ -28,6 +28,9 @@ absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
 ops::InputShapes ShapesOf(const Model& model, absl::Span<const Tensor> inputs,
                           const Dataset& data = {});
 
+// The prologue's IndexBounds, with those of the microbatches that it feeds.
+std::vector<int64_t> PrologueBounds(const Microbatches& batches);
+
 // For a whole batch. Floats lie in [-1, 1). Integers that index a table lie
 // within it, and other integers are 0 or 1.
 absl::StatusOr<std::vector<Tensor>> RandomInputs(const StepPlan& plan,

@@ -87,11 +87,8 @@ class TokenReader final : public BatchReader {
     const bool are_equal = shortest_ == longest_;
     const int64_t rounded =
         (longest_ + kLengthStep - 1) / kLengthStep * kLengthStep;
-    const Shape shape = {
-        batch,
-        are_equal
-            ? longest_
-            : std::max(longest_, std::min(rounded, language_.max_positions))};
+    const int64_t most = std::max(longest_, PositionsToTrain(language_));
+    const Shape shape = {batch, are_equal ? longest_ : std::min(rounded, most)};
     REGATTA_RETURN_IF_ERROR(Annotate(CheckShape(shape), "a batch of tokens"));
     ops::InputShapes shapes = {{kInputIds, shape}, {ops::kLabels, shape}};
     if (has_mask_) shapes[kAttentionMask] = shape;
@@ -111,7 +108,7 @@ class TokenReader final : public BatchReader {
                 .microbatches = planned.microbatches,
                 .has_mask = takes(kAttentionMask),
                 .has_positions = takes(kPositionIds),
-                .max_positions = language_.max_positions};
+                .max_positions = PositionsToTrain(language_)};
     // Dropout goes by a token's place, which must not depend on the split.
     if (packing_.has_positions && !planned.is_random) {
       const int64_t least = planned.microbatches * planned.ranks_per_stage;

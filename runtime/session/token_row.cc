@@ -38,6 +38,7 @@ class TokenParser {
     REGATTA_RETURN_IF_ERROR(Check(ops::kLabels, labels, language_.vocabulary,
                                   unknown + " and not -100", kIgnoredLabel));
     REGATTA_RETURN_IF_ERROR(CheckPositions());
+    REGATTA_RETURN_IF_ERROR(SettleMask());
     Shift(labels.empty() ? tokens_.ids : labels);
     if (std::ranges::equal(tokens_.positions,
                            std::views::iota(int64_t{0}, tokens_.size()))) {
@@ -104,11 +105,29 @@ class TokenParser {
         tokens_.positions[i] = std::max<int64_t>(tokens_.positions[i], 0);
       }
     }
-    if (std::ranges::count(mask, 0) == 0) mask.clear();
+  }
+
+  // Where positions jump, the model starts a document unless it is given a
+  // mask. Any other sample may give it one, so only a mask of its own is sure.
+  absl::Status SettleMask() {
+    const Numbers& positions = tokens_.positions;
+    const auto jump =
+        std::ranges::adjacent_find(positions, [](int64_t last, int64_t next) {
+          return next != 0 && next != last + 1;
+        });
+    if (jump == positions.end()) {
+      if (std::ranges::count(tokens_.mask, 0) == 0) tokens_.mask.clear();
+    } else if (tokens_.mask.empty()) {
+      return Error(kPositionIds, " goes from ", jump[0], " to ", jump[1],
+                   " at index ", jump + 1 - positions.begin(),
+                   "; start a new document at 0, or give an '", kAttentionMask,
+                   "' to go on with this one");
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckPositions() const {
-    const int64_t most = language_.max_positions;
+    const int64_t most = PositionsToTrain(language_);
     if (!tokens_.positions.empty()) {
       return Check(kPositionIds, tokens_.positions, most,
                    absl::StrCat("outside the model's ", most, " positions"));
@@ -125,7 +144,7 @@ class TokenParser {
     tokens_.targets.assign(labels.size(), kIgnoredLabel);
     for (size_t i = 1; i < labels.size(); ++i) {
       if ((mask.empty() || (mask[i - 1] != 0 && mask[i] != 0)) &&
-          (positions.empty() || positions[i] == positions[i - 1] + 1)) {
+          (positions.empty() || positions[i] != 0)) {
         tokens_.targets[i - 1] = labels[i];
       }
     }
@@ -139,6 +158,11 @@ class TokenParser {
 };
 
 }  // namespace
+
+int64_t PositionsToTrain(const Language& language) {
+  return std::min(language.max_positions,
+                  language.position_limit.value_or(language.max_positions));
+}
 
 absl::StatusOr<TokenRow> ToTokenRow(const Language& language,
                                     const Dataset& data, int64_t row,

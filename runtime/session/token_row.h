@@ -22,11 +22,15 @@ struct TokenRow {
   std::vector<int64_t> targets;  // The token that follows, or kIgnoredLabel.
 
   std::vector<int64_t> positions;  // Empty if they count up from 0.
-  std::vector<int64_t> mask;       // Empty if no token is hidden.
+  std::vector<int64_t> mask;       // Empty if it would change nothing.
 };
+
+// How many positions a sample may have.
+int64_t PositionsToTrain(const Language& language);
 
 // Checks the sample that is in `row` of `data`, and shifts its labels. A token
 // is a target only if it and the one before it are visible and in one document.
+// A document starts at each position 0.
 absl::StatusOr<TokenRow> ToTokenRow(const Language& language,
                                     const Dataset& data, int64_t row,
                                     const Sample& sample);

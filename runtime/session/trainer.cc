@@ -13,7 +13,10 @@
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
 #include "ops/import/step_input.h"
+#include "ops/passes/index_bounds.h"
 #include "runtime/session/batch_shapes.h"
+#include "runtime/session/inputs.h"
+#include "runtime/session/padding.h"
 #include "runtime/session/resume.h"
 
 namespace regatta {
@@ -59,12 +62,14 @@ PlannedInputs InputsOf(const StepPlan& plan) {
   const ir::Function& function = plan.batches.prologue;
   PlannedInputs planned{.microbatches = plan.batches.count,
                         .ranks_per_stage = plan.mesh.size() / plan.stages()};
+  const std::vector<int64_t> bounds = PrologueBounds(plan.batches);
   for (const auto& [name, value] : function.inputs) {
     if (name == ops::kStepInput) {
       planned.is_random = true;
-    } else {
-      planned.inputs.push_back({name, name, function.TypeOf(value)});
+      continue;
     }
+    planned.inputs.push_back({name, name, function.TypeOf(value)});
+    if (bounds[value] != ops::kUnbounded) planned.bounds[name] = bounds[value];
   }
   return planned;
 }
@@ -138,10 +143,17 @@ absl::Status Trainer::Start(const Dataset& data) {
                            ShapesToPlan(model(), *reader, options_));
   REGATTA_ASSIGN_OR_RETURN(planned_, driver_.PlanFirst(shapes));
   REGATTA_RETURN_IF_ERROR(ListWeights());
-  const PlannedInputs inputs = InputsOf(planned_->step);
-  REGATTA_RETURN_IF_ERROR(reader->Follow(inputs));
-  batches_ = Batches(std::move(reader), inputs.inputs[0].type.shape[0],
-                     OrderOf(options_));
+  inputs_ = InputsOf(planned_->step);
+  if (HasTokenLoss(model(), options_.plan.loss.loss)) {
+    inputs_.is_causal = [this, known = std::optional<bool>()]() mutable {
+      if (!known) known = IsCausal(model(), options_.plan, planned_->step);
+      return *known;
+    };
+  }
+  REGATTA_RETURN_IF_ERROR(reader->Follow(inputs_));
+  const int64_t batch = inputs_.inputs[0].type.shape[0];
+  REGATTA_RETURN_IF_ERROR(reader->CheckBatches(batch));
+  batches_ = Batches(std::move(reader), batch, OrderOf(options_));
   REGATTA_RETURN_IF_ERROR(PrepareEvaluation());
   REGATTA_ASSIGN_OR_RETURN(program_contents_, ReadFile(model().program_path));
   REGATTA_RETURN_IF_ERROR(driver_.StartRanks());
@@ -157,7 +169,7 @@ absl::StatusOr<std::unique_ptr<BatchReader>> Trainer::OpenReader(
   REGATTA_ASSIGN_OR_RETURN(std::unique_ptr<BatchReader> reader,
                            OpenBatchReader(model(), options_.plan.loss.loss,
                                            data, may_count_nothing));
-  REGATTA_RETURN_IF_ERROR(reader->Follow(InputsOf(planned_->step)));
+  REGATTA_RETURN_IF_ERROR(reader->Follow(inputs_));
   return reader;
 }
 
@@ -205,7 +217,7 @@ absl::Status Trainer::Resume() {
       settings[kDataSetting],
       options_.data_is_example
           ? absl::StatusOr<std::string>("the caller's batches")
-          : batches_.Fingerprint());
+          : batches_.reader().Fingerprint());
   REGATTA_ASSIGN_OR_RETURN(
       run_, FindResumePoint(*folder_, std::move(settings),
                             options_.checkpoint.accepts_changed_data));
@@ -221,9 +233,12 @@ absl::Status Trainer::LoadRanks() {
   if (call.checkpoint.empty()) call.first_values = first_values_;
   const absl::Status status =
       compiled_->Start(std::move(call), options_.check_tolerance.has_value());
-  ranks_are_loaded_ = status.ok();
-  if (status.ok()) first_values_.clear();
-  return folder_ == nullptr ? status : AdviseOnDamage(*folder_, status);
+  if (!status.ok()) {
+    return folder_ == nullptr ? status : AdviseOnDamage(*folder_, status);
+  }
+  ranks_are_loaded_ = true;
+  first_values_.clear();
+  return TrySuspectRows();
 }
 
 absl::StatusOr<Batch> Trainer::ReadAll(const Dataset& data) {

@@ -80,7 +80,7 @@ struct StepReport {
   int64_t steps = 0;  // Done so far, this one and those of earlier runs too.
   double loss = 0;    // Before the update.
   double rate = 0;
-  double gradient_norm = 0;  // Before clipping. 0 unless clipping.
+  double gradient_norm = 0;  // Before clipping. 0 unless it is needed.
   double seconds = 0;        // With reading the batch, without evaluation.
   int64_t samples = 0;
   int64_t tokens = 0;               // Of a language model, without padding.
@@ -199,6 +199,7 @@ class Trainer {
   absl::Status PrepareEvaluation();
   absl::Status Resume();
   absl::Status LoadRanks();
+  absl::Status TrySuspectRows();
   absl::StatusOr<std::unique_ptr<BatchReader>> OpenReader(
       const Dataset& data, bool may_count_nothing) const;
 
@@ -231,6 +232,7 @@ class Trainer {
   Buffers first_values_;  // See AddStepCall. Dropped once the ranks have them.
   SavedWeights saved_weights_;
   std::shared_ptr<const SegmentPlan> planned_;
+  PlannedInputs inputs_;
   std::unique_ptr<TrainingSteps> compiled_;
   Batches batches_;
   std::unique_ptr<BatchReader> eval_reader_;  // Null without eval data.

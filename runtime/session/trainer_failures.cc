@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
@@ -32,6 +33,21 @@ absl::Status Trainer::StopAtFailure(const absl::Status& error,
     return broken_.ok() && absl::IsOutOfRange(Run(other).status());
   });
   return row.empty() || !broken_.ok() ? stop : Annotate(stop, row);
+}
+
+// A bad row may otherwise come only after hours.
+absl::Status Trainer::TrySuspectRows() {
+  for (const int64_t row : batches_.reader().SuspectRows()) {
+    REGATTA_ASSIGN_OR_RETURN(
+        const Batch copies,
+        batches_.reader().Read(std::vector<int64_t>(batch(), row)));
+    const absl::Status tried = Run(copies).status();
+    if (!tried.ok()) return StopAtFailure(tried, copies);
+  }
+  if (eval_reader_ == nullptr || eval_reader_->SuspectRows().empty()) {
+    return absl::OkStatus();
+  }
+  return Evaluate().status();
 }
 
 absl::StatusOr<std::string> Trainer::DescribeNotFinite() {

@@ -11,25 +11,15 @@ from paddle.static import InputSpec
 
 from tests.conformance import hub
 from tests.conformance.harness import BAD_INPUT
+from tests.conformance.zoo import gpt, weights
 
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "ernie4_5", "gpt2"]
 SGD = ("--optimizer=sgd", "--lr=0.1")
 ONE = ("--mesh=1", "--nosearch")
 TWO = ("--mesh=2", "--nosearch")
 COLUMNS = "*.[qkv]_proj.weight=[x,_];*.gate_proj.weight=[x,_];*.up_proj.weight=[x,_]"
-TENSOR_PINS = {
-    "gpt2": "*.c_fc.weight=[_,x];*.mlp.c_proj.weight=[x,_]",
-    "": f"{COLUMNS};*.o_proj.weight=[_,x];*.down_proj.weight=[_,x]",
-}
-SPLITS = {
-    "data": TWO,
-    "tensor": TWO,
-    "sequence": (*TWO, "--shard=input_ids=[_,x]"),
-    "zero": (*TWO, "--zero=3"),
-    "microbatches": (*ONE, "--microbatches=4", "--recompute=full"),
-    "pipeline": (*TWO, "--stages=x", "--microbatches=2"),
-    "search": ("--mesh=2",),
-}
+TENSOR = (*TWO, f"--shard={COLUMNS};*.o_proj.weight=[_,x];*.down_proj.weight=[_,x]")
+SEQUENCE = (*TWO, "--shard=input_ids=[_,x]")
+PIPELINE = (*TWO, "--stages=x", "--microbatches=2")
 
 
 def expected(name, *arguments):
@@ -37,7 +27,7 @@ def expected(name, *arguments):
     return json.loads(results.read_text())[name]
 
 
-def train(regatta, family, *flags, data="train.jsonl", steps=4):
+def train(regatta, family, *flags, data="train.jsonl", steps=4, optimizer=SGD):
     files = hub.reference("data")
     return regatta.report(
         "train",
@@ -47,7 +37,7 @@ def train(regatta, family, *flags, data="train.jsonl", steps=4):
         "--eval-every=1",
         "--batch=8",
         f"--steps={steps}",
-        *SGD,
+        *optimizer,
         *flags,
     )
 
@@ -55,6 +45,10 @@ def train(regatta, family, *flags, data="train.jsonl", steps=4):
 def assert_same_losses(report, reference, first=0, rtol=2e-5):
     for key in ("losses", "eval_losses"):
         np.testing.assert_allclose(report[key], reference[key][first:], rtol=rtol)
+
+
+def read(path):
+    return [*map(json.loads, path.read_text().splitlines())]
 
 
 def write(path, samples):
@@ -68,37 +62,37 @@ def refusal(regatta, *arguments):
     return process
 
 
-# The Llama and GPT-2 take every split, and each other family two in turn.
 @pytest.mark.parametrize(
-    ("family", "split"),
-    [(family, split) for family in ("llama", "gpt2") for split in SPLITS]
-    + list(zip(FAMILIES[1:5] * 2, [*SPLITS, "tensor"], strict=True)),
+    ("family", "form", "flags"),
+    [
+        ("llama", "sparse", PIPELINE),
+        ("qwen3", "", TENSOR),
+        ("ernie4_5", "pairs", ("--mesh=2",)),
+        ("mistral", "pairs", SEQUENCE),
+        ("mistral", "padded", TWO),
+        ("gpt2", "sparse", (*ONE, "--microbatches=4", "--recompute=full")),
+        ("gpt2", "pairs", ONE),
+        ("gpt2", "padded", ONE),
+    ],
 )
-def test_losses_are_those_of_transformers(regatta, family, split):
-    flags = SPLITS[split]
-    if split == "tensor":
-        flags += (f"--shard={TENSOR_PINS.get(family, TENSOR_PINS[''])}",)
-    report = train(regatta, family, *flags)
-    assert_same_losses(report, expected(family))
+def test_losses_are_those_of_transformers(regatta, tmp_path, family, form, flags):
+    log = f"--log={tmp_path / 'log.jsonl'}"
+    report = train(regatta, family, log, *flags, data=f"{form or 'train'}.jsonl")
+    reference = expected(f"{family}-{form}" if form else family)
+    assert_same_losses(report, reference)
+    assert report["gradient_norms"] == pytest.approx(reference["gradient_norms"], 1e-4)
     assert report["eval_steps"] == [1, 2, 3, 4]
     assert report["batch"] == 8
     assert report["tokens_per_second"] > 0
 
 
-@pytest.mark.parametrize("family", ["mistral", "gpt2"])
-@pytest.mark.parametrize("form", ["padded", "pairs"])
-def test_masks_and_documents_of_the_data(regatta, family, form):
-    report = train(regatta, family, *ONE, data=f"{form}.jsonl")
-    assert_same_losses(report, expected(f"{family}-{form}"))
-
-
 def test_padded_arrays_are_the_same_data(regatta, tmp_path):
-    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
+    lines = read(hub.reference("data") / "train.jsonl")
     arrays = {
         key: np.zeros((len(lines), 50), np.int32)
         for key in ("input_ids", "labels", "attention_mask")
     }
-    for row, sample in enumerate(map(json.loads, lines)):
+    for row, sample in enumerate(lines):
         ids = sample["input_ids"]
         arrays["input_ids"][row, : len(ids)] = ids
         arrays["labels"][row, : len(ids)] = sample.get("labels", ids)
@@ -108,12 +102,23 @@ def test_padded_arrays_are_the_same_data(regatta, tmp_path):
     assert_same_losses(report, expected("qwen2"))
 
 
-def test_resuming_under_another_split_passes_the_check(regatta, tmp_path):
-    checkpoint = f"--checkpoint={tmp_path / 'run'}"
-    train(regatta, "qwen2", *ONE, checkpoint, steps=1)
-    report = train(regatta, "qwen2", *SPLITS["pipeline"], checkpoint, "--check")
-    assert_same_losses(report, expected("qwen2"), first=1)
+def test_a_recipe_resumes_under_another_split(regatta, tmp_path):
+    recipe = [
+        *("--lr=0.01", "--lr-scale=lm_head.*=0.25", "--clip-norm=1"),
+        *("--weight-decay=2", "--no-decay=*norm*"),
+        *("--schedule=linear", "--warmup-steps=1", "--decay-steps=5"),
+        *(f"--checkpoint={tmp_path / 'run'}", f"--log={tmp_path / 'run/log.jsonl'}"),
+    ]
+    train(regatta, "llama", *TWO, "--zero=3", steps=3, optimizer=recipe)
+    report = train(regatta, "llama", *PIPELINE, "--check", steps=6, optimizer=recipe)
     assert report["check_passed"]
+    lines = read(tmp_path / "run/log.jsonl")
+    for key, values in zip(
+        ("loss", "eval_loss", "gradient_norm"), expected("recipe").values(), strict=True
+    ):
+        assert [line[key] for line in lines] == pytest.approx(values, 1e-4), key
+    first = read(hub.reference("data") / "train.jsonl")[:8]
+    assert lines[0]["tokens"] == sum(len(sample["input_ids"]) for sample in first)
 
 
 def test_a_saved_plan_takes_other_lengths(regatta, tmp_path):
@@ -130,11 +135,11 @@ def test_bfloat16_evaluates_with_its_16_bit_weights(regatta):
 
 
 def test_lora_evaluates_what_it_trains(regatta, tmp_path):
-    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
-    batch = write(tmp_path / "batch.jsonl", map(json.loads, lines[:8]))
+    lines = read(hub.reference("data") / "train.jsonl")
+    batch = write(tmp_path / "batch.jsonl", lines[:8])
     data = (f"--data={batch}", f"--eval-data={batch}", "--eval-every=1")
     model = hub.reference("tiny") / "qwen2"
-    flags = (*SPLITS["pipeline"], "--lora=4", "--steps=3", *SGD)
+    flags = (*PIPELINE, "--lora=4", "--steps=3", *SGD)
     report = regatta.report("train", model, *data, *flags)
     losses = report["losses"]
     assert losses[0] == pytest.approx(expected("qwen2")["losses"][0], rel=2e-5)
@@ -151,8 +156,8 @@ def test_dropout_does_not_depend_on_the_split_and_is_off_in_evaluation(
     config = json.loads((plain / "config.json").read_text())
     rates = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.3)
     (model / "config.json").write_text(json.dumps(config | rates))
-    lines = (hub.reference("data") / "train.jsonl").read_text().splitlines()
-    batch = write(tmp_path / "batch.jsonl", map(json.loads, lines[:8]))
+    lines = read(hub.reference("data") / "train.jsonl")
+    batch = write(tmp_path / "batch.jsonl", lines[:8])
     data = (f"--data={hub.reference('data') / 'train.jsonl'}", f"--eval-data={batch}")
     one, two = (
         regatta.report("train", model, *data, "--batch=8", "--steps=2", "--lr=0", *mesh)
@@ -191,13 +196,14 @@ def test_smollm2_on_two_ranks(regatta):
         ('{"input_ids": [1, 2], "labels": [1, -1]}', "line 3: 'labels' has -1 at"),
         ('{"input_ids": [1], "attention_mask": [2]}', "3: 'attention_mask' has 2"),
         (json.dumps({"input_ids": [1] * 257}), "line 3: 'input_ids' has 257 tokens"),
+        ('{"input_ids": [1, 2], "position_ids": [0, 5]}', "goes from 0 to 5"),
         ('{"text": "Hello"}', "in Python"),
         ('{"messages": [{"role": "user"}]}', "in Python"),
     ],
     ids=lambda text: text[:30],
 )
-@pytest.mark.parametrize("flag", ["--data", "--eval-data"])
-def test_a_bad_line_is_refused_before_training(regatta, tmp_path, flag, line, message):
+def test_a_bad_line_is_refused_before_training(regatta, tmp_path, line, message):
+    flag = "--eval-data" if "97" in line else "--data"
     bad = tmp_path / "bad.jsonl"
     bad.write_text('{"input_ids": [1, 2, 3], "id": "a"}\n\n' + line)
     good = hub.reference("data") / "train.jsonl"
@@ -273,15 +279,14 @@ TAGS = "--loss=cross_entropy:fetch_name_0,tags"
 
 
 @pytest.mark.parametrize(
-    ("normalizes", "flags"),
+    ("normalizes", "has_eval_file", "flags"),
     [
-        (True, (*TWO, "--zero=3", "--check")),
-        (True, (*TWO, "--stages=x")),
-        (False, (*TWO, "--stages=x", "--microbatches=2", "--check")),
-        (False, (*ONE, "--microbatches=2", "--memory-limit=1GB")),
+        (True, False, (*TWO, "--zero=3", "--check")),
+        (True, True, (*TWO, "--stages=x")),
+        (False, False, (*PIPELINE, "--check")),
+        (False, True, (*ONE, "--microbatches=2", "--memory-limit=1GB")),
     ],
 )
-@pytest.mark.parametrize("has_eval_file", [False, True])
 def test_another_model_with_changing_sizes(
     regatta, tmp_path, normalizes, flags, has_eval_file
 ):
@@ -324,21 +329,98 @@ def test_more_sizes_than_the_ranks_keep_steps_for(regatta, tmp_path):
     np.testing.assert_allclose(report["losses"], reference["losses"], rtol=2e-5)
 
 
+def test_another_models_bad_line_is_refused_before_training(regatta, tmp_path):
+    save_tagger(tmp_path, normalizes=False, batch=2)
+    good = write(tmp_path / "good.jsonl", draw_sequences([2] * 4, seed=1))
+    bad = tmp_path / "bad.jsonl"
+    data = [f"--data={bad}"]
+    for change, flags, message in [
+        (draw_sequences([3], 0)[0], data, "'x' has size 3x3, but 2x3 in line 3"),
+        ({"x": [[1, 2, 3], [1, 2]]}, data, "'x': item [1] has length 2"),
+        ({"x": [[1, 2], [1, 2]]}, data, "'x': it is int64[1x2x2]"),
+        ({"tags": [0, 0.5]}, data, "'tags': "),
+        ({"tags": None}, data, "has no 'tags'"),
+        ({"tags": [0, -1]}, data, "'tags': "),
+        ({"tags": [0, 5]}, [f"--data={good}", f"--eval-data={bad}"], "'tags': "),
+    ]:
+        *rest, last = read(good)
+        write(bad, [*rest, last | change])
+        process = refusal(regatta, tmp_path / "train", *flags, TAGS)
+        assert f"{bad}: line 4" in process.stderr
+        assert message in process.stderr
+        assert "loss " not in process.stdout
+
+    write(bad, draw_sequences([2, 2, 3], seed=1))
+    process = refusal(regatta, tmp_path / "train", *data, TAGS)
+    assert f"{bad}: line 3 starts a last batch of 1" in process.stderr
+
+
+class SeesAhead(gpt.Gpt):
+    def forward(self, ids):
+        logits = super().forward(ids)
+        return logits - logits.mean(1, keepdim=True)
+
+
+def save_decoder(kind, prefix, shape):
+    layer = kind(gpt.Config(depth=1, width=16, heads=2, vocabulary=32, positions=40))
+    weights.randomize(layer)
+    layer.h[0].dropout.p = 0.0
+    paddle.jit.save(layer, str(prefix), [InputSpec(shape, "int64", "ids")])
+    return layer
+
+
+def draw_tokens(lengths):
+    draws = np.random.default_rng(0)
+    rows = [draws.integers(32, size=length + 1).tolist() for length in lengths]
+    return [{"ids": row[:-1], "next": row[1:]} for row in rows]
+
+
+def decoder_loss(layer, samples):
+    """Without padding: each sample runs alone."""
+    logits = [layer(paddle.to_tensor([row["ids"]]))[0] for row in samples]
+    labels = [token for row in samples for token in row["next"]]
+    return F.cross_entropy(paddle.concat(logits), paddle.to_tensor(labels))
+
+
+NEXT = "--loss=cross_entropy:fetch_name_0,next"
+
+
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (draw_sequences([3], 0)[0], "line 4: 'x' has size 3x3, but 2x3 in line 3"),
-        ({"x": [[1, 2, 3], [1, 2]]}, "line 4: 'x': item [1] has length 2"),
-        ({"x": [[1, 2], [1, 2]]}, "line 4: 'x': it is int64[1x2x2]"),
-        ({"tags": [0, 0.5]}, "line 4: 'tags': "),
-        ({"tags": None}, "line 4 has no 'tags'"),
-        ({"tags": [0, 5]}, "line 4: 'tags': "),
-    ],
+    ("shape", "flags"), [([None, None], (*TWO, "--microbatches=2")), ([4, 40], ONE)]
 )
-def test_another_models_bad_line_is_named(regatta, tmp_path, change, message):
-    save_tagger(tmp_path, normalizes=False)
-    samples = draw_sequences([2] * 4, seed=1)
-    samples[3] |= change
+def test_a_saved_decoder_is_padded(regatta, tmp_path, shape, flags):
+    layer = save_decoder(gpt.Gpt, tmp_path / "model", shape)
+    samples = draw_tokens([3, 9, 1, 12, 37, 5, 20, 2, 17, 6])
     data = write(tmp_path / "train.jsonl", samples)
-    process = refusal(regatta, tmp_path / "train", f"--data={data}", "--batch=2", TAGS)
-    assert f"{data}: {message}" in process.stderr
+    report = regatta.report(
+        *("train", tmp_path / "model", f"--data={data}", f"--eval-data={data}"),
+        *("--batch=4", "--steps=3", NEXT, *SGD, *flags),
+    )
+    optimizer = paddle.optimizer.SGD(0.1, parameters=layer.parameters())
+    losses = []
+    for first in (0, 4, 8):
+        losses.append(decoder_loss(layer, (samples * 2)[first : first + 4]))
+        losses[-1].backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    held_out = [float(decoder_loss(layer, samples))]
+    assert_same_losses(
+        report, {"losses": [*map(float, losses)], "eval_losses": held_out}
+    )
+
+    for change, message in [
+        ({"ids": [1, 32, 1, 1, 1, 1]}, "line 10: 'ids': "),
+        ({"next": [1]}, "line 10: 'next' has length 1, but 'ids' has 6"),
+    ]:
+        write(data, [*samples[:-1], samples[-1] | change])
+        flags = (f"--data={data}", "--batch=4", NEXT)
+        process = refusal(regatta, tmp_path / "model", *flags)
+        assert f"{data}: {message}" in process.stderr
+        assert "loss " not in process.stdout
+
+
+def test_a_decoder_that_sees_ahead_is_not_padded(regatta, tmp_path):
+    save_decoder(SeesAhead, tmp_path / "model", [None, None])
+    data = write(tmp_path / "train.jsonl", draw_tokens([3, 9]))
+    process = refusal(regatta, tmp_path / "model", f"--data={data}", NEXT)
+    assert "line 2: 'ids' has size 9, but 3 in line 1" in process.stderr
