@@ -242,9 +242,14 @@ def draw_sequences(lengths, seed):
     ]
 
 
-def tagger_loss(layer, samples, reduction="mean"):
+def count_tags(samples):
+    return sum(tag != -100 for row in samples for tag in row["tags"])
+
+
+def tagger_sum(layer, samples):
+    """Paddle's own mean also divides by the labels that are -100."""
     x, tags = (paddle.to_tensor([row[key] for row in samples]) for key in ("x", "tags"))
-    return F.cross_entropy(layer(x), tags, reduction=reduction)
+    return F.cross_entropy(layer(x), tags, reduction="sum")
 
 
 def save_tagger(folder, normalizes, batch=None, eval_scale=1.0):
@@ -260,18 +265,17 @@ def save_tagger(folder, normalizes, batch=None, eval_scale=1.0):
 
 def train_tagger(layer, batches, held_out):
     optimizer = paddle.optimizer.SGD(0.1, parameters=layer.parameters())
-    count = sum(tag != -100 for row in held_out for tag in row["tags"])
     results = {"losses": [], "eval_losses": []}
     for batch in batches:
         layer.train()
-        loss = tagger_loss(layer, batch)
+        loss = tagger_sum(layer, batch) / count_tags(batch)
         loss.backward()
         optimizer.step()
         optimizer.clear_grad()
         results["losses"].append(float(loss))
         layer.eval()
-        total = sum(float(tagger_loss(layer, [row], "sum")) for row in held_out)
-        results["eval_losses"].append(total / count)
+        total = sum(float(tagger_sum(layer, [row])) for row in held_out)
+        results["eval_losses"].append(total / count_tags(held_out))
     return results
 
 
@@ -362,7 +366,9 @@ class SeesAhead(gpt.Gpt):
 
 
 def save_decoder(kind, prefix, shape):
-    layer = kind(gpt.Config(depth=1, width=16, heads=2, vocabulary=32, positions=40))
+    config = gpt.Config(depth=1, width=16, heads=2, vocabulary=32, positions=40)
+    with paddle.utils.unique_name.guard():
+        layer = kind(config)
     weights.randomize(layer)
     layer.h[0].dropout.p = 0.0
     paddle.jit.save(layer, str(prefix), [InputSpec(shape, "int64", "ids")])
