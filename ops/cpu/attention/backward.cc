@@ -42,7 +42,7 @@ class BackwardWorker {
         value_stride_(RowStride(sizes.value_depth)),
         block_(routines, sizes, kBackwardPanels, scratch),
         of_scores_(scratch.Take(kBlockKeys * kPanel)) {
-    for (Panel& panel : panels_) {
+    for (PanelState& panel : panels_) {
       panel.g_rows = scratch.Take(kPanel * value_stride_);
       panel.g_columns = scratch.Take(kPanel * value_stride_);
       panel.of_queries = scratch.Take(kPanel * key_stride_);
@@ -56,25 +56,28 @@ class BackwardWorker {
     const int64_t panels = std::ssize(block_.panels());
     for (int64_t panel = 0; panel < panels; ++panel) StartPanel(problem, panel);
     block_.ForEachTile([&](const Tile& tile) { AddTile(problem, tile, sums); });
-    std::array<float, kPanel> scales = {};
-    scales.fill(problem.scale());
     for (int64_t panel = 0; panel < panels; ++panel) {
-      block_.StorePanel(panel, panels_[panel].of_queries, scales.data(), dq);
+      float* row = panels_[panel].of_queries;
+      for (const Query& query : block_.panels()[panel].queries) {
+        StoreRow(row, sizes_.depth, problem.scale(), dq,
+                 query.index * sizes_.depth);
+        row += key_stride_;
+      }
     }
   }
 
  private:
-  struct Panel {
+  struct PanelState {
     FinalSoftmax softmax = {};
     float* g_rows = nullptr;
     float* g_columns = nullptr;
-    float* of_queries = nullptr;  // Transposed.
-    bool is_finite = true;        // Its queries and g are.
+    float* of_queries = nullptr;
+    bool is_finite = true;  // Its queries and g are.
   };
 
   void StartPanel(const Problem& problem, int64_t index) {
     const ops::AttentionOperands<Tensor>& in = problem.operands();
-    Panel& panel = panels_[index];
+    PanelState& panel = panels_[index];
     block_.LoadPanel(index, *in.g, 1, panel.g_rows, panel.g_columns);
     std::fill_n(panel.of_queries, kPanel * key_stride_, 0.0F);
     panel.softmax = {};
@@ -100,7 +103,7 @@ class BackwardWorker {
 
   void AddTile(const Problem& problem, const Tile& tile,
                const GradientSums& sums) {
-    Panel& panel = panels_[tile.panel];
+    PanelState& panel = panels_[tile.panel];
     const ScoreTile of_scores{of_scores_, tile.scores.keys, tile.scores.width};
     routines_.multiply({.rows = of_scores.keys,
                         .columns = of_scores.width,
@@ -114,14 +117,16 @@ class BackwardWorker {
                                     problem.dropout_gain());
     if (tile.kept != nullptr) routines_.fill_others(tile.scores, tile.kept, 0);
 
-    block_.Multiply({.rows = sizes_.depth,
-                     .columns = of_scores.width,
+    block_.Multiply({.rows = std::ssize(tile.queries->queries),
+                     .columns = RoundUp(sizes_.depth, routines_.lanes),
                      .inner = of_scores.keys,
-                     .a = tile.keys,
+                     .a = of_scores_,
                      .a_row_stride = 1,
-                     .a_inner_stride = key_stride_,
-                     .b = of_scores_,
+                     .a_inner_stride = kPanel,
+                     .b = tile.keys,
+                     .b_stride = key_stride_,
                      .c = panel.of_queries,
+                     .c_stride = key_stride_,
                      .accumulates = true},
                     tile.may_hide && !block_.AreKeysFinite());
     AddToKeys(tile, of_scores_, block_.QueryRows(tile.panel), sizes_.depth,
@@ -168,7 +173,7 @@ class BackwardWorker {
   const int64_t value_stride_;
   Block block_;
   float* of_scores_;
-  std::array<Panel, kBackwardPanels> panels_;
+  std::array<PanelState, kBackwardPanels> panels_;
 };
 
 // A task is a key head, with all the others that add to the same elements of
@@ -209,7 +214,7 @@ class GradientPass : public Pass {
 
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
                    std::byte* memory) override {
-    const Problem problem(attrs_, inputs);
+    const Problem problem(routines_, attrs_, inputs);
     auto* const sums =
         reinterpret_cast<float*>(memory + threads_ * thread_bytes_);
     float* bias = nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <memory>
 
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/sizes.h"
@@ -24,7 +25,7 @@ void MultiplySkippingZeros(const Product& product) {
         if (a != 0 && b != 0) sum += a * b;
       }
       float& c = product.c[row * product.c_stride + column];
-      const float decay = product.decay == nullptr ? 1 : product.decay[column];
+      const float decay = product.decay == nullptr ? 1 : product.decay[row];
       c = product.accumulates ? c * decay + sum : sum;
     }
   }
@@ -39,14 +40,14 @@ Block::Block(const Routines& routines, const ops::AttentionSizes& sizes,
       value_stride_(RowStride(sizes.value_depth)),
       key_stride_(RowStride(sizes.depth)),
       queries_(scratch.Take<Query>(max_panels * kPanel)),
+      panels_(scratch.Take<Panel>(max_panels)),
       query_rows_(scratch.Take(max_panels * kPanel * key_stride_)),
       query_columns_(scratch.Take(max_panels * kPanel * key_stride_)),
       keys_(scratch.Take(kBlockKeys * key_stride_)),
       values_(scratch.Take(kBlockKeys * value_stride_)),
       scores_(scratch.Take(kBlockKeys * kPanel)),
       bias_(scratch.Take((kBlockKeys + 4) * kPanel)),
-      spare_(scratch.Take(kPanel * std::max({RowStride(kBlockKeys), key_stride_,
-                                             value_stride_}))) {}
+      bias_rows_(scratch.Take(kPanel * RowStride(kBlockKeys))) {}
 
 void Block::Start(const Problem& problem, const BlockIndex& index) {
   problem_ = &problem;
@@ -65,8 +66,8 @@ void Block::Start(const Problem& problem, const BlockIndex& index) {
   num_panels_ = CeilDiv(index.count, kPanel);
   const absl::Span<const Query> all(queries_, index.count);
   for (int64_t panel = 0; panel < num_panels_; ++panel) {
-    panels_[panel] =
-        MakeQuerySet(index.batch, all.subspan(panel * kPanel, kPanel));
+    std::construct_at(panels_ + panel, index.batch,
+                      all.subspan(panel * kPanel, kPanel));
     const int64_t start = panel * kPanel * key_stride_;
     LoadPanel(panel, *problem.operands().q, problem.scale(),
               query_rows_ + start, query_columns_ + start);
@@ -94,30 +95,12 @@ void Block::LoadPanel(int64_t panel, const Tensor& tensor, float scale,
   Transpose(rows, stride, width, depth, columns, kPanel);
 }
 
-void Block::StorePanel(int64_t panel, const float* columns, const float* scales,
-                       Tensor& tensor) {
-  const int64_t depth = tensor.shape()[3];
-  const int64_t stride = RowStride(depth);
-  const absl::Span<const Query> queries = panels_[panel].queries;
-  Transpose(columns, kPanel, depth, std::ssize(queries), spare_, stride);
-  for (int64_t i = 0; i < std::ssize(queries); ++i) {
-    StoreRow(spare_ + i * stride, depth, scales[i], tensor,
-             queries[i].index * depth);
-  }
-}
-
 void Block::ForEachTile(absl::FunctionRef<void(const Tile&)> visit) {
   const QuerySet all = MakeQuerySet(
       index_.batch, absl::Span<const Query>(queries_, index_.count));
   shares_bias_ = problem_->has_bias() && all.shares_bias();
-  auto [key, end] = problem_->RangeOf(all);
-  while (key < end) {
-    for (num_keys_ = 0; key < end && num_keys_ < kBlockKeys; ++key) {
-      const SeenBy seen = problem_->Classify(all, key);
-      if (seen == SeenBy::kNone) continue;
-      is_seen_by_all_[num_keys_] = seen == SeenBy::kAll;
-      indices_[num_keys_++] = key;
-    }
+  for (KeyRange range = problem_->RangeOf(all); range.begin < range.end;) {
+    problem_->TakeKeys(all, range, kBlockKeys, list_);
     are_loaded_ = false;
     are_finite_.reset();
     for (int64_t panel = 0; panel < num_panels_; ++panel) {
@@ -130,12 +113,12 @@ void Block::LoadKeys() {
   const auto load = [&](const Tensor& tensor, float* to) {
     const int64_t depth = tensor.shape()[3];
     std::array<int64_t, kBlockKeys> offsets = {};
-    for (int64_t i = 0; i < num_keys_; ++i) {
-      const int64_t row = index_.batch * sizes_.keys + indices_[i];
+    for (int64_t i = 0; i < list_.count; ++i) {
+      const int64_t row = index_.batch * sizes_.keys + list_.indices[i];
       offsets[i] = (row * sizes_.key_heads + index_.key_head) * depth;
     }
     routines_.load_rows(
-        {tensor.dtype(), tensor.bytes(), offsets.data(), num_keys_, depth}, 1,
+        {tensor.dtype(), tensor.bytes(), offsets.data(), list_.count, depth}, 1,
         to, RowStride(depth));
   };
   load(*problem_->operands().k, keys_);
@@ -146,8 +129,8 @@ void Block::LoadKeys() {
 bool Block::AreKeysFinite() {
   if (!are_finite_) {
     are_finite_ =
-        routines_.are_finite(keys_, num_keys_, sizes_.depth, key_stride_) &&
-        routines_.are_finite(values_, num_keys_, sizes_.value_depth,
+        routines_.are_finite(keys_, list_.count, sizes_.depth, key_stride_) &&
+        routines_.are_finite(values_, list_.count, sizes_.value_depth,
                              value_stride_);
   }
   return *are_finite_;
@@ -157,10 +140,19 @@ bool Block::AreKeysFinite() {
 // it, or else a row of a tile.
 void Block::LoadBias(const QuerySet& set, int64_t first, int64_t end) {
   const int64_t count = end - first;
-  const int64_t* const keys = &indices_[first];
+  const int64_t* const keys = &list_.indices[first];
   const int64_t rows = shares_bias_ ? 1 : std::ssize(set.queries);
+  if (!shares_bias_ && !problem_->bias_varies_by_key()) {
+    std::array<float, kPanel> terms = {};
+    for (int64_t row = 0; row < rows; ++row) {
+      terms[row] = problem_->BiasAt(set.queries[row], 0);
+    }
+    for (int64_t i = 0; i < count; ++i)
+      std::ranges::copy(terms, bias_ + i * kPanel);
+    return;
+  }
   const int64_t stride = RowStride(kBlockKeys);
-  float* const to = shares_bias_ ? bias_ : spare_;
+  float* const to = shares_bias_ ? bias_ : bias_rows_;
   if (problem_->bias_varies_by_key() && keys[count - 1] - keys[0] < count) {
     const Tensor& bias = *problem_->operands().bias;
     std::array<int64_t, kPanel> offsets = {};
@@ -185,13 +177,10 @@ void Block::LoadBias(const QuerySet& set, int64_t first, int64_t end) {
 
 void Block::VisitPanel(int64_t panel,
                        absl::FunctionRef<void(const Tile&)> visit) {
-  const QuerySet& set = panels_[panel];
-  for (int64_t i = 0; i < num_keys_; ++i) {
-    seen_[i] = is_seen_by_all_[i] ? ~PanelBits{0}
-                                  : problem_->WhichSee(set, indices_[i]);
-  }
+  const Panel& set = panels_[panel];
+  problem_->WhichSee(set, list_, seen_.data());
   int64_t first = 0;
-  int64_t end = num_keys_;
+  int64_t end = list_.count;
   const auto trim = [&](auto is_hidden) {
     while (first < end && is_hidden(first)) ++first;
     while (first < end && is_hidden(end - 1)) --end;
@@ -218,7 +207,7 @@ void Block::VisitPanel(int64_t panel,
   Tile tile{.panel = panel,
             .queries = &set,
             .scores = {scores_, end - first, RoundUp(count, routines_.lanes)},
-            .indices = &indices_[first],
+            .indices = &list_.indices[first],
             .keys = keys_ + first * key_stride_,
             .values = values_ + first * value_stride_,
             .may_hide = hides || has_bias_tile};
@@ -235,10 +224,9 @@ void Block::VisitPanel(int64_t panel,
   }
   if (hides) routines_.fill_others(tile.scores, &seen_[first], kHidden);
   if (problem_->has_dropout()) {
-    for (int64_t i = first; i < end; ++i) {
-      kept_[i] = problem_->WhichKeep(set, indices_[i]);
-    }
-    tile.kept = &kept_[first];
+    problem_->WhichKeep(set, absl::MakeConstSpan(tile.indices, end - first),
+                        kept_.data());
+    tile.kept = kept_.data();
   }
   visit(tile);
 }

@@ -52,8 +52,8 @@ class Block {
 
   void Start(const Problem& problem, const BlockIndex& index);
 
-  absl::Span<const QuerySet> panels() const {
-    return absl::MakeConstSpan(panels_).first(num_panels_);
+  absl::Span<const Panel> panels() const {
+    return absl::MakeConstSpan(panels_, num_panels_);
   }
 
   // The panel's scaled queries, in rows of RowStride.
@@ -62,10 +62,6 @@ class Block {
   // Copies the panel's rows of a [B,S,H,N] tensor, as they are and transposed.
   void LoadPanel(int64_t panel, const Tensor& tensor, float scale, float* rows,
                  float* columns) const;
-
-  // Writes `columns` there, each times its entry of `scales`.
-  void StorePanel(int64_t panel, const float* columns, const float* scales,
-                  Tensor& tensor);
 
   // In the order of the keys. It leaves out keys that no query sees.
   void ForEachTile(absl::FunctionRef<void(const Tile&)> visit);
@@ -89,27 +85,25 @@ class Block {
 
   const Problem* problem_ = nullptr;
   BlockIndex index_;
-  std::array<QuerySet, kMaxPanels> panels_;
   int64_t num_panels_ = 0;
-  bool shares_bias_ = false;  // Classify has then left out what it hides.
+  bool shares_bias_ = false;  // TakeKeys has then left out what it hides.
 
   // The current keys.
-  int64_t num_keys_ = 0;
-  std::array<int64_t, kBlockKeys> indices_ = {};
-  std::array<bool, kBlockKeys> is_seen_by_all_ = {};
+  KeyList list_;
   std::array<PanelBits, kBlockKeys> seen_ = {};
   std::array<PanelBits, kBlockKeys> kept_ = {};
   bool are_loaded_ = false;
   std::optional<bool> are_finite_;
 
   Query* queries_;
+  Panel* panels_;
   float* query_rows_;
   float* query_columns_;
   float* keys_;
   float* values_;
   float* scores_;
   float* bias_;
-  float* spare_;  // A panel's rows of the bias or of a result.
+  float* bias_rows_;  // Before they are transposed.
 };
 
 // Calls `work(thread, next)` on `threads` threads, which share `count` tasks.

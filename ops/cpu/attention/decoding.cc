@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -25,7 +23,7 @@ namespace regatta::cpu::attention {
 namespace {
 
 constexpr float kNoScore = -std::numeric_limits<float>::infinity();
-constexpr int64_t kMaxChunkKeys = 128;
+constexpr int64_t kMaxChunkKeys = KeyList::kCapacity;
 constexpr int64_t kChunkElements = 128 * 1024;
 constexpr int64_t kGroupsAhead = 2;
 
@@ -50,13 +48,7 @@ class DecodingWorker {
   // `softmax` and `sums` have an entry and a padded row for each head.
   void Attend(const Problem& problem, const QuerySet& set, KeyRange range,
               ChunkSoftmax* softmax, float* sums) {
-    count_ = 0;
-    for (int64_t key = range.begin; key < range.end; ++key) {
-      const SeenBy seen = problem.Classify(set, key);
-      if (seen == SeenBy::kNone) continue;
-      is_seen_by_all_[count_] = seen == SeenBy::kAll;
-      indices_[count_++] = key;
-    }
+    problem.TakeKeys(set, range, kMaxChunkKeys, list_);
     const ops::AttentionOperands<Tensor>& in = problem.operands();
     for (int64_t head = 0; head < sizes_.heads; ++head) {
       offsets_[head] = set.queries[head].index * sizes_.depth;
@@ -70,8 +62,8 @@ class DecodingWorker {
     ApplyMasks(problem, set);
     for (int64_t head = 0; head < sizes_.heads; ++head) {
       float* const row = scores_ + head * kStride;
-      std::fill(row + count_, row + Padded(count_), kNoScore);
-      softmax[head].sum = routines_.exponentiate_row(row, Padded(count_),
+      std::fill(row + list_.count, row + Padded(list_.count), kNoScore);
+      softmax[head].sum = routines_.exponentiate_row(row, Padded(list_.count),
                                                      softmax[head].largest);
     }
     std::fill_n(sums, sizes_.heads * Padded(sizes_.value_depth), 0.0F);
@@ -88,15 +80,15 @@ class DecodingWorker {
   }
 
   void ApplyMasks(const Problem& problem, const QuerySet& set) {
-    for (int64_t i = 0; i < count_; ++i) {
-      if (is_seen_by_all_[i] && !problem.has_bias()) continue;
+    for (int64_t i = 0; i < list_.count; ++i) {
+      if (list_.is_seen_by_all[i] && !problem.has_bias()) continue;
       float* score = scores_ + i;
       for (const Query& query : set.queries) {
         const float bias =
-            problem.has_bias() ? problem.BiasAt(query, indices_[i]) : 0;
-        const bool is_seen =
-            bias != kNoScore &&
-            (is_seen_by_all_[i] || problem.Sees(set.batch, query, indices_[i]));
+            problem.has_bias() ? problem.BiasAt(query, list_.indices[i]) : 0;
+        const bool is_seen = bias != kNoScore &&
+                             (list_.is_seen_by_all[i] ||
+                              problem.Sees(set.batch, query, list_.indices[i]));
         *score = is_seen ? *score + bias : kNoScore;
         score += kStride;
       }
@@ -115,9 +107,9 @@ class DecodingWorker {
     if (is_direct) {
       group.ahead = FloatBytes(kGroupsAhead * KeyGroup::kSize * heads * depth);
     }
-    for (int64_t first = 0; first < count_; first += KeyGroup::kSize) {
+    for (int64_t first = 0; first < list_.count; first += KeyGroup::kSize) {
       for (int64_t i = 0; i < KeyGroup::kSize; ++i) {
-        const int64_t key = indices_[std::min(first + i, count_ - 1)];
+        const int64_t key = list_.indices[std::min(first + i, list_.count - 1)];
         const int64_t start = (batch * sizes_.keys + key) * heads * depth;
         if (is_direct) {
           group.rows[i] = tensor.data<float>() + start;
@@ -144,10 +136,7 @@ class DecodingWorker {
   float* copies_;  // Of a group that has halves or needs padding.
   int64_t* offsets_;
 
-  // The keys of the chunk that some head sees.
-  int64_t count_ = 0;
-  std::array<int64_t, kMaxChunkKeys> indices_ = {};
-  std::array<bool, kMaxChunkKeys> is_seen_by_all_ = {};
+  KeyList list_;  // The keys of the chunk that some head sees.
 };
 
 class DecodingPass : public Pass {
@@ -163,7 +152,7 @@ class DecodingPass : public Pass {
                 1, kMaxChunkKeys / kMaxLanes) *
             kMaxLanes),
         stride_(RoundUp(sizes_.value_depth, routines.lanes)),
-        max_results_(rows_ * CeilDiv(sizes_.keys, chunk_keys_) * sizes_.heads) {
+        max_chunks_(rows_ * CeilDiv(sizes_.keys, chunk_keys_)) {
     Scratch scratch;
     const DecodingWorker measured(routines_, sizes_, scratch);
     thread_bytes_ = scratch.bytes();
@@ -171,51 +160,33 @@ class DecodingPass : public Pass {
 
   int64_t scratch_bytes() const override {
     Scratch scratch;
-    TakeResults(scratch);
+    TakeShared(scratch);
     return threads_ * thread_bytes_ + scratch.bytes();
   }
 
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
                    std::byte* memory) override {
-    const Problem problem(attrs_, inputs);
+    const Problem problem(routines_, attrs_, inputs);
     const int64_t heads = sizes_.heads;
-    std::vector<Query> queries(rows_ * heads);
-    std::vector<QuerySet> sets;
-    std::vector<Chunk> chunks;
-    std::vector<int64_t> starts = {0};  // Each row's first chunk.
-    for (int64_t row = 0; row < rows_; ++row) {
-      const int64_t batch = row / sizes_.queries;
-      const auto own = absl::MakeSpan(queries).subspan(row * heads, heads);
-      for (int64_t head = 0; head < heads; ++head) {
-        own[head] = problem.QueryAt(batch, row % sizes_.queries, head);
-      }
-      sets.push_back(MakeQuerySet(batch, own));
-      const auto [begin, end] = problem.RangeOf(sets.back());
-      for (int64_t key = begin; key < end; key += chunk_keys_) {
-        chunks.push_back({row, {key, std::min(key + chunk_keys_, end)}});
-      }
-      starts.push_back(std::ssize(chunks));
-    }
-
-    Scratch shared(memory + threads_ * thread_bytes_);
-    const Results results = TakeResults(shared);
-    ParallelFor(std::ssize(chunks), 1, [&](int64_t begin, int64_t end) {
+    Scratch rest(memory + threads_ * thread_bytes_);
+    const Shared shared = TakeShared(rest);
+    const int64_t chunks = ListChunks(problem, shared);
+    ParallelFor(chunks, 1, [&](int64_t begin, int64_t end) {
       Scratch scratch(memory + ThreadIndex() * thread_bytes_);
       DecodingWorker worker(routines_, sizes_, scratch);
       for (int64_t i = begin; i < end; ++i) {
-        worker.Attend(problem, sets[chunks[i].row], chunks[i].keys,
-                      results.softmax + i * heads,
-                      results.sums + i * heads * stride_);
+        const Chunk& chunk = shared.chunks[i];
+        worker.Attend(problem, shared.sets[chunk.row], chunk.keys,
+                      shared.softmax + i * heads,
+                      shared.sums + i * heads * stride_);
       }
     });
-    std::vector<float> total(stride_);
     for (int64_t index = 0; index < rows_ * heads; ++index) {
-      const int64_t row = index / heads;
+      const int64_t* const starts = shared.starts + index / heads;
       const ChunkSoftmax merged =
-          Merge(results, starts[row] * heads + index % heads,
-                starts[row + 1] * heads, total);
+          Merge(shared, starts[0] * heads + index % heads, starts[1] * heads);
       StoreLogSumExp(merged.largest, merged.sum, outputs, index);
-      StoreRow(total.data(), sizes_.value_depth,
+      StoreRow(shared.total, sizes_.value_depth,
                merged.sum == 0 ? 0 : 1 / merged.sum, outputs[0],
                index * sizes_.value_depth);
     }
@@ -228,25 +199,53 @@ class DecodingPass : public Pass {
     KeyRange keys;
   };
 
-  // For each chunk and head.
-  struct Results {
-    ChunkSoftmax* softmax;
+  struct Shared {
+    Query* queries;
+    QuerySet* sets;   // For each row.
+    int64_t* starts;  // Each row's first chunk, and then the end.
+    Chunk* chunks;
+    ChunkSoftmax* softmax;  // These two are for each chunk and head.
     float* sums;
+    float* total;  // Of one head's sums.
   };
 
-  Results TakeResults(Scratch& scratch) const {
-    return {scratch.Take<ChunkSoftmax>(max_results_),
-            scratch.Take(max_results_ * stride_)};
+  Shared TakeShared(Scratch& scratch) const {
+    return {scratch.Take<Query>(rows_ * sizes_.heads),
+            scratch.Take<QuerySet>(rows_),
+            scratch.Take<int64_t>(rows_ + 1),
+            scratch.Take<Chunk>(max_chunks_),
+            scratch.Take<ChunkSoftmax>(max_chunks_ * sizes_.heads),
+            scratch.Take(max_chunks_ * sizes_.heads * stride_),
+            scratch.Take(stride_)};
   }
 
-  // Of one head's results, from `first` to before `end`.
-  ChunkSoftmax Merge(const Results& results, int64_t first, int64_t end,
-                     std::vector<float>& total) const {
+  // Returns how many there are.
+  int64_t ListChunks(const Problem& problem, const Shared& shared) const {
+    int64_t count = shared.starts[0] = 0;
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t batch = row / sizes_.queries;
+      const auto own =
+          absl::MakeSpan(shared.queries + row * sizes_.heads, sizes_.heads);
+      for (int64_t head = 0; head < sizes_.heads; ++head) {
+        own[head] = problem.QueryAt(batch, row % sizes_.queries, head);
+      }
+      shared.sets[row] = MakeQuerySet(batch, own);
+      const auto [begin, end] = problem.RangeOf(shared.sets[row]);
+      for (int64_t key = begin; key < end; key += chunk_keys_) {
+        shared.chunks[count++] = {row, {key, std::min(key + chunk_keys_, end)}};
+      }
+      shared.starts[row + 1] = count;
+    }
+    return count;
+  }
+
+  // Of one head's results, from `first` to before `end`, into `total`.
+  ChunkSoftmax Merge(const Shared& results, int64_t first, int64_t end) const {
     ChunkSoftmax merged{kNoScore, 0};
     for (int64_t at = first; at < end; at += sizes_.heads) {
       merged.largest = std::max(merged.largest, results.softmax[at].largest);
     }
-    std::ranges::fill(total, 0.0F);
+    std::fill_n(results.total, stride_, 0.0F);
     for (int64_t at = first; at < end; at += sizes_.heads) {
       const ChunkSoftmax& chunk = results.softmax[at];
       if (chunk.sum == 0) continue;
@@ -257,7 +256,7 @@ class DecodingPass : public Pass {
                           .inner = 1,
                           .a = &weight,
                           .b = results.sums + at * stride_,
-                          .c = total.data(),
+                          .c = results.total,
                           .accumulates = true});
     }
     return merged;
@@ -267,7 +266,7 @@ class DecodingPass : public Pass {
   const int64_t rows_;  // Of q, in the whole batch.
   const int64_t chunk_keys_;
   const int64_t stride_;
-  const int64_t max_results_;
+  const int64_t max_chunks_;
   int64_t thread_bytes_;
 };
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -44,14 +43,14 @@ class ForwardWorker {
     block_.ForEachTile([&](const Tile& tile) { AddTile(tile); });
     for (int64_t panel = 0; panel < panels; ++panel) {
       const RunningSoftmax& softmax = softmax_[panel];
-      std::array<float, kPanel> scales = {};
       int64_t i = 0;
       for (const Query& query : block_.panels()[panel].queries) {
         const float sum = softmax.sum[i];
         StoreLogSumExp(softmax.largest[i], sum, outputs, query.index);
-        scales[i++] = sum == 0 ? 0 : problem.dropout_gain() / sum;
+        StoreRow(SumsOf(panel) + i++ * stride_, depth_,
+                 sum == 0 ? 0 : problem.dropout_gain() / sum, outputs[0],
+                 query.index * depth_);
       }
-      block_.StorePanel(panel, SumsOf(panel), scales.data(), outputs[0]);
     }
   }
 
@@ -62,14 +61,16 @@ class ForwardWorker {
     RunningSoftmax& softmax = softmax_[tile.panel];
     routines_.advance_softmax(tile.scores, softmax);
     if (tile.kept != nullptr) routines_.fill_others(tile.scores, tile.kept, 0);
-    block_.Multiply({.rows = depth_,
-                     .columns = tile.scores.width,
+    block_.Multiply({.rows = std::ssize(tile.queries->queries),
+                     .columns = RoundUp(depth_, routines_.lanes),
                      .inner = tile.scores.keys,
-                     .a = tile.values,
+                     .a = tile.scores.data,
                      .a_row_stride = 1,
-                     .a_inner_stride = stride_,
-                     .b = tile.scores.data,
+                     .a_inner_stride = kPanel,
+                     .b = tile.values,
+                     .b_stride = stride_,
                      .c = SumsOf(tile.panel),
+                     .c_stride = stride_,
                      .accumulates = true,
                      .decay = softmax.decay},
                     tile.may_hide && !block_.AreKeysFinite());
@@ -80,7 +81,7 @@ class ForwardWorker {
   const int64_t stride_;
   Block block_;
   RunningSoftmax* softmax_;
-  float* sums_;  // The results, transposed and not yet divided.
+  float* sums_;  // The results, not yet divided.
 };
 
 // A task is one block of queries.
@@ -104,7 +105,7 @@ class ForwardPass : public Pass {
 
   absl::Status Run(absl::Span<const Tensor> inputs, absl::Span<Tensor> outputs,
                    std::byte* memory) override {
-    const Problem problem(attrs_, inputs);
+    const Problem problem(routines_, attrs_, inputs);
     const int64_t size = panels_ * kPanel;
     const int64_t blocks = CeilDiv(queries_, size);
     ShareTasks(threads_, heads_ * blocks, [&](int64_t thread, auto next) {

@@ -1,7 +1,9 @@
 #include "ops/cpu/attention/problem.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstring>
 #include <limits>
 
 #include "framework/base/half.h"
@@ -49,6 +51,16 @@ QuerySet MakeQuerySet(int64_t batch, absl::Span<const Query> queries) {
   return set;
 }
 
+Panel::Panel(int64_t batch, absl::Span<const Query> queries)
+    : QuerySet(MakeQuerySet(batch, queries)) {
+  for (size_t i = 0; i < kPanel; ++i) {
+    const Query& query = queries[std::min(i, queries.size() - 1)];
+    positions[i] = query.position;
+    documents[i] = query.document;
+    counters[i] = query.counter;
+  }
+}
+
 Problem::Integers::Integers(const std::optional<Tensor>& tensor) {
   if (!tensor) return;
   data = tensor->bytes();
@@ -66,8 +78,10 @@ Problem::Strides::Strides(const std::optional<Tensor>& tensor, int64_t heads) {
   heads_per_entry = heads / shape[1];
 }
 
-Problem::Problem(const ir::Attrs& attrs, absl::Span<const Tensor> inputs)
-    : in_(ops::AttentionOperands<Tensor>::Unpack(inputs, attrs)),
+Problem::Problem(const Routines& routines, const ir::Attrs& attrs,
+                 absl::Span<const Tensor> inputs)
+    : routines_(routines),
+      in_(ops::AttentionOperands<Tensor>::Unpack(inputs, attrs)),
       sizes_(ops::AttentionSizes::Of(inputs[0].shape(), inputs[2].shape())),
       scale_(static_cast<float>(attrs.Float("scale"))),
       dropout_(static_cast<float>(attrs.Float("dropout"))),
@@ -81,6 +95,8 @@ Problem::Problem(const ir::Attrs& attrs, absl::Span<const Tensor> inputs)
   most_behind_ = window > 0 ? window - 1 : kAnyDistance;
   least_behind_ = attrs.Bool("causal") ? 0 : -most_behind_;
   if (in_.hidden_rows) hidden_bounds_ = in_.hidden_rows->shape()[3];
+  if (in_.bias && !IsHalf(in_.bias->dtype()))
+    bias_floats_ = in_.bias->data<float>();
   if (in_.mask) mask_data_ = in_.mask->data<bool>();
   if (in_.key_mask) {
     key_mask_data_ = in_.key_mask->data<bool>();
@@ -119,8 +135,9 @@ KeyRange Problem::RangeOf(const QuerySet& set) const {
           key_at(set.most.position - least_behind_ + 1)};
 }
 
-SeenBy Problem::ClassifyByHiddenRows(const Query& least, const Query& most,
-                                     int64_t key) const {
+Problem::SeenBy Problem::ClassifyByHiddenRows(const Query& least,
+                                              const Query& most,
+                                              int64_t key) const {
   if (least.hidden_offset != most.hidden_offset) return SeenBy::kPerhapsSome;
   SeenBy seen = SeenBy::kAll;
   const int64_t first = least.hidden_offset + key * hidden_bounds_;
@@ -135,7 +152,8 @@ SeenBy Problem::ClassifyByHiddenRows(const Query& least, const Query& most,
   return seen;
 }
 
-SeenBy Problem::Classify(const QuerySet& set, int64_t key) const {
+[[gnu::always_inline]] inline Problem::SeenBy Problem::Classify(
+    const QuerySet& set, int64_t key) const {
   const Query& least = set.least;
   const Query& most = set.most;
   if (key_mask_data_ && !key_mask_data_[set.batch * key_mask_stride_ + key]) {
@@ -175,55 +193,121 @@ bool Problem::Sees(int64_t batch, const Query& query, int64_t key) const {
   return Classify({batch, {}, query, query}, key) == SeenBy::kAll;
 }
 
-PanelBits Problem::WhichSee(const QuerySet& set, int64_t key) const {
-  const SeenBy seen = Classify(set, key);
-  if (seen == SeenBy::kNone) return 0;
-  PanelBits bits = ~PanelBits{0};
-  if (seen == SeenBy::kAll) return bits;
-  const auto require = [&](auto holds) {
-    PanelBits found = 0;
-    for (size_t i = set.queries.size(); i-- > 0;) {
-      found = 2 * found + PanelBits{holds(set.queries[i])};
+void Problem::TakeKeys(const QuerySet& set, KeyRange& range, int64_t most,
+                       KeyList& keys) const {
+  auto [key, end] = range;
+  int64_t count = 0;
+  for (; key < end && count < most; ++key) {
+    const SeenBy seen = Classify(set, key);
+    if (seen == SeenBy::kNone) continue;
+    keys.is_seen_by_all[count] = seen == SeenBy::kAll;
+    keys.indices[count++] = key;
+  }
+  keys.count = count;
+  range.begin = key;
+}
+
+void Problem::HideByPositions(const Panel& panel, const KeyList& keys,
+                              PanelBits* seen) const {
+  for (int64_t i = 0; i < keys.count; ++i) {
+    const int64_t position = KeyPosition(panel.batch, keys.indices[i]);
+    const int64_t first = position + least_behind_;
+    const int64_t last = position + most_behind_;
+    if (panel.most.position < first || panel.least.position > last) {
+      seen[i] = 0;
+    } else if (panel.least.position < first || panel.most.position > last) {
+      seen[i] &= routines_.which_within(panel.positions, first, last);
     }
-    bits &= found;
-  };
-  if (mask_data_ != nullptr) {
-    const bool* const mask = mask_data_ + key * mask_.key;
-    require([&](const Query& query) { return mask[query.mask_offset]; });
   }
-  if (least_behind_ != -kAnyDistance) {
-    const int64_t first = KeyPosition(set.batch, key) + least_behind_;
-    const auto span = static_cast<uint64_t>(most_behind_ - least_behind_);
-    require([&](const Query& query) {
-      return static_cast<uint64_t>(query.position - first) <= span;
-    });
-  }
-  if (set.least.document != set.most.document) {
-    const int64_t document = key_documents_.At(set.batch, key);
-    require([&](const Query& query) { return query.document == document; });
-  }
-  if (hidden_rows_) {
-    require([&](const Query& query) {
-      return ClassifyByHiddenRows(query, query, key) == SeenBy::kAll;
-    });
-  }
-  return bits;
 }
 
-PanelBits Problem::WhichKeep(const QuerySet& set, int64_t key) const {
-  const auto counter =
-      static_cast<uint64_t>(in_.key_counters->data<int64_t>()[key]);
-  PanelBits bits = 0;
-  for (size_t i = set.queries.size(); i-- > 0;) {
-    const auto draw = ops::RandomUniform<float>(
-        random_key_, set.queries[i].counter + counter);
-    bits = 2 * bits + PanelBits{dropout_ <= draw};
+void Problem::HideByDocuments(const Panel& panel, const KeyList& keys,
+                              PanelBits* seen) const {
+  for (int64_t i = 0; i < keys.count; ++i) {
+    const int64_t document = key_documents_.At(panel.batch, keys.indices[i]);
+    if (document < panel.least.document || document > panel.most.document) {
+      seen[i] = 0;
+    } else if (panel.least.document != panel.most.document) {
+      seen[i] &= routines_.which_within(panel.documents, document, document);
+    }
   }
-  return bits;
 }
 
-float Problem::BiasAt(const Query& query, int64_t key) const {
-  return FloatAt(*in_.bias, BiasOffset(query, key));
+void Problem::HideByRows(const Panel& panel, const KeyList& keys,
+                         PanelBits* seen) const {
+  // The queries of a panel may be of several heads, each with its own ranges.
+  for (PanelBits left = ~PanelBits{0} >> (kPanel - panel.queries.size());
+       left != 0;) {
+    const int64_t offset = panel.queries[std::countr_zero(left)].hidden_offset;
+    PanelBits heads = 0;
+    for (size_t q = 0; q < panel.queries.size(); ++q) {
+      heads |= PanelBits{panel.queries[q].hidden_offset == offset} << q;
+    }
+    left &= ~heads;
+    for (int64_t i = 0; i < keys.count; ++i) {
+      const int64_t first = offset + keys.indices[i] * hidden_bounds_;
+      for (int64_t at = first; at < first + hidden_bounds_; at += 2) {
+        const int64_t begin = std::max(hidden_rows_[at], panel.least.position);
+        const int64_t end =
+            std::min(hidden_rows_[at + 1], panel.most.position + 1);
+        if (begin >= end || seen[i] == 0) continue;
+        seen[i] &=
+            ~(heads & routines_.which_within(panel.positions, begin, end - 1));
+      }
+    }
+  }
+}
+
+void Problem::HideByMask(const Panel& panel, const KeyList& keys,
+                         PanelBits* seen) const {
+  const size_t count = panel.queries.size();
+  for (int64_t i = 0; i < keys.count;) {
+    // Eight consecutive keys are read at once, a byte of a word for each.
+    const bool is_run = mask_.key != 0 && i + 8 <= keys.count &&
+                        keys.indices[i + 7] - keys.indices[i] == 7;
+    const bool* const mask = mask_data_ + keys.indices[i] * mask_.key;
+    uint64_t words[kPanel / 8] = {};  // A word for eight queries.
+    for (size_t first = 0; first < count; first += 8) {
+      uint64_t word = 0;
+      for (size_t q = std::min(first + 8, count); q-- > first;) {
+        const bool* const flags = mask + panel.queries[q].mask_offset;
+        uint64_t bytes = *flags;
+        if (is_run) std::memcpy(&bytes, flags, sizeof(bytes));
+        word = 2 * word + bytes;
+      }
+      words[first / 8] = word;
+    }
+    for (int shift = 0; shift < (is_run ? 64 : 8); shift += 8) {
+      const auto byte = [&](int at) {
+        return static_cast<PanelBits>(words[at] >> shift & 0xFF) << 8 * at;
+      };
+      seen[i++] &= byte(0) | byte(1) | byte(2) | byte(3);
+    }
+  }
+}
+
+void Problem::WhichSee(const Panel& panel, const KeyList& keys,
+                       PanelBits* seen) const {
+  std::fill_n(seen, keys.count, ~PanelBits{0});
+  if (std::memchr(keys.is_seen_by_all.data(), 0, keys.count) == nullptr) return;
+  if (least_behind_ != -kAnyDistance) HideByPositions(panel, keys, seen);
+  if (key_documents_) HideByDocuments(panel, keys, seen);
+  if (hidden_rows_) HideByRows(panel, keys, seen);
+  if (mask_data_ != nullptr) HideByMask(panel, keys, seen);
+  const PanelBits queries = ~PanelBits{0} >> (kPanel - panel.queries.size());
+  if (queries == ~PanelBits{0}) return;
+  for (int64_t i = 0; i < keys.count; ++i) {
+    seen[i] = (seen[i] & queries) == 0 ? 0 : seen[i] | ~queries;
+  }
+}
+
+void Problem::WhichKeep(const Panel& panel, absl::Span<const int64_t> keys,
+                        PanelBits* kept) const {
+  const int64_t* const counters = in_.key_counters->data<int64_t>();
+  for (const int64_t key : keys) {
+    *kept++ = routines_.which_draw(panel.counters, counters[key], random_key_,
+                                   dropout_);
+  }
 }
 
 }  // namespace regatta::cpu::attention

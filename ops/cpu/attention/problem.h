@@ -1,6 +1,7 @@
 #ifndef REGATTA_OPS_CPU_ATTENTION_PROBLEM_H_
 #define REGATTA_OPS_CPU_ATTENTION_PROBLEM_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -40,17 +41,38 @@ struct QuerySet {
 
 QuerySet MakeQuerySet(int64_t batch, absl::Span<const Query> queries);
 
+// At most kPanel queries, with the fields that routines read as vectors. The
+// last query fills the lanes that are left.
+struct Panel : QuerySet {
+  Panel(int64_t batch, absl::Span<const Query> queries);
+
+  int64_t positions[kPanel];
+  int64_t documents[kPanel];
+  uint64_t counters[kPanel];
+};
+
 struct KeyRange {
   int64_t begin = 0;
   int64_t end = 0;
 };
 
-enum class SeenBy : uint8_t { kNone, kPerhapsSome, kAll };
+// Keys in order, which need not be consecutive.
+struct KeyList {
+  static constexpr int64_t kCapacity = 128;
+
+  int64_t count = 0;
+  std::array<int64_t, kCapacity> indices;
+  std::array<bool, kCapacity> is_seen_by_all;
+};
+
+// Of a tensor of float32 or halves.
+float FloatAt(const Tensor& tensor, int64_t index);
 
 class Problem {
  public:
   // No tensor is empty.
-  Problem(const ir::Attrs& attrs, absl::Span<const Tensor> inputs);
+  Problem(const Routines& routines, const ir::Attrs& attrs,
+          absl::Span<const Tensor> inputs);
 
   const ops::AttentionOperands<Tensor>& operands() const { return in_; }
   const ops::AttentionSizes& sizes() const { return sizes_; }
@@ -66,22 +88,33 @@ class Problem {
   // The queries see no key outside it.
   KeyRange RangeOf(const QuerySet& set) const;
 
-  // These leave a bias of minus infinity to the scores, unless all the queries
-  // have the same one.
-  SeenBy Classify(const QuerySet& set, int64_t key) const;
+  // Takes keys from the start of `range` until it has `most` that the queries
+  // may see. A bias of minus infinity is left to the scores, unless all the
+  // queries have the same one.
+  void TakeKeys(const QuerySet& set, KeyRange& range, int64_t most,
+                KeyList& keys) const;
+
   bool Sees(int64_t batch, const Query& query, int64_t key) const;
 
-  // These take a panel's queries.
-  PanelBits WhichSee(const QuerySet& set, int64_t key) const;
-  PanelBits WhichKeep(const QuerySet& set, int64_t key) const;
+  // These give bits for each key. The keys were taken for a set that has the
+  // panel's queries.
+  void WhichSee(const Panel& panel, const KeyList& keys, PanelBits* seen) const;
+  void WhichKeep(const Panel& panel, absl::Span<const int64_t> keys,
+                 PanelBits* kept) const;
 
   int64_t BiasOffset(const Query& query, int64_t key) const {
     return query.bias_offset + key * bias_.key;
   }
-  float BiasAt(const Query& query, int64_t key) const;
+  float BiasAt(const Query& query, int64_t key) const {
+    const int64_t offset = BiasOffset(query, key);
+    return bias_floats_ != nullptr ? bias_floats_[offset]
+                                   : FloatAt(*in_.bias, offset);
+  }
   bool bias_varies_by_key() const { return bias_.key != 0; }
 
  private:
+  enum class SeenBy : uint8_t { kNone, kPerhapsSome, kAll };
+
   // An operand of int32 or int64, whose rows are those of the batch.
   struct Integers {
     Integers() = default;
@@ -120,7 +153,19 @@ class Problem {
   int64_t KeyPosition(int64_t batch, int64_t key) const;
   SeenBy ClassifyByHiddenRows(const Query& least, const Query& most,
                               int64_t key) const;
+  SeenBy Classify(const QuerySet& set, int64_t key) const;
 
+  // Each clears the bits that one kind of mask hides.
+  void HideByPositions(const Panel& panel, const KeyList& keys,
+                       PanelBits* seen) const;
+  void HideByDocuments(const Panel& panel, const KeyList& keys,
+                       PanelBits* seen) const;
+  void HideByRows(const Panel& panel, const KeyList& keys,
+                  PanelBits* seen) const;
+  void HideByMask(const Panel& panel, const KeyList& keys,
+                  PanelBits* seen) const;
+
+  const Routines& routines_;
   ops::AttentionOperands<Tensor> in_;
   ops::AttentionSizes sizes_;
   float scale_;
@@ -142,14 +187,12 @@ class Problem {
   Strides bias_{in_.bias, sizes_.heads};
   Strides mask_{in_.mask, sizes_.heads};
   Strides hidden_{in_.hidden_rows, sizes_.heads};
-  int64_t hidden_bounds_ = 0;  // For each key.
+  int64_t hidden_bounds_ = 0;           // For each key.
+  const float* bias_floats_ = nullptr;  // Unless it has halves.
   const bool* mask_data_ = nullptr;
   const bool* key_mask_data_ = nullptr;
   int64_t key_mask_stride_ = 0;
 };
-
-// Of a tensor of float32 or halves.
-float FloatAt(const Tensor& tensor, int64_t index);
 
 }  // namespace regatta::cpu::attention
 

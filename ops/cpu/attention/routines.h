@@ -35,7 +35,7 @@ struct Product {
   float* c = nullptr;
   int64_t c_stride = kPanel;
   bool accumulates = false;
-  const float* decay = nullptr;  // If set, multiplies c's columns first.
+  const float* decay = nullptr;      // If set, multiplies c's rows first.
   const float* row_terms = nullptr;  // If set, is added to c's rows last.
 };
 
@@ -96,6 +96,14 @@ struct Routines {
 
   // `bias` is another tile. Minus infinity there replaces even a NaN.
   void (*add_bias)(ScoreTile, const float* bias);
+
+  // Which of a panel's numbers are from `first` to `last`, which is no less.
+  PanelBits (*which_within)(const int64_t* numbers, int64_t first,
+                            int64_t last);
+
+  // Which of a panel's counters, each plus `counter`, draw at least `rate`.
+  PanelBits (*which_draw)(const uint64_t* counters, uint64_t counter,
+                          uint64_t random_key, float rate);
 
   // `kept` has an entry for each key.
   void (*fill_others)(ScoreTile, const PanelBits* kept, float fill);

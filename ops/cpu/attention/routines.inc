@@ -1,6 +1,6 @@
 // The bodies of routines.h. The file that includes this in its own namespace
 // has defined REGATTA_TARGET, kLanes, kTileRows, Vector, Mask, Splat, MulAdd,
-// Max, Fold, LoadFloat16 and LoadBFloat16. There are no lambdas, which would
+// Max, Fold, LoadFloat16 and LoadBFloat16. No lambda runs, since it would
 // not be compiled for the target.
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -66,13 +66,12 @@ REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
   const int64_t stride = product.c_stride;
   float* const c = product.c + row * stride + column;
   if (product.accumulates) {
-#pragma GCC unroll 2
-    for (int v = 0; v < kVectors; ++v) {
-      const Vector decay = product.decay == nullptr
-                               ? Splat(1)
-                               : Load(product.decay + column + v * kLanes);
+    const float* const decays = product.decay;
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < kRows; ++r) {
+      const Vector decay = Splat(decays == nullptr ? 1 : decays[row + r]);
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = MulAdd(Load(c + r * stride + v * kLanes), decay, sums[r][v]);
       }
     }
@@ -94,6 +93,8 @@ REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
 template <int kRows>
 REGATTA_TARGET void MultiplyRows(const Product& product, int64_t row) {
   for (; row + kRows <= product.rows; row += kRows) {
+    // Two rows alone have too few sums to hide the latency.
+    if (kRows == 6 && row + 8 == product.rows) break;
     int64_t column = 0;
     for (; column + 2 * kLanes <= product.columns; column += 2 * kLanes) {
       MultiplyTile<kRows, 2>(product, row, column);
@@ -171,6 +172,35 @@ REGATTA_TARGET void AddBias(ScoreTile tile, const float* bias) {
       Store(tile.data + at, term == Splat(-kInfinity) ? term : sum);
     }
   }
+}
+
+constexpr std::array<PanelBits, kPanel> kQueryBits = [] {
+  std::array<PanelBits, kPanel> bits = {};
+  for (int i = 0; i < kPanel; ++i) bits[i] = PanelBits{1} << i;
+  return bits;
+}();
+
+// The compiler vectorises these two.
+REGATTA_TARGET PanelBits WhichWithin(const int64_t* numbers, int64_t first,
+                                     int64_t last) {
+  const auto start = static_cast<uint64_t>(first);
+  const uint64_t span = static_cast<uint64_t>(last) - start;
+  PanelBits bits = 0;
+  for (int i = 0; i < kPanel; ++i) {
+    const bool is_within = static_cast<uint64_t>(numbers[i]) - start <= span;
+    bits |= kQueryBits[i] & -PanelBits{is_within};
+  }
+  return bits;
+}
+
+REGATTA_TARGET PanelBits WhichDraw(const uint64_t* counters, uint64_t counter,
+                                   uint64_t random_key, float rate) {
+  PanelBits bits = 0;
+  for (int i = 0; i < kPanel; ++i) {
+    const auto draw = ops::RandomUniform<float>(random_key, counters[i] + counter);
+    bits |= kQueryBits[i] & -PanelBits{rate <= draw};
+  }
+  return bits;
 }
 
 REGATTA_TARGET void FillOthers(ScoreTile tile, const PanelBits* kept,
@@ -329,9 +359,9 @@ REGATTA_TARGET float ExponentiateRow(float* scores, int64_t count,
 }
 
 constexpr Routines RoutinesNamed(std::string_view name) {
-  return {name, kLanes, Multiply, LoadRows, AreFinite, AddBias, FillOthers,
-          AdvanceSoftmax, DifferentiateSoftmax, ScoreGroup, WeighGroup,
-          ExponentiateRow};
+  return {name, kLanes, Multiply, LoadRows, AreFinite, AddBias, WhichWithin,
+          WhichDraw, FillOthers, AdvanceSoftmax, DifferentiateSoftmax,
+          ScoreGroup, WeighGroup, ExponentiateRow};
 }
 
 #undef REGATTA_INLINE

@@ -1,5 +1,6 @@
 #include <immintrin.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,6 +10,7 @@
 
 #include "framework/base/data_type.h"
 #include "ops/cpu/attention/routines.h"
+#include "ops/defs/random.h"
 
 #define REGATTA_TARGET [[gnu::target("avx2,fma,f16c")]]
 

@@ -1,5 +1,6 @@
 #include <immintrin.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -10,6 +11,7 @@
 #include "framework/base/data_type.h"
 #include "framework/base/half.h"
 #include "ops/cpu/attention/routines.h"
+#include "ops/defs/random.h"
 
 #define REGATTA_TARGET
 
