@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "auto_parallel/cost/ring.h"
+#include "auto_parallel/cost/shares.h"
 #include "auto_parallel/cost/step_work.h"
 #include "auto_parallel/reshard/cost.h"
 #include "auto_parallel/reshard/planner.h"
@@ -136,8 +137,9 @@ class Lister {
       }
     }
     const Assignment& assignment = plan_.SplitOf(op).assignment;
-    const RingCost ring = PriceRing(terms_.graph(), terms_.network(), op,
-                                    assignment, terms_.Op(op, assignment));
+    const RingCost ring =
+        PriceRing(terms_.graph(), terms_.network(), op, assignment,
+                  terms_.Compute(op, FactorSizes(assignment)));
     for (const RingMessages& messages : ring.messages) {
       Add(messages.step, messages.dtype,
           messages.in_backward ? Phase::kBackward : Phase::kForward,

@@ -28,17 +28,21 @@ class RingRun {
     // A ring is as slow as its slowest link.
     const DeviceGroup group = network.GroupOf(ring.piece.axes);
     neighbours_ = {2, group.per_node == group.size ? 2 : 1};
+    merge_seconds_ = (runs() * ring.turns - 1) * cluster_.device.launch_seconds;
   }
 
   void Read(int slot) {
     const RingTensor& tensor = TensorAt(slot);
     if (tensor.split_dim() < 0) return;
     const DataType dtype = types_[slot].dtype;
-    if (ring_.is_zigzag) Send(slot, dtype, {}, ring_.At(0), 1);
+    if (ring_.is_zigzag) {
+      Send(slot, dtype, {}, ring_.At(0), 1);
+      Copy(tensor.travels() ? ring_.turns : 1, 2 * Bytes(tensor, dtype));
+    }
     if (tensor.travels()) Turn(slot, dtype);
     // A block and the one that is arriving; in zigzag order, also its two runs.
     const int copies =
-        (tensor.travels() ? std::min(ring_.devices - !ring_.is_zigzag, 2) : 0) +
+        (tensor.travels() ? std::min(ring_.turns - !ring_.is_zigzag, 2) : 0) +
         (ring_.is_zigzag ? 1 : 0);
     bytes_ += copies * Bytes(tensor, dtype);
   }
@@ -47,13 +51,19 @@ class RingRun {
     const RingTensor& tensor = TensorAt(slot);
     const DataType dtype = types_[slot].dtype;
     bytes_ += (tensor.travels() ? 3 : 2) * Bytes(tensor, WidenedType(dtype));
+    // Each turn adds its part to a sum. Zigzag order joins two runs too.
+    const double wide = Bytes(tensor, WidenedType(dtype));
+    Copy(ring_.turns - 1, Bytes(tensor, dtype) + 2 * wide);
+    if (ring_.is_zigzag) Copy(tensor.travels() ? ring_.turns : 1, 2 * wide);
     if (tensor.travels()) {
       Turn(slot, WidenedType(dtype));
-      Send(slot, dtype, ring_.At(ring_.devices - 1), {}, 1);
+      Send(slot, dtype, ring_.At(ring_.turns - 1), {}, 1);
     } else if (ring_.is_zigzag && tensor.split_dim() >= 0) {
       Send(slot, dtype, ring_.At(0), {}, 1);
     }
   }
+
+  double merge_seconds() const { return merge_seconds_; }
 
   // Returns the bytes in the arena. Turns overlap all but one turn's kernels.
   double Finish(double kernel_seconds, std::vector<RingMessages>& all) && {
@@ -62,7 +72,7 @@ class RingRun {
       turning += static_cast<double>(turns.count) * turns.seconds;
     }
     const double overlapped =
-        std::min(turning, kernel_seconds * (ring_.devices - 1) / ring_.devices);
+        std::min(turning, kernel_seconds * (ring_.turns - 1) / ring_.turns);
     for (RingMessages& turns : turns_) {
       if (turning > 0) {
         turns.seconds *= 1 - (1 - cluster_.gamma) * overlapped / turning;
@@ -84,12 +94,23 @@ class RingRun {
                            : ring_.results[slot - operands];
   }
 
+  // Of a device's rows, and about as many pairs of runs have work in a turn.
+  int runs() const { return ring_.is_zigzag ? 2 : 1; }
+
+  // Kernels that read and write `bytes` between them, one for each run.
+  void Copy(int times, double bytes) {
+    merge_seconds_ += times * runs() *
+                      (cluster_.device.launch_seconds +
+                       TrafficSeconds(cluster_.device, bytes / runs()));
+  }
+
   void Turn(int slot, DataType dtype) {
-    Send(slot, dtype, ring_.At(0), ring_.At(1), ring_.devices - 1);
+    Send(slot, dtype, ring_.At(0), ring_.At(1), ring_.turns - 1);
   }
 
   void Send(int slot, DataType dtype, RingPlace from, RingPlace to,
             int64_t count) {
+    if (count == 0 || from == to) return;
     const RingTensor& tensor = TensorAt(slot);
     const double bytes = Bytes(tensor, dtype);
     (to.turn > 0 ? turns_ : others_)
@@ -107,6 +128,7 @@ class RingRun {
   std::vector<RingMessages> turns_;
   std::vector<RingMessages> others_;
   double bytes_ = 0;
+  double merge_seconds_ = 0;
 };
 
 }  // namespace
@@ -114,7 +136,7 @@ class RingRun {
 RingCost PriceRing(const StepGraph& graph, const Network& network, size_t op,
                    const Assignment& assignment, const Cost& kernels) {
   const std::optional<RingSplit> ring =
-      RingSplitOf(graph.SignatureOf(op), assignment);
+      RingSplitOf(graph.function().ops[op], graph.SignatureOf(op), assignment);
   if (!ring) return {};
   const ir::Op& source = graph.function().ops[op];
   const OpWork& work = graph.work().Op(op);
@@ -132,6 +154,8 @@ RingCost PriceRing(const StepGraph& graph, const Network& network, size_t op,
   const auto forward = [&](bool in_backward, double seconds) {
     RingRun run = begin(in_backward);
     for (int slot = operands; slot < slots; ++slot) run.Give(slot);
+    (in_backward ? cost.merges.recompute : cost.merges.forward) =
+        run.merge_seconds();
     return std::move(run).Finish(seconds, cost.messages);
   };
   cost.forward_bytes = forward(false, kernels.forward);
@@ -146,6 +170,7 @@ RingCost PriceRing(const StepGraph& graph, const Network& network, size_t op,
   for (int slot = 0; slot < operands; ++slot) {
     if (work.operands[slot].gets_gradient) gradient.Give(slot);
   }
+  cost.merges.backward = gradient.merge_seconds();
   cost.backward_bytes =
       std::move(gradient).Finish(kernels.backward, cost.messages);
   return cost;

@@ -28,6 +28,10 @@ struct RingMessages {
 struct RingCost {
   std::vector<RingMessages> messages;
 
+  // The kernels that cut the operands into runs and merge the runs' results,
+  // and each run's launch.
+  Cost merges;
+
   // In the arena during each pass, besides the op's operands and results.
   double forward_bytes = 0;
   double backward_bytes = 0;

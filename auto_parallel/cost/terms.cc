@@ -115,6 +115,7 @@ Cost CostTerms::Op(size_t op, const Assignment& assignment) const {
   Cost cost = Compute(op, cost::FactorSizes(assignment));
   const cost::RingCost ring =
       cost::PriceRing(graph_, network_, op, assignment, cost);
+  cost += ring.merges;
   for (const cost::RingMessages& messages : ring.messages) {
     (messages.in_backward ? cost.backward_communication
                           : cost.forward_communication) +=

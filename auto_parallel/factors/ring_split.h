@@ -7,6 +7,7 @@
 #include "auto_parallel/factors/assignment.h"
 #include "auto_parallel/layout/layout.h"
 #include "auto_parallel/reshard/step.h"
+#include "ir/core/function.h"
 #include "ops/defs/signature.h"
 
 namespace regatta {
@@ -38,11 +39,13 @@ struct RingSplit {
   Piece piece;
   int devices = 1;
   bool is_zigzag = false;
+  int turns = 1;  // How many blocks each device reads, with its own.
   std::vector<RingTensor> operands;
   std::vector<RingTensor> results;
 };
 
-std::optional<RingSplit> RingSplitOf(const ops::Signature& signature,
+std::optional<RingSplit> RingSplitOf(const ir::Op& op,
+                                     const ops::Signature& signature,
                                      const Assignment& assignment);
 
 }  // namespace regatta

@@ -124,7 +124,7 @@ absl::StatusOr<LocalOp> Localize(const ir::Function& function, const ir::Op& op,
   Shards inputs = ShardsOf(function, op.inputs, split.operands, plan, device);
   const Shards outputs =
       ShardsOf(function, op.outputs, split.results, plan, device);
-  if (RingSplitOf(signature, split.assignment)) {
+  if (RingSplitOf(op, signature, split.assignment)) {
     return LocalOp{.outputs = outputs.types, .is_ring = true};
   }
   std::optional<ReshardStep> exchange;

@@ -137,8 +137,8 @@ class RingPartitioner {
   absl::StatusOr<ir::ValueIds> Run(ir::ValueIds inputs) && {
     inputs = MoveOperands(inputs, {}, ring_.At(0));
     ir::ValueIds results(op_.outputs.size(), ir::kNoValue);
-    for (int turn = 0; turn < ring_.devices; ++turn) {
-      const bool is_last = turn + 1 == ring_.devices;
+    for (int turn = 0; turn < ring_.turns; ++turn) {
+      const bool is_last = turn + 1 == ring_.turns;
       ir::ValueIds next =
           MoveOperands(inputs, ring_.At(turn), ring_.At(turn + !is_last));
       const Runs columns = RunsAt(turn);
@@ -211,7 +211,7 @@ class RingPartitioner {
       sum = sum == ir::kNoValue ? own : writer_.Emit("add", {sum, own});
     }
     const RingTensor& tensor = ring_.results[result];
-    sum = turn + 1 < ring_.devices
+    sum = turn + 1 < ring_.turns
               ? Move(sum, tensor, ring_.At(turn), ring_.At(turn + 1))
               : Move(Narrowed(result, sum), tensor, ring_.At(turn), {});
   }
@@ -367,7 +367,7 @@ absl::StatusOr<ir::ValueIds> AddRing(const ir::Function& whole,
                                      ir::ValueIds inputs,
                                      RankProgram& program) {
   std::optional<RingSplit> ring =
-      RingSplitOf(plan.signatures[split.signature], split.assignment);
+      RingSplitOf(op, plan.signatures[split.signature], split.assignment);
   if (!ring) return absl::InternalError(DescribeOp(op) + ": it has no ring");
   return RingPartitioner(whole, op, plan, split, *std::move(ring), device,
                          program)

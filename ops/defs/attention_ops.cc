@@ -12,6 +12,7 @@
 #include "ops/defs/arithmetic.h"
 #include "ops/defs/attention.h"
 #include "ops/defs/attention_loops.h"
+#include "ops/defs/attention_window.h"
 #include "ops/defs/checks.h"
 #include "ops/defs/core_ops.h"
 #include "ops/defs/example.h"
@@ -218,6 +219,14 @@ DimFactors FactorsOfDim(char dim, int64_t size, const AttentionSizes& sizes,
   return {kAttentionKeyHeads, kAttentionGroup};
 }
 
+// Where most rows see a full window, zigzag order would not lighten the busiest
+// rank, and would make the ranks of a ring wait for each other in turn.
+bool LaterRowsHaveMoreWork(const OpView& op) {
+  const std::optional<int64_t> window = SlidingWindowOf(op.attrs);
+  return window ? 2 * *window > SizesOf(op.inputs).keys
+                : op.attrs.Bool("causal");
+}
+
 Signature AttentionSignature(bool is_gradient, const OpView& op) {
   const AttentionSizes sizes = SizesOf(op.inputs);
   Signature signature;
@@ -247,7 +256,7 @@ Signature AttentionSignature(bool is_gradient, const OpView& op) {
     signature.results.resize(op.outputs.size(),
                              factors_of("BSH", op.outputs[1]));
     signature.PassRoundRing(kAttentionQueries, kAttentionKeys,
-                            Ring::Merge::kLogSumExp, op.attrs.Bool("causal"));
+                            Ring::Merge::kLogSumExp, LaterRowsHaveMoreWork(op));
     return signature;
   }
   // A gradient sums over the factors that its operand lacks.
@@ -263,7 +272,7 @@ Signature AttentionSignature(bool is_gradient, const OpView& op) {
     signature.results.push_back(signature.operands[i]);
   }
   signature.PassRoundRing(kAttentionQueries, kAttentionKeys, Ring::Merge::kSum,
-                          op.attrs.Bool("causal"));
+                          LaterRowsHaveMoreWork(op));
   return signature;
 }
 

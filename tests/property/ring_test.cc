@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,7 @@
 #include "gtest/gtest.h"
 #include "ops/defs/attention.h"
 #include "ops/defs/example.h"
+#include "ops/defs/flops.h"
 #include "ops/passes/builder.h"
 #include "runtime/lower/order.h"
 #include "runtime/step/testing/training_problem.h"
@@ -42,6 +44,9 @@ struct RingOptions {
   int64_t window = 0;
   bool padding = false;
   bool documents = false;
+  bool dense_mask = false;
+  bool positions = false;
+  bool hidden_rows = false;
   bool bias = false;  // Trained, and -1e9 all along some rows.
   bool dropout = false;
 };
@@ -60,6 +65,20 @@ class RingModel {
     if (options.documents) {
       masks_.query_documents = masks_.key_documents =
           Input("documents", source_.Data({kInt64, {kBatch, tokens}}, 0, 2));
+    }
+    if (options.dense_mask) {
+      masks_.mask = Input(
+          "mask", source_.Data({kBool, {kBatch, 1, tokens, tokens}}, 0, 1));
+    }
+    const auto last = static_cast<double>(tokens - 1);
+    if (options.positions) {
+      masks_.query_positions = masks_.key_positions =
+          Input("positions", source_.Data({kInt64, {kBatch, tokens}}, 0, last));
+    }
+    if (options.hidden_rows) {
+      masks_.hidden_rows = Input(
+          "hidden",
+          source_.Data({kInt32, {kBatch, kKeyHeads, tokens, 4}}, 0, last));
     }
     if (options.bias) {
       const ValueId blind =
@@ -163,30 +182,40 @@ void ExpectSerialTraining(const RingOptions& options,
         ProgramOf(model, request, 0).steps,
         [](const ReshardStep& step) { return step.kind == StepKind::kRing; }));
     ASSERT_OK_AND_ASSIGN(const Trained split, Train(model.problem, request));
+    EXPECT_NEAR(split.steps[0].loss, serial.steps[0].loss, 1e-4);
     for (const auto& [name, expected] : serial.weights) {
-      double error = 0;
       double largest = 1;
+      for (const double x : expected) largest = std::max(largest, std::abs(x));
       for (size_t i = 0; i < expected.size(); ++i) {
-        error += std::abs(split.weights.at(name)[i] - expected[i]);
-        largest = std::max(largest, std::abs(expected[i]));
+        ASSERT_NEAR(split.weights.at(name)[i], expected[i], 5e-6 * largest)
+            << name << " at " << i;
       }
-      EXPECT_LT(error, 2e-6 * largest * static_cast<double>(expected.size()))
-          << name;
     }
   }
 }
 
 TEST(RingTest, TrainsAsOneDeviceWithEachMask) {
-  for (RingOptions options :
-       std::vector<RingOptions>{{},
-                                {.window = 3},
-                                {.causal = false, .window = 3, .padding = true},
-                                {.documents = true, .dropout = true},
-                                {.bias = true},
-                                {.causal = false, .bias = true}}) {
+  int count = 0;
+  for (RingOptions options : std::vector<RingOptions>{
+           {},
+           {.window = 8, .hidden_rows = true},
+           {.causal = false, .window = 3, .padding = true},
+           {.documents = true, .dropout = true},
+           {.window = 4, .dense_mask = true, .positions = true},
+           {.bias = true},
+           {.causal = false, .bias = true}}) {
     options.tokens = 13;
-    ExpectSerialTraining(options, {OnRing(3)});
+    ExpectSerialTraining(options, {OnRing(2 + ++count % 3)});
   }
+}
+
+// The smallest of the four blocks has three keys, so the first window reaches
+// one block back and the second two.
+TEST(RingTest, TrainsWithANarrowWindow) {
+  ExpectSerialTraining({.tokens = 13, .window = 4, .dropout = true},
+                       {OnRing(4)});
+  ExpectSerialTraining({.tokens = 13, .window = 5, .bias = true},
+                       {OnRing(4), On("a=2,b=2", "x=[_,b*a,_];y=[_,b*a,_]")});
 }
 
 TEST(RingTest, TrainsWhereRanksHaveNoRows) {
@@ -213,23 +242,64 @@ TEST(RingTest, NoRankHoldsAllKeys) {
   }
 }
 
-TEST(RingTest, CausalWorkIsEven) {
-  for (const RingOptions& options : std::vector<RingOptions>{
-           {.tokens = 512}, {.tokens = 509}, {.tokens = 512, .window = 200}}) {
-    const RingModel model(options);
-    std::vector<int64_t> flops;
-    flops.reserve(4);
-    int64_t total = 0;
-    for (int rank = 0; rank < 4; ++rank) {
-      flops.push_back(CountFlops(ProgramOf(model, OnRing(4), rank).function));
-      total += flops.back();
+// Keeping each turn's keys and values would add about a third. Gaps in the
+// arena vary a little from rank to rank.
+TEST(RingTest, ARanksMemoryFollowsItsOwnTokens) {
+  const auto most_bytes = [](int ranks) {
+    const RingModel model({.tokens = 128 * ranks});
+    const Trained trained = Train(model.problem, OnRing(ranks)).value();
+    int64_t most = 0;
+    for (const StepBytes& memory : trained.memory) {
+      most = std::max(most, memory.arena_bytes + memory.saved_bytes);
     }
-    EXPECT_EQ(total, CountFlops(model.problem.module.function));
-    // In plain order, the last rank would have over 1.6 times its share. With a
-    // window, only the first rows have less work than the others.
-    const double slack = options.window > 0 ? 1.2 : 1.01;
-    EXPECT_LE(static_cast<double>(std::ranges::max(flops)),
-              slack * static_cast<double>(total) / 4);
+    return static_cast<double>(most);
+  };
+  EXPECT_LE(most_bytes(16), 1.1 * most_bytes(8));
+}
+
+// Each rank's pairs of a query and a key, in one head.
+Ints PairsOnEachRank(const RingOptions& options, int ranks) {
+  const RingModel model(options);
+  Ints pairs(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const ir::Function part = ProgramOf(model, OnRing(ranks), rank).function;
+    for (const ir::Op& op : part.ops) {
+      if (op.type != ops::kAttentionOp) continue;
+      pairs[rank] += ops::FlopsOf(part, op) / (kBatch * kHeads * 4 * kDepth);
+    }
+  }
+  return pairs;
+}
+
+TEST(RingTest, CausalWorkIsEven) {
+  for (const int ranks : {2, 3, 4, 8}) {
+    EXPECT_EQ(PairsOnEachRank({.tokens = 480}, ranks),
+              Ints(ranks, 480 * 481 / 2 / ranks));
+    // Some ranks must have a row more, which sees about half of the keys.
+    const Ints uneven = PairsOnEachRank({.tokens = 509}, ranks);
+    EXPECT_EQ(std::reduce(uneven.begin(), uneven.end()), 509 * 510 / 2);
+    EXPECT_LE(std::ranges::max(uneven), 509 * 510 / 2 / ranks + 509);
+  }
+}
+
+TEST(RingTest, AWindowLeavesNoRankAThirdOverItsShare) {
+  for (const int64_t window : {1, 100, 240, 241, 300, 479}) {
+    const Ints pairs = PairsOnEachRank({.tokens = 480, .window = window}, 4);
+    const int64_t total = 480 * window - window * (window - 1) / 2;
+    EXPECT_EQ(std::reduce(pairs.begin(), pairs.end()), total);
+    EXPECT_LE(std::ranges::max(pairs), total / 3) << window;
+  }
+}
+
+TEST(RingTest, KeysGoNoFurtherThanTheWindowReaches) {
+  for (const auto& [window, turns] :
+       {std::pair(1, 0), {2, 1}, {65, 1}, {66, 2}, {256, 4}}) {
+    const RankProgram program =
+        ProgramOf(RingModel({.tokens = 512, .window = window}), OnRing(8), 5);
+    EXPECT_EQ(
+        std::ranges::count(program.steps, StepKind::kRing, &ReshardStep::kind),
+        2 * turns)
+        << window;
   }
 }
 
@@ -247,8 +317,10 @@ TEST(RingTest, TheNextBlockTravelsWhileThisOneIsRead) {
   EXPECT_EQ(during_attention, (std::vector{2, 2, 2, 2, 2, 2, 2, 0, 0}));
 }
 
-TEST(RingTest, ThePriceHasItsMessagesAndItsMemory) {
-  const RingModel model({.tokens = 1024});
+// `backward_floats` are those that the backward pass sends for each token.
+void ExpectThePriceOfTheProgram(const RingOptions& options,
+                                int64_t backward_floats) {
+  const RingModel model(options);
   ASSERT_OK_AND_ASSIGN(const StepPlan plan,
                        PropagateStep(model.problem.module, OnRing(4)));
   Cluster cluster = cost::TypicalCore();
@@ -267,11 +339,8 @@ TEST(RingTest, ThePriceHasItsMessagesAndItsMemory) {
     if (collective.step->kind == StepKind::kRing) sent += collective.bytes;
   }
   EXPECT_EQ(priced[CollectiveCost::Phase::kForward], sent);
-  // Into zigzag order or out of it go q, g and dq, and two numbers for each of
-  // their rows. Keys, values and their gradients move four times.
-  constexpr int64_t kRowBytes = kBatch * 256 * 4;
   EXPECT_EQ(priced[CollectiveCost::Phase::kBackward],
-            kRowBytes * (kHeads * (3 * kDepth + 2) + 16 * kKeyHeads * kDepth));
+            kBatch * options.tokens / 4 * backward_floats * SizeOf(kFloat32));
 
   ASSERT_OK_AND_ASSIGN(const Trained trained, Train(model.problem, plan));
   const auto arena = static_cast<double>(trained.memory[1].arena_bytes +
@@ -279,6 +348,16 @@ TEST(RingTest, ThePriceHasItsMessagesAndItsMemory) {
   const MemoryBreakdown& memory = report.memory;
   EXPECT_NEAR(memory.activations + memory.transient + memory.buffers, arena,
               0.2 * arena);
+}
+
+TEST(RingTest, ThePriceHasItsMessagesAndItsMemory) {
+  // Into zigzag order or out of it go q, g and dq, and two numbers for each of
+  // their rows. Keys, values and their gradients move four times.
+  ExpectThePriceOfTheProgram(
+      {.tokens = 1024}, kHeads * (3 * kDepth + 2) + 16 * kKeyHeads * kDepth);
+  // Keys and values go to the next rank, and their gradients there and back.
+  ExpectThePriceOfTheProgram({.tokens = 1024, .window = 100},
+                             6 * kKeyHeads * kDepth);
 }
 
 }  // namespace
