@@ -53,16 +53,7 @@ void Block::Start(const Problem& problem, const BlockIndex& index) {
   problem_ = &problem;
   index_ = index;
   const int64_t group = sizes_.group();
-  int64_t row = index.first / group;
-  int64_t member = index.first % group;
-  for (int64_t i = 0; i < index.count; ++i) {
-    queries_[i] =
-        problem.QueryAt(index.batch, row, index.key_head * group + member);
-    if (++member == group) {
-      member = 0;
-      ++row;
-    }
-  }
+  problem.ListQueries(index.batch, index.key_head * group, group, index.first, absl::MakeSpan(queries_, index.count));
   num_panels_ = CeilDiv(index.count, kPanel);
   const absl::Span<const Query> all(queries_, index.count);
   for (int64_t panel = 0; panel < num_panels_; ++panel) {
@@ -79,16 +70,15 @@ const float* Block::QueryRows(int64_t panel) const {
 }
 
 void Block::LoadPanel(int64_t panel, const Tensor& tensor, float scale,
-                      float* rows, float* columns) const {
+                      float* rows, float* columns) {
   const int64_t depth = tensor.shape()[3];
   const int64_t stride = RowStride(depth);
-  std::array<int64_t, kPanel> offsets = {};
   int64_t count = 0;
   for (const Query& query : panels_[panel].queries) {
-    offsets[count++] = query.index * depth;
+    offsets_[count++] = query.index * depth;
   }
   routines_.load_rows(
-      {tensor.dtype(), tensor.bytes(), offsets.data(), count, depth}, scale,
+      {tensor.dtype(), tensor.bytes(), offsets_.data(), count, depth}, scale,
       rows, stride);
   const int64_t width = RoundUp(count, routines_.lanes);
   std::fill(rows + count * stride, rows + width * stride, 0.0F);
@@ -96,8 +86,7 @@ void Block::LoadPanel(int64_t panel, const Tensor& tensor, float scale,
 }
 
 void Block::ForEachTile(absl::FunctionRef<void(const Tile&)> visit) {
-  const QuerySet all = MakeQuerySet(
-      index_.batch, absl::Span<const Query>(queries_, index_.count));
+  const QuerySet all = JoinPanels(panels());
   shares_bias_ = problem_->has_bias() && all.shares_bias();
   for (KeyRange range = problem_->RangeOf(all); range.begin < range.end;) {
     problem_->TakeKeys(all, range, kBlockKeys, list_);
@@ -112,13 +101,12 @@ void Block::ForEachTile(absl::FunctionRef<void(const Tile&)> visit) {
 void Block::LoadKeys() {
   const auto load = [&](const Tensor& tensor, float* to) {
     const int64_t depth = tensor.shape()[3];
-    std::array<int64_t, kBlockKeys> offsets = {};
     for (int64_t i = 0; i < list_.count; ++i) {
       const int64_t row = index_.batch * sizes_.keys + list_.indices[i];
-      offsets[i] = (row * sizes_.key_heads + index_.key_head) * depth;
+      offsets_[i] = (row * sizes_.key_heads + index_.key_head) * depth;
     }
     routines_.load_rows(
-        {tensor.dtype(), tensor.bytes(), offsets.data(), list_.count, depth}, 1,
+        {tensor.dtype(), tensor.bytes(), offsets_.data(), list_.count, depth}, 1,
         to, RowStride(depth));
   };
   load(*problem_->operands().k, keys_);
@@ -155,12 +143,11 @@ void Block::LoadBias(const QuerySet& set, int64_t first, int64_t end) {
   float* const to = shares_bias_ ? bias_ : bias_rows_;
   if (problem_->bias_varies_by_key() && keys[count - 1] - keys[0] < count) {
     const Tensor& bias = *problem_->operands().bias;
-    std::array<int64_t, kPanel> offsets = {};
     for (int64_t row = 0; row < rows; ++row) {
-      offsets[row] = problem_->BiasOffset(set.queries[row], keys[0]);
+      offsets_[row] = problem_->BiasOffset(set.queries[row], keys[0]);
     }
     routines_.load_rows(
-        {bias.dtype(), bias.bytes(), offsets.data(), rows, count}, 1, to,
+        {bias.dtype(), bias.bytes(), offsets_.data(), rows, count}, 1, to,
         stride);
   } else {
     for (int64_t row = 0; row < rows; ++row) {

@@ -61,7 +61,7 @@ class Block {
 
   // Copies the panel's rows of a [B,S,H,N] tensor, as they are and transposed.
   void LoadPanel(int64_t panel, const Tensor& tensor, float scale, float* rows,
-                 float* columns) const;
+                 float* columns);
 
   // In the order of the keys. It leaves out keys that no query sees.
   void ForEachTile(absl::FunctionRef<void(const Tile&)> visit);
@@ -95,6 +95,7 @@ class Block {
   bool are_loaded_ = false;
   std::optional<bool> are_finite_;
 
+  std::array<int64_t, kBlockKeys> offsets_ = {};  // Of the rows to load.
   Query* queries_;
   Panel* panels_;
   float* query_rows_;

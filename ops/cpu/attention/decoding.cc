@@ -226,9 +226,7 @@ class DecodingPass : public Pass {
       const int64_t batch = row / sizes_.queries;
       const auto own =
           absl::MakeSpan(shared.queries + row * sizes_.heads, sizes_.heads);
-      for (int64_t head = 0; head < sizes_.heads; ++head) {
-        own[head] = problem.QueryAt(batch, row % sizes_.queries, head);
-      }
+      problem.ListQueries(batch, 0, sizes_.heads, row % sizes_.queries * sizes_.heads, own);
       shared.sets[row] = MakeQuerySet(batch, own);
       const auto [begin, end] = problem.RangeOf(shared.sets[row]);
       for (int64_t key = begin; key < end; key += chunk_keys_) {

@@ -39,7 +39,7 @@ class ForwardWorker {
                         -std::numeric_limits<float>::infinity());
       std::ranges::fill(softmax.sum, 0.0F);
     }
-    std::fill_n(sums_, panels * kPanel * stride_, 0.0F);
+    std::fill_n(sums_, index.count * stride_, 0.0F);
     block_.ForEachTile([&](const Tile& tile) { AddTile(tile); });
     for (int64_t panel = 0; panel < panels; ++panel) {
       const RunningSoftmax& softmax = softmax_[panel];

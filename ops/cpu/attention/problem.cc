@@ -25,6 +25,19 @@ int64_t BatchStride(const Tensor& tensor) {
   return batch == 1 ? 0 : tensor.num_elements() / batch;
 }
 
+// Widens the bounds `least` and `most` to take in `low` and `high`.
+[[gnu::always_inline]] inline void Include(const Query& low, const Query& high, Query& least, Query& most) {
+  const auto include = [&](int64_t Query::* field) {
+    least.*field = std::min(least.*field, low.*field);
+    most.*field = std::max(most.*field, high.*field);
+  };
+  include(&Query::position);
+  include(&Query::document);
+  include(&Query::bias_offset);
+  include(&Query::mask_offset);
+  include(&Query::hidden_offset);
+}
+
 }  // namespace
 
 float FloatAt(const Tensor& tensor, int64_t index) {
@@ -35,19 +48,16 @@ float FloatAt(const Tensor& tensor, int64_t index) {
 }
 
 QuerySet MakeQuerySet(int64_t batch, absl::Span<const Query> queries) {
-  QuerySet set{batch, queries, queries[0], queries[0]};
-  for (const auto field :
-       {&Query::position, &Query::document, &Query::bias_offset,
-        &Query::mask_offset, &Query::hidden_offset}) {
-    int64_t least = queries[0].*field;
-    int64_t most = least;
-    for (const Query& query : queries) {
-      least = std::min(least, query.*field);
-      most = std::max(most, query.*field);
-    }
-    set.least.*field = least;
-    set.most.*field = most;
-  }
+  Query least = queries[0];
+  Query most = least;
+  for (const Query& query : queries) Include(query, query, least, most);
+  return {batch, queries, least, most};
+}
+
+QuerySet JoinPanels(absl::Span<const Panel> panels) {
+  QuerySet set = panels[0];
+  for (const Panel& panel : panels) Include(panel.least, panel.most, set.least, set.most);
+  set.queries = absl::MakeConstSpan(set.queries.data(), panels.back().queries.end());
   return set;
 }
 
@@ -104,21 +114,29 @@ Problem::Problem(const Routines& routines, const ir::Attrs& attrs,
   }
 }
 
-Query Problem::QueryAt(int64_t batch, int64_t row, int64_t head) const {
-  Query query{
-      .index = (batch * sizes_.queries + row) * sizes_.heads + head,
-      .position = query_positions_ ? Bounded(query_positions_.At(batch, row))
-                                   : row + query_offset_,
-      .document = query_documents_ ? query_documents_.At(batch, row) : 0,
-      .bias_offset = bias_.OfHead(batch, head) + row * bias_.row,
-      .mask_offset = mask_.OfHead(batch, head) + row * mask_.row,
-      .hidden_offset = hidden_.OfHead(batch, head)};
-  if (has_dropout()) {
-    query.counter += in_.batch_counters->data<int64_t>()[batch];
-    query.counter += in_.head_counters->data<int64_t>()[head];
-    query.counter += in_.query_counters->data<int64_t>()[row];
+void Problem::ListQueries(int64_t batch, int64_t first_head, int64_t heads, int64_t first,
+                          absl::Span<Query> queries) const {
+  int64_t row = first / heads;
+  int64_t head = first_head + first % heads;
+  for (Query& query : queries) {
+    query.index = (batch * sizes_.queries + row) * sizes_.heads + head;
+    query.position = query_positions_ ? Bounded(query_positions_.At(batch, row))
+                                      : row + query_offset_;
+    query.document = query_documents_ ? query_documents_.At(batch, row) : 0;
+    query.bias_offset = bias_.OfHead(batch, head) + row * bias_.row;
+    query.mask_offset = mask_.OfHead(batch, head) + row * mask_.row;
+    query.hidden_offset = hidden_.OfHead(batch, head);
+    query.counter = 0;
+    if (has_dropout()) {
+      query.counter += in_.batch_counters->data<int64_t>()[batch];
+      query.counter += in_.head_counters->data<int64_t>()[head];
+      query.counter += in_.query_counters->data<int64_t>()[row];
+    }
+    if (++head == first_head + heads) {
+      head = first_head;
+      ++row;
+    }
   }
-  return query;
 }
 
 int64_t Problem::KeyPosition(int64_t batch, int64_t key) const {

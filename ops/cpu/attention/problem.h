@@ -51,6 +51,9 @@ struct Panel : QuerySet {
   uint64_t counters[kPanel];
 };
 
+// Of consecutive panels.
+QuerySet JoinPanels(absl::Span<const Panel> panels);
+
 struct KeyRange {
   int64_t begin = 0;
   int64_t end = 0;
@@ -83,7 +86,10 @@ class Problem {
   // What dropout multiplies the kept probabilities by.
   float dropout_gain() const { return dropout_gain_; }
 
-  Query QueryAt(int64_t batch, int64_t row, int64_t head) const;
+  // Counts from `first` through the rows, and in each through `heads` heads
+  // from `first_head`.
+  void ListQueries(int64_t batch, int64_t first_head, int64_t heads, int64_t first,
+                   absl::Span<Query> queries) const;
 
   // The queries see no key outside it.
   KeyRange RangeOf(const QuerySet& set) const;

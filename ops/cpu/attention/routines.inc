@@ -1,6 +1,6 @@
 // The bodies of routines.h. The file that includes this in its own namespace
 // has defined REGATTA_TARGET, kLanes, kTileRows, Vector, Mask, Splat, MulAdd,
-// Max, Fold, LoadFloat16 and LoadBFloat16. No lambda runs, since it would
+// Max, Fold, LoadFirst, LoadFloat16 and LoadBFloat16. No lambda runs, since it would
 // not be compiled for the target.
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -128,6 +128,11 @@ REGATTA_TARGET void LoadRowsOf(const SourceRows& source, float scale, float* to,
       Store(to + i, LoadElements<kType>(from + i * kBytes) * Splat(scale));
     }
     if (rest == 0) continue;
+    if constexpr (kType == DataType::kFloat32) {
+      const auto* const floats = reinterpret_cast<const float*>(from);
+      Store(to + whole, LoadFirst(floats + whole, rest) * Splat(scale));
+      continue;
+    }
     alignas(Vector) std::byte last[sizeof(Vector)] = {};
     std::memcpy(last, from + whole * kBytes, rest * kBytes);
     Store(to + whole, LoadElements<kType>(last) * Splat(scale));

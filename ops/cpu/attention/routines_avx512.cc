@@ -37,6 +37,9 @@ REGATTA_TARGET inline __m128 Fold(Vector x) {
       _mm512_extractf32x8_ps(x, 0) + _mm512_extractf32x8_ps(x, 1);
   return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
 }
+REGATTA_TARGET inline Vector LoadFirst(const float* from, int64_t count) {
+  return _mm512_maskz_loadu_ps(kAllLanes >> (kLanes - count), from);
+}
 REGATTA_TARGET inline __m256i LoadHalves(const std::byte* from) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
 }

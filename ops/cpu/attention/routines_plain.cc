@@ -27,6 +27,9 @@ Vector Splat(float x) { return _mm_set1_ps(x); }
 Vector MulAdd(Vector a, Vector b, Vector c) { return a * b + c; }
 Vector Max(Vector a, Vector b) { return _mm_max_ps(a, b); }
 __m128 Fold(Vector x) { return x; }
+Vector LoadFirst(const float* from, int64_t count) {
+  return _mm_setr_ps(from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0);
+}
 
 Vector LoadHalves(DataType dtype, const std::byte* from) {
   float floats[kLanes];
