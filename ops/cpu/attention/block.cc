@@ -53,7 +53,8 @@ void Block::Start(const Problem& problem, const BlockIndex& index) {
   problem_ = &problem;
   index_ = index;
   const int64_t group = sizes_.group();
-  problem.ListQueries(index.batch, index.key_head * group, group, index.first, absl::MakeSpan(queries_, index.count));
+  problem.ListQueries(index.batch, index.key_head * group, group, index.first,
+                      absl::MakeSpan(queries_, index.count));
   num_panels_ = CeilDiv(index.count, kPanel);
   const absl::Span<const Query> all(queries_, index.count);
   for (int64_t panel = 0; panel < num_panels_; ++panel) {
@@ -106,8 +107,8 @@ void Block::LoadKeys() {
       offsets_[i] = (row * sizes_.key_heads + index_.key_head) * depth;
     }
     routines_.load_rows(
-        {tensor.dtype(), tensor.bytes(), offsets_.data(), list_.count, depth}, 1,
-        to, RowStride(depth));
+        {tensor.dtype(), tensor.bytes(), offsets_.data(), list_.count, depth},
+        1, to, RowStride(depth));
   };
   load(*problem_->operands().k, keys_);
   load(*problem_->operands().v, values_);

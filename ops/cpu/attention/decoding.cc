@@ -25,7 +25,7 @@ namespace {
 constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 constexpr int64_t kMaxChunkKeys = KeyList::kCapacity;
 constexpr int64_t kChunkElements = 128 * 1024;
-constexpr int64_t kGroupsAhead = 2;
+constexpr int64_t kLeastBytesAhead = 10 * 1024;
 
 // One head's softmax over a chunk.
 struct ChunkSoftmax {
@@ -102,20 +102,23 @@ class DecodingWorker {
     const int64_t heads = sizes_.key_heads;
     KeyGroup group{
         .key_heads = heads, .group = sizes_.group(), .depth = Padded(depth)};
-    const bool is_direct =
-        tensor.dtype() == DataType::kFloat32 && group.depth == depth;
+    const auto bytes = static_cast<int64_t>(SizeOf(tensor.dtype()));
+    const bool is_direct = group.depth == depth;
     if (is_direct) {
-      group.ahead = FloatBytes(kGroupsAhead * KeyGroup::kSize * heads * depth);
+      group.dtype = tensor.dtype();
+      group.ahead =
+          std::max(KeyGroup::kSize * heads * depth * bytes, kLeastBytesAhead);
     }
     for (int64_t first = 0; first < list_.count; first += KeyGroup::kSize) {
       for (int64_t i = 0; i < KeyGroup::kSize; ++i) {
         const int64_t key = list_.indices[std::min(first + i, list_.count - 1)];
         const int64_t start = (batch * sizes_.keys + key) * heads * depth;
         if (is_direct) {
-          group.rows[i] = tensor.data<float>() + start;
+          group.rows[i] = tensor.bytes() + start * bytes;
           continue;
         }
-        group.rows[i] = copies_ + i * heads * group.depth;
+        group.rows[i] =
+            reinterpret_cast<std::byte*>(copies_ + i * heads * group.depth);
         for (int64_t head = 0; head < heads; ++head) {
           offsets_[i * heads + head] = start + head * depth;
         }
@@ -133,7 +136,7 @@ class DecodingWorker {
   const ops::AttentionSizes sizes_;
   float* queries_;
   float* scores_;
-  float* copies_;  // Of a group that has halves or needs padding.
+  float* copies_;  // Of a group that needs padding.
   int64_t* offsets_;
 
   KeyList list_;  // The keys of the chunk that some head sees.
@@ -226,7 +229,8 @@ class DecodingPass : public Pass {
       const int64_t batch = row / sizes_.queries;
       const auto own =
           absl::MakeSpan(shared.queries + row * sizes_.heads, sizes_.heads);
-      problem.ListQueries(batch, 0, sizes_.heads, row % sizes_.queries * sizes_.heads, own);
+      problem.ListQueries(batch, 0, sizes_.heads,
+                          row % sizes_.queries * sizes_.heads, own);
       shared.sets[row] = MakeQuerySet(batch, own);
       const auto [begin, end] = problem.RangeOf(shared.sets[row]);
       for (int64_t key = begin; key < end; key += chunk_keys_) {

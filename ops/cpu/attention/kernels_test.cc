@@ -10,6 +10,8 @@
 
 #include "framework/base/tensor.h"
 #include "gtest/gtest.h"
+#include "ops/cpu/attention/passes.h"
+#include "ops/cpu/attention/routines.h"
 #include "ops/cpu/parallel.h"
 #include "ops/cpu/testing/kernel_checks.h"
 #include "ops/defs/attention.h"
@@ -146,17 +148,27 @@ struct Use {
   Tensor g;
 };
 
+// Owns what a request for `use` points to.
+struct Request {
+  Request(std::string_view type, const ops::OpExample& use, KernelSet kernels)
+      : inputs(ops::TypesOf(use.inputs)),
+        outputs(ops::FindOp(type)->infer(inputs, use.attrs).value()),
+        request{type,
+                {inputs, outputs, use.attrs},
+                absl::MakeConstSpan(kIsWeight, inputs.size()),
+                kernels} {}
+
+  static constexpr bool kIsWeight[ops::kNumAttentionOperands] = {};
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  KernelRequest request;
+};
+
 Tensors RunFast(std::string_view type, const ops::OpExample& use,
                 KernelSet kernels, int threads) {
   const ThreadScope scope(threads);
-  const std::vector<TensorType> inputs = ops::TypesOf(use.inputs);
-  const auto outputs = ops::FindOp(type)->infer(inputs, use.attrs).value();
-  const bool is_weight[ops::kNumAttentionOperands] = {};
-  const KernelRequest request{type,
-                              {inputs, outputs, use.attrs},
-                              absl::MakeConstSpan(is_weight, inputs.size()),
-                              kernels};
-  return RunKernel(*MakeAttention(request), request, use.inputs).value();
+  const Request of(type, use, kernels);
+  return RunKernel(*MakeAttention(of.request), of.request, use.inputs).value();
 }
 
 Tensor AsFloats(const Tensor& tensor) {
@@ -216,6 +228,45 @@ TEST(AttentionKernelsTest, MatchEvaluateUnderAllMasks) {
             seed);
     use.AddRandomMasks();
     ExpectBothPasses(use, source.OneIn(8) ? 3 : 1);
+  }
+}
+
+TEST(AttentionKernelsTest, MatchEvaluateOverManyBlocks) {
+  for (int seed = 0; seed < 12 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Use use({1, 290, 301, 2, 1, 5, 3}, kFloat32, seed);
+    use.AddRandomMasks();
+    ExpectBothPasses(use, 1 + seed % 3);
+  }
+}
+
+// Wide heads make short chunks of keys, and large groups several tiles.
+TEST(AttentionKernelsTest, MatchEvaluateForOneToken) {
+  for (int seed = 0; seed < 63 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    ExampleSource source(~seed);
+    const int64_t key_heads = source.Pick({1, 3, 9});
+    Use use({2, 1, source.Int(1, 140), key_heads * (1 + seed % 9), key_heads,
+             source.Pick({16, 40, 64}), source.Pick({16, 48, 67})},
+            source.Pick({kFloat32, kFloat16, kBFloat16}), seed);
+    if (source.Bool()) use.AddRandomMasks();
+    ExpectAsEvaluated(ops::kAttentionOp, use.Forward(), 1 + seed % 2);
+  }
+}
+
+// The scores are exact, and thousands apart or else tied.
+TEST(AttentionKernelsTest, TakeHugeScores) {
+  for (const int64_t queries : {1, 70}) {
+    Use use({1, queries, 210, 2, 2, 4, 8}, kFloat32, 5);
+    for (Tensor* tensor : {&*use.in.q, &*use.in.k}) {
+      *tensor = Table(tensor->type(),
+                      [&](int64_t) { return 128 * use.source.Int(-2, 2); });
+    }
+    use.attrs.Set("causal", true);
+    use.attrs.Set("query_offset", 210 - queries);
+    for (const Tensor& result : ExpectBothPasses(use)) {
+      for (const double x : result.ToDoubles()) ASSERT_TRUE(std::isfinite(x));
+    }
   }
 }
 
@@ -291,6 +342,94 @@ TEST(AttentionKernelsTest, NormalizeRowsThatABiasSwallows) {
     });
     ExpectBothPasses(use);
   }
+}
+
+int64_t multiply_adds = 0;
+
+// What both passes multiply, as a share of that for all the scores.
+double ShareOfWork(const Use& use) {
+  Routines counting = PlainRoutines();
+  counting.multiply = [](const Product& product) {
+    multiply_adds += product.rows * product.columns * product.inner;
+    PlainRoutines().multiply(product);
+  };
+  const ThreadScope scope(1);
+  const auto run = [&](std::string_view type, const ops::OpExample& example,
+                       auto make) {
+    const Request of(type, example, KernelSet::kPlain);
+    return RunKernel(*make(of.request, counting), of.request, example.inputs)
+        .value();
+  };
+  multiply_adds = 0;
+  const Tensors results = run(ops::kAttentionOp, use.Forward(), MakeForward);
+  run(ops::kAttentionGradOp, use.Backward(results, false), MakeBackward);
+  return static_cast<double>(multiply_adds) /
+         static_cast<double>(7 * use.sizes.queries * use.sizes.keys *
+                             use.sizes.depth);
+}
+
+TEST(AttentionKernelsTest, SkipMaskedBlocks) {
+  constexpr int64_t kTokens = 512;
+  const auto share = [](auto hide) {
+    Use use({1, kTokens, kTokens, 1, 1, 4, 4}, kFloat32, 6);
+    hide(use);
+    return ShareOfWork(use);
+  };
+  const auto is_in_block = [](int64_t i) {
+    return i / kTokens / 64 == i % kTokens / 64;
+  };
+  EXPECT_EQ(share([](Use&) {}), 1);
+  // A panel's queries see up to kPanel - 1 keys more than one of them does.
+  EXPECT_EQ(share([](Use& use) { use.attrs.Set("causal", true); }),
+            (kTokens + kPanel) / 2.0 / kTokens);
+  EXPECT_LT(share([](Use& use) {
+              use.attrs.Set("causal", true);
+              use.attrs.Set("window", 64);
+            }),
+            (64.0 + kPanel) / kTokens);
+  EXPECT_EQ(share([](Use& use) {
+              use.in.key_mask = Table({kBool, {1, kTokens}},
+                                      [](int64_t i) { return i % 8 == 0; });
+            }),
+            0.125);
+  EXPECT_EQ(share([](Use& use) {
+              use.in.query_documents = use.in.key_documents = Table(
+                  {kInt32, {1, kTokens}}, [](int64_t i) { return i / 64; });
+            }),
+            0.125);
+  EXPECT_EQ(share([](Use& use) {
+              use.in.hidden_rows =
+                  Table({kInt32, {1, 1, kTokens, 2}},
+                        [](int64_t i) { return i % 2 == 0 ? 64 : kTokens; });
+            }),
+            0.125);
+  const Shape scores = {1, 1, kTokens, kTokens};
+  EXPECT_EQ(share([&](Use& use) {
+              use.in.mask = Table({kBool, scores}, is_in_block);
+            }),
+            0.125);
+  EXPECT_EQ(share([&](Use& use) {
+              use.in.bias = Table({kFloat32, scores}, [&](int64_t i) {
+                return is_in_block(i) ? 0 : -kInf;
+              });
+            }),
+            0.125);
+}
+
+TEST(AttentionKernelsTest, NeedScratchThatIsLinearInTheTokens) {
+  const ThreadScope scope(2);
+  const auto bytes = [](std::string_view type, int64_t tokens) {
+    const Use use({1, tokens, tokens, 2, 2, 1, 1}, kFloat32, 7);
+    const Tensor logs = Tensor::Full({kFloat32, {1, tokens, 2}}, 0);
+    const ops::OpExample example = type == ops::kAttentionOp
+                                       ? use.Forward()
+                                       : use.Backward({use.g, logs}, false);
+    return MakeAttention(Request(type, example, HostKernelSet()).request)
+        ->scratch_bytes();
+  };
+  EXPECT_EQ(bytes(ops::kAttentionOp, 16384), bytes(ops::kAttentionOp, 2048));
+  EXPECT_LE(bytes(ops::kAttentionGradOp, 16384),
+            8 * bytes(ops::kAttentionGradOp, 2048));
 }
 
 // One key head for three threads, so the gradient is summed from parts.

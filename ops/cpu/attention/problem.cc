@@ -26,7 +26,8 @@ int64_t BatchStride(const Tensor& tensor) {
 }
 
 // Widens the bounds `least` and `most` to take in `low` and `high`.
-[[gnu::always_inline]] inline void Include(const Query& low, const Query& high, Query& least, Query& most) {
+[[gnu::always_inline]] inline void Include(const Query& low, const Query& high,
+                                           Query& least, Query& most) {
   const auto include = [&](int64_t Query::* field) {
     least.*field = std::min(least.*field, low.*field);
     most.*field = std::max(most.*field, high.*field);
@@ -56,8 +57,10 @@ QuerySet MakeQuerySet(int64_t batch, absl::Span<const Query> queries) {
 
 QuerySet JoinPanels(absl::Span<const Panel> panels) {
   QuerySet set = panels[0];
-  for (const Panel& panel : panels) Include(panel.least, panel.most, set.least, set.most);
-  set.queries = absl::MakeConstSpan(set.queries.data(), panels.back().queries.end());
+  for (const Panel& panel : panels)
+    Include(panel.least, panel.most, set.least, set.most);
+  set.queries =
+      absl::MakeConstSpan(set.queries.data(), panels.back().queries.end());
   return set;
 }
 
@@ -114,8 +117,8 @@ Problem::Problem(const Routines& routines, const ir::Attrs& attrs,
   }
 }
 
-void Problem::ListQueries(int64_t batch, int64_t first_head, int64_t heads, int64_t first,
-                          absl::Span<Query> queries) const {
+void Problem::ListQueries(int64_t batch, int64_t first_head, int64_t heads,
+                          int64_t first, absl::Span<Query> queries) const {
   int64_t row = first / heads;
   int64_t head = first_head + first % heads;
   for (Query& query : queries) {

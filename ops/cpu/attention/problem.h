@@ -88,8 +88,8 @@ class Problem {
 
   // Counts from `first` through the rows, and in each through `heads` heads
   // from `first_head`.
-  void ListQueries(int64_t batch, int64_t first_head, int64_t heads, int64_t first,
-                   absl::Span<Query> queries) const;
+  void ListQueries(int64_t batch, int64_t first_head, int64_t heads,
+                   int64_t first, absl::Span<Query> queries) const;
 
   // The queries see no key outside it.
   KeyRange RangeOf(const QuerySet& set) const;

@@ -72,12 +72,13 @@ struct SourceRows {
 struct KeyGroup {
   static constexpr int kSize = 4;
 
-  const float* rows[kSize] = {};
+  DataType dtype = DataType::kFloat32;
+  const std::byte* rows[kSize] = {};
   int64_t key_heads = 0;
   int64_t group = 0;
   int64_t depth = 0;  // Padded to a multiple of the lanes.
 
-  // The bytes from these rows to those that are worth prefetching.
+  // The bytes from the first row to the group that is worth prefetching.
   int64_t ahead = 0;
 };
 

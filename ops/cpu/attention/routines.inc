@@ -1,7 +1,7 @@
 // The bodies of routines.h. The file that includes this in its own namespace
 // has defined REGATTA_TARGET, kLanes, kTileRows, Vector, Mask, Splat, MulAdd,
-// Max, Fold, LoadFirst, LoadFloat16 and LoadBFloat16. No lambda runs, since it would
-// not be compiled for the target.
+// Max, ZipLow, ZipHigh, Fold, LoadFirst, LoadFloat16 and LoadBFloat16. No
+// lambda runs, since it would not be compiled for the target.
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -22,7 +22,8 @@ REGATTA_INLINE void Store(float* to, Vector value) {
 REGATTA_INLINE Vector Exp(Vector x) {
   // x = n ln 2 + r. The sum leaves n + 127 in the lowest bits.
   const Vector rounder = Splat(0x1.8p23F + 127);
-  const Vector shifted = MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
+  const Vector shifted =
+      MulAdd(x, Splat(std::numbers::log2e_v<float>), rounder);
   const Vector n = shifted - rounder;
   const Vector r =
       MulAdd(n, Splat(2.12194440e-4F), MulAdd(n, Splat(-0.693359375F), x));
@@ -58,7 +59,9 @@ REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
     for (int r = 0; r < kRows; ++r) {
       const Vector factor = Splat(a[r * row_stride]);
       sums[r][0] = MulAdd(factor, first, sums[r][0]);
-      if constexpr (kVectors == 2) sums[r][1] = MulAdd(factor, last, sums[r][1]);
+      if constexpr (kVectors == 2) {
+        sums[r][1] = MulAdd(factor, last, sums[r][1]);
+      }
     }
     a += inner_stride;
     b += b_stride;
@@ -72,7 +75,8 @@ REGATTA_INLINE void MultiplyTile(const Product& product, int64_t row,
       const Vector decay = Splat(decays == nullptr ? 1 : decays[row + r]);
 #pragma GCC unroll 2
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = MulAdd(Load(c + r * stride + v * kLanes), decay, sums[r][v]);
+        sums[r][v] =
+            MulAdd(Load(c + r * stride + v * kLanes), decay, sums[r][v]);
       }
     }
   }
@@ -102,11 +106,15 @@ REGATTA_TARGET void MultiplyRows(const Product& product, int64_t row) {
     if (column < product.columns) MultiplyTile<kRows, 1>(product, row, column);
   }
   if constexpr (kRows > 1) {
-    if (row < product.rows) MultiplyRows<(kRows > 4 ? 4 : kRows / 2)>(product, row);
+    constexpr int kFewer = kRows > 4 ? 4 : kRows / 2;
+    if (row < product.rows) MultiplyRows<kFewer>(product, row);
   }
 }
 
 void Multiply(const Product& product) { MultiplyRows<kTileRows>(product, 0); }
+
+template <DataType kType>
+constexpr int64_t kBytesOf = kType == DataType::kFloat32 ? 4 : 2;
 
 template <DataType kType>
 REGATTA_INLINE Vector LoadElements(const std::byte* from) {
@@ -118,7 +126,7 @@ REGATTA_INLINE Vector LoadElements(const std::byte* from) {
 template <DataType kType>
 REGATTA_TARGET void LoadRowsOf(const SourceRows& source, float scale, float* to,
                                int64_t stride) {
-  constexpr int64_t kBytes = kType == DataType::kFloat32 ? 4 : 2;
+  constexpr int64_t kBytes = kBytesOf<kType>;
   const int64_t whole = source.columns / kLanes * kLanes;
   const int64_t rest = source.columns - whole;
   const int64_t rows = source.rows;
@@ -153,6 +161,14 @@ void LoadRows(const SourceRows& source, float scale, float* to,
 REGATTA_INLINE float SumOfLanes(Vector x) {
   const __m128 four = Fold(x);
   return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+// Each lane is the sum of one vector's lanes.
+REGATTA_INLINE __m128 SumEach(Vector a, Vector b, Vector c, Vector d) {
+  const Vector ab = ZipLow(a, b) + ZipHigh(a, b);
+  const Vector cd = ZipLow(c, d) + ZipHigh(c, d);
+  const __m128 all = Fold(ZipLow(ab, cd) + ZipHigh(ab, cd));
+  return _mm_shuffle_ps(all, all, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
 REGATTA_TARGET bool AreFinite(const float* data, int64_t rows, int64_t columns,
@@ -202,7 +218,8 @@ REGATTA_TARGET PanelBits WhichDraw(const uint64_t* counters, uint64_t counter,
                                    uint64_t random_key, float rate) {
   PanelBits bits = 0;
   for (int i = 0; i < kPanel; ++i) {
-    const auto draw = ops::RandomUniform<float>(random_key, counters[i] + counter);
+    const auto draw =
+        ops::RandomUniform<float>(random_key, counters[i] + counter);
     bits |= kQueryBits[i] & -PanelBits{rate <= draw};
   }
   return bits;
@@ -266,81 +283,161 @@ REGATTA_TARGET void DifferentiateSoftmax(ScoreTile tile, float* gradients,
   }
 }
 
-REGATTA_INLINE void Prefetch(const KeyGroup& keys, int64_t start) {
-  if (keys.ahead == 0) return;
-  for (const float* row : keys.rows) {
-    // It may be past the tensor's end, where no pointer may go.
-    const uintptr_t first = reinterpret_cast<uintptr_t>(row + start) + keys.ahead;
-    for (int64_t i = 0; i < keys.depth; i += kMaxLanes) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<void*>(first + i * sizeof(float)));
-    }
+// The heads of a group that share each load of a key.
+constexpr int kTileHeads = kTileRows == 8 ? 4 : 2;
+
+// As much of a later group as a vector of each key is, in the order of memory.
+template <DataType kType>
+REGATTA_INLINE void Prefetch(const KeyGroup& keys, int64_t column) {
+  constexpr int64_t kStep = KeyGroup::kSize * kBytesOf<kType>;
+  // It may be past the tensor's end, where no pointer may go.
+  const uintptr_t first =
+      reinterpret_cast<uintptr_t>(keys.rows[0]) + keys.ahead + column * kStep;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kLanes * kStep; i += kMaxLanes * sizeof(float)) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<void*>(first + i));
   }
 }
 
-REGATTA_TARGET void ScoreGroup(const KeyGroup& group, const float* queries,
+template <DataType kType>
+REGATTA_INLINE Vector LoadKey(const KeyGroup& keys, int key, int64_t column) {
+  return LoadElements<kType>(keys.rows[key] + column * kBytesOf<kType>);
+}
+
+// `heads` heads, kHeads at a time, against the key head at column `start`.
+template <DataType kType, int kHeads>
+REGATTA_INLINE void ScoreHeads(const KeyGroup& keys, int64_t start,
+                               int64_t heads, const float* queries,
                                float* scores, int64_t stride) {
-  const KeyGroup keys = group;
-  for (int64_t head = 0; head < keys.key_heads; ++head) {
-    const int64_t start = head * keys.depth;
-    Prefetch(keys, start);
-    for (int64_t g = 0; g < keys.group; ++g) {
-      Vector sums[KeyGroup::kSize] = {};
-      for (int64_t i = 0; i < keys.depth; i += kLanes) {
-        const Vector query = Load(queries + i);
+  for (; heads >= kHeads; heads -= kHeads) {
+    Vector sums[kHeads][KeyGroup::kSize];
+#pragma GCC unroll 16
+    for (int i = 0; i < kHeads * KeyGroup::kSize; ++i) {
+      sums[i / KeyGroup::kSize][i % KeyGroup::kSize] = Splat(0);
+    }
+    for (int64_t i = 0; i < keys.depth; i += kLanes) {
+      Prefetch<kType>(keys, start + i);
 #pragma GCC unroll 4
-        for (int key = 0; key < KeyGroup::kSize; ++key) {
-          sums[key] = MulAdd(Load(keys.rows[key] + start + i), query, sums[key]);
+      for (int key = 0; key < KeyGroup::kSize; ++key) {
+        const Vector factor = LoadKey<kType>(keys, key, start + i);
+#pragma GCC unroll 4
+        for (int h = 0; h < kHeads; ++h) {
+          sums[h][key] =
+              MulAdd(factor, Load(queries + h * keys.depth + i), sums[h][key]);
         }
       }
-      __m128 a = Fold(sums[0]);
-      __m128 b = Fold(sums[1]);
-      __m128 c = Fold(sums[2]);
-      __m128 d = Fold(sums[3]);
-      _MM_TRANSPOSE4_PS(a, b, c, d);
-      _mm_storeu_ps(scores, (a + b) + (c + d));
-      queries += keys.depth;
-      scores += stride;
     }
+#pragma GCC unroll 4
+    for (int h = 0; h < kHeads; ++h) {
+      _mm_storeu_ps(scores + h * stride,
+                    SumEach(sums[h][0], sums[h][1], sums[h][2], sums[h][3]));
+    }
+    queries += kHeads * keys.depth;
+    scores += kHeads * stride;
+  }
+  if constexpr (kHeads > 1) {
+    ScoreHeads<kType, kHeads - 1>(keys, start, heads, queries, scores, stride);
   }
 }
 
-REGATTA_INLINE void WeighOneByOne(const KeyGroup& values, int64_t start,
+template <DataType kType>
+REGATTA_TARGET void ScoreGroupOf(const KeyGroup& group, const float* queries,
+                                 float* scores, int64_t stride) {
+  const KeyGroup keys = group;
+  for (int64_t head = 0; head < keys.key_heads; ++head) {
+    const int64_t first = head * keys.group;
+    ScoreHeads<kType, kTileHeads>(keys, head * keys.depth, keys.group,
+                                  queries + first * keys.depth,
+                                  scores + first * stride, stride);
+  }
+}
+
+void ScoreGroup(const KeyGroup& keys, const float* queries, float* scores,
+                int64_t stride) {
+  (keys.dtype == DataType::kFloat16    ? ScoreGroupOf<DataType::kFloat16>
+   : keys.dtype == DataType::kBFloat16 ? ScoreGroupOf<DataType::kBFloat16>
+                                       : ScoreGroupOf<DataType::kFloat32>)(
+      keys, queries, scores, stride);
+}
+
+template <DataType kType>
+REGATTA_TARGET void WeighOneByOne(const KeyGroup& values, int64_t start,
                                   const float* weights, float* sums) {
   for (int key = 0; key < KeyGroup::kSize; ++key) {
     if (weights[key] == 0) continue;
     for (int64_t i = 0; i < values.depth; i += kLanes) {
-      Store(sums + i, MulAdd(Load(values.rows[key] + start + i),
+      Store(sums + i, MulAdd(LoadKey<kType>(values, key, start + i),
                              Splat(weights[key]), Load(sums + i)));
     }
   }
 }
 
-REGATTA_TARGET void WeighGroup(const KeyGroup& group, const float* weights,
+template <DataType kType, int kHeads>
+REGATTA_INLINE void WeighHeads(const KeyGroup& values, int64_t start,
+                               int64_t heads, const float* weights,
                                int64_t stride, float* sums) {
-  const KeyGroup values = group;
-  for (int64_t head = 0; head < values.key_heads; ++head) {
-    const int64_t start = head * values.depth;
-    Prefetch(values, start);
-    for (int64_t g = 0; g < values.group;
-         ++g, weights += stride, sums += values.depth) {
-      const __m128 is_zero = _mm_cmpeq_ps(_mm_loadu_ps(weights), __m128{});
-      if (_mm_movemask_ps(is_zero) != 0) {
-        WeighOneByOne(values, start, weights, sums);
-        continue;
+  const int64_t depth = values.depth;
+  for (; heads >= kHeads;
+       heads -= kHeads, weights += kHeads * stride, sums += kHeads * depth) {
+    __m128 is_zero = {};
+    Vector factors[kHeads][KeyGroup::kSize];
+#pragma GCC unroll 4
+    for (int h = 0; h < kHeads; ++h) {
+      const float* const own = weights + h * stride;
+      is_zero = _mm_or_ps(is_zero, _mm_cmpeq_ps(_mm_loadu_ps(own), __m128{}));
+#pragma GCC unroll 4
+      for (int key = 0; key < KeyGroup::kSize; ++key) {
+        factors[h][key] = Splat(own[key]);
       }
-      const Vector factors[] = {Splat(weights[0]), Splat(weights[1]),
-                                Splat(weights[2]), Splat(weights[3])};
-      for (int64_t i = 0; i < values.depth; i += kLanes) {
-        Vector sum = Load(sums + i);
+    }
+    if (_mm_movemask_ps(is_zero) != 0) {
+      for (int h = 0; h < kHeads; ++h) {
+        WeighOneByOne<kType>(values, start, weights + h * stride,
+                             sums + h * depth);
+      }
+      continue;
+    }
+    for (int64_t i = 0; i < depth; i += kLanes) {
+      Prefetch<kType>(values, start + i);
+      const Vector rows[] = {LoadKey<kType>(values, 0, start + i),
+                             LoadKey<kType>(values, 1, start + i),
+                             LoadKey<kType>(values, 2, start + i),
+                             LoadKey<kType>(values, 3, start + i)};
+#pragma GCC unroll 4
+      for (int h = 0; h < kHeads; ++h) {
+        Vector sum = Load(sums + h * depth + i);
 #pragma GCC unroll 4
         for (int key = 0; key < KeyGroup::kSize; ++key) {
-          sum = MulAdd(Load(values.rows[key] + start + i), factors[key], sum);
+          sum = MulAdd(rows[key], factors[h][key], sum);
         }
-        Store(sums + i, sum);
+        Store(sums + h * depth + i, sum);
       }
     }
   }
+  if constexpr (kHeads > 1) {
+    WeighHeads<kType, kHeads - 1>(values, start, heads, weights, stride, sums);
+  }
+}
+
+template <DataType kType>
+REGATTA_TARGET void WeighGroupOf(const KeyGroup& group, const float* weights,
+                                 int64_t stride, float* sums) {
+  const KeyGroup values = group;
+  for (int64_t head = 0; head < values.key_heads; ++head) {
+    const int64_t first = head * values.group;
+    WeighHeads<kType, kTileHeads>(values, head * values.depth, values.group,
+                                  weights + first * stride, stride,
+                                  sums + first * values.depth);
+  }
+}
+
+void WeighGroup(const KeyGroup& values, const float* weights, int64_t stride,
+                float* sums) {
+  (values.dtype == DataType::kFloat16    ? WeighGroupOf<DataType::kFloat16>
+   : values.dtype == DataType::kBFloat16 ? WeighGroupOf<DataType::kBFloat16>
+                                         : WeighGroupOf<DataType::kFloat32>)(
+      values, weights, stride, sums);
 }
 
 REGATTA_TARGET float ExponentiateRow(float* scores, int64_t count,

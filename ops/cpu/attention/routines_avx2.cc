@@ -29,12 +29,20 @@ REGATTA_TARGET inline Vector MulAdd(Vector a, Vector b, Vector c) {
 REGATTA_TARGET inline Vector Max(Vector a, Vector b) {
   return _mm256_max_ps(a, b);
 }
+REGATTA_TARGET inline Vector ZipLow(Vector a, Vector b) {
+  return _mm256_unpacklo_ps(a, b);
+}
+REGATTA_TARGET inline Vector ZipHigh(Vector a, Vector b) {
+  return _mm256_unpackhi_ps(a, b);
+}
 REGATTA_TARGET inline __m128 Fold(Vector x) {
   return _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
 }
 REGATTA_TARGET inline Vector LoadFirst(const float* from, int64_t count) {
   const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-  return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes));
+  return _mm256_maskload_ps(
+      from,
+      _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes));
 }
 REGATTA_TARGET inline __m128i LoadHalves(const std::byte* from) {
   return _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));

@@ -32,6 +32,12 @@ REGATTA_TARGET inline Vector MulAdd(Vector a, Vector b, Vector c) {
 REGATTA_TARGET inline Vector Max(Vector a, Vector b) {
   return _mm512_maskz_max_ps(kAllLanes, a, b);
 }
+REGATTA_TARGET inline Vector ZipLow(Vector a, Vector b) {
+  return _mm512_maskz_unpacklo_ps(kAllLanes, a, b);
+}
+REGATTA_TARGET inline Vector ZipHigh(Vector a, Vector b) {
+  return _mm512_maskz_unpackhi_ps(kAllLanes, a, b);
+}
 REGATTA_TARGET inline __m128 Fold(Vector x) {
   const __m256 half =
       _mm512_extractf32x8_ps(x, 0) + _mm512_extractf32x8_ps(x, 1);

@@ -26,9 +26,12 @@ using Mask [[gnu::vector_size(16)]] = uint32_t;
 Vector Splat(float x) { return _mm_set1_ps(x); }
 Vector MulAdd(Vector a, Vector b, Vector c) { return a * b + c; }
 Vector Max(Vector a, Vector b) { return _mm_max_ps(a, b); }
+Vector ZipLow(Vector a, Vector b) { return _mm_unpacklo_ps(a, b); }
+Vector ZipHigh(Vector a, Vector b) { return _mm_unpackhi_ps(a, b); }
 __m128 Fold(Vector x) { return x; }
 Vector LoadFirst(const float* from, int64_t count) {
-  return _mm_setr_ps(from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0);
+  return _mm_setr_ps(from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
+                     0);
 }
 
 Vector LoadHalves(DataType dtype, const std::byte* from) {
