@@ -1,5 +1,5 @@
 // Times attention's CPU kernels on one thread, and a matmul and a read of
-// memory to compare them with. time_torch.py has the same cases.
+// memory to compare them with. table.py has the same cases for PyTorch.
 
 #include <cstdint>
 #include <cstring>
