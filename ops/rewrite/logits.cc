@@ -33,6 +33,14 @@ Id BiasOf(const ir::Op& op) {
   return has_bias ? op.inputs.back() : ir::kNoValue;
 }
 
+// The halves that a weight is widened from, or else the weight.
+Id StoredWeight(const Editor& editor, Id weight) {
+  const ir::Op* cast = editor.ProducerOf(weight);
+  const bool widens = cast != nullptr && cast->type == "cast" &&
+                      IsHalf(editor.TypeOf(cast->inputs[0]).dtype);
+  return widens ? cast->inputs[0] : weight;
+}
+
 // What a block of classes gives for each row.
 struct BlockSums {
   Id top = ir::kNoValue;
@@ -47,11 +55,14 @@ class Expander {
       : editor_(editor),
         op_(op),
         x_(editor.TypeOf(op.inputs[0])),
+        weight_(StoredWeight(editor, op.inputs[1])),
         wide_(IsHalf(x_.dtype) ? DataType::kFloat32 : x_.dtype),
         is_transposed_(op.attrs.Bool("transpose_b")),
         classes_(editor.ShapeOf(op.inputs[1])[class_axis()]) {
-    const int64_t rows =
+    int64_t rows =
         NumElements(absl::MakeConstSpan(x_.shape).first(last_axis()));
+    // Such a weight is widened a block at a time, beside the logits.
+    if (weight_ != op.inputs[1]) rows += x_.shape.back();
     const int64_t wanted = std::clamp<int64_t>(
         rows / DivideUp(kLeastBlockLogits, std::max<int64_t>(classes_, 1)), 1,
         kMostBlocks);
@@ -166,7 +177,7 @@ class Expander {
                  {"steps", Ints(sizes.size(), 1)}});
   }
   Id Weights(int64_t start) {
-    return BlockOf(op_.inputs[1], class_axis(), start);
+    return Cast(BlockOf(weight_, class_axis(), start), x_.dtype);
   }
 
   Id Logits(int64_t start) {
@@ -218,6 +229,7 @@ class Expander {
   Editor& editor_;
   const ir::Op& op_;
   TensorType x_;
+  Id weight_;
   DataType wide_;
   bool is_transposed_;
   int64_t classes_;
