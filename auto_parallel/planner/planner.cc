@@ -13,6 +13,7 @@
 #include "auto_parallel/search/shortfall.h"
 #include "auto_parallel/step/propagate_step.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/find_weight.h"
 
 namespace regatta {
 namespace {
@@ -158,8 +159,7 @@ void TargetAsTrained(const SegmentPlan& trained, const Model& model,
                      ops::LoraOptions& lora) {
   lora.targets.clear();
   for (const ops::LoraTarget& target : trained.lora_targets) {
-    if (std::ranges::binary_search(model.parameters, target.weight, {},
-                                   &ModelTensor::name)) {
+    if (FindBaseWeight(model, target.weight) != nullptr) {
       lora.targets.push_back(target.weight);
     }
   }

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
+#include "framework/io/find_weight.h"
 #include "framework/io/json_document.h"
 #include "framework/io/peft_names.h"
 #include "framework/io/safetensors.h"
@@ -25,14 +26,36 @@ using Json = nlohmann::json;
 constexpr std::string_view kPrefix = "base_model.model.";
 constexpr std::string_view kBaseLayer = ".base_layer.";
 
-// Each changes what the factors compute, unless it is null, false or empty.
-constexpr const char* kVariants[] = {
-    "use_dora",          "use_qalora",
-    "use_bdlora",        "lora_bias",
-    "rank_pattern",      "alpha_pattern",
-    "layer_replication", "trainable_token_indices",
-    "target_parameters", "alora_invocation_tokens",
-    "arrow_config"};
+// The keys that are read, and those that cannot change what a saved adapter
+// computes. PEFT keeps gaining variants, so any other must be null, false or
+// empty.
+constexpr std::string_view kKnownKeys[] = {"auto_mapping",
+                                           "base_model_name_or_path",
+                                           "bias",
+                                           "corda_config",
+                                           "ensure_weight_tying",
+                                           "eva_config",
+                                           "exclude_modules",
+                                           "fan_in_fan_out",
+                                           "inference_mode",
+                                           "init_lora_weights",
+                                           "layers_pattern",
+                                           "layers_to_transform",
+                                           "loftq_config",
+                                           "lora_alpha",
+                                           "lora_dropout",
+                                           "megatron_config",
+                                           "megatron_core",
+                                           "modules_to_save",
+                                           "peft_type",
+                                           "peft_version",
+                                           "qalora_group_size",
+                                           "r",
+                                           "revision",
+                                           "runtime_config",
+                                           "target_modules",
+                                           "task_type",
+                                           "use_rslora"};
 
 // The other ways to start also change the base weights.
 constexpr std::string_view kPlainStarts[] = {"gaussian", "eva", "orthogonal"};
@@ -42,24 +65,15 @@ absl::Status RefuseAdapter(const std::string& path, const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", parts...));
 }
 
-const ModelTensor* FindWeight(const std::vector<ModelTensor>& weights,
-                              const std::string& name) {
-  const auto found =
-      std::ranges::lower_bound(weights, name, {}, &ModelTensor::name);
-  return found != weights.end() && found->name == name ? &*found : nullptr;
-}
-
 // What comes before the last dot.
 std::string ModuleOf(const std::string& weight) {
   return weight.substr(0, weight.rfind('.'));
 }
 
-// PEFT would give a copy of it to the embedding alone.
-bool IsTiedEmbedding(const Model& model, const ModelTensor& weight) {
-  return model.language && weight.type.rank() == 2 &&
-         (weight.name.ends_with("embed_tokens.weight") ||
-          weight.name.ends_with("wte.weight")) &&
-         FindWeight(model.parameters, "lm_head.weight") == nullptr;
+// In `modules_to_save`, PEFT would give a copy of it to the embedding alone.
+bool IsTiedTable(const Model& model, const std::string& weight) {
+  const ModelTensor* table = TiedTable(model);
+  return table != nullptr && table->name == weight;
 }
 
 absl::StatusOr<Json> ReadConfig(const std::string& path) {
@@ -72,8 +86,9 @@ absl::StatusOr<Json> ReadConfig(const std::string& path) {
   if (!config.is_object() || config["peft_type"] != "LORA") {
     return RefuseAdapter(path, "'peft_type' is not \"LORA\"");
   }
-  for (const char* key : kVariants) {
-    if (!config[key].empty() && config[key] != false) {
+  for (const auto& [key, value] : config.items()) {
+    if (!value.empty() && value != false &&
+        std::ranges::count(kKnownKeys, key) == 0) {
       return RefuseAdapter(path, "'", key, "' is not supported");
     }
   }
@@ -117,15 +132,15 @@ absl::Status AddTensor(const Model& model, const NamedTensor& stored,
   std::string_view layer = name;
   const bool is_factor = absl::ConsumeSuffix(&layer, kLoraASuffix) ||
                          absl::ConsumeSuffix(&layer, kLoraBSuffix);
-  const ModelTensor* weight = FindWeight(model.parameters, std::string(layer));
-  if (is_factor && weight == nullptr) {
-    weight = FindWeight(model.parameters, absl::StrCat(layer, ".weight"));
-  }
-  if (weight == nullptr || !IsFloat(stored.tensor.dtype())) {
+  std::string weight(layer);
+  if (is_factor && FindBaseWeight(model, weight) == nullptr)
+    weight += ".weight";
+  if (FindBaseWeight(model, weight) == nullptr ||
+      !IsFloat(stored.tensor.dtype())) {
     return RefuseAdapter(adapter.weights_path, "'", stored.name,
                          "' is for no float weight of ", model.program_path);
   }
-  (is_factor ? adapter.targets : adapter.whole).insert(weight->name);
+  (is_factor ? adapter.targets : adapter.whole).insert(weight);
   adapter.tensors[name] = stored.tensor;
   return absl::OkStatus();
 }
@@ -142,22 +157,31 @@ absl::Status CheckWeights(const Model& model, const Json& modules_to_save,
     }
   }
   for (const std::string& weight : adapter.whole) {
-    if (adapter.targets.contains(weight)) {
-      return RefuseAdapter(path, "it holds both '", weight,
-                           "' and its factors; save it with "
-                           "save_embedding_layers=False");
-    }
     const auto is_its_module = [&](const Json& module) {
       return module.is_string() &&
              ModuleOf(weight).ends_with(module.get<std::string>());
     };
-    if (IsTiedEmbedding(model, *FindWeight(model.parameters, weight)) &&
-        std::ranges::any_of(modules_to_save, is_its_module)) {
-      return RefuseAdapter(path, "'modules_to_save' unties '", weight,
-                           "' from the head, which is not supported");
+    if (FindWeight(model.parameters, weight) == nullptr ||
+        (IsTiedTable(model, weight) &&
+         std::ranges::any_of(modules_to_save, is_its_module))) {
+      return RefuseAdapter(path, "its own '", weight,
+                           "' would untie the head from the embedding, which "
+                           "is not supported");
     }
   }
   return absl::OkStatus();
+}
+
+// PEFT trains the biases of layers that have factors under "lora_only", but
+// does not save them.
+void AddUnsavedBiases(const Model& model, MappedAdapter& adapter) {
+  std::set<std::string> biases;
+  for (const std::string& weight : adapter.targets) {
+    const std::string bias = absl::StrCat(LayerOf(weight), ".bias");
+    if (adapter.whole.contains(bias)) return;
+    if (FindWeight(model.parameters, bias) != nullptr) biases.insert(bias);
+  }
+  adapter.whole.merge(biases);
 }
 
 // "q_proj" if every layer of that name has factors, and else the whole names.
@@ -199,8 +223,14 @@ absl::StatusOr<MappedAdapter> OpenAdapter(const std::string& folder,
         tensor.status(), absl::StrCat(adapter.weights_path, ": '", name, "'")));
     REGATTA_RETURN_IF_ERROR(AddTensor(model, {name, *tensor}, adapter));
   }
+  for (const std::string& weight : adapter.targets) {
+    if (adapter.whole.erase(weight) > 0) {
+      adapter.base_copies.insert(adapter.tensors.extract(weight));
+    }
+  }
   REGATTA_RETURN_IF_ERROR(
       CheckWeights(model, config["modules_to_save"], adapter));
+  if (config["bias"] == "lora_only") AddUnsavedBiases(model, adapter);
   return adapter;
 }
 
@@ -208,25 +238,28 @@ AdapterContents DescribeAdapter(const PeftAdapter& adapter, bool is_in_by_out,
                                 const Model& model,
                                 const std::vector<ModelTensor>& parameters) {
   // PEFT replaces a module with all its weights. Any other weight it overwrites
-  // in place, such as the bias of a layer that has factors.
+  // in place, such as a bias that is trained alone.
   const auto has_factors = [&](const std::string& weight) {
     return adapter.targets.contains(ModuleOf(weight) + ".weight");
   };
   std::set<std::string> modules;
   for (const std::string& weight : adapter.whole) {
-    if (model.language && !has_factors(weight) &&
-        !IsTiedEmbedding(model, *FindWeight(parameters, weight))) {
+    if (model.language && LayerOf(weight) != weight &&
+        !IsTiedTable(model, weight)) {
       modules.insert(ModuleOf(weight));
     }
   }
   AdapterContents contents;
-  bool has_biases = false;
+  std::string_view biases = "none";
   for (const auto& [name, var, type] : parameters) {
     const bool is_whole = adapter.whole.contains(name);
     std::string key = name;
     if (is_whole && has_factors(name)) {
       key.replace(ModuleOf(name).size(), 1, kBaseLayer);
-      has_biases = true;
+      if (biases == "none") biases = "lora_only";
+    } else if (is_whole && name.ends_with(".bias") &&
+               !modules.contains(ModuleOf(name))) {
+      biases = "all";
     }
     if (is_whole || modules.contains(ModuleOf(name)) ||
         FindWeight(model.parameters, name) == nullptr) {
@@ -240,7 +273,7 @@ AdapterContents DescribeAdapter(const PeftAdapter& adapter, bool is_in_by_out,
                  {"lora_dropout", adapter.dropout},
                  {"target_modules", TargetModules(adapter.targets, model)},
                  {"fan_in_fan_out", is_in_by_out},
-                 {"bias", has_biases ? "lora_only" : "none"},
+                 {"bias", biases},
                  {"inference_mode", true}};
   if (adapter.alpha == static_cast<double>(whole_alpha)) {
     config["lora_alpha"] = whole_alpha;

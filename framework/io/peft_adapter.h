@@ -25,7 +25,8 @@ struct PeftAdapter {
   double alpha = 0;  // The factors' product is scaled by alpha / rank.
   double dropout = 0;
 
-  // The model's weights that have factors, and those that it holds whole.
+  // The weights that have factors, which may include a tied head, and those
+  // that are trained whole.
   std::set<std::string> targets;
   std::set<std::string> whole;
 };
@@ -37,6 +38,9 @@ struct MappedAdapter : PeftAdapter {
   // By the names of peft_names.h, and whole weights by the model's. They may be
   // unaligned, and their shapes are not yet checked.
   std::map<std::string, Tensor> tensors;
+
+  // By target. PEFT saves the frozen weight of a head along with its factors.
+  std::map<std::string, Tensor> base_copies;
 };
 
 // Refuses, by name, each variant of LoRA that would compute something else.

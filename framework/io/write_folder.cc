@@ -54,7 +54,8 @@ absl::Status CheckHoldsOnlyListed(const std::string& path,
   for (fs::recursive_directory_iterator entry(folder, error), end;
        !error && entry != end; entry.increment(error)) {
     const fs::path name = entry->path().lexically_relative(folder);
-    if (listed.contains(name)) continue;
+    std::error_code ignored;
+    if (listed.contains(name) && !entry->is_symlink(ignored)) continue;
     return RefuseFolder(path, " holds '", name.string(),
                         "', which no export wrote; name a new or empty folder");
   }
@@ -68,6 +69,8 @@ absl::Status CheckReplaceable(const std::string& path, const fs::path& folder) {
   }
   if (!S_ISDIR(own.st_mode)) return FileError(path, ENOTDIR);
   REGATTA_RETURN_IF_ERROR(CheckHoldsOnlyListed(path, folder));
+  // Renaming would not ask this of a folder that its owner has protected.
+  if (access(folder.c_str(), W_OK) != 0) return FileError(path, errno);
   struct stat parent = {};
   if (stat(folder.parent_path().c_str(), &parent) != 0) {
     return FileError(path, errno);

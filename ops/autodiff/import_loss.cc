@@ -132,11 +132,11 @@ absl::StatusOr<Choice> ChooseWeights(const Model& model,
   const absl::StatusOr<WeightInfo> info = ReadWeightInfo(model);
   Choice choice;
   if (options.lora.rank > 0) {
-    choice.lora = {.trained = {trainable.begin(), trainable.end()},
-                   .frozen = {frozen.begin(), frozen.end()},
-                   .evaluates = options.evaluates};
-    REGATTA_ASSIGN_OR_RETURN(choice.lora.matches,
+    REGATTA_ASSIGN_OR_RETURN(choice.lora,
                              MatchLoraTargets(model, options.lora));
+    choice.lora.trained = {trainable.begin(), trainable.end()};
+    choice.lora.frozen = {frozen.begin(), frozen.end()};
+    choice.lora.evaluates = options.evaluates;
   }
   for (const ModelTensor& parameter : model.parameters) {
     const VarDesc* var = model.program.block(0).FindVar(parameter.var);

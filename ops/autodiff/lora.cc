@@ -17,6 +17,7 @@
 #include "framework/base/match_names.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/suggest.h"
+#include "framework/io/find_weight.h"
 #include "framework/io/peft_names.h"
 #include "ops/autodiff/gradient_path.h"
 #include "ops/autodiff/match_weights.h"
@@ -34,15 +35,22 @@ absl::Status RefuseTargets(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat("--lora-targets: ", parts...));
 }
 
+// Or a stack of them, such as a layer's experts.
 bool IsFloatMatrix(const TensorType& type) {
-  return IsFloat(type.dtype) && type.rank() == 2 && type.num_elements() > 0;
+  return IsFloat(type.dtype) && type.rank() >= 2 && type.num_elements() > 0;
+}
+
+// PEFT has a word for the default.
+bool HasGlobs(const LoraOptions& options) {
+  return options.targets.size() > 1 ||
+         (options.targets.size() == 1 && options.targets[0] != "all-linear");
 }
 
 // One matmul's read of a matrix.
 struct MatrixRead {
   int op = 0;
   int operand = 0;
-  bool sums_rows = false;  // Over dimension 0, as the matrix is stored.
+  bool sums_rows = false;  // As the matrix is stored.
 };
 
 struct MatrixUses {
@@ -62,19 +70,23 @@ struct MatrixView {
   bool is_transposed = false;
 };
 
-// Whether `op` transposes a matrix. Nothing unless it gives that same matrix,
-// perhaps in another dtype or with leading dimensions of size 1.
+// Whether `op` transposes a weight of `rank` dimensions. Nothing unless it
+// gives that same weight, perhaps in another dtype or with more leading
+// dimensions.
 std::optional<bool> TransposesMatrix(const ir::Function& function,
-                                     const ir::Op& op) {
+                                     const ir::Op& op, int64_t rank) {
   if (op.inputs.size() != 1 || op.outputs.size() != 1) return std::nullopt;
   const Shape& from = function.TypeOf(op.inputs[0]).shape;
   const TensorType& to = function.TypeOf(op.outputs[0]);
-  if (op.type == "transpose" && from.size() == 2) {
-    return op.attrs.IntList("perm")[0] == 1;
+  if (op.type == "transpose") {
+    Ints perm = op.attrs.IntList("perm");
+    if (std::ranges::is_sorted(perm)) return false;
+    std::swap(perm.end()[-2], perm.back());
+    if (std::ranges::is_sorted(perm)) return true;
   }
-  if ((op.type == "reshape" || op.type == "cast") && IsFloat(to.dtype) &&
-      to.rank() >= 2 &&
-      std::equal(from.end() - 2, from.end(), to.shape.end() - 2)) {
+  if ((op.type == "reshape" || op.type == "broadcast" || op.type == "cast") &&
+      IsFloat(to.dtype) && to.rank() >= rank &&
+      std::equal(from.end() - rank, from.end(), to.shape.end() - rank)) {
     return false;
   }
   return std::nullopt;
@@ -94,7 +106,8 @@ void FindReads(const ir::Function& function, Matrices& matrices) {
             op.attrs.Bool(operand == 0 ? "transpose_a" : "transpose_b");
         uses->reads.push_back({index, operand, is_flipped == (operand == 0)});
         uses->meets_weight |= views[op.inputs[1 - operand]].uses != nullptr;
-      } else if (const auto transposes = TransposesMatrix(function, op)) {
+      } else if (const auto transposes = TransposesMatrix(
+                     function, op, function.TypeOf(uses->value).rank())) {
         views[op.outputs[0]] = {uses, is_transposed != *transposes};
       } else {
         uses->other = absl::StrCat("read by ", DescribeOp(op));
@@ -144,7 +157,8 @@ std::vector<bool> FindValuesBeforeLayers(const ir::Function& function) {
   return is_before;
 }
 
-Matrices FindMatrices(const ir::Function& function, bool evaluates) {
+Matrices FindMatrices(const ir::Function& function,
+                      const LoraCandidates& candidates) {
   Matrices matrices;
   std::vector<ir::ValueId> sources;
   for (const auto& [name, value] : function.parameters) {
@@ -157,10 +171,16 @@ Matrices FindMatrices(const ir::Function& function, bool evaluates) {
       OnGradientPath(function, sources, {function.outputs[0].value});
   const std::vector<bool> is_before = FindValuesBeforeLayers(function);
   for (auto& [name, uses] : matrices) {
-    uses.gets_gradient = evaluates || on_path[uses.value];
+    uses.gets_gradient = candidates.evaluates || on_path[uses.value];
     for (const MatrixRead& read : uses.reads) {
       uses.is_head &= !is_before[function.ops[read.op].outputs[0]];
     }
+  }
+  if (const auto table = matrices.find(candidates.tied_table);
+      table != matrices.end()) {
+    MatrixUses& head = matrices[kHeadWeight] = table->second;
+    head.other.clear();
+    table->second.reads.clear();
   }
   return matrices;
 }
@@ -252,11 +272,10 @@ class FactorWriter {
     const LoraTarget target{name, absl::StrCat(LayerOf(name), kLoraASuffix),
                             absl::StrCat(LayerOf(name), kLoraBSuffix),
                             uses.reads[0].sums_rows};
-    const int64_t in = type.shape[target.is_in_by_out ? 0 : 1];
-    const int64_t out = type.shape[target.is_in_by_out ? 1 : 0];
-    const DataType dtype = WidenedType(type.dtype);
-    const ir::ValueId a = function_.AddValue({dtype, {options_.rank, in}});
-    const ir::ValueId b = function_.AddValue({dtype, {out, options_.rank}});
+    const FactorTypes types =
+        TypesOfFactors(type, target.is_in_by_out, options_.rank);
+    const ir::ValueId a = function_.AddValue(types.a);
+    const ir::ValueId b = function_.AddValue(types.b);
     function_.parameters.push_back({target.a, a});
     function_.parameters.push_back({target.b, b});
     for (const MatrixRead& read : uses.reads) {
@@ -381,8 +400,18 @@ class FactorWriter {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::vector<std::string>>> MatchLoraTargets(
-    const Model& model, const LoraOptions& options) {
+FactorTypes TypesOfFactors(const TensorType& weight, bool is_in_by_out,
+                           int64_t rank) {
+  TensorType out_by_in{WidenedType(weight.dtype), weight.shape};
+  if (is_in_by_out)
+    std::swap(out_by_in.shape.end()[-2], out_by_in.shape.back());
+  FactorTypes types{out_by_in, out_by_in};
+  types.a.shape.end()[-2] = types.b.shape.back() = rank;
+  return types;
+}
+
+absl::StatusOr<LoraCandidates> MatchLoraTargets(const Model& model,
+                                                const LoraOptions& options) {
   std::vector<ModelTensor> matrices;
   for (const ModelTensor& weight : model.parameters) {
     if (weight.name.ends_with(kLoraASuffix)) {
@@ -392,13 +421,19 @@ absl::StatusOr<std::vector<std::vector<std::string>>> MatchLoraTargets(
     }
     if (IsFloatMatrix(weight.type)) matrices.push_back(weight);
   }
+  LoraCandidates candidates;
+  if (const ModelTensor* table = TiedTable(model)) {
+    candidates.tied_table = table->name;
+    matrices.push_back({kHeadWeight, kHeadWeight, table->type});
+    std::ranges::sort(matrices, {}, &ModelTensor::name);
+  }
   NameList names;
   for (const ModelTensor& matrix : matrices) names.push_back(&matrix.name);
-  std::vector<std::vector<std::string>> matches(
-      std::max<size_t>(options.targets.size(), 1));
-  if (options.targets.empty()) {
+  std::vector<std::vector<std::string>>& matches = candidates.matches;
+  matches.resize(std::max<size_t>(options.targets.size(), 1));
+  if (!HasGlobs(options)) {
     for (const std::string* name : names) matches[0].push_back(*name);
-    return matches;
+    return candidates;
   }
   // As in PEFT, "q_proj" stands for every layer whose name ends so.
   std::vector<std::string> globs;
@@ -406,7 +441,7 @@ absl::StatusOr<std::vector<std::vector<std::string>>> MatchLoraTargets(
   for (size_t i = 0; i < options.targets.size(); ++i) {
     const std::string& glob = options.targets[i];
     globs.push_back(glob);
-    if (!std::ranges::binary_search(matrices, glob, {}, &ModelTensor::name)) {
+    if (FindWeight(matrices, glob) == nullptr) {
       globs.insert(globs.end(),
                    {glob + ".weight", "*." + glob, "*." + glob + ".weight"});
     }
@@ -426,17 +461,17 @@ absl::StatusOr<std::vector<std::vector<std::string>>> MatchLoraTargets(
                          DidYouMean(glob, matrices, &ModelTensor::name),
                          "; the matrices are: ", ListNames(matrices));
   }
-  return matches;
+  return candidates;
 }
 
 absl::StatusOr<std::vector<LoraTarget>> AddLora(
     const LoraCandidates& candidates, const LoraOptions& options, int64_t seed,
     ir::Function& function) {
-  const Matrices all = FindMatrices(function, candidates.evaluates);
-  REGATTA_ASSIGN_OR_RETURN(
-      const Matrices chosen,
-      options.targets.empty() ? ChooseLinearLayers(all, candidates)
-                              : ChooseByGlob(all, candidates, options.targets));
+  const Matrices all = FindMatrices(function, candidates);
+  REGATTA_ASSIGN_OR_RETURN(const Matrices chosen,
+                           HasGlobs(options)
+                               ? ChooseByGlob(all, candidates, options.targets)
+                               : ChooseLinearLayers(all, candidates));
   FactorWriter writer(options,
                       candidates.evaluates ? 0 : options.dropout.value_or(0),
                       seed, function);

@@ -22,13 +22,26 @@ struct LoraCandidates {
   std::set<std::string> trained;  // Those that --trainable names.
   std::set<std::string> frozen;   // Those that --frozen names.
 
+  // The table that a language model's head is tied to, if any. Its matmul is
+  // a candidate under the head's name.
+  std::string tied_table;
+
   // Whether they are a training's targets, and the function evaluates it. Each
   // that it reads is then adapted, without dropout.
   bool evaluates = false;
 };
 
-absl::StatusOr<std::vector<std::vector<std::string>>> MatchLoraTargets(
-    const Model& model, const LoraOptions& options);
+// A stack of matrices has stacks of factors.
+struct FactorTypes {
+  TensorType a;  // [..., rank, in]
+  TensorType b;  // [..., out, rank]
+};
+FactorTypes TypesOfFactors(const TensorType& weight, bool is_in_by_out,
+                           int64_t rank);
+
+// It sets `matches` and `tied_table`.
+absl::StatusOr<LoraCandidates> MatchLoraTargets(const Model& model,
+                                                const LoraOptions& options);
 
 // Chooses among the candidates, and adds their factors to `function` as
 // parameters. Output 0 is the loss, and there is no dead code. A product's name

@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
-#include "framework/base/half.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/convert.h"
+#include "framework/io/find_weight.h"
 #include "framework/io/peft_adapter.h"
+#include "ops/autodiff/lora.h"
 #include "ops/defs/example.h"
 #include "ops/passes/evaluate.h"
 
@@ -21,16 +23,9 @@ namespace {
 constexpr int64_t kMaxLoraRank = 4096;
 constexpr double kMaxLoraAlpha = 1e9;
 
-const TensorType* TypeOfWeight(const std::vector<ModelTensor>& weights,
-                               const std::string& name) {
-  const auto found =
-      std::ranges::lower_bound(weights, name, {}, &ModelTensor::name);
-  return found != weights.end() && found->name == name ? &found->type : nullptr;
-}
-
 // PEFT's Kaiming-uniform start, whose slope of sqrt(5) gives this bound.
 Tensor DrawA(const TensorType& type, const std::string& name, int64_t seed) {
-  const double bound = 1 / std::sqrt(static_cast<double>(type.shape[1]));
+  const double bound = 1 / std::sqrt(static_cast<double>(type.shape.back()));
   const uint64_t key =
       MixBits(MixBits(seed) + static_cast<uint32_t>(absl::ComputeCrc32c(name)));
   std::vector<double> numbers(type.num_elements());
@@ -41,12 +36,30 @@ Tensor DrawA(const TensorType& type, const std::string& name, int64_t seed) {
   return Tensor::FromDoubles(type, numbers);
 }
 
+absl::Status CheckBaseCopies(const Model& model, const MappedAdapter& adapter) {
+  if (adapter.base_copies.empty()) return absl::OkStatus();
+  REGATTA_ASSIGN_OR_RETURN(const std::vector<NamedTensor> weights,
+                           MapWeights(model));
+  for (const auto& [name, copy] : adapter.base_copies) {
+    const auto base = std::ranges::find(
+        weights, FindBaseWeight(model, name)->name, &NamedTensor::name);
+    // PEFT may have loaded the model in another dtype.
+    const auto loaded = ConvertSafely(base->tensor.Clone(), copy.dtype());
+    if (loaded.ok() && *loaded == copy.Clone()) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(adapter.weights_path, ": its factors are for a '", name,
+                     "' that differs from the one in ", model.weights_path));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ReadAdapter(const Model& model, const std::string& folder,
                          const std::vector<ModelTensor>& parameters,
                          const ir::Module& module,
                          std::map<std::string, Tensor>& values) {
   REGATTA_ASSIGN_OR_RETURN(const MappedAdapter adapter,
                            OpenAdapter(folder, model));
+  REGATTA_RETURN_IF_ERROR(CheckBaseCopies(model, adapter));
   for (const auto& [name, tensor] : adapter.tensors) {
     const std::string place =
         absl::StrCat(adapter.weights_path, ": '", name, "'");
@@ -54,7 +67,7 @@ absl::Status ReadAdapter(const Model& model, const std::string& folder,
       return absl::InvalidArgumentError(
           place + " would be lost, since this run does not train it");
     }
-    const TensorType& type = *TypeOfWeight(parameters, name);
+    const TensorType& type = FindWeight(parameters, name)->type;
     if (tensor.shape() != type.shape) {
       return absl::InvalidArgumentError(
           absl::StrCat(place, " is ", ShapeToString(tensor.shape()),
@@ -116,12 +129,10 @@ std::vector<ModelTensor> ParametersWithFactors(
     const Model& model, absl::Span<const LoraTarget> targets, int64_t rank) {
   std::vector<ModelTensor> parameters = model.parameters;
   for (const auto& [weight, a, b, is_in_by_out] : targets) {
-    const TensorType& type = *TypeOfWeight(model.parameters, weight);
-    const DataType dtype = WidenedType(type.dtype);
-    parameters.push_back(
-        {a, a, {dtype, {rank, type.shape[is_in_by_out ? 0 : 1]}}});
-    parameters.push_back(
-        {b, b, {dtype, {type.shape[is_in_by_out ? 1 : 0], rank}}});
+    const FactorTypes types =
+        TypesOfFactors(FindBaseWeight(model, weight)->type, is_in_by_out, rank);
+    parameters.push_back({a, a, types.a});
+    parameters.push_back({b, b, types.b});
   }
   std::ranges::sort(parameters, {}, &ModelTensor::name);
   return parameters;
@@ -140,8 +151,8 @@ absl::StatusOr<std::map<std::string, Tensor>> FirstLoraValues(
   for (const LoraTarget& target : targets) {
     if (values.contains(target.a)) continue;
     values[target.a] =
-        DrawA(*TypeOfWeight(parameters, target.a), target.a, options.seed);
-    values[target.b] = Tensor::Full(*TypeOfWeight(parameters, target.b), 0);
+        DrawA(FindWeight(parameters, target.a)->type, target.a, options.seed);
+    values[target.b] = Tensor::Full(FindWeight(parameters, target.b)->type, 0);
   }
   return values;
 }
@@ -152,8 +163,11 @@ absl::StatusOr<Tensor> MergeFactors(const Tensor& weight, const Tensor& a,
   // Transposing a factor first keeps the product's inner loop contiguous.
   std::vector<Tensor> right = {a};
   if (is_in_by_out) {
-    REGATTA_ASSIGN_OR_RETURN(
-        right, EvaluateOp("transpose", {b}, {{"perm", Ints{1, 0}}}));
+    Ints perm(b.rank());
+    std::iota(perm.begin(), perm.end(), 0);
+    std::swap(perm.end()[-2], perm.back());
+    REGATTA_ASSIGN_OR_RETURN(right,
+                             EvaluateOp("transpose", {b}, {{"perm", perm}}));
   }
   REGATTA_ASSIGN_OR_RETURN(
       right,

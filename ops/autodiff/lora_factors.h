@@ -19,7 +19,7 @@
 namespace regatta::ops {
 
 // Where `options` sets none, they get the rank, alpha, dropout and targets of
-// their adapter. The weights that it holds whole become trainable.
+// their adapter. The weights that it trains whole become trainable.
 absl::Status TakeFromAdapter(const Model& model, LossOptions& options);
 
 absl::Status CheckLoraOptions(const LoraOptions& options);

@@ -158,7 +158,7 @@ class Training : public RankOwner<LoggedTrainer> {
     call.Run([&]() -> absl::Status {
       const auto& trained = trainer->planned().step.module().trainable;
       for (const ModelTensor& parameter :
-           is_adapter ? trainer->parameters() : trainer->model().parameters) {
+           is_adapter ? trainer->parameters() : trainer->MergedParameters()) {
         if (call.has_raised()) break;
         if (is_adapter && !trained.contains(parameter.name)) continue;
         REGATTA_ASSIGN_OR_RETURN(Tensor weight,

@@ -11,6 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
+#include "framework/io/find_weight.h"
+#include "framework/io/model_files.h"
 #include "framework/io/save_safetensors.h"
 #include "framework/io/write_folder.h"
 #include "nlohmann/json.hpp"
@@ -20,6 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kConfigName[] = "config.json";
 constexpr char kTemplateFolder[] = "additional_chat_templates";
 
 // What a model needs besides its config and weights.
@@ -33,7 +36,6 @@ constexpr const char* kCompanions[] = {"generation_config.json",
                                        "*.model",
                                        "*.tiktoken",
                                        "chat_template.*",
-
                                        "*/*.jinja"};
 
 absl::Status ReadCompanions(const fs::path& folder, const fs::path& inner,
@@ -54,7 +56,7 @@ absl::Status ReadCompanions(const fs::path& folder, const fs::path& inner,
 }
 
 // The libraries load the weights in the dtype that the config names.
-absl::StatusOr<std::string> ConfigFor(const Model& model, std::string_view text,
+absl::StatusOr<std::string> ConfigFor(std::string_view text, bool has_own_head,
                                       DataType dtype) {
   using Json = nlohmann::ordered_json;
   Json config = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -67,10 +69,7 @@ absl::StatusOr<std::string> ConfigFor(const Model& model, std::string_view text,
   }
   // A head that differs from the embedding stays apart, whatever the config
   // said.
-  if (std::ranges::count(model.parameters, "lm_head.weight",
-                         &ModelTensor::name) > 0) {
-    config["tie_word_embeddings"] = false;
-  }
+  if (has_own_head) config["tie_word_embeddings"] = false;
   return config.dump(2) + "\n";
 }
 
@@ -88,6 +87,16 @@ absl::Status RefuseCache(const std::string& path) {
   return absl::OkStatus();
 }
 
+// The libraries' own saving would leave the two side by side.
+absl::Status RefuseOtherKind(const FolderExport& target) {
+  const bool is_adapter = target.stem == kAdapterStem;
+  const char* other = is_adapter ? kConfigName : kAdapterConfigName;
+  if (!IsFile(fs::path(target.path) / other)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      target.path, " holds ", is_adapter ? "a model" : "an adapter",
+      ", which would be lost; name another folder"));
+}
+
 absl::StatusOr<FolderExport> Checked(FolderExport target,
                                      std::optional<DataType> dtype) {
   int64_t bytes = 0;
@@ -99,22 +108,24 @@ absl::StatusOr<FolderExport> Checked(FolderExport target,
     bytes += std::ssize(contents);
   }
   REGATTA_RETURN_IF_ERROR(RefuseCache(target.path));
+  REGATTA_RETURN_IF_ERROR(RefuseOtherKind(target));
   REGATTA_RETURN_IF_ERROR(PrepareFolder(target.path, bytes));
   return target;
 }
 
 }  // namespace
 
-absl::StatusOr<FolderExport> PrepareModelFolder(const Model& model,
-                                                std::string_view config,
-                                                const std::string& path,
-                                                std::optional<DataType> dtype) {
+absl::StatusOr<FolderExport> PrepareModelFolder(
+    const Model& model, std::vector<ModelTensor> weights,
+    std::string_view config, const std::string& path,
+    std::optional<DataType> dtype) {
   FolderExport target{
-      .path = path, .stem = "model", .tensors = model.parameters};
+      .path = path, .stem = "model", .tensors = std::move(weights)};
   for (ModelTensor& tensor : target.tensors) tensor.var = tensor.name;
   REGATTA_ASSIGN_OR_RETURN(
-      target.files["config.json"],
-      ConfigFor(model, config, dtype.value_or(DataType::kFloat32)));
+      target.files[kConfigName],
+      ConfigFor(config, FindWeight(target.tensors, kHeadWeight) != nullptr,
+                dtype.value_or(DataType::kFloat32)));
   std::error_code error;
   const fs::path source = fs::absolute(model.program_path, error).parent_path();
   REGATTA_RETURN_IF_ERROR(ReadCompanions(source, "", target));

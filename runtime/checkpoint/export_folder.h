@@ -32,12 +32,12 @@ struct FolderExport {
 // These find out all that can be wrong before the weights exist. Tensors are
 // written in `dtype`, or else in the one that they are trained in.
 
-// `model` was built from a config.json, whose contents were `config`. It reads
-// the tokenizer's files now.
-absl::StatusOr<FolderExport> PrepareModelFolder(const Model& model,
-                                                std::string_view config,
-                                                const std::string& path,
-                                                std::optional<DataType> dtype);
+// `model` was built from a config.json, whose contents were `config`. `weights`
+// are sorted by name. It reads the tokenizer's files now.
+absl::StatusOr<FolderExport> PrepareModelFolder(
+    const Model& model, std::vector<ModelTensor> weights,
+    std::string_view config, const std::string& path,
+    std::optional<DataType> dtype);
 
 absl::StatusOr<FolderExport> PrepareAdapterFolder(
     AdapterContents contents, const std::string& path,

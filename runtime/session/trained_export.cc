@@ -1,5 +1,6 @@
 #include "runtime/session/trained_export.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
@@ -7,6 +8,7 @@
 #include "framework/base/half.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/file.h"
+#include "framework/io/model_files.h"
 #include "framework/io/peft_adapter.h"
 #include "framework/io/write_folder.h"
 #include "runtime/session/trainer.h"
@@ -55,6 +57,15 @@ absl::StatusOr<FolderExport> PrepareAdapter(const Trainer& trainer,
       request.path, request.dtype);
 }
 
+// Whether replacing `export_path` would take `folder`, or a file that it links
+// to.
+bool WouldLose(const std::string& folder, const std::string& export_path) {
+  const auto is_within = [&](const std::string& path) {
+    return IsWithin(path, export_path);
+  };
+  return is_within(folder) || std::ranges::any_of(ListFiles(folder), is_within);
+}
+
 // An earlier export may be what this run started from, and needs to resume.
 absl::Status CheckFolderRequest(const Trainer& trainer,
                                 const ExportRequest& request) {
@@ -79,7 +90,7 @@ absl::Status CheckFolderRequest(const Trainer& trainer,
       {options.plan.loss.lora.adapter, "the adapter that training starts from"},
       {options.checkpoint.folder, "the checkpoints"}};
   for (const auto& [folder, contents] : needed) {
-    if (folder.empty() || !IsWithin(folder, request.path)) continue;
+    if (folder.empty() || !WouldLose(folder, request.path)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         request.path, " holds ", contents, "; name a new or empty folder"));
   }
@@ -99,8 +110,9 @@ absl::StatusOr<TrainedExport> TrainedExport::Prepare(
       FolderExport folder,
       request.is_adapter
           ? PrepareAdapter(trainer, request)
-          : PrepareModelFolder(trainer.model(), trainer.program_contents(),
-                               request.path, request.dtype));
+          : PrepareModelFolder(trainer.model(), trainer.MergedParameters(),
+                               trainer.program_contents(), request.path,
+                               request.dtype));
   return TrainedExport(std::move(folder));
 }
 

@@ -167,7 +167,10 @@ class Trainer {
   // decay: float32, or float64 for such a weight. Nothing if it got none.
   absl::StatusOr<std::optional<Tensor>> Gradient(const std::string& name);
 
-  // A copy of one of parameters() as it is now, with any factors merged in.
+  // The model's, sorted by name. Factors on a tied head make it one of them.
+  std::vector<ModelTensor> MergedParameters() const;
+
+  // A copy of one of those or of parameters(), with any factors merged in.
   absl::StatusOr<Tensor> Weight(const std::string& name);
 
   // The same, but it fails if training has made the weight infinite or NaN.

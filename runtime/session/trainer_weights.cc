@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/io/convert.h"
+#include "framework/io/find_weight.h"
 #include "ops/autodiff/lora_factors.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/session/trainer.h"
@@ -22,9 +23,7 @@ namespace {
 
 absl::StatusOr<const ModelTensor*> FindParameter(
     const std::vector<ModelTensor>& parameters, const std::string& name) {
-  const auto found =
-      std::ranges::lower_bound(parameters, name, {}, &ModelTensor::name);
-  if (found != parameters.end() && found->name == name) return &*found;
+  if (const ModelTensor* found = FindWeight(parameters, name)) return found;
   return absl::NotFoundError(
       absl::StrCat("the model has no weight '", name, "'"));
 }
@@ -63,10 +62,12 @@ void Trainer::AddLoraSettings(
   const ops::LoraOptions& lora = options_.plan.loss.lora;
   std::string& rank = settings["--lora"];
   std::string& alpha = settings["--lora-alpha"];
+  std::string& dropout = settings["--lora-dropout"];
   std::string& adapter = settings["--lora-from"];
   if (lora.rank == 0) return;
   rank = absl::StrCat(lora.rank);
   alpha = absl::StrCat(lora.alpha.value_or(static_cast<double>(lora.rank)));
+  dropout = absl::StrCat(lora.dropout.value_or(0));
   if (lora.adapter.empty()) return;
   absl::crc32c_t crc{0};
   for (const auto& [name, value] : first_values_) {
@@ -115,10 +116,21 @@ absl::StatusOr<Tensor> Trainer::UnmergedWeight(const std::string& name) {
   return declared;
 }
 
+std::vector<ModelTensor> Trainer::MergedParameters() const {
+  std::vector<ModelTensor> merged = model().parameters;
+  const ModelTensor* table = TiedTable(model());
+  if (table != nullptr && FindTarget(planned(), kHeadWeight) != nullptr) {
+    merged.push_back({kHeadWeight, kHeadWeight, table->type});
+    std::ranges::sort(merged, {}, &ModelTensor::name);
+  }
+  return merged;
+}
+
 absl::StatusOr<Tensor> Trainer::Weight(const std::string& name) {
-  REGATTA_ASSIGN_OR_RETURN(Tensor weight, UnmergedWeight(name));
   const ops::LoraTarget* target = FindTarget(planned(), name);
-  if (target == nullptr) return weight;
+  if (target == nullptr) return UnmergedWeight(name);
+  REGATTA_ASSIGN_OR_RETURN(const Tensor weight,
+                           UnmergedWeight(FindBaseWeight(model(), name)->name));
   REGATTA_ASSIGN_OR_RETURN(const Tensor a, UnmergedWeight(target->a));
   REGATTA_ASSIGN_OR_RETURN(const Tensor b, UnmergedWeight(target->b));
   return ops::MergeFactors(weight, a, b, options_.plan.loss.lora.scale(),

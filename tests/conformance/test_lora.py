@@ -1,5 +1,6 @@
 """LoRA and the export of folders, against PEFT, transformers and Paddle."""
 
+import concurrent.futures
 import json
 import os
 import pathlib
@@ -17,13 +18,13 @@ from paddle.static import InputSpec
 from safetensors.numpy import load_file, save_file
 
 from tests.conformance import formers, hub
-from tests.conformance.harness import BAD_INPUT, Regatta
+from tests.conformance.harness import BAD_INPUT
 
 SGD = ("--optimizer=sgd", "--lr=0.1")
 ONE = ("--mesh=1", "--nosearch")
 COLUMNS = "*.[qkv]_proj.weight=[x,_];*.gate_proj.weight=[x,_];*.up_proj.weight=[x,_]"
 LLAMA_PINS = f"--shard={COLUMNS};*.o_proj.weight=[_,x];*.down_proj.weight=[_,x]"
-GPT2_PINS = "--shard=*.c_fc.weight=[_,x];*.mlp.c_proj.weight=[x,_]"
+GPT2_PINS = "--shard=*.c_attn.weight=[_,x];*.c_fc.weight=[_,x];*.c_proj.weight=[x,_]"
 TWO = ("--mesh=2", "--nosearch")
 
 
@@ -34,8 +35,9 @@ def peft():
 
 def train(regatta, case, *flags, steps=3, model=None):
     data = f"--data={case / 'data.npz'}"
+    flags = {flag.partition("=")[0]: flag for flag in (*SGD, *flags)}.values()
     return regatta.report(
-        "train", model or case / "base", data, f"--steps={steps}", *SGD, *flags
+        "train", model or case / "base", data, f"--steps={steps}", *flags
     )
 
 
@@ -53,6 +55,14 @@ def tensors_of(adapter):
     return load_file(adapter / "adapter_model.safetensors")
 
 
+def save_adapter(folder, tensors, **config):
+    folder.mkdir()
+    save_file(tensors, folder / "adapter_model.safetensors")
+    config["peft_type"] = "LORA"
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
+
+
 def header_of(path):
     with path.open("rb") as file:
         [size] = struct.unpack("<Q", file.read(8))
@@ -63,6 +73,16 @@ def header_of(path):
 
 def elements_of(path):
     return sum(int(np.prod(tensor["shape"])) for tensor in header_of(path).values())
+
+
+def changed_copy(folder, copy, tensor):
+    """The same model, but for one bit of a tensor."""
+    path = shutil.copytree(folder, copy) / "model.safetensors"
+    contents = bytearray(path.read_bytes())
+    [size] = struct.unpack("<Q", contents[:8])
+    contents[8 + size + header_of(path)[tensor]["data_offsets"][0]] ^= 1
+    path.write_bytes(contents)
+    return copy
 
 
 def assert_same_tensors(ours, theirs, atol=1e-5):
@@ -95,50 +115,72 @@ def test_losses_and_adapters_are_pefts(regatta, peft, tmp_path, family, split):
     assert_same_tensors(tensors_of(tmp_path / "out"), tensors_of(case / "end"))
 
 
-@pytest.fixture(scope="module")
-def exports(peft, tmp_path_factory):
-    """For each family, FAMILY-merged and FAMILY-adapter after PEFT's steps."""
-    folder = tmp_path_factory.mktemp("exports")
-    regatta = Regatta(pathlib.Path(os.environ["REGATTA_BINARY"]), folder)
-    for case in peft.iterdir():
-        train(
-            regatta,
-            case,
-            *ONE,
-            f"--lora-from={case / 'start'}",
-            f"--export={folder / case.name}-merged",
-            f"--export-adapter={folder / case.name}-adapter",
-        )
-    return folder
+def test_smollm2_has_pefts_losses_and_no_float32_copy(regatta):
+    case = hub.reference("lora", hub.smollm2())
+    report = train(regatta, case, f"--lora-from={case / 'start'}", *TWO, "--zero=3")
+    np.testing.assert_allclose(report["losses"], losses_of(case)[:3], rtol=1e-4)
+    halves = (case / "base/model.safetensors").stat().st_size
+    assert sum(report["weight_bytes_per_rank"]) < 1.03 * halves
+    # Not even the tied table is widened whole.
+    assert max(report["arena_bytes_per_rank"]) < 4 * 49152 * 576
+    assert max(report["peak_rss_bytes_per_rank"]) < 2 * halves
 
 
-def test_transformers_and_peft_load_the_exports(peft, exports):
-    pairs = [
-        (exports / f"{case.name}-{kind}", case)
-        for case in peft.iterdir()
-        for kind in ("merged", "adapter")
-    ]
-    hub.run("load_exports", *(x for a, case in pairs for x in (a, case / "data.npz")))
-    for export, case in pairs:
-        logits = np.load(export.with_suffix(".npy"))
-        assert logits.dtype == np.float32
-        np.testing.assert_allclose(logits, np.load(case / "logits.npy"), atol=1e-4)
-
-
-def test_paddleformers_loads_the_exports(peft, exports):
-    pairs = [(exports / f"{name}-merged", peft / name) for name in ("llama", "qwen2")]
-    command = [sys.executable, "-m", "tests.conformance.formers.load_exports"]
-    command += [x for export, case in pairs for x in (export, case / "data.npz")]
+def load_in_paddleformers(*paths):
+    command = [sys.executable, "-m", "tests.conformance.formers.load_exports", *paths]
     path = f"{formers.packages()}:{pathlib.Path(__file__).parents[2]}"
     subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
-    for export, case in pairs:
-        logits = np.load(export.with_suffix(".formers.npy"))
-        np.testing.assert_allclose(logits, np.load(case / "logits.npy"), atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_the_default_start_is_pefts_on_every_split(regatta, peft, tmp_path, family):
-    case = peft / family
+def test_the_libraries_load_the_exports(regatta, peft, tmp_path):
+    """One test, since each library takes seconds to start."""
+    case = peft / "gpt2"
+    data = case / "data.npz"
+    runs = {
+        name: (peft / name / "base", f"--lora-from={peft / name / 'start'}")
+        for name in ("llama", "qwen2", "gpt2")
+    }
+    # What PEFT's config has no words for: a tied table, and parts of modules.
+    runs["parts"] = (
+        case / "base",
+        "--lora=2",
+        "--lora-targets=h.1.attn.c_proj,c_attn,lm_head",
+        "--trainable=*.wte.*,*.0.attn.c_attn.bias,*.c_fc.bias,*.ln_f.weight",
+    )
+    runs |= {name: (hub.reference("tiny") / name,) for name in ("qwen3", "ernie4_5")}
+    losses = {}
+    for name, (model, *flags) in runs.items():
+        exports = {"--export": tmp_path / name}
+        if flags:
+            exports["--export-adapter"] = tmp_path / f"{name}-adapter"
+        flags += [f"{flag}={folder}" for flag, folder in exports.items()]
+        report = train(regatta, case, *flags, *ONE, f"--eval-data={data}", model=model)
+        losses |= dict.fromkeys(exports.values(), report["eval_losses"][0])
+
+    in_formers = [tmp_path / name for name in ("llama", "qwen2", "qwen3", "ernie4_5")]
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        loading = pool.submit(load_in_paddleformers, data, *in_formers)
+        hub.run("load_exports", data, *losses)
+        loading.result()
+
+    labels = paddle.to_tensor(np.load(data)["input_ids"][:, 1:])
+    for export, ours in losses.items():
+        logits = np.load(export.with_suffix(".npy"))
+        assert logits.dtype == np.float32
+        loss = F.cross_entropy(paddle.to_tensor(logits[:, :-1]), labels).item()
+        np.testing.assert_allclose(ours, loss, rtol=1e-5, err_msg=export.name)
+        trained_by_peft = peft / export.name.removesuffix("-adapter")
+        others = [trained_by_peft / "logits.npy"] if trained_by_peft.exists() else []
+        if export in in_formers:
+            others.append(export.with_suffix(".formers.npy"))
+        for path in others:
+            np.testing.assert_allclose(
+                np.load(path), logits, atol=1e-4, err_msg=str(path)
+            )
+
+
+def test_the_default_start_is_pefts_on_every_split(regatta, peft, tmp_path):
+    case = peft / "gpt2"
     starts = []
     for split in (ONE, (*TWO, "--zero=3"), (*ONE, "--seed=1")):
         # B is zero, so the first step leaves A as it began.
@@ -194,8 +236,12 @@ def test_a_run_resumes_on_another_split(regatta, peft, tmp_path):
     flags = [f"--lora-from={case / 'start'}", f"--checkpoint={tmp_path / 'run'}"]
     train(regatta, case, *flags, *TWO, LLAMA_PINS, steps=1)
     held = sum(path.stat().st_size for path in tmp_path.glob("run/step-*/rank-*"))
-    assert held == 4 * elements_of(case / "start/adapter_model.safetensors")
-    assert "--lora-alpha" in refusal(regatta, case, *SGD, *flags, "--lora-alpha=1")
+    assert held == 4 * elements_of(case / "end/adapter_model.safetensors")
+    for change in ("--lora-alpha=1", "--lora-dropout=0.1"):
+        name = change.partition("=")[0]
+        assert f"another {name}" in refusal(regatta, case, *SGD, *flags, change)
+    other = changed_copy(case / "base", tmp_path / "other", "model.norm.weight")
+    assert "another model" in refusal(regatta, case, *SGD, *flags, model=other)
     rest = train(regatta, case, *flags, *ONE)
     np.testing.assert_allclose(rest["losses"], losses_of(case)[1:3], rtol=1e-5)
 
@@ -213,7 +259,7 @@ def test_frozen_weights_take_two_bytes_and_no_state(regatta, peft):
     case = peft / "qwen2"
     flags = [f"--lora-from={case / 'start'}", "--optimizer=adamw", *ONE]
     report = train(regatta, case, *flags, steps=1)
-    trained = elements_of(case / "start/adapter_model.safetensors")
+    trained = elements_of(case / "end/adapter_model.safetensors")
     frozen = elements_of(case / "base/model.safetensors") - 48  # The last norm.
     expected = {"weight": 2 * frozen + 4 * trained, "optimizer": 8 * trained}
     for kind, size in (expected | {"gradient": 4 * trained}).items():
@@ -225,7 +271,7 @@ def test_frozen_weights_take_two_bytes_and_no_state(regatta, peft):
     ("flags", "message"),
     [
         (["--lora=4", "--lora-targets=q_porj"], "'q_porj' matches no matrix"),
-        (["--lora=4", "--lora-targets=*"], "'model.embed_tokens.weight' is also read"),
+        (["--lora=4", "--lora-targets=embed_tokens"], "tokens.weight' is read by"),
         (["--lora=4", "--lora-targets=q_proj", "--trainable=*q_proj*"], "either whole"),
         (["--lora-alpha=4"], "needs a rank"),
         (["--lora=4", "--lora-dropout=1"], "below 1"),
@@ -244,7 +290,7 @@ def test_bad_options_are_refused(regatta, peft, tmp_path, flags, message):
 
 @pytest.mark.parametrize(
     "change",
-    [{"use_dora": True}, {"rank_pattern": {"q": 2}}, {"init_lora_weights": "pissa"}],
+    [{"use_dora": True}, {"a_later_variant": {"q": 2}}, {"init_lora_weights": "pissa"}],
 )
 def test_other_kinds_of_adapter_are_refused(regatta, peft, tmp_path, change):
     start = shutil.copytree(peft / "llama/start", tmp_path / "start")
@@ -254,6 +300,13 @@ def test_other_kinds_of_adapter_are_refused(regatta, peft, tmp_path, change):
     assert f"{path}: '{key}'" in refusal(
         regatta, peft / "llama", f"--lora-from={start}"
     )
+
+
+def test_an_adapter_of_another_head_is_refused(regatta, peft, tmp_path):
+    case = peft / "qwen2"
+    other = changed_copy(case / "base", tmp_path / "other", "model.embed_tokens.weight")
+    message = refusal(regatta, case, f"--lora-from={case / 'start'}", model=other)
+    assert "'lm_head.weight' that differs" in message
 
 
 def contents_of(folder):
@@ -293,6 +346,11 @@ def test_an_export_replaces_only_an_export(regatta, peft, tmp_path):
     assert list(out.parent.iterdir()) == [out]
 
     assert "being trained" in refusal(regatta, case, f"--export={out}", model=out)
+    linked = tmp_path / "linked"
+    shutil.copytree(out, linked, copy_function=os.symlink)
+    assert "being trained" in refusal(regatta, case, f"--export={out}", model=linked)
+    assert "no export wrote" in refusal(regatta, case, f"--export={linked}")
+    assert "be lost" in refusal(regatta, case, "--lora=2", f"--export-adapter={out}")
     assert "cache" in refusal(regatta, case, f"--export={source / 'tuned'}")
     other = shutil.copytree(case / "base", tmp_path / "other")
     (out / "notes.txt").write_text("mine")
@@ -303,8 +361,14 @@ def test_an_export_replaces_only_an_export(regatta, peft, tmp_path):
     assert contents_of(cache) == before
 
 
-SHAPES = {"plain": (4, 6), "turned": (6, 6), "left": (4, 6), "head": (4, 3)}
-IN_BY_OUT = {"plain"}
+ADAPTED = {
+    "plain": (4, 6),
+    "turned": (6, 6),
+    "left": (4, 6),
+    "stack": (2, 4, 5),
+    "spread": (5, 4),
+}
+IN_BY_OUT = {"plain", "stack", "spread"}
 
 
 class Products(nn.Layer):
@@ -313,20 +377,25 @@ class Products(nn.Layer):
     def __init__(self):
         super().__init__()
         paddle.seed(0)
-        for name, shape in SHAPES.items():
+        for name, shape in (ADAPTED | {"head": (4, 3)}).items():
             attr = paddle.ParamAttr(name=paddle.utils.unique_name.generate(name))
             setattr(self, name, self.create_parameter(shape, attr))
 
     def forward(self, x):
-        return self.compute(x, self.plain, self.turned, self.left, self.head)
+        return self.compute(
+            x, self.plain, self.turned, self.left, self.stack, self.spread, self.head
+        )
 
     @staticmethod
-    def compute(x, plain, turned, left, head):
+    def compute(x, plain, turned, left, stack, spread, head):
         h = paddle.tanh(paddle.matmul(x, plain))
         h = paddle.tanh(paddle.matmul(h, turned, transpose_y=True))
         h = paddle.tanh(paddle.matmul(h, turned))
         h = paddle.matmul(left, h, transpose_y=True).transpose([0, 2, 1])
         h = h + paddle.matmul(paddle.matmul(h, plain), plain.transpose([1, 0]))
+        h = paddle.stack([h, -h]).reshape([2, -1, 4]) @ stack
+        h = paddle.tanh(h).sum(0).reshape([-1, 5, 5])
+        h = paddle.bmm(h, spread.expand([h.shape[0], 5, 4]))
         return paddle.matmul(h.mean(1), head)
 
 
@@ -338,24 +407,21 @@ def test_a_saved_program_has_the_dynamic_graphs_losses(regatta, tmp_path):
     np.savez(tmp_path / "data.npz", x=x, y=y)
 
     factors, start = {}, {}
-    for name in ("plain", "turned", "left"):
-        out, size = SHAPES[name][:: -1 if name in IN_BY_OUT else 1]
-        for kind, shape in {"A": (2, size), "B": (out, 2)}.items():
+    for name, (*stack, rows, columns) in ADAPTED.items():
+        out, size = (columns, rows) if name in IN_BY_OUT else (rows, columns)
+        for kind, shape in {"A": (*stack, 2, size), "B": (*stack, out, 2)}.items():
             value = 0.3 * random.standard_normal(shape, np.float32)
             key = f"base_model.model.{getattr(net, name).name}.lora_{kind}.weight"
             start[key] = value
             factors[name, kind] = paddle.to_tensor(value, stop_gradient=False)
-    (tmp_path / "start").mkdir()
-    save_file(start, tmp_path / "start/adapter_model.safetensors")
-    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 3}
-    (tmp_path / "start/adapter_config.json").write_text(json.dumps(config))
+    save_adapter(tmp_path / "start", start, r=2, lora_alpha=3)
 
     def logits():
         weights = []
-        for name in ("plain", "turned", "left"):
+        for name in ADAPTED:
             change = 1.5 * factors[name, "B"] @ factors[name, "A"]
             weights.append(
-                getattr(net, name) + (change.T if name in IN_BY_OUT else change)
+                getattr(net, name) + (change.mT if name in IN_BY_OUT else change)
             )
         return net.compute(paddle.to_tensor(x), *weights, net.head)
 
@@ -374,7 +440,7 @@ def test_a_saved_program_has_the_dynamic_graphs_losses(regatta, tmp_path):
         tmp_path,
         *flags,
         *TWO,
-        f"--shard={net.plain.name}=[_,x];{net.left.name}=[_,x]",
+        f"--shard={net.plain.name}=[_,x];{net.left.name}=[_,x];{net.stack.name}=[x,_,_]",
         f"--lora-from={tmp_path / 'start'}",
         f"--export={tmp_path / 'merged'}",
     )
@@ -386,6 +452,23 @@ def test_a_saved_program_has_the_dynamic_graphs_losses(regatta, tmp_path):
     adapter = f"--export-adapter={tmp_path / 'out'}"
     train(regatta, tmp_path, flags[0], *ONE, "--lora=2", adapter, steps=1)
     assert set(tensors_of(tmp_path / "out")) == set(start)
+
+
+def test_dropout_scales_what_it_keeps_in_both_passes(regatta, tmp_path):
+    zeros = nn.initializer.Constant(0)
+    layer = nn.Linear(512, 1, weight_attr=zeros, bias_attr=False)
+    paddle.jit.save(layer, str(tmp_path / "base"), [InputSpec([1, 512], name="x")])
+    np.savez(tmp_path / "data.npz", x=np.ones((1, 512), np.float32))
+    a, b = (f"base_model.model.{layer.weight.name}.lora_{x}.weight" for x in "AB")
+    ones = {a: np.ones((1, 512), np.float32), b: np.ones((1, 1), np.float32)}
+    start = save_adapter(tmp_path / "start", ones, r=1, lora_alpha=1, lora_dropout=0.2)
+    flags = [f"--lora-from={start}", f"--export-adapter={tmp_path / 'out'}", *ONE]
+    [loss] = train(regatta, tmp_path, *flags, steps=1)["losses"]
+    gradient = (1 - tensors_of(tmp_path / "out")[a]) / 0.1
+    kept = gradient != 0
+    assert abs(kept.mean() - 0.8) < 0.06  # Over three standard deviations.
+    np.testing.assert_allclose(gradient[kept], 1 / 0.8, rtol=1e-5)
+    np.testing.assert_allclose(loss, kept.sum() / 0.8, rtol=1e-5)
 
 
 def test_a_layer_trains_and_takes_back_merged_weights(rg, tmp_path):

@@ -1,4 +1,4 @@
-"""Loads exports as their users would. Arguments are pairs: an export and its data.
+"""`load_exports.py DATA.npz EXPORT...` loads exports as their users would.
 
 The logits go beside each export, in NAME.npy. An adapter names its own base model.
 """
@@ -25,8 +25,7 @@ def load(folder):
 
 
 if __name__ == "__main__":
-    paths = list(map(pathlib.Path, sys.argv[1:]))
-    for export, data in zip(paths[::2], paths[1::2], strict=True):
-        ids = torch.tensor(np.load(data)["input_ids"])
+    ids = torch.tensor(np.load(sys.argv[1])["input_ids"])
+    for export in map(pathlib.Path, sys.argv[2:]):
         with torch.no_grad():
             np.save(export.with_suffix(".npy"), load(export)(ids).logits.numpy())

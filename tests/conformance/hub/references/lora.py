@@ -1,4 +1,7 @@
-"""Trains adapters with PEFT, and saves them before and after, with the losses."""
+"""Trains adapters with PEFT, and saves them before and after, with the losses.
+
+`lora.py FOLDER` does that for tiny models, and `lora.py FOLDER MODEL` for that one.
+"""
 
 import json
 import pathlib
@@ -6,12 +9,13 @@ import sys
 
 import numpy as np
 import peft
+import safetensors.torch
 import tiny
 import torch
 import transformers
 
 STEPS, RATE = 3, 0.1
-# Each family's stored dtype, and its adapter.
+# Each family's stored dtype, and its adapter. Qwen2's head is tied.
 CASES = {
     "llama": (torch.float32, {"target_modules": "all-linear", "lora_alpha": 8}),
     "gpt2": (
@@ -21,7 +25,7 @@ CASES = {
     "qwen2": (
         torch.bfloat16,
         {
-            "target_modules": ["q_proj", "v_proj", "layers.1.mlp.down_proj"],
+            "target_modules": ["q_proj", "v_proj", "layers.1.mlp.down_proj", "lm_head"],
             "modules_to_save": ["model.norm"],
             "use_rslora": True,
         },
@@ -29,9 +33,7 @@ CASES = {
 }
 
 
-def train(family, folder):
-    stored, settings = CASES[family]
-    tiny.make(family).to(stored).save_pretrained(folder / "base")
+def train(folder, settings):
     base = transformers.AutoModelForCausalLM.from_pretrained(
         folder / "base", dtype=torch.float32
     )
@@ -42,9 +44,10 @@ def train(family, folder):
         for name, weight in model.named_parameters():
             if "lora_B" in name:  # Zeros would give A no gradient in the first step.
                 weight.normal_(0, 0.05)
-    model.save_pretrained(folder / "start", save_embedding_layers=False)
+    # By default, PEFT also saves the frozen weight of a head that has factors.
+    model.save_pretrained(folder / "start")
 
-    ids = torch.randint(tiny.VOCABULARY, (4, 8))
+    ids = torch.randint(tiny.VOCABULARY, (4, 8), generator=torch.manual_seed(1))
     np.savez(folder / "data.npz", input_ids=ids.numpy())
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.SGD(trained, RATE)
@@ -55,7 +58,15 @@ def train(family, folder):
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
-    model.save_pretrained(folder / "end", save_embedding_layers=False)
+    # PEFT's own saving leaves out the biases that "lora_only" trains.
+    end = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+    for name, weight in model.named_parameters():
+        if weight.requires_grad and name.endswith(".bias"):
+            end[name] = weight.detach()
+    (folder / "end").mkdir()
+    safetensors.torch.save_file(
+        end, folder / "end/adapter_model.safetensors", {"format": "pt"}
+    )
     with torch.no_grad():
         last = model(ids, labels=ids)
     np.save(folder / "logits.npy", last.logits.numpy())
@@ -63,5 +74,11 @@ def train(family, folder):
 
 
 if __name__ == "__main__":
-    for name in CASES:
-        train(name, pathlib.Path(sys.argv[1]) / name)
+    root = pathlib.Path(sys.argv[1])
+    if len(sys.argv) > 2:
+        (root / "base").symlink_to(sys.argv[2])
+        train(root, {"target_modules": "all-linear"})
+    else:
+        for name, (stored, settings) in CASES.items():
+            tiny.make(name).to(stored).save_pretrained(root / name / "base")
+            train(root / name, settings)
