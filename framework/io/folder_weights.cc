@@ -1,6 +1,7 @@
 #include "framework/io/folder_weights.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <filesystem>
 #include <set>
 #include <string_view>
@@ -40,17 +41,36 @@ const StoredTensor* FindByName(const Safetensors& stored,
   return found == stored.tensors.end() ? nullptr : &found->second;
 }
 
+bool HoldsFloats(const StoredTensor& tensor) {
+  return IsFloat(tensor.MappedDtype().value_or(DataType::kBool));
+}
+
+// `count` elements from `first` on, or those that there are.
+StoredTensor PartOf(StoredTensor tensor, int64_t first, int64_t count) {
+  const int64_t size = NumElements(tensor.shape);
+  const int64_t width = std::ssize(tensor.bytes) / size;
+  tensor.shape = {std::min(count, size - first)};
+  tensor.bytes = tensor.bytes.substr(first * width, count * width);
+  return tensor;
+}
+
+bool HaveSameValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.dtype == b.dtype) return a.bytes == b.bytes;
+  const absl::StatusOr<Tensor> first = a.Map();
+  const absl::StatusOr<Tensor> second = b.Map();
+  return first.ok() && second.ok() &&
+         first->Clone().ToDoubles() == second->Clone().ToDoubles();
+}
+
 bool AreEqual(const StoredTensor& a, const StoredTensor& b) {
-  constexpr size_t kChunkBytes = size_t{4} << 20;
-  bool equal = a.dtype == b.dtype && a.bytes.size() == b.bytes.size() &&
-               a.shape == b.shape;
-  for (size_t start = 0; equal && start < a.bytes.size();
-       start += kChunkBytes) {
-    const std::string_view first = a.bytes.substr(start, kChunkBytes);
-    const std::string_view second = b.bytes.substr(start, kChunkBytes);
-    equal = first == second;
-    MappedFile::Evict(first);
-    MappedFile::Evict(second);
+  constexpr int64_t kChunk = 1 << 20;
+  bool equal = HoldsFloats(a) && HoldsFloats(b) && a.shape == b.shape;
+  for (int64_t at = 0; equal && at < NumElements(a.shape); at += kChunk) {
+    const StoredTensor first = PartOf(a, at, kChunk);
+    const StoredTensor second = PartOf(b, at, kChunk);
+    equal = HaveSameValues(first, second);
+    MappedFile::Evict(first.bytes);
+    MappedFile::Evict(second.bytes);
   }
   return equal;
 }
@@ -80,7 +100,7 @@ constexpr char kTransposedAdvice[] =
 
 absl::StatusOr<Tensor> MapParameter(const StoredTensor& stored,
                                     const Shape& shape) {
-  if (!IsFloat(stored.MappedDtype().value_or(DataType::kBool))) {
+  if (!HoldsFloats(stored)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "its dtype is ", stored.dtype,
         ", but a weight must be F64, F32, F16, BF16, F8_E4M3 or F8_E5M2"));

@@ -79,12 +79,17 @@ absl::Status NoModelError(const std::string& path,
           "with paddle.jit.save";
     } else if (HasExtension(file, ".onnx")) {
       advice = "; convert an ONNX model with X2Paddle";
+    } else if (file.filename() == "adapter_model.safetensors") {
+      advice = "; it holds a LoRA adapter, so name the base model";
+    } else if (HasExtension(file, ".safetensors")) {
+      advice = "; safetensors need their model's config.json beside them";
     }
   }
   return absl::NotFoundError(absl::StrCat(
       path,
       IsFolder(path)
-          ? ": the folder has no Paddle program (.json, .pdmodel or __model__)"
+          ? ": the folder has no Paddle program (.json, .pdmodel or __model__) "
+            "and no config.json"
           : ": no such file or folder, nor a .json or .pdmodel with that "
             "prefix",
       advice));

@@ -321,7 +321,10 @@ absl::StatusOr<ProgramDesc> ParsePirProgram(std::string_view json) {
   if (header["magic"].string() != "pir") {
     return Invalid(
         "not a Paddle program: it is JSON, but lacks the \"base_code\" that "
-        "paddle.jit.save writes");
+        "paddle.jit.save writes",
+        document.root()["model_type"].exists()
+            ? "; a language model's config must be named config.json"
+            : "");
   }
   const int64_t version = header["version"].integer().value_or(-1);
   if (version < 0) return Invalid("it has no version");

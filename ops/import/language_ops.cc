@@ -29,6 +29,8 @@ std::optional<Value> GivenInput(PaddleOp& op, std::string_view name) {
 void LowerPositions(PaddleOp& op) {
   const int64_t length = op.Input("ids").dim(1);
   const int64_t limit = op.Int("limit");
+  op.Require(length > 0 && op.Input("ids").dim(0) > 0,
+             "the batch has no tokens");
   if (const std::optional<Value> given = GivenInput(op, "given")) {
     // Looking each one up checks it.
     op.Set(limit > 0 ? Gather(Iota(op.builder(), limit), *given, 0) : *given);
@@ -46,7 +48,7 @@ void LowerPositions(PaddleOp& op) {
 void LowerDocuments(PaddleOp& op) {
   const std::optional<Value> positions = GivenInput(op, "positions");
   const std::optional<Value> mask = GivenInput(op, "mask");
-  if (!positions || positions->dim(1) == 0) return op.SetList({});
+  if (!positions) return op.SetList({});
   const auto starts = [&] {
     if (mask) {
       const Value is_real = Not(Equal(*mask, 0));

@@ -17,7 +17,8 @@ constexpr std::string_view kHarmless =
     "transformers.js_config n_ctx n_special predict_special_tokens "
     "max_sequence_length seq_length model_max_length "
     // How weights start, and how a library computes or returns its results.
-    "initializer_range use_cache return_dict output_* torchscript use_bfloat16 "
+    "initializer_range use_cache return_dict torchscript use_bfloat16 "
+    "output_attentions output_hidden_states output_past output_scores "
     "tf_legacy_loss *attn_implementation use_flash_attn use_flash_attention "
     "chunk_size_feed_forward gradient_checkpointing pretraining_tp is_decoder "
     "reorder_and_upcast_attn max_window_layers cache_implementation "
@@ -70,7 +71,9 @@ constexpr std::pair<std::string_view, double> kNeutralNumbers[] = {
 };
 
 constexpr std::pair<std::string_view, std::string_view> kCauses[] = {
-    {"auto_map", "says that the model has code of its own, which is never run"},
+    {"auto_map",
+     "says that the model has code of its own, which is never run; remove it "
+     "to get what transformers computes without trust_remote_code"},
     {"quantization_config",
      "says that the weights are quantized, which is not supported"},
 };

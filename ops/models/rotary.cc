@@ -20,6 +20,7 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kLeastFactor = 1e-6;
 constexpr double kMostFactor = 1e9;
+constexpr int64_t kExactPositions = 1 << 24;  // In float32.
 constexpr char kOriginalContext[] = "original_max_position_embeddings";
 
 float Rounded(double x) { return static_cast<float>(x); }
@@ -183,10 +184,11 @@ void ReadRotary(ConfigKeys& config, double default_theta,
   // those, so such positions are refused.
   if (type == "dynamic") {
     scaling.Factor("factor");
-    architecture.position_limit = architecture.sizes.sequence;
+    architecture.position_limit =
+        std::min(architecture.sizes.sequence, kExactPositions);
   } else if (type == "longrope") {
     scaling.LongRope();
-    architecture.position_limit = original;
+    architecture.position_limit = std::min(original, kExactPositions);
   } else if (type == "linear") {
     scaling.Linear(scaling.Factor("factor"));
   } else if (type == "llama3") {

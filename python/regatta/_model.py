@@ -74,7 +74,7 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Opens a .json or .pdmodel file, its prefix or its folder."""
+    """Opens a .json or .pdmodel file, its prefix or folder, or a language model's."""
     return Model()._read(pathlib.Path(path))
 
 

@@ -102,9 +102,29 @@ absl::Status CheckOptionalNames(const Model& model, const Dataset& data) {
   return absl::OkStatus();
 }
 
+// Import would refuse these too, but cannot name the file.
+absl::Status CheckTokenShape(const Language& language, const Dataset& data,
+                             const Shape& shape, const Shape& tokens) {
+  if (shape != tokens) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("its shape is ", ShapeToString(shape), ", but '",
+                     kInputIds, "' has ", ShapeToString(tokens)));
+  }
+  if (NumElements(shape) == 0) {
+    return absl::InvalidArgumentError("it has no tokens");
+  }
+  const int64_t most = language.position_limit.value_or(shape[1]);
+  if (shape[1] <= most || data.arrays.contains(kPositionIds)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("its rows have ", shape[1], " tokens, but the model takes ",
+                   most, " at most"));
+}
+
 // `input` is int64 [batch, sequence].
-absl::Status CheckTokenInput(const Language& language, std::string_view name,
-                             const Tensor& input) {
+absl::Status CheckTokenValues(const Language& language, std::string_view name,
+                              const Tensor& input) {
   // Padding may well be at position -1, which rotary angles allow.
   if (name == kPositionIds && !language.position_limit) return absl::OkStatus();
   const int64_t limit = name == kInputIds      ? language.vocabulary
@@ -159,12 +179,15 @@ absl::StatusOr<std::vector<Tensor>> MatchInputs(const Model& model,
     if (array == nullptr)
       return Annotate(MissingInputError(input, data), data.name);
     const absl::StatusOr<Tensor> tensor = ReadAs(*array, input.type);
-    REGATTA_RETURN_IF_ERROR(
-        Annotate(tensor.ok() && model.language
-                     ? CheckTokenInput(*model.language, input.name, *tensor)
-                     : tensor.status(),
-                 absl::StrCat(data.name, ": input '", input.name, "'")));
-    inputs.push_back(*tensor);
+    absl::Status status = tensor.status();
+    if (status.ok()) inputs.push_back(*tensor);
+    if (status.ok() && model.language) {
+      status = CheckTokenShape(*model.language, data, tensor->shape(),
+                               inputs[0].shape());
+      status.Update(CheckTokenValues(*model.language, input.name, *tensor));
+    }
+    REGATTA_RETURN_IF_ERROR(Annotate(
+        status, absl::StrCat(data.name, ": input '", input.name, "'")));
   }
   return inputs;
 }

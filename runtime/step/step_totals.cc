@@ -5,13 +5,24 @@
 #include <cstdint>
 #include <vector>
 
+#include "framework/base/half.h"
 #include "framework/base/status_macros.h"
 #include "ops/passes/evaluate.h"
+#include "runtime/lower/allocate.h"
 
 namespace regatta {
 
 absl::StatusOr<Tensor> Converted(const Tensor& tensor, DataType dtype) {
   if (tensor.dtype() == dtype) return tensor;
+  if (IsHalf(tensor.dtype()) && dtype == DataType::kFloat32) {
+    // Most published weights come this way. Copies on the heap would stay
+    // resident once freed.
+    REGATTA_ASSIGN_OR_RETURN(
+        Tensor floats, Allocate({dtype, tensor.shape()}, "a widened tensor"));
+    HalvesToFloats(tensor.dtype(), tensor.bytes(), tensor.num_elements(),
+                   floats.data<float>());
+    return floats;
+  }
   REGATTA_ASSIGN_OR_RETURN(
       const std::vector<Tensor> results,
       ops::EvaluateOp("cast", {tensor.Clone()}, {{"dtype", dtype}}));
