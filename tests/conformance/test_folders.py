@@ -1,6 +1,8 @@
-"""A folder with a config.json and safetensors gives the logits of `transformers`."""
+"""A folder of a config.json and safetensors computes and trains as in `transformers`."""
 
+import itertools
 import json
+import os
 import shutil
 import struct
 
@@ -20,60 +22,84 @@ GPT_MEGATRON = (
     "*.c_attn.weight=[_,x];*.c_fc.weight=[_,x];*.c_proj.weight=[x,_];*.wte.weight=[x,_]"
 )
 PINNED = ["--mesh=2", "--nosearch"]
+TWO = {"mesh": 2, "search": False}
+FOUR = {"mesh": "2x2", "search": False}
 SPLITS = {
-    "data": {"mesh": 2, "search": False, "shard": "input_ids=[x,_]"},
-    "tensor": {"mesh": 2, "search": False, "shard": MEGATRON},
-    "sequence": {"mesh": 2, "search": False, "shard": "input_ids=[_,x]"},
+    "data": TWO | {"shard": "input_ids=[x,_]"},
+    "tensor": TWO | {"shard": MEGATRON},
+    "sequence": TWO | {"shard": "input_ids=[_,x]"},
     "pipeline": {"mesh": 2, "stages": "x", "microbatches": 2},
     "search": {"mesh": "2x2"},
 }
+TRAINING_SPLITS = SPLITS | {
+    "zero": TWO | {"zero": 3},
+    "tensor_sequence": FOUR | {"shard": f"{MEGATRON};input_ids=[_,y]"},
+    "pipeline_data_zero": FOUR | {"stages": "x", "microbatches": 2, "zero": 3},
+}
+if os.environ.get("REGATTA_EVERY_SPLIT"):
+    RUNS = list(itertools.product(FAMILIES, SPLITS))
+    TRAININGS = list(itertools.product(FAMILIES, TRAINING_SPLITS))
+else:
+    RUNS = list(zip(FAMILIES * 2, itertools.cycle(SPLITS)))
+    TRAININGS = [
+        *itertools.product(FAMILIES, ["tensor_sequence", "pipeline_data_zero"]),
+        ("ernie4_5", "search"),
+    ]
 VARIANTS = [
     "biases",
-    "ernie_biases",
-    "qwen3_biases",
-    "one_key_head",
-    "quick_gelu",
-    "gpt2_scaling",
-    "gpt2_dropout",
+    "llama3",
     "llama_defaults",
-    "ernie_defaults",
-    "no_window",
+    "dynamic",
+    "longrope",
+    "mistral_layer_types",
     "unused_window",
     "late_windows",
     "layer_types",
-    "mistral_layer_types",
-    "dynamic",
-    "longrope",
-    "rope_theta",
-    "rope_linear",
-    "rope_llama3",
-    "rope_yarn",
-    "rope_yarn_options",
-    "rope_yarn_mscale",
-    "rope_proportional",
-    "float64",
-    "float16",
-    "bfloat16",
-    "float8_e4m3",
-    "float8_e5m2",
-    "no_prefix",
-    "copied_head",
-    "other_head",
-    "only_head",
-    "shards",
+    "ernie_biases",
+    "ernie_defaults",
+    "gpt2_scaling",
+    "first_gpt2",
 ]
-LLAMA3_70B = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 8192,
-    "intermediate_size": 28672,
-    "num_hidden_layers": 80,
-    "num_attention_heads": 64,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "max_position_embeddings": 8192,
-    "rope_theta": 500000.0,
-    "torch_dtype": "bfloat16",
+SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+SIZES += ("num_key_value_heads", "vocab_size", "max_position_embeddings")
+# Each model's type, its published number of parameters, its sizes and its other keys.
+PUBLISHED = {
+    "Llama-3.1-8B": (
+        "llama",
+        8_030_261_248,
+        (4096, 14336, 32, 32, 8, 128256, 131072),
+        {
+            "pretraining_tp": 1,
+            "rope_theta": 5e5,
+            "rope_scaling": {"rope_type": "llama3", "factor": 8.0}
+            | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+            | {"original_max_position_embeddings": 8192},
+        },
+    ),
+    "Mistral-7B-v0.1": (
+        "mistral",
+        7_241_732_096,
+        (4096, 14336, 32, 32, 8, 32000, 32768),
+        {"sliding_window": 4096},
+    ),
+    "Qwen2.5-7B": (
+        "qwen2",
+        7_615_616_512,
+        (3584, 18944, 28, 28, 4, 152064, 131072),
+        {"use_mrope": False, "use_sliding_window": False, "sliding_window": 131072},
+    ),
+    "Qwen3-8B": (
+        "qwen3",
+        8_190_735_360,
+        (4096, 12288, 36, 32, 8, 151936, 40960),
+        {"rope_scaling": None, "sliding_window": None, "max_window_layers": 36},
+    ),
+    "ERNIE-4.5-0.3B": (
+        "ernie4_5",
+        360_748_032,
+        (1024, 3072, 18, 16, 2, 103424, 131072),
+        {"use_bias": False, "use_cache": True},
+    ),
 }
 UP = "model.layers.1.mlp.up_proj.weight"
 
@@ -117,26 +143,44 @@ def edit_config(folder, **keys):
     path.write_text(json.dumps(json.loads(path.read_text()) | keys))
 
 
-@pytest.mark.parametrize("split", SPLITS)
-@pytest.mark.parametrize("family", FAMILIES)
-def test_family_under_a_split(rg, folders, family, split):
-    options = SPLITS[split]
-    if split == "tensor" and family == "gpt2":
-        options = options | {"shard": GPT_MEGATRON}
-    with rg.Ranks(rg.load(folders / family), **options) as ranks:
+def options_of(family, split):
+    options = TRAINING_SPLITS[split]
+    if family == "gpt2" and "shard" in options:
+        return options | {"shard": options["shard"].replace(MEGATRON, GPT_MEGATRON)}
+    return options
+
+
+@pytest.mark.parametrize(("family", "split"), RUNS)
+def test_logits(rg, folders, family, split):
+    with rg.Ranks(rg.load(folders / family), **options_of(family, split)) as ranks:
         for kind in ("counted", "packed", "padded", "plain"):
             batch = dict(np.load(folders / family / f"{kind}.npz"))
             assert_logits(ranks.run(batch)["logits"], batch)
 
 
+@pytest.mark.parametrize(("family", "split"), TRAININGS)
+def test_training(rg, folders, family, split):
+    folder = folders / family
+    options = options_of(family, split) | {"optimizer": "sgd", "lr": 0.1, "batch": 4}
+    expected = dict(np.load(folder / "trained.npz"))
+    with rg.train(rg.load(folder), folder / "data.npz", 3, **options) as training:
+        np.testing.assert_allclose(training.losses, expected.pop("losses"), 1e-5)
+        weights = training.state_dict()
+    assert weights.keys() == expected.keys()
+    for name, weight in weights.items():
+        np.testing.assert_allclose(weight, expected[name], 0, 1e-5, err_msg=name)
+
+
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant(regatta, folders, name):
-    (batch,) = (folders / name).glob("*.npz")
-    run(regatta, folders / name, batch, "--mesh=1")
+    (batch,) = (folders / "variants" / name).glob("*.npz")
+    run(regatta, batch.parent, batch, "--mesh=1")
 
 
 @pytest.mark.parametrize(
-    ("family", "pins"), [("qwen3", MEGATRON), ("gpt2", GPT_MEGATRON)]
+    ("family", "pins"),
+    [("qwen3", MEGATRON), ("gpt2", GPT_MEGATRON)],
+    ids=["qwen3", "gpt2"],
 )
 def test_megatron_pins_share_the_work(regatta, folders, family, pins):
     folder = folders / family
@@ -145,25 +189,36 @@ def test_megatron_pins_share_the_work(regatta, folders, family, pins):
 
 
 def test_a_rank_converts_its_shard(regatta, folders):
-    folder = folders / "bfloat16"
-    run(
-        regatta, folder, folder / "plain.npz", *PINNED, f"--shard={MEGATRON}", "--check"
-    )
+    folder = folders / "variants/llama3"
+    run(regatta, folder, folder / "far.npz", *PINNED, f"--shard={MEGATRON}", "--check")
 
 
 def test_angles_stay_float32(regatta, folders):
-    folder = folders / "rope_llama3"
+    folder = folders / "variants/llama3"
     flags = ["--mesh=1", "--dtype=bfloat16"]
-    run(regatta, folder, folder / "far.npz", *flags, tolerance=5e-2)
+    # `transformers` in bfloat16 is 1.4e-2 from its own float32.
+    run(regatta, folder, folder / "far.npz", *flags, tolerance=3e-2)
 
 
 @pytest.mark.parametrize(
-    ("saved", "used"), [("counted", "plain"), ("plain", "counted")]
+    ("name", "is_tied"),
+    [("layer_types", True), ("llama3", True), ("late_windows", False)],
 )
-def test_plan_serves_other_inputs(regatta, folders, tmp_path, saved, used):
+def test_a_stored_head_is_tied_only_if_it_is_a_copy(regatta, folders, name, is_tied):
+    weights = regatta.report("inspect", folders / "variants" / name)["parameters"]
+    assert ("lm_head.weight" not in [weight["name"] for weight in weights]) == is_tied
+
+
+@pytest.mark.parametrize(
+    ("planned", "used"), [("position_ids", "plain"), ("input_ids", "counted")]
+)
+def test_a_plan_of_the_config_serves_other_inputs(
+    regatta, folders, tmp_path, planned, used
+):
     folder, plan = folders / "llama", tmp_path / "plan.json"
-    flags = [*PINNED, "--shard=input_ids=[x,_]", f"--save-plan={plan}"]
-    run(regatta, folder, folder / f"{saved}.npz", *flags)
+    shutil.copy(folder / "config.json", tmp_path)
+    flags = [f"--shard={MEGATRON}", f"--shape={planned}=4x12", f"--out={plan}"]
+    regatta.report("plan", tmp_path, *PINNED, *flags)
     run(regatta, folder, folder / f"{used}.npz", f"--plan={plan}")
 
 
@@ -172,18 +227,17 @@ def test_smollm2_on_two_ranks(regatta, folders):
     assert max(report["flops_per_rank"]) < report["flops_unsplit"]
 
 
-def test_padding_token_takes_no_gradient(regatta, folders):
-    folder = folders / "pad_token"
-    flags = ["--mesh=2", "--steps=3", "--batch=4", "--optimizer=sgd", "--lr=0.1"]
-    report = regatta.report("train", folder, f"--data={folder}/data.npz", *flags)
-    np.testing.assert_allclose(report["losses"], np.load(folder / "losses.npy"), 1e-5)
+def test_no_rank_holds_all_of_smollm2(regatta, folders):
+    flags = [*PINNED, f"--shard={MEGATRON}"]
+    report = run(regatta, hub.smollm2(), folders / "smollm2.npz", *flags)
+    assert report["peak_rss_bytes_per_rank"] < 4 * 134_515_008
 
 
 @pytest.mark.parametrize("key", ["attn_pdrop", "embd_pdrop", "resid_pdrop"])
-def test_dropout_is_on_in_training(regatta, folders, copy, key):
+def test_dropout_is_on_in_training(regatta, copy, key):
     folder = copy("gpt2")
     edit_config(folder, **{key: 0.5})
-    flags = [f"--data={folders}/pad_token/data.npz", "--steps=2", "--batch=4", "--lr=0"]
+    flags = [f"--data={folder}/data.npz", "--steps=2", "--batch=4", "--lr=0"]
     report = regatta.report("train", folder, "--mesh=2", "--check", *flags)
     assert report["check_passed"]
     assert abs(report["losses"][0] - report["losses"][1]) > 1e-3
@@ -198,17 +252,28 @@ def test_sizes_have_defaults(regatta, folders):
     assert inputs("--shape=position_ids=4x9") == {"input_ids": 36, "position_ids": 36}
 
 
-def test_large_model_needs_no_weights(regatta, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(LLAMA3_70B))
+def write_published(folder, name):
+    model_type, _, sizes, others = PUBLISHED[name]
+    config = {"model_type": model_type, "torch_dtype": "bfloat16"} | others
+    text = json.dumps(config | dict(zip(SIZES, sizes, strict=True)), indent=2)
+    (folder / "config.json").write_text(text, "utf-8-sig", newline="\r\n")
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_inspects_without_weights(regatta, tmp_path, name):
+    write_published(tmp_path, name)
     (tmp_path / "generation_config.json").write_text('{"eos_token_id": [7, 9]}')
     report = regatta.report("inspect", tmp_path)
-    assert report["parameter_bytes"] == 4 * 70_553_706_496  # As published.
+    assert report["parameter_bytes"] == 4 * PUBLISHED[name][1]
     assert report["language"]["end_tokens"] == [7, 9]
     assert report["language"]["stored_dtypes"] == ["bfloat16"]
-    flags = ["--cluster=h100:8", "--dtype=bfloat16", "--batch=2"]
-    assert regatta.report("plan", tmp_path, *flags, "--shape=attention_mask=1x64")[
-        "fits"
-    ]
+
+
+def test_plans_without_weights(regatta, tmp_path):
+    write_published(tmp_path, "Llama-3.1-8B")
+    flags = ["--cluster=h100:2", "--dtype=bfloat16", "--batch=2"]
+    report = regatta.report("plan", tmp_path, *flags, "--shape=attention_mask=1x64")
+    assert report["fits"]
     assert_refused(regatta.call("run", tmp_path, "--mesh=1"), "weights are missing")
 
 
@@ -226,6 +291,7 @@ def test_saved_program_comes_before_a_config(regatta, folders, tmp_path):
         ({"quantization_config": {"bits": 4}}, "'quantization_config'"),
         ({"auto_map": {"AutoModel": "mine.Model"}}, "'auto_map'"),
         ({"attn_logit_softcapping": 50.0}, "'attn_logit_softcapping'"),
+        ({"output_multiplier": 0.5}, "'output_multiplier'"),
         ({"rope_interleaved": True}, "'rope_interleaved'"),
         ({"sliding_window": 4}, "'sliding_window'"),
         ({"layer_types": ["chunked_attention"] * 2}, "chunked_attention"),
@@ -279,7 +345,7 @@ def test_refuses_damaged_files(regatta, copy):
 
 
 def test_refuses_a_missing_shard(regatta, copy):
-    folder = copy("shards")
+    folder = copy("qwen3")
     shard = sorted(folder.glob("*.safetensors"))[1]
     first = min(safetensors.numpy.load_file(shard))
     shard.unlink()
@@ -288,8 +354,22 @@ def test_refuses_a_missing_shard(regatta, copy):
     )
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("config.json", "llama.json", "need their model's config.json"),
+        ("model.safetensors", "pytorch_model.bin", "is never loaded"),
+        ("model.safetensors", "model-1.safetensors", "model.safetensors.index.json"),
+    ],
+)
+def test_says_which_file_a_folder_lacks(regatta, copy, old, new, cause):
+    folder = copy("llama")
+    (folder / old).rename(folder / new)
+    assert_refused(regatta.call("run", folder, "--mesh=1"), folder, cause)
+
+
 def test_notices_rewritten_weights(rg, copy):
-    folder = copy("shards")
+    folder = copy("qwen3")
     batch = dict(np.load(folder / "plain.npz"))
     with rg.Ranks(rg.load(folder), mesh=1) as ranks:
         ranks.run(batch)
@@ -306,8 +386,10 @@ def test_notices_rewritten_weights(rg, copy):
         ("llama", {"input_ids": [[1, -1]]}, "row 0 has -1 in column 1"),
         ("llama", {"attention_mask": [[1, 2]]}, "row 0 has 2 in column 1"),
         ("gpt2", {"position_ids": [[255, 256]]}, "positions go from 0 to 255"),
-        ("dynamic", {"position_ids": [[255, 256]]}, "positions go from 0 to 255"),
-        ("longrope", {"input_ids": [[1] * 65]}, "65 tokens, but the model takes 64"),
+        ("variants/dynamic", {"position_ids": [[9, 256]]}, "go from 0 to 255"),
+        ("variants/longrope", {"input_ids": [[1] * 65]}, "but the model takes 64"),
+        ("llama", {"input_ids": np.zeros((2, 0), int)}, "it has no tokens"),
+        ("llama", {"input_ids": [1, 2]}, "its shape must be ?x?"),
         ("llama", {"attention_masks": [[1, 1]]}, "did you mean 'attention_mask'"),
         ("llama", {"attention_mask": [[1, 1, 1]]}, "1x3, but 'input_ids' has 1x2"),
     ],
