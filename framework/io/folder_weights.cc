@@ -32,8 +32,7 @@ constexpr std::string_view kDerivedTables[] = {
     ".attn.bias", ".attn.masked_bias", "rotary_emb.inv_freq"};
 
 // A model that was saved without its head lacks the first part of each name.
-const StoredTensor* FindByName(const Safetensors& stored,
-                               std::string_view name) {
+const Safetensor* FindByName(const Safetensors& stored, std::string_view name) {
   auto found = stored.tensors.find(std::string(name));
   if (found == stored.tensors.end() && name != kHead) {
     found = stored.tensors.find(std::string(name.substr(name.find('.') + 1)));
@@ -41,12 +40,12 @@ const StoredTensor* FindByName(const Safetensors& stored,
   return found == stored.tensors.end() ? nullptr : &found->second;
 }
 
-bool HoldsFloats(const StoredTensor& tensor) {
+bool HoldsFloats(const Safetensor& tensor) {
   return IsFloat(tensor.MappedDtype().value_or(DataType::kBool));
 }
 
 // `count` elements from `first` on, or those that there are.
-StoredTensor PartOf(StoredTensor tensor, int64_t first, int64_t count) {
+Safetensor PartOf(Safetensor tensor, int64_t first, int64_t count) {
   const int64_t size = NumElements(tensor.shape);
   const int64_t width = std::ssize(tensor.bytes) / size;
   tensor.shape = {std::min(count, size - first)};
@@ -54,7 +53,7 @@ StoredTensor PartOf(StoredTensor tensor, int64_t first, int64_t count) {
   return tensor;
 }
 
-bool HaveSameValues(const StoredTensor& a, const StoredTensor& b) {
+bool HaveSameValues(const Safetensor& a, const Safetensor& b) {
   if (a.dtype == b.dtype) return a.bytes == b.bytes;
   const absl::StatusOr<Tensor> first = a.Map();
   const absl::StatusOr<Tensor> second = b.Map();
@@ -62,12 +61,12 @@ bool HaveSameValues(const StoredTensor& a, const StoredTensor& b) {
          first->Clone().ToDoubles() == second->Clone().ToDoubles();
 }
 
-bool AreEqual(const StoredTensor& a, const StoredTensor& b) {
+bool AreEqual(const Safetensor& a, const Safetensor& b) {
   constexpr int64_t kChunk = 1 << 20;
   bool equal = HoldsFloats(a) && HoldsFloats(b) && a.shape == b.shape;
   for (int64_t at = 0; equal && at < NumElements(a.shape); at += kChunk) {
-    const StoredTensor first = PartOf(a, at, kChunk);
-    const StoredTensor second = PartOf(b, at, kChunk);
+    const Safetensor first = PartOf(a, at, kChunk);
+    const Safetensor second = PartOf(b, at, kChunk);
     equal = HaveSameValues(first, second);
     MappedFile::Evict(first.bytes);
     MappedFile::Evict(second.bytes);
@@ -98,7 +97,7 @@ constexpr char kTransposedAdvice[] =
     "PaddleFormers saves linear layers as in x out with save_to_hf=False, so "
     "save the model again with save_to_hf=True";
 
-absl::StatusOr<Tensor> MapParameter(const StoredTensor& stored,
+absl::StatusOr<Tensor> MapParameter(const Safetensor& stored,
                                     const Shape& shape) {
   if (!HoldsFloats(stored)) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -131,7 +130,7 @@ absl::Status CheckOrientationShows(const Model& model,
 
 // A head is left over only if it is a copy of the table that it is tied to.
 absl::Status CheckAllAreUsed(const Safetensors& stored,
-                             const std::set<const StoredTensor*>& used) {
+                             const std::set<const Safetensor*>& used) {
   for (const auto& entry : stored.tensors) {
     const std::string& name = entry.first;
     const auto ends_name = [&](std::string_view end) {
@@ -165,17 +164,17 @@ std::string FindSafetensors(const std::string& folder) {
 }
 
 bool HasOwnHead(const Safetensors& stored) {
-  const StoredTensor* head = FindByName(stored, kHead);
+  const Safetensor* head = FindByName(stored, kHead);
   return head != nullptr &&
          absl::c_any_of(kTokenTables, [&](std::string_view name) {
-           const StoredTensor* table = FindByName(stored, name);
+           const Safetensor* table = FindByName(stored, name);
            return table != nullptr && !AreEqual(*table, *head);
          });
 }
 
-const StoredTensor* FindStored(const Safetensors& stored,
-                               const std::string& parameter) {
-  const StoredTensor* found = FindByName(stored, parameter);
+const Safetensor* FindStored(const Safetensors& stored,
+                             const std::string& parameter) {
+  const Safetensor* found = FindByName(stored, parameter);
   // Of two tied weights, a file may hold either.
   return found == nullptr && absl::c_linear_search(kTokenTables, parameter)
              ? FindByName(stored, kHead)
@@ -189,9 +188,9 @@ absl::StatusOr<MappedWeights> MapFolderWeights(const Model& model) {
   REGATTA_ASSIGN_OR_RETURN(const Safetensors stored,
                            Safetensors::Open(model.weights_path));
   MappedWeights weights;
-  std::set<const StoredTensor*> used;
+  std::set<const Safetensor*> used;
   for (const ModelTensor& parameter : model.parameters) {
-    const StoredTensor* found = FindStored(stored, parameter.name);
+    const Safetensor* found = FindStored(stored, parameter.name);
     if (found == nullptr || !used.insert(found).second) {
       return absl::InvalidArgumentError(
           absl::StrCat(model.weights_path, ": tensor '", parameter.name,

@@ -12,7 +12,7 @@
 namespace regatta {
 
 struct Safetensors;
-struct StoredTensor;
+struct Safetensor;
 
 // The folder's one file, or its index if any shard is there too. Empty if it
 // has neither.
@@ -23,8 +23,8 @@ std::string FindSafetensors(const std::string& folder);
 bool HasOwnHead(const Safetensors& stored);
 
 // The tensor that `transformers` would load into this parameter, or null.
-const StoredTensor* FindStored(const Safetensors& stored,
-                               const std::string& parameter);
+const Safetensor* FindStored(const Safetensors& stored,
+                             const std::string& parameter);
 
 // What MappedWeights::Open does for a model with a `language`.
 absl::StatusOr<MappedWeights> MapFolderWeights(const Model& model);

@@ -57,7 +57,7 @@ float Float8Value(std::string_view dtype, int byte) {
   return byte >= 0x80 ? -value : value;
 }
 
-absl::StatusOr<Tensor> WidenFloat8(const StoredTensor& stored) {
+absl::StatusOr<Tensor> WidenFloat8(const Safetensor& stored) {
   const TensorType type{DataType::kBFloat16, stored.shape};
   if (stored.bytes.empty()) return Tensor(type);
   std::array<uint16_t, 256> halves = {};
@@ -86,13 +86,13 @@ absl::Status Invalid(const Parts&... parts) {
 }
 
 // `data` is all that follows the header.
-absl::StatusOr<StoredTensor> ReadEntry(JsonValue entry, std::string_view data) {
+absl::StatusOr<Safetensor> ReadEntry(JsonValue entry, std::string_view data) {
   const std::optional<std::string_view> dtype = entry["dtype"].string();
   const std::vector<JsonValue> offsets = entry["data_offsets"].items();
   if (!dtype || !entry["shape"].is_array() || offsets.size() != 2) {
     return Invalid("it needs a dtype, a shape and two data_offsets");
   }
-  StoredTensor tensor{.dtype = std::string(*dtype)};
+  Safetensor tensor{.dtype = std::string(*dtype)};
   for (const JsonValue size : entry["shape"].items()) {
     tensor.shape.push_back(size.integer().value_or(-1));
   }
@@ -116,8 +116,8 @@ absl::StatusOr<StoredTensor> ReadEntry(JsonValue entry, std::string_view data) {
   return tensor;
 }
 
-absl::Status CheckTensorsFill(
-    const std::map<std::string, StoredTensor>& tensors, std::string_view data) {
+absl::Status CheckTensorsFill(const std::map<std::string, Safetensor>& tensors,
+                              std::string_view data) {
   std::vector<std::tuple<const char*, size_t, std::string_view>> ranges;
   ranges.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) {
@@ -142,7 +142,7 @@ absl::Status CheckTensorsFill(
                    : Invalid(rest, " bytes follow its last tensor");
 }
 
-absl::StatusOr<std::map<std::string, StoredTensor>> ReadHeader(
+absl::StatusOr<std::map<std::string, Safetensor>> ReadHeader(
     Safetensors::File& file) {
   const std::string_view bytes = file.mapping->bytes();
   uint64_t length = 0;
@@ -162,13 +162,13 @@ absl::StatusOr<std::map<std::string, StoredTensor>> ReadHeader(
       const JsonDocument header,
       JsonDocument::Parse(bytes.substr(sizeof(length), length),
                           kMaxHeaderDepth));
-  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, Safetensor> tensors;
   for (const auto& [name, entry] : header.root().members()) {
     if (name == "__metadata__") {
       file.format = entry["format"].string().value_or("");
       continue;
     }
-    absl::StatusOr<StoredTensor> tensor = ReadEntry(entry, data);
+    absl::StatusOr<Safetensor> tensor = ReadEntry(entry, data);
     REGATTA_RETURN_IF_ERROR(
         Annotate(tensor.status(), absl::StrCat("tensor '", name, "'")));
     tensor->file = file.mapping;
@@ -183,8 +183,7 @@ absl::StatusOr<std::map<std::string, StoredTensor>> ReadHeader(
 absl::Status AddFile(const std::string& path, Safetensors& all) {
   Safetensors::File file{.path = path};
   REGATTA_ASSIGN_OR_RETURN(file.mapping, MappedFile::Open(path));
-  absl::StatusOr<std::map<std::string, StoredTensor>> tensors =
-      ReadHeader(file);
+  absl::StatusOr<std::map<std::string, Safetensor>> tensors = ReadHeader(file);
   REGATTA_RETURN_IF_ERROR(file.mapping->CheckUnchanged());
   REGATTA_RETURN_IF_ERROR(Annotate(tensors.status(), path));
   all.files.push_back(std::move(file));
@@ -251,7 +250,7 @@ std::string_view SafetensorsDtypeName(DataType dtype) {
   return "";
 }
 
-std::optional<DataType> StoredTensor::MappedDtype() const {
+std::optional<DataType> Safetensor::MappedDtype() const {
   if (IsFloat8(dtype)) return DataType::kBFloat16;
   for (const auto& [name, known] : kDtypeNames) {
     if (name == dtype) return known;
@@ -259,7 +258,7 @@ std::optional<DataType> StoredTensor::MappedDtype() const {
   return std::nullopt;
 }
 
-absl::StatusOr<Tensor> StoredTensor::Map() const {
+absl::StatusOr<Tensor> Safetensor::Map() const {
   const std::optional<DataType> mapped = MappedDtype();
   if (!mapped) return Invalid("its dtype, ", dtype, ", is not supported");
   if (IsFloat8(dtype)) return WidenFloat8(*this);
@@ -273,7 +272,7 @@ absl::StatusOr<Safetensors> Safetensors::Open(const std::string& path) {
   return all;
 }
 
-const Safetensors::File& Safetensors::FileOf(const StoredTensor& tensor) const {
+const Safetensors::File& Safetensors::FileOf(const Safetensor& tensor) const {
   return *std::ranges::find(files, tensor.file, &File::mapping);
 }
 

@@ -24,7 +24,7 @@ class MappedFile;
 // As a header spells it, such as "BF16". Empty if the format lacks the type.
 std::string_view SafetensorsDtypeName(DataType dtype);
 
-struct StoredTensor {
+struct Safetensor {
   // What Map gives. For an 8-bit float that is bfloat16, which holds it
   // exactly. Empty for a type that Regatta cannot read.
   std::optional<DataType> MappedDtype() const;
@@ -49,9 +49,9 @@ struct Safetensors {
     std::string format;  // From its metadata, such as "pt". May be empty.
     std::shared_ptr<const MappedFile> mapping;
   };
-  const File& FileOf(const StoredTensor& tensor) const;
+  const File& FileOf(const Safetensor& tensor) const;
 
-  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, Safetensor> tensors;
   std::vector<File> files;  // Sorted by path.
 };
 

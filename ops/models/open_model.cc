@@ -50,7 +50,7 @@ absl::StatusOr<Model> BuildModel(const std::string& path) {
   model->optional_inputs.assign(model->inputs.begin() + 1, model->inputs.end());
   model->inputs.resize(1);
   for (const ModelTensor& parameter : model->parameters) {
-    const StoredTensor* tensor = FindStored(stored, parameter.name);
+    const Safetensor* tensor = FindStored(stored, parameter.name);
     const DataType dtype = tensor == nullptr
                                ? config.dtype
                                : tensor->MappedDtype().value_or(config.dtype);
