@@ -33,7 +33,7 @@ struct Address {
   int64_t offset = 0;  // In bytes.
 };
 
-// d = epilogue(alpha * op(a) op(b) + c + bias), for each of `batch` sets of
+// d = epilogue(op(a) op(b) + c + bias), for each of `batch` sets of
 // column-major matrices. Sums are float32, or float64 for float64.
 struct Gemm {
   struct Matrix {
@@ -52,7 +52,6 @@ struct Gemm {
   bool transpose_a = false;
   bool transpose_b = false;
   int64_t batch = 1;
-  double alpha = 1;
   Address c;     // Null, or laid out as d.
   Address bias;  // Null, or one element for each row of d.
   Epilogue epilogue = Epilogue::kNone;

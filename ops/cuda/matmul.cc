@@ -36,7 +36,7 @@ Kernel PlanMatmul(const Request& op) {
     Kernel kernel{.flops = ops::MultiplyAddFlops(type.num_elements(),
                                                  left.view.columns())};
     Epilogue epilogue = Epilogue::Read(op.attrs);
-    AddProduct(left, right, result, 1, tier, epilogue, kernel);
+    AddProduct(left, right, result, tier, epilogue, kernel);
     AddEpilogue(epilogue, type, kernel);
     return kernel;
   });

@@ -119,7 +119,7 @@ Matrices RoomFor(const Matrices& like, int64_t alignment, Kernel& kernel) {
 }
 
 void AddPlainProduct(const Matrices& left, const Matrices& right,
-                     const Matrices& result, double scale, Kernel& kernel) {
+                     const Matrices& result, Kernel& kernel) {
   Ints strides[] = {left.view.strides, right.view.strides, result.view.strides};
   strides[0].back() = 0;
   strides[1][right.view.rank() - 2] = 0;
@@ -127,8 +127,7 @@ void AddPlainProduct(const Matrices& left, const Matrices& right,
       {.walk = MakeWalk<3>(result.view.shape, strides),
        .depth = left.view.columns(),
        .left_step = left.view.column_stride(),
-       .right_step = right.view.row_stride(),
-       .scale = scale});
+       .right_step = right.view.row_stride()});
   call.Bind(call.left, left.start(), left.dtype);
   call.Bind(call.right, right.start(), right.dtype);
   call.Bind(call.result, result.start(), result.dtype);
@@ -224,10 +223,10 @@ void AddEpilogue(const Epilogue& epilogue, const TensorType& result,
 }
 
 void AddProduct(Matrices left, Matrices right, const Matrices& result,
-                double scale, Tier tier, Epilogue& epilogue, Kernel& kernel) {
+                Tier tier, Epilogue& epilogue, Kernel& kernel) {
   if (tier == Tier::kPlain || !IsFloat(left.dtype) ||
       left.view.columns() == 0) {
-    AddPlainProduct(left, right, result, scale, kernel);
+    AddPlainProduct(left, right, result, kernel);
     return;
   }
   Matrices target = result;
@@ -257,7 +256,7 @@ void AddProduct(Matrices left, Matrices right, const Matrices& result,
   const Matrices operands[] = {moved(left), moved(right), moved(target)};
   copy(left, operands[0]);
   copy(right, operands[1]);
-  Gemm gemm{.alpha = scale};
+  Gemm gemm;
   if (tier == Tier::kFused &&
       (epilogue.residual.is_null() || operands[2].buffer == target.buffer)) {
     TakeEpilogue(epilogue, gemm);

@@ -47,11 +47,11 @@ struct Matrices {
   Address start() const { return buffer.Plus(view.offset * SizeOf(dtype)); }
 };
 
-// result = scale * left right. All three have the same batch dimensions, and
+// result = left right. All three have the same batch dimensions, and
 // the result is row-major. Takes from `epilogue` what cuBLASLt applies; with
 // one, the result is dense.
 void AddProduct(Matrices left, Matrices right, const Matrices& result,
-                double scale, Tier tier, Epilogue& epilogue, Kernel& kernel);
+                Tier tier, Epilogue& epilogue, Kernel& kernel);
 
 }  // namespace regatta::cuda
 

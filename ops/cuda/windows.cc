@@ -198,7 +198,7 @@ void AddLibraryConv(const Request& op, Tier tier, Epilogue& epilogue,
     AddProduct({conv.x.address, dtype, fused::View::Dense({pixels, channels})},
                {conv.w.address, dtype, {{channels, filters}, {1, channels}}},
                {conv.y.address, dtype, fused::View::Dense({pixels, filters})},
-               1, tier, epilogue, kernel);
+               tier, epilogue, kernel);
     return;
   }
   // cuDNN wants all three tensors in one order.

@@ -121,7 +121,6 @@ struct MatmulArguments {
   i64 depth;
   i64 left_step;
   i64 right_step;
-  double scale;  // Of floats.
 };
 
 // A tile of scores is kAttentionTile wide, and at most as high. A block sums

@@ -69,7 +69,6 @@ REGATTA_DEVICE void PlainMatmul(const MatmulArguments& a) {
       total = Add(total, Mul(Load<W>(a.left, at.of[0] + k * a.left_step),
                              Load<W>(a.right, at.of[1] + k * a.right_step)));
     }
-    if constexpr (kIsFloat<W>) total *= a.scale;
     Store(total, a.result, at.of[2]);
   });
 }

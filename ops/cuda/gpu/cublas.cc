@@ -126,7 +126,7 @@ class GemmEngine : public Engine {
 
   absl::Status Run(const Resolver& resolve, std::byte* workspace,
                    CUstream_st* stream) override {
-    const double doubles[] = {gemm_.alpha, gemm_.c.is_null() ? 0.0 : 1.0};
+    const double doubles[] = {1.0, gemm_.c.is_null() ? 0.0 : 1.0};
     const float floats[] = {static_cast<float>(doubles[0]),
                             static_cast<float>(doubles[1])};
     const auto factor = [&](int i) -> const void* {

@@ -134,7 +134,6 @@ absl::Status Interpret(const Gemm& gemm, const Resolver& resolve) {
           Read(b, gemm.b.dtype, offset(gemm.b, gemm.transpose_b, k, index[1]));
     }
     const int64_t at = offset(d, false, index[2], index[1]);
-    y *= gemm.alpha;
     if (!gemm.c.is_null()) y += Read(resolve(gemm.c), d.dtype, at);
     if (!gemm.bias.is_null()) y += Read(resolve(gemm.bias), d.dtype, index[2]);
     if (gemm.epilogue == Gemm::Epilogue::kRelu) y = std::fmax(y, 0);
