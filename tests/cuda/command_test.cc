@@ -1,17 +1,25 @@
-// `regatta run` and `regatta train` with --device=cuda, against Paddle's
+// `regatta run`, `train` and `generate` with --device=cuda, against Paddle's
 // outputs and the CPU. $REGATTA_BINARY is the command.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdlib>
+#include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "framework/io/file.h"
 #include "framework/io/npz.h"
+#include "framework/io/save_safetensors.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
+#include "ops/defs/example.h"
+#include "ops/models/open_model.h"
 #include "runtime/step/compare.h"
 #include "tests/ranks/process.h"
 
@@ -164,6 +172,83 @@ TEST_F(CommandTest, TrainsOnOneRank) {
 TEST_F(CommandTest, TrainsWithSplitStateAndInAPipeline) {
   ExpectTheCpusLosses({"--mesh=2", "--zero=3"}, 3e-5);
   ExpectTheCpusLosses({"--mesh=2", "--stages=x", "--microbatches=2"}, 3e-5);
+}
+
+// A Mistral with grouped queries and a window, stored in bfloat16, and samples
+// of unequal lengths.
+class FolderTest : public CommandTest {
+ protected:
+  static void SetUpTestSuite() {
+    std::filesystem::create_directories(Folder());
+    ASSERT_OK(WriteFile(Folder() + "/config.json", R"({
+      "model_type": "mistral", "torch_dtype": "bfloat16", "vocab_size": 40,
+      "hidden_size": 32, "intermediate_size": 24, "num_hidden_layers": 2,
+      "num_attention_heads": 4, "num_key_value_heads": 2,
+      "sliding_window": 10})"));
+    ASSERT_OK_AND_ASSIGN(Model model, models::OpenModel(Folder()));
+    ops::ExampleSource source(1);
+    std::map<std::string, Tensor> weights;
+    for (ModelTensor& weight : model.parameters) {
+      const double mean = weight.type.rank() == 1 ? 1 : 0;
+      weights[weight.var] = source.Data(weight.type, mean - 0.4, mean + 0.4);
+      weight.type.dtype = DataType::kBFloat16;
+    }
+    ASSERT_OK(WriteFilesTogether(SafetensorsFiles(
+        Folder() + "/model", model.parameters, /*max_file_bytes=*/1 << 20,
+        [&](const std::string& name) { return weights.at(name); })));
+    ASSERT_OK(WriteFile(Samples(), R"(
+      {"input_ids": [1, 7, 30, 12, 5, 39, 21, 8, 16, 33, 4, 27, 9]}
+      {"input_ids": [1, 18, 3]}
+      {"input_ids": [1, 25, 11, 36, 6, 14, 22]}
+      {"input_ids": [1, 31, 10, 19, 28]})"));
+  }
+
+  static std::string Folder() { return Scratch("mistral"); }
+  static std::string Samples() { return Scratch("samples.jsonl"); }
+};
+
+TEST_F(FolderTest, RunsPaddedRowsInBfloat16) {
+  const TensorType type{DataType::kInt64, {2, 16}};
+  ops::ExampleSource source(2);
+  Ints mask(32, 1);
+  std::fill_n(mask.begin(), 5, 0);
+  const std::string inputs = Scratch("padded.npz");
+  ASSERT_OK(
+      WriteNpz(inputs, {{"input_ids", source.Data(type, 0, 39)},
+                        {"attention_mask", Tensor::FromInts(type, mask)}}));
+  Process process(
+      Regatta({"run", Folder(), "--inputs", inputs, "--device=cuda", "--mesh=1",
+               "--dtype=bfloat16", "--check", "--profile"}));
+  ASSERT_EQ(process.Wait(), 0) << process.err();
+  EXPECT_GT(CountOf("attention:fused", process.out()), 0) << process.out();
+}
+
+TEST_F(FolderTest, TrainsLoraOnPackedRowsRoundARing) {
+  const Command train = {"train",     Folder(),      "--data",
+                         Samples(),   "--eval-data", Samples(),
+                         "--steps=3", "--lr=0.02",   "--lora=2"};
+  const Json cpu = Report(train + Command{"--mesh=1", "--nofuse"});
+  const Json gpu = Report(
+      train + Command{"--mesh=2", "--shard=input_ids=[_,x]", "--device=cuda"});
+  ASSERT_TRUE(cpu.is_object() && gpu.is_object());
+  ASSERT_LT(cpu["eval_losses"].at(0), cpu["losses"].at(0).get<double>() - 0.1);
+  for (const char* key : {"losses", "eval_losses"}) {
+    ASSERT_EQ(gpu[key].size(), cpu[key].size());
+    for (size_t i = 0; i < cpu[key].size(); ++i) {
+      EXPECT_NEAR(gpu[key][i].get<double>(), cpu[key][i].get<double>(), 1e-4);
+    }
+  }
+}
+
+TEST_F(FolderTest, GeneratesWithACacheSplitByHeads) {
+  const Command generate = {"generate", Folder(),     "--inputs",
+                            Samples(),  "--tokens=6", "--end-tokens=none"};
+  const Json expected = Report(generate + Command{"--nofuse"})["tokens"];
+  ASSERT_EQ(expected.size(), 4);
+  EXPECT_EQ(Report(generate + Command{"--device=cuda", "--mesh=2",
+                                      "--shard=*.[qkv]_proj.weight=[x,_];"
+                                      "*.o_proj.weight=[_,x]"})["tokens"],
+            expected);
 }
 
 }  // namespace

@@ -34,7 +34,8 @@ absl::Status Check(const Launch&) { return absl::OkStatus(); }
 
 TEST(Libraries, AcceptEveryDescriptor) {
   std::map<size_t, int> counts;
-  for (const std::vector<Case>& cases : {ExampleCases(), FusedOpCases()}) {
+  for (const std::vector<Case>& cases :
+       {ExampleCases(), FusedOpCases(), AttentionCases()}) {
     for (const Case& use : cases) {
       ASSERT_OK_AND_ASSIGN(const Kernel best,
                            PlanKernel(use.function, use.op()));
