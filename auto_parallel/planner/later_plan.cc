@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -160,6 +161,26 @@ int64_t MicrobatchesToTrain(const StepPlan& first, const ir::Function& function,
   return count;
 }
 
+// The fewest, below the planned count, that give no rank more tokens at once
+// than the first plan does. A pipeline needs all of its own to stay full.
+std::optional<int64_t> FewerMicrobatches(const StepPlan& first,
+                                         const ir::Function& function) {
+  if (first.stages() > 1) return std::nullopt;
+  const ir::Function& prologue = first.batches.prologue;
+  const Shape& planned = prologue.TypeOf(prologue.inputs[0].value).shape;
+  const Shape& tokens = function.TypeOf(function.inputs[0].value).shape;
+  const int64_t planned_rows = planned[0] / first.batches.count;
+  for (int64_t count = 1; count < first.batches.count; ++count) {
+    const int64_t rows = tokens[0] / count;
+    if (tokens[0] % count == 0 &&
+        (rows == planned_rows || rows % first.mesh.size() == 0) &&
+        rows * tokens[1] <= planned_rows * planned[1]) {
+      return count;
+    }
+  }
+  return std::nullopt;
+}
+
 StepRequest RequestAsIn(const StepPlan& first, int64_t microbatches,
                         const PlanOptions& options) {
   StepRequest request{.mesh = first.mesh,
@@ -218,10 +239,13 @@ absl::StatusOr<StepPlan> FollowFirstPlan(
 absl::StatusOr<StepPlan> FollowTrainingPlan(const StepPlan& first,
                                             ir::Module module,
                                             const PlanOptions& options,
-                                            bool is_same_program) {
+                                            bool is_same_program,
+                                            bool follows_tokens) {
   ReadWeightsAsHeld(first, module.function);
-  const StepRequest request = RequestAsIn(
-      first, MicrobatchesToTrain(first, module.function, options), options);
+  std::optional<int64_t> count;
+  if (follows_tokens) count = FewerMicrobatches(first, module.function);
+  if (!count) count = MicrobatchesToTrain(first, module.function, options);
+  const StepRequest request = RequestAsIn(first, *count, options);
   const auto follow = [&](const ir::Function& function,
                           int) -> absl::StatusOr<Plan> {
     Plan plan = PropagateAroundWeights(

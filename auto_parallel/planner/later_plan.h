@@ -21,11 +21,13 @@ absl::StatusOr<StepPlan> FollowFirstPlan(
 // The same for a step that shares the first's resident state: training for
 // other sizes, an evaluation, or the reading of prompts. The inputs keep their
 // splits. If `module` comes from the same program, so do the ops, wherever
-// those suit.
+// those suit. If its memory `follows_tokens`, as a language model's does, a
+// batch of fewer tokens takes fewer microbatches.
 absl::StatusOr<StepPlan> FollowTrainingPlan(const StepPlan& first,
                                             ir::Module module,
                                             const PlanOptions& options,
-                                            bool is_same_program);
+                                            bool is_same_program,
+                                            bool follows_tokens = false);
 
 }  // namespace regatta
 

@@ -132,7 +132,8 @@ int64_t LargestInput(const StepPlan& plan) {
   return largest;
 }
 
-absl::StatusOr<SegmentPlan> PlanLaterTraining(const SegmentPlan& first,
+absl::StatusOr<SegmentPlan> PlanLaterTraining(const Model& model,
+                                              const SegmentPlan& first,
                                               ir::Module module,
                                               const PlanOptions& options) {
   // Checkpoints and the optimizer go by the first plan's weights.
@@ -142,8 +143,10 @@ absl::StatusOr<SegmentPlan> PlanLaterTraining(const SegmentPlan& first,
         "the sizes that were planned for");
   }
   REGATTA_ASSIGN_OR_RETURN(
-      StepPlan step, FollowTrainingPlan(first.step, std::move(module), options,
-                                        /*is_same_program=*/true));
+      StepPlan step,
+      FollowTrainingPlan(first.step, std::move(module), options,
+                         /*is_same_program=*/true,
+                         /*follows_tokens=*/model.language.has_value()));
   if (options.StatesLimit() && LargestInput(step) > LargestInput(first.step)) {
     REGATTA_ASSIGN_OR_RETURN(const SearchOptions search,
                              SearchOptionsFor(options));
@@ -228,7 +231,8 @@ absl::StatusOr<SegmentPlan> Planner::Plan(const ops::InputShapes& shapes,
       return PlanLaterDecoding(*first_, std::move(module), options_);
     }
     return options_.train
-               ? PlanLaterTraining(*first_, std::move(module), options_)
+               ? PlanLaterTraining(*model_, *first_, std::move(module),
+                                   options_)
                : PlanLater(first_->step, std::move(imported), options_, {});
   }
 
@@ -270,7 +274,8 @@ absl::StatusOr<SegmentPlan> Planner::PlanEvaluation(
   REGATTA_ASSIGN_OR_RETURN(
       StepPlan step,
       FollowTrainingPlan(first_->step, std::move(module), options,
-                         /*is_same_program=*/saved == nullptr));
+                         /*is_same_program=*/saved == nullptr,
+                         /*follows_tokens=*/model.language.has_value()));
   return SegmentPlan{.step = std::move(step)};
 }
 

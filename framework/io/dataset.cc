@@ -73,7 +73,13 @@ absl::StatusOr<Dataset> OpenDataset(const std::string& path) {
     return data;
   }
   REGATTA_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
-  data.is_lone_array = GuessFileKind(file->bytes()) == FileKind::kNpy;
+  const FileKind kind = GuessFileKind(file->bytes());
+  if (kind == FileKind::kJson) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path, ": ", WrongKindError(kind, "a NumPy .npz").message(),
+        ". A file with an object on each line must be named *.jsonl"));
+  }
+  data.is_lone_array = kind == FileKind::kNpy;
   if (data.is_lone_array) {
     REGATTA_ASSIGN_OR_RETURN(data.arrays[""], MapNpy(path));
   } else {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "framework/base/status_macros.h"
@@ -100,6 +101,17 @@ class ArrayParser {
   std::vector<int64_t> integers_;  // Those that are.
 };
 
+// For a line that is not JSON.
+std::string_view AdviceOn(std::string_view line) {
+  line = absl::StripAsciiWhitespace(line);
+  if (absl::StrContains(line, '\r')) return "; lines must end in LF or CRLF";
+  if (line == "[" || line == "{") return "; put each sample on one line";
+  if (absl::StrContains(line, "NaN") || absl::StrContains(line, "Infinity")) {
+    return "; JSON has no NaN or Infinity";
+  }
+  return "";
+}
+
 std::string_view LineAt(std::string_view text, size_t start) {
   text.remove_prefix(start);
   return text.substr(0, text.find('\n'));
@@ -134,8 +146,13 @@ absl::StatusOr<Sample> ParseSample(std::string_view line) {
     return absl::InvalidArgumentError(absl::StrCat(
         "it is longer than the limit of ", kMaxJsonLineBytes, " bytes"));
   }
-  REGATTA_ASSIGN_OR_RETURN(const JsonDocument document,
-                           JsonDocument::Parse(line, kMaxDepth));
+  const absl::StatusOr<JsonDocument> parsed =
+      JsonDocument::Parse(line, kMaxDepth);
+  if (!parsed.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(parsed.status().message(), AdviceOn(line)));
+  }
+  const JsonDocument& document = *parsed;
   if (!document.root().is_object()) {
     return absl::InvalidArgumentError(
         absl::StrCat("it is ", KindOfValue(document.root()),

@@ -46,6 +46,14 @@ TEST(JsonLinesTest, AValueThatIsNoArraySaysWhere) {
   EXPECT_TRUE(FailsWith(ParseSample(std::string(100'000, '[')), "limit of 64"));
 }
 
+TEST(JsonLinesTest, OtherFormsOfJsonGetAdvice) {
+  EXPECT_TRUE(FailsWith(ParseSample("{}\r{}\r"), "LF or CRLF"));
+  EXPECT_TRUE(FailsWith(ParseSample("[\r"), "each sample on one line"));
+  EXPECT_TRUE(FailsWith(ParseSample(R"({"x": NaN})"), "has no NaN"));
+  const std::string path = PutFile(MakeTestFolder() + "/a.json", "{\"x\": 1}");
+  EXPECT_TRUE(FailsWith(OpenDataset(path), "must be named *.jsonl"));
+}
+
 TEST(JsonLinesTest, AFileAsPeopleSaveItKeepsItsLineNumbers) {
   const std::string path =
       PutFile(MakeTestFolder() + "/data.JSONL",

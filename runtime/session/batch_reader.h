@@ -23,6 +23,7 @@ namespace regatta {
 struct PlannedInputs {
   std::vector<ModelTensor> inputs;
   int64_t microbatches = 1;
+  int64_t stages = 1;
   int64_t ranks_per_stage = 1;
   bool is_random = false;  // Whether it has dropout, or another random op.
 

@@ -60,16 +60,34 @@ bool CanShareRow(const TokenRow& sample) {
          (sample.positions.empty() || sample.positions[0] == 0);
 }
 
+// In the rows of as few microbatches as hold them, with `room` tokens in each.
+TokenPlaces ShareFewestRows(absl::Span<const TokenRow> samples,
+                            const Packing& packing, int64_t most,
+                            int64_t room) {
+  if (!packing.drops_microbatches) return ShareRows(samples, most);
+  int64_t tokens = 0;
+  for (const TokenRow& sample : samples) tokens += sample.size();
+  const int64_t step = packing.packed_rows / packing.microbatches;
+  for (int64_t rows = RoundUp(std::max<int64_t>(tokens / room, 1), step);
+       rows < most; rows += step) {
+    TokenPlaces places = ShareRows(samples, rows);
+    if (places.length <= room) return places;
+  }
+  return ShareRows(samples, most);
+}
+
 TokenPlaces Place(absl::Span<const TokenRow> samples, const Packing& packing,
                   bool has_positions) {
   const int64_t rows = RoundUp(std::ssize(samples), packing.microbatches);
   TokenPlaces alone = OneInEachRow(samples, rows);
   const bool shares =
       packing.packed_rows > 0 && std::ranges::all_of(samples, CanShareRow);
-  TokenPlaces places =
-      shares ? ShareRows(samples, std::min(rows, packing.packed_rows)) : alone;
   const int64_t room =
-      packing.length * (shares ? DivideUp(packing.batch, places.rows) : 1);
+      packing.length * (shares ? packing.batch / packing.packed_rows : 1);
+  TokenPlaces places =
+      shares ? ShareFewestRows(samples, packing,
+                               std::min(rows, packing.packed_rows), room)
+             : alone;
   places.length = places.length <= room
                       ? std::min(BucketLength(places.length), room)
                       : BucketLength(places.length);

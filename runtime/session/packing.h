@@ -23,6 +23,9 @@ struct Packing {
   int64_t packed_rows = 0;
 
   int64_t max_positions = 0;  // Of the model.
+
+  // Whether samples that fit in fewer microbatches get only their rows.
+  bool drops_microbatches = false;
 };
 
 // The next of the lengths that steps are compiled for: multiples of 16, with

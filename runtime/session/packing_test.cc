@@ -77,6 +77,28 @@ TEST(PackingTest, KeepsEachContextAndStaysWithinThePlan) {
   }
 }
 
+TEST(PackingTest, OneLongSampleDoesNotPadAllBatches) {
+  // The plan has a microbatch for each sample, since they might all be as long.
+  Packing packing = PackingOf(32, 2048, 32);
+  packing.microbatches = 32;
+  packing.drops_microbatches = true;
+  std::mt19937 random(3);
+  std::set<Shape> shapes;
+  int64_t tokens = 0;
+  int64_t places = 0;
+  for (int step = 0; step < 100; ++step) {
+    std::vector<TokenRow> samples = Draw(32, 400, random);
+    if (step % 2 == 0) samples[7] = Draw(1, 2048, random)[0];
+    const Batch batch = Pack(samples, packing);
+    EXPECT_LE(batch.arrays[0].tensor.shape()[1], 2048);
+    shapes.insert(batch.arrays[0].tensor.shape());
+    tokens += batch.tokens;
+    places += batch.arrays[0].tensor.num_elements();
+  }
+  EXPECT_LE(shapes.size(), 10);
+  EXPECT_LT(places, tokens * 6 / 5);
+}
+
 TEST(PackingTest, NeedsFewShapesAndLittlePadding) {
   std::mt19937 random(2);
   std::set<Shape> shapes;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
+#include "framework/base/suggest.h"
 #include "ops/autodiff/import_loss.h"
 #include "runtime/session/batch_reader.h"
 #include "runtime/session/packing.h"
@@ -32,6 +33,14 @@ absl::StatusOr<Samples> SamplesOfArrays(const Dataset& data) {
                        ", but '", kInputIds, "' is ", ids->Describe()));
     }
     arrays.emplace(name, *array);
+  }
+  // ToTokenRow refuses these.
+  for (const auto& [name, array] : data.arrays) {
+    if (array.ok() && array->type.shape == ids->type.shape &&
+        !NearestName(name, {kAttentionMask, kPositionIds, ops::kLabels})
+             .empty()) {
+      arrays.emplace(name, *array);
+    }
   }
   const auto read = [arrays](int64_t row) -> absl::StatusOr<Sample> {
     Sample sample;
@@ -108,7 +117,8 @@ class TokenReader final : public BatchReader {
                 .microbatches = planned.microbatches,
                 .has_mask = takes(kAttentionMask),
                 .has_positions = takes(kPositionIds),
-                .max_positions = PositionsToTrain(language_)};
+                .max_positions = PositionsToTrain(language_),
+                .drops_microbatches = planned.stages == 1};
     // Dropout goes by a token's place, which must not depend on the split.
     if (packing_.has_positions && !planned.is_random) {
       const int64_t least = planned.microbatches * planned.ranks_per_stage;

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
+#include "framework/base/suggest.h"
 #include "framework/io/convert.h"
 #include "ops/autodiff/import_loss.h"
 
@@ -69,8 +70,24 @@ class TokenParser {
     return numbers->ToInts();
   }
 
+  // Under another name, labels would be left out without a sign.
+  absl::Status CheckIsNotMisspelt(const char* key) const {
+    for (const auto& [name, array] : sample_) {
+      if (name != kInputIds && array.ok() &&
+          array->shape() == Shape{tokens_.size()} &&
+          !NearestName(name, {key}).empty()) {
+        return Error(name.c_str(), " would be ignored (did you mean '", key,
+                     "'?)");
+      }
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<Numbers> ReadIfPresent(const char* key) const {
-    if (!sample_.contains(key)) return Numbers();
+    if (!sample_.contains(key)) {
+      REGATTA_RETURN_IF_ERROR(CheckIsNotMisspelt(key));
+      return Numbers();
+    }
     REGATTA_ASSIGN_OR_RETURN(Numbers numbers, Read(key));
     if (numbers.size() == tokens_.ids.size()) return numbers;
     return Error(key, " has length ", numbers.size(), ", but '", kInputIds,

@@ -61,6 +61,7 @@ absl::Status Complete(const Model& model, TrainerOptions& options) {
 PlannedInputs InputsOf(const StepPlan& plan) {
   const ir::Function& function = plan.batches.prologue;
   PlannedInputs planned{.microbatches = plan.batches.count,
+                        .stages = plan.stages(),
                         .ranks_per_stage = plan.mesh.size() / plan.stages()};
   const std::vector<int64_t> bounds = PrologueBounds(plan.batches);
   for (const auto& [name, value] : function.inputs) {

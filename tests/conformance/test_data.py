@@ -70,6 +70,7 @@ def refusal(regatta, *arguments):
         ("ernie4_5", "pairs", ("--mesh=2",)),
         ("mistral", "pairs", SEQUENCE),
         ("mistral", "padded", TWO),
+        ("qwen2", "sparse", (*TWO, "--microbatches=4")),
         ("gpt2", "sparse", (*ONE, "--microbatches=4", "--recompute=full")),
         ("gpt2", "pairs", ONE),
         ("gpt2", "padded", ONE),
@@ -119,6 +120,25 @@ def test_a_recipe_resumes_under_another_split(regatta, tmp_path):
         assert [line[key] for line in lines] == pytest.approx(values, 1e-4), key
     first = read(hub.reference("data") / "train.jsonl")[:8]
     assert lines[0]["tokens"] == sum(len(sample["input_ids"]) for sample in first)
+
+
+def test_longrope_trains_only_on_its_original_context(regatta, tmp_path):
+    plain = hub.reference("tiny") / "llama"
+    (tmp_path / "model.safetensors").symlink_to(plain / "model.safetensors")
+    config = json.loads((plain / "config.json").read_text())
+    config["rope_parameters"] |= {
+        "rope_type": "longrope",
+        "original_max_position_embeddings": 20,
+        **dict.fromkeys(("short_factor", "long_factor"), [1] * 6),
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    samples = [{"input_ids": [1] * length} for length in (5, 19, 21)]
+    data = write(tmp_path / "train.jsonl", samples)
+    process = refusal(regatta, tmp_path, f"--data={data}")
+    assert "line 3: 'input_ids' has 21 tokens, but the model has 20" in process.stderr
+    # Its padding stays within that context too.
+    write(data, samples[:2])
+    regatta.report("train", tmp_path, f"--data={data}", "--batch=1", "--steps=2", *ONE)
 
 
 def test_a_saved_plan_takes_other_lengths(regatta, tmp_path):
@@ -197,6 +217,7 @@ def test_smollm2_on_two_ranks(regatta):
         ('{"input_ids": [1], "attention_mask": [2]}', "3: 'attention_mask' has 2"),
         (json.dumps({"input_ids": [1] * 257}), "line 3: 'input_ids' has 257 tokens"),
         ('{"input_ids": [1, 2], "position_ids": [0, 5]}', "goes from 0 to 5"),
+        ('{"input_ids": [1, 2], "label": [-100, 2]}', "did you mean 'labels'"),
         ('{"text": "Hello"}', "in Python"),
         ('{"messages": [{"role": "user"}]}', "in Python"),
     ],
