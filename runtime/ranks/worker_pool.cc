@@ -84,12 +84,6 @@ void TakeHangupFromUcx() {
 
 }  // namespace
 
-absl::StatusOr<std::string> WorkerPool::CallEach(
-    absl::Span<const std::string> requests) {
-  if (requests.size() == 1) return Call(requests[0]);
-  return absl::UnimplementedError("this pool sends all its ranks one request");
-}
-
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Start(
     const WorkerPoolOptions& options) {
   if (options.ranks < 1 || options.threads < 0 ||
