@@ -42,7 +42,12 @@ class Reader:
         items = _iterate(data)
         first = next(items, _END)
         if first is _END:
-            raise InputError(f"{name} is empty")
+            hint = ""
+            if hasattr(data, "batch_sampler") and _length(data):
+                hint = (
+                    "; a DataLoader drops batches without arrays, so give its dataset"
+                )
+            raise InputError(f"{name} is empty{hint}")
         is_once = items is data
         items = itertools.chain([first], items)
         if not self._is_sample(first):
@@ -64,6 +69,8 @@ class Reader:
         if _is_rows(batch):
             return self._group(batch, name)
         if self._is_sample(batch):
+            if self._takes_text and isinstance(batch, list) and not _is_array(batch):
+                return self._group(batch, name)  # Rows of ids.
             raise InputError(f"{name} is one sample; a batch has a row for each")
         return self._columns(self._named(batch), name)
 

@@ -157,6 +157,14 @@ class Feed:
             return f"batches of {self.samples} samples"
         return f"{self.length} batches" if self.length else ""
 
+    def check_caller(self) -> None:
+        """The steps wait for the iterable, so it cannot wait for them."""
+        if threading.current_thread() is self._thread:
+            raise InputError(
+                f"{self.name} is read ahead on another thread, and cannot use its "
+                "Training; give each batch to `step` in a loop of your own"
+            )
+
     @property
     def repeats(self) -> bool:
         return self._again is not None

@@ -4,7 +4,6 @@ import copy
 import inspect
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from regatta._errors import InputError
@@ -13,7 +12,7 @@ from regatta._errors import InputError
 class Rates:
     """From a function of the step, which counts from 0, or from an `LRScheduler`."""
 
-    def __init__(self, source: Callable[..., Any]) -> None:
+    def __init__(self, source: Any) -> None:
         self._is_scheduler = hasattr(source, "last_epoch") and hasattr(source, "step")
         # The caller's stays at step 0, so that the same call can resume.
         self._source: Any = copy.deepcopy(source) if self._is_scheduler else source

@@ -65,9 +65,6 @@ class Training:
         flags = _options.flags(model, options | {"steps": steps})
         if self._rates and (given := [name for name in _SCHEDULE if name in flags]):
             raise InputError(f"lr is a schedule itself, so {given[0]} cannot be given")
-        falls = flags.get("schedule", "constant").strip().lower() != "constant"
-        if falls and steps is None and "decay_steps" not in flags:
-            raise InputError("a schedule that falls needs steps, or decay_steps")
         self._model = model
         self._steps = _count(flags, "steps")
         self._batch = _count(flags, "batch")
@@ -102,6 +99,9 @@ class Training:
         self._checked = next(_each(self._eval)) if self._eval else None
         self._data = None if data is None else self._open(data, "the data")
         try:
+            falls = flags.get("schedule", "constant").strip().lower() != "constant"
+            if falls and steps is None and "decay_steps" not in flags:
+                self._flags["steps"] = str(self._steps_to_fall_in())
             if isinstance(self._data, Feed):
                 self._start_feed(self._data)
             elif self._data is not None:
@@ -113,6 +113,13 @@ class Training:
             # A notebook keeps the traceback, which would keep the checkpoints locked.
             self._release()
             raise
+
+    def _steps_to_fall_in(self) -> int:
+        if isinstance(self._data, Feed) and self._data.length:
+            return self._data.length
+        if isinstance(self._data, _core.Data) and self._batch and self._model.inputs:
+            return -(-self._data.rows(self._model.inputs[0].name) // self._batch)
+        raise InputError("a schedule that falls needs steps, or decay_steps")
 
     def _open(self, data: Data, name: str) -> _core.Data | Feed:
         return self._reader.open(data, name, self._batch)
@@ -164,6 +171,11 @@ class Training:
             rows = min(data.rows(first.name), DEFAULT_BATCH)
             self._flags.setdefault("batch", str(rows))
         self._start(data, is_example=True)
+
+    def _turn(self) -> contextlib.AbstractContextManager[object]:
+        if isinstance(self._data, Feed):
+            self._data.check_caller()
+        return self._lock
 
     @property
     def _training(self) -> _core.Training:
@@ -229,7 +241,7 @@ class Training:
     @contextlib.contextmanager
     def _stepping(self) -> Iterator[None]:
         """Keeps the steps that were taken, whatever stops the next."""
-        with self._lock:
+        with self._turn():
             if self._is_closing and self._calls == 0:
                 raise RunError("these ranks have been closed")
             self._calls += 1
@@ -251,7 +263,7 @@ class Training:
         if self._ranks is None or not self._is_sound or not self._ranks.is_open():
             return
         try:
-            self._record(evaluates)
+            self._record(evaluates, waits=False)
         finally:
             self._record(evaluates=False)
             self._ranks.save(False)
@@ -267,7 +279,7 @@ class Training:
             raise
         self._record()
 
-    def _record(self, evaluates: bool = True) -> None:
+    def _record(self, evaluates: bool = True, waits: bool = True) -> None:
         """All that follows a step. If Ctrl-C cuts it short, it can be called again."""
         step = self.steps_done
         if self._recorded == step:
@@ -280,7 +292,8 @@ class Training:
         if evaluates and self._eval and "eval_loss" not in record:
             is_last = step == self._steps
             if feed and self._steps is None:
-                is_last = feed.peek() is None
+                # Ctrl-C may have come because the next batch never does.
+                is_last = waits and feed.peek() is None
             if is_due or is_last:
                 record["eval_loss"] = self._evaluate(self._eval, self._evaluated)
                 self.eval_losses.append(record["eval_loss"])
@@ -298,7 +311,7 @@ class Training:
         source = self._eval if data is None else self._open(data, "the data")
         if source is None:
             raise InputError("evaluate needs data, since there is no eval_data")
-        with self._lock:
+        with self._turn():
             if self._is_closing and self._calls == 0:
                 raise RunError("these ranks have been closed")
             return self._evaluate(
@@ -325,7 +338,7 @@ class Training:
         from regatta._generate import generate
 
         kept = {key: self._flags.get(key) for key in _KEPT_TO_GENERATE}
-        with self._lock:
+        with self._turn():
             if self._tuned is None or self._tuned[0] != self.steps_done:
                 self._drop_tuned()
                 folder = _files.Scratch()
@@ -345,7 +358,7 @@ class Training:
         LoRA's factors are merged into them. With `adapter`, it gives only what is
         trained: the factors, and any whole weights.
         """
-        with self._lock:
+        with self._turn():
             weights = self._training.weights(adapter)
         for name in self._model._saved.private if self._model._saved else ():
             weights.pop(name, None)
@@ -370,7 +383,7 @@ class Training:
         names = [outputs] if isinstance(outputs, str) else list(outputs)
         # A Layer's program for training has its dropout and its updates.
         inference = self._model.path if self._model._saved else None
-        with self._lock:
+        with self._turn():
             path = os.path.expanduser(prefix)
             self._training.export(inference, path, names, adapter, dtype)
 
@@ -379,7 +392,7 @@ class Training:
         self._is_closing = True
         if self._calls > 0 or (self._ranks and not self._ranks.is_open()):
             return
-        with self._lock:
+        with self._turn():
             try:
                 self._keep_steps(evaluates=False)
             finally:

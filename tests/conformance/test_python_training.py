@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import signal
 import threading
 from xml.etree import ElementTree
 
@@ -92,9 +94,16 @@ def test_a_loader_gives_epoch_after_epoch(start, named, mesh, workers):
 
 
 def test_samples_are_put_in_batches(start):
-    expected = in_paddle(batches(5, 5), 2)["loss"]
+    falling = in_paddle(batches(5, 5), 2, lr.PolynomialDecay(RATE, 2, 0))
+    with start(Pairs(), batch=5, schedule="linear") as training:  # In its one epoch.
+        rates = [step["learning_rate"] for step in training.train().history]
+    assert (training.losses, rates) == (
+        near(falling["loss"]),
+        near(falling["learning_rate"]),
+    )
+    expected = falling["loss"]
     rows = [{"x": X[i].tolist(), "y": Y[i], "note": "text"} for i in range(10)]
-    for data in (Pairs(), rows, iter(rows)):
+    for data in (rows, iter(rows)):
         with start(data, batch=5) as training:
             assert training.train().losses == near(expected)
 
@@ -147,9 +156,31 @@ def test_an_iterable_that_fails_loses_no_step_and_no_batch(rg, start, tmp_path):
     with start(iter(data), checkpoint=tmp_path, eval_data=HELD_OUT) as training:
         assert training.train().losses == near(expected["loss"][2:])
         assert training.eval_losses == near(expected["eval_loss"][2:])
-    with start(iter(data[:2]), 4, checkpoint=tmp_path) as training:
-        with pytest.raises(rg.InputError, match="ended after 2 .* took 3"):
+    short = start(iter(data[:2]), 4, checkpoint=tmp_path)
+    with short, pytest.raises(rg.InputError, match=r"ended after 2 .* took 3"):
+        short.train()
+
+
+def test_an_iterable_cannot_hang_its_training(rg, start):
+    released = threading.Event()
+
+    def stalling():
+        yield from batches(3)
+        while not training.losses:
+            released.wait(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+        assert released.wait(30)
+        training.state_dict()
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with start(stalling(), eval_data=HELD_OUT) as training:
+        with pytest.raises(KeyboardInterrupt):
             training.train()
+        signal.signal(signal.SIGINT, previous)
+        released.set()
+        with pytest.raises(rg.InputError, match="cannot use its Training"):
+            training.train()
+        assert training.steps_done == 1
 
 
 def test_ctrl_c_in_an_evaluation_keeps_the_step(start, tmp_path):

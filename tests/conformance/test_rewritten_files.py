@@ -67,9 +67,10 @@ def test_training_keeps_its_weights_when_both_files_shrink(rg, tmp_path):
         rg.train(rg.load(tmp_path / "m"), tmp_path, 9, rewrite, **options)
     with caught.value.training as training:
         weights = training.state_dict()
+    assert training.steps_done in (3, 4)  # The next batch may have been read ahead.
 
     optimizer = paddle.optimizer.SGD(0.1, parameters=net.head.parameters())
-    for _ in range(3):
+    for _ in range(training.steps_done):
         net(paddle.to_tensor(IDS)).backward()
         optimizer.step()
         optimizer.clear_grad()

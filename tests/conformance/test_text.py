@@ -182,6 +182,9 @@ def test_text_in_any_form_trains_as_its_ids_do(rg, spelling, tmp_path):
     with rg.train(spelling, [rows[:2], {"text": ["Keel", "Mainsail"]}], mesh=1) as run:
         assert run.losses == pytest.approx(expected, rel=1e-5)
         assert run.evaluate([ids[:1], ids[1:]]) == pytest.approx(held_out, rel=1e-5)
+        with rg.Training(spelling, mesh=1) as fresh:
+            rows_of_ids = [row["input_ids"] for row in ids[2:]]
+            assert fresh.evaluate(rows[2:]) == pytest.approx(fresh.step(rows_of_ids))
         ragged = {key: [row[key] for row in ids] for key in ids[0]}
         assert run.step(ragged) == pytest.approx(held_out, rel=1e-5)
 
