@@ -204,5 +204,26 @@ TEST(ViewTest, AReshapeKeepsTheElements) {
   EXPECT_FALSE(fused::View::Dense({2, 3}).Transposed({1, 0}).Reshaped({6}));
 }
 
+// Otherwise a decoder's two steps would each keep a copy of its weights.
+TEST(PackingTest, AWeightIsPackedAlikeForAnyNumberOfRows) {
+  if (!HasAvx2()) GTEST_SKIP() << "only the AVX2 kernels and oneDNN's pack";
+  const auto key = [](KernelSet kernels, int64_t rows) {
+    const TensorType inputs[] = {{DataType::kFloat32, {rows, 576}},
+                                 {DataType::kFloat32, {576, 192}}};
+    const TensorType outputs[] = {{DataType::kFloat32, {rows, 192}}};
+    const bool is_weight[] = {false, true};
+    const ir::Attrs attrs;
+    const auto kernel =
+        MakeKernel({"matmul", {inputs, outputs, attrs}, is_weight, kernels});
+    return kernel.value()->PackingOf(1).value_or(Packing()).key;
+  };
+  for (const KernelSet kernels : {KernelSet::kAvx2, KernelSet::kOneDnn}) {
+    EXPECT_NE(key(kernels, 1), "");
+    for (const int64_t rows : {2, 16, 1024}) {
+      EXPECT_EQ(key(kernels, rows), key(kernels, 1)) << rows << " rows";
+    }
+  }
+}
+
 }  // namespace
 }  // namespace regatta::cpu

@@ -105,6 +105,19 @@ PrimitivePlan ConvPlan(const KernelRequest& request) {
   return plan;
 }
 
+// oneDNN would pick another layout for a single row, and steps of two sizes,
+// such as those that generate, would then each keep a copy of the weights.
+Desc LayoutForAnyRows(const Shape& weights) {
+  constexpr int64_t kRows = 256;
+  return PickedLayout({.describe = [&](auto* desc, auto engine,
+                                       auto attributes) {
+    return dnnl_matmul_primitive_desc_create(
+        desc, engine, Describe(fused::View::Dense({kRows, weights[0]})).get(),
+        AnyLayout(weights).get(), nullptr,
+        Describe(fused::View::Dense({kRows, weights[1]})).get(), attributes);
+  }});
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
@@ -128,11 +141,18 @@ std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
   }
   const fused::View left = {a.shape,
                             {a.rows() == 1 ? a.columns() : a.row_stride(), 1}};
-  plan.describe = [=](auto* desc, auto engine, auto attributes) {
-    return dnnl_matmul_primitive_desc_create(
-        desc, engine, Describe(left).get(), AnyLayout(b.shape).get(),
-        bias.get(), Describe(result).get(), attributes);
+  const auto describe = [=](const Desc& weights) {
+    return [=](auto* desc, auto engine, auto attributes) {
+      return dnnl_matmul_primitive_desc_create(
+          desc, engine, Describe(left).get(), weights.get(), bias.get(),
+          Describe(result).get(), attributes);
+    };
   };
+  if (const Desc shared = LayoutForAnyRows(b.shape)) {
+    plan.describe = describe(shared);
+    if (auto kernel = MakePrimitiveKernel(plan)) return kernel;
+  }
+  plan.describe = describe(AnyLayout(b.shape));
   return MakePrimitiveKernel(plan);
 }
 

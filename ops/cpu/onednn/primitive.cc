@@ -328,6 +328,13 @@ Desc AnyLayout(const Shape& shape) {
              dnnl_format_tag_any);
 }
 
+Desc PickedLayout(const PrimitivePlan& plan) {
+  const std::optional<Choice> choice = Choose(plan, /*with_post_ops=*/false);
+  if (!choice) return nullptr;
+  return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_clone,
+             LayoutOf(choice->desc, DNNL_ARG_WEIGHTS));
+}
+
 std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan) {
   std::optional<Choice> choice = Choose(plan, /*with_post_ops=*/true);
   if (!choice) choice = Choose(plan, /*with_post_ops=*/false);

@@ -51,6 +51,9 @@ struct PrimitivePlan {
   int64_t flops = 0;
 };
 
+// The layout that oneDNN picks for the weights, or null if it refuses the plan.
+Desc PickedLayout(const PrimitivePlan& plan);
+
 // Null unless oneDNN has more than a reference implementation.
 std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan);
 
