@@ -142,33 +142,40 @@ absl::StatusOr<ImportedSegment> Prepare(const Model& model,
   return imported;
 }
 
+// A program that cannot be shorter has only one length to depend on.
+absl::Status CheckAtAnotherLength(const Model& model,
+                                  const ir::Function& imported, int64_t rows,
+                                  const PlanOptions& options) {
+  const int64_t length = options.cache_positions;
+  for (const int64_t fewer : {int64_t{3}, length / 2, length - 1}) {
+    if (fewer < 2 || fewer >= length) continue;
+    const absl::StatusOr<ir::Module> shorter =
+        ops::ImportDecoder(model, rows, fewer, options.import);
+    if (!shorter.ok()) continue;
+    return ops::CheckLengthHasNoEffect(shorter->function, imported);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ImportedSegment> ImportDecodeStep(
     const Model& model, const Shape& tokens, const PlanOptions& options,
     const ir::PassObserver& observer) {
-  const auto forward =
-      [&](int64_t positions,
-          const ir::PassObserver& passes) -> absl::StatusOr<ImportedSegment> {
-    REGATTA_ASSIGN_OR_RETURN(
-        ir::Module module,
-        ops::ImportDecoder(model, tokens[0], positions, options.import));
-    return Prepare(model, {{std::move(module)}}, /*is_first=*/true, options,
-                   passes);
-  };
-  REGATTA_ASSIGN_OR_RETURN(ImportedSegment imported,
-                           forward(options.cache_positions, observer));
+  REGATTA_ASSIGN_OR_RETURN(
+      const ir::Module forward,
+      ops::ImportDecoder(model, tokens[0], options.cache_positions,
+                         options.import));
+  REGATTA_ASSIGN_OR_RETURN(
+      ImportedSegment imported,
+      Prepare(model, {{forward}}, /*is_first=*/true, options, observer));
   ir::Module& module = imported.segment.module;
-  const ir::Function whole = std::move(module.function);
-  REGATTA_ASSIGN_OR_RETURN(module, ops::DeriveDecodeStep(whole, tokens[1]));
+  REGATTA_ASSIGN_OR_RETURN(module,
+                           ops::DeriveDecodeStep(module.function, tokens[1]));
   if (observer) observer("decode", module.function);
-  if (tokens[1] > 1) return imported;
-
-  // A program that cannot be shorter has only one length to depend on.
-  constexpr int64_t kFewPositions = 3;
-  absl::StatusOr<ImportedSegment> shorter =
-      forward(std::min(kFewPositions, options.cache_positions - 1), nullptr);
-  if (!shorter.ok()) return imported;
-  REGATTA_RETURN_IF_ERROR(ops::CheckLengthHasNoEffect(
-      std::move(shorter->segment.module.function), whole));
+  // A folder's config says where the length begins to count.
+  if (tokens[1] == 1 && !model.language) {
+    REGATTA_RETURN_IF_ERROR(
+        CheckAtAnotherLength(model, forward.function, tokens[0], options));
+  }
   return imported;
 }
 

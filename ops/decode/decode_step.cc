@@ -33,6 +33,9 @@ using ir::ValueId;
 
 constexpr char kMixes[] =
     "it mixes positions or rows, which only causal attention may do";
+constexpr char kSeesLater[] =
+    "its attention is not always causal: a query whose earlier keys are all "
+    "masked sees later ones";
 
 bool IsAttention(const ir::Op& op) { return op.type == kAttentionOp; }
 
@@ -152,14 +155,16 @@ class StepWriter {
     for (const ValueId output : op.outputs) fixed_ops_[output] = op;
     step_.ops.push_back(op);
     // The run would fail only once it came to the end of a table of positions.
-    if (KindOf(op) != OpKind::kGather) return;
-    const Tensor* indices = builder_.ConstantValue(op.inputs[1]);
-    if (indices == nullptr || indices->num_elements() == 0) return;
+    if (KindOf(op) != OpKind::kGather || !builder_.IsKnown(op.inputs[1]))
+      return;
+    const int64_t count = builder_.TypeOf(op.inputs[1]).num_elements();
+    if (count == 0 || count > whole_.rows * whole_.positions) return;
+    const Tensor indices = builder_.DemandConstant(op.inputs[1], "its indices");
+    if (!builder_.ok()) return;
     const int64_t size = builder_.Dim(op.inputs[0], op.attrs.Int("axis"));
-    if (std::ranges::max(indices->ToInts()) < size) return;
-    builder_.Fail(absl::OutOfRangeError(
-        absl::StrCat("its table has ", size, " rows, too few for ",
-                     whole_.positions, " positions")));
+    if (std::ranges::max(indices.ToInts()) < size) return;
+    builder_.Fail(absl::StrCat("its table has ", size, " rows, too few for ",
+                               whole_.positions, " positions"));
   }
 
   // Unlike the builder, it folds nothing, so that Pick can look through it.
@@ -332,6 +337,7 @@ class StepWriter {
 
   // The same as one row that has all of the step's tokens. It is computed for
   // only those, as far back as the ops allow, so no table of positions is kept.
+  // Without `axes.positions`, it is the row that all rows equal.
   ValueId PickFlat(ValueId value, const TokenAxes& axes, Tokens tokens) {
     const std::tuple key(value, axes, tokens);
     if (const auto found = picked_.find(key); found != picked_.end()) {
@@ -357,15 +363,13 @@ class StepWriter {
     const std::optional<TokenAxes> factors =
         ToFactors(*signature, signature->results[result], axes, whole_);
     if (!factors) return std::nullopt;
-    std::vector<TokenAxes> parts;
-    for (const TensorFactors& operand : signature->operands) {
-      parts.push_back(FromFactors(*signature, operand, *factors));
-      if (parts.back().rows && !parts.back().positions) return std::nullopt;
-    }
     ir::ValueIds operands = op.inputs;
     for (size_t i = 0; i < operands.size(); ++i) {
-      if (!parts[i].positions) continue;
-      operands[i] = PickFlat(operands[i], parts[i], tokens);
+      const TokenAxes part =
+          FromFactors(*signature, signature->operands[i], *factors);
+      if (part.rows || part.positions) {
+        operands[i] = PickFlat(operands[i], part, tokens);
+      }
     }
     return EmitResized(op, *signature, *factors, FlatCountsOf(tokens),
                        operands)[result];
@@ -374,18 +378,22 @@ class StepWriter {
   ValueId Gather(ValueId value, const TokenAxes& axes, Tokens tokens) {
     const Shape& whole = builder_.ShapeOf(value);
     const CutShape cut = CutAtTokens(whole, axes, whole_);
-    const ValueId table =
-        axes.rows ? CommonRow(value, cut) : Reshape(value, cut.shape);
+    const TokenCounts counts = FlatCountsOf(tokens);
+    const Shape resized = Resized(whole, axes, whole_, counts);
+    if (!axes.positions) return Reshape(CommonRow(value, cut), resized);
+    Shape row = cut.shape;
+    if (axes.rows) row[cut.rows] = 1;
+    const ValueId table = Reshape(
+        axes.rows ? PickFlat(value, {.rows = axes.rows}, tokens) : value, row);
     const ValueId positions =
         tokens == Tokens::kAll
             ? positions_
             : builder_.Emit("gather_elements", {positions_, last_},
                             {{"axis", 1}});
-    const TokenCounts counts = FlatCountsOf(tokens);
     return Reshape(
         builder_.Emit("gather", {table, Reshape(positions, {counts.positions})},
                       {{"axis", cut.positions}}),
-        Resized(whole, axes, whole_, counts));
+        resized);
   }
 
   // The first row of a constant whose rows are equal, as positions are.
@@ -472,9 +480,13 @@ class StepWriter {
     const ValueId q = op.inputs[0];
     const TokenAxes queries = followed_[q].value_or(Followed()).axes;
     if (!op.attrs.Bool("causal") ||
-        op.attrs.Int("query_offset") != op.attrs.Int("key_offset") ||
-        whole.query_positions || whole.key_positions) {
+        op.attrs.Int("query_offset") != op.attrs.Int("key_offset")) {
       builder_.Fail("its attention is not causal");
+      return;
+    }
+    if (whole.key_positions ||
+        (whole.query_positions && followed_[*whole.query_positions])) {
+      builder_.Fail(kSeesLater);
       return;
     }
     if (!std::ranges::all_of(absl::MakeConstSpan(op.inputs).first(3),
@@ -483,7 +495,10 @@ class StepWriter {
       return;
     }
     const int64_t batch = builder_.Dim(q, 0);
-    const ValueId positions = PositionsFor(queries, batch);
+    ValueId positions = PositionsFor(queries, batch);
+    if (whole.query_positions) {
+      positions = RequireOwn(*whole.query_positions, positions, queries, batch);
+    }
     const auto own = [&](int operand) {
       return followed_[op.inputs[operand]].value_or(Followed()).value;
     };
@@ -523,6 +538,25 @@ class StepWriter {
       followed_[op.outputs[i]] = {queries, results[i]};
     }
     ++layer_;
+  }
+
+  // Under a bias that might hide all of a query's earlier keys, `given` moves
+  // such a query past the end. If that takes weights or much work to tell, the
+  // step tells it: a cache refuses the position -1.
+  ValueId RequireOwn(ValueId given, ValueId positions, const TokenAxes& queries,
+                     int64_t batch) {
+    if (const Tensor* known = builder_.ConstantValue(given)) {
+      const std::vector<int64_t> all = known->ToInts();
+      for (int64_t i = 0; i < std::ssize(all); ++i) {
+        if (all[i] != i % whole_.positions) return builder_.Fail(kSeesLater);
+      }
+      return positions;
+    }
+    const ValueId picked =
+        Cast(PickQueries(given, 1, queries, batch), DataType::kInt64);
+    return builder_.Emit(
+        "select", {builder_.Emit("equal", {picked, positions}), positions,
+                   builder_.IntScalar(DataType::kInt64, -1)});
   }
 
   // [batch, count], where attention's batch may hold the heads too.

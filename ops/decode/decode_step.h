@@ -22,8 +22,8 @@ inline constexpr std::string_view kLastInput = "regatta.last";
 // token. The state is a cache of T positions for each attention's keys and
 // values.
 //
-// Any other op that mixes positions or rows is refused by name. A table of
-// fewer than T positions gives OutOfRange.
+// Any other op that mixes positions or rows is refused by name, as is a table
+// of fewer than T positions.
 absl::StatusOr<ir::Module> DeriveDecodeStep(const ir::Function& forward,
                                             int64_t count);
 

@@ -99,16 +99,22 @@ class Decoder {
   int ops_ = 0;
 };
 
-std::vector<Tensor> Evaluated(const ir::Function& function,
-                              const std::vector<Tensor>& inputs,
-                              const std::map<std::string, Tensor>& state) {
+// Zeros stand for what `state` lacks.
+std::vector<Tensor> StateOf(const ir::Function& function,
+                            const std::map<std::string, Tensor>& state) {
   std::vector<Tensor> parameters;
   for (const auto& [name, value] : function.parameters) {
     parameters.push_back(state.contains(name)
                              ? state.at(name)
                              : Tensor::Full(function.TypeOf(value), 0));
   }
-  return Evaluate(function, inputs, parameters).value();
+  return parameters;
+}
+
+std::vector<Tensor> Evaluated(const ir::Function& function,
+                              const std::vector<Tensor>& inputs,
+                              const std::map<std::string, Tensor>& state) {
+  return Evaluate(function, inputs, StateOf(function, state)).value();
 }
 
 // Row r reads 1 + r % 3 tokens of a first chunk, and the others one by one.
@@ -202,6 +208,61 @@ TEST(DecodeStepTest, ComputedPositionsAfterTheLastAttention) {
   });
 }
 
+TEST(DecodeStepTest, WeightsThatAreRepeatedForEachRow) {
+  // As `transformers` computes rotary angles.
+  ExpectStepsGiveTheLogits([](Decoder& d, ValueId x) {
+    const auto for_rows = [&](ValueId matrix, int64_t rows, int64_t columns) {
+      return d.Op("broadcast", {d.Reshape(matrix, {rows, columns})},
+                  {{"shape", Shape{d.rows, rows, columns}}});
+    };
+    const ValueId positions =
+        d.Op("cast", {d.Positions()}, {{"dtype", DataType::kFloat32}});
+    const ValueId angles =
+        d.Op("matmul", {for_rows(d.Weight({kWidth}), kWidth, 1),
+                        for_rows(positions, 1, d.length)});
+    return d.Attend(d.Op("mul", {x, d.Transpose(angles, {0, 2, 1})}));
+  });
+  ExpectStepsGiveTheLogits([](Decoder& d, ValueId x) {
+    const ValueId tables = d.Op("broadcast", {d.Weight({9, kWidth})},
+                                {{"shape", Shape{d.rows, 9, kWidth}}});
+    const ValueId used = d.Op("slice", {tables},
+                              {{"starts", Ints{0, 2, 0}},
+                               {"sizes", Ints{d.rows, d.length, kWidth}},
+                               {"steps", Ints{1, 1, 1}}});
+    return d.Attend(d.Op("add", {x, used}));
+  });
+}
+
+TEST(DecodeStepTest, QueriesMustKeepTheirPositions) {
+  // The weights are from -1 to 1.
+  const auto moved_below = [](double least) {
+    return [=](Decoder& d, ValueId x) {
+      const ValueId moves = d.Op(
+          "less", {d.Weight({1, d.length}), d.builder.ScalarLike(x, least)});
+      const ValueId end = d.builder.IntScalar(DataType::kInt64, 99);
+      return d.Attend(
+          x, {{"causal", true}},
+          {.query_positions = d.Op("select", {moves, end, d.Positions()})});
+    };
+  };
+  ExpectStepsGiveTheLogits(moved_below(-2));
+
+  const Decoder decoder(1, 6, moved_below(2));
+  ASSERT_OK_AND_ASSIGN(const ir::Module step,
+                       DeriveDecodeStep(decoder.function, 1));
+  const Tensor zero = Tensor::Full({DataType::kInt64, {1, 1}}, 0);
+  EXPECT_FALSE(
+      Evaluate(step.function, {zero, zero, zero}, StateOf(step.function, {}))
+          .ok());
+  ExpectRefused(
+      [](Decoder& d, ValueId x) {
+        const ValueId moved = d.builder.IntVector({99, 1, 2, 3, 4, 5});
+        return d.Attend(x, {{"causal", true}},
+                        {.query_positions = d.Reshape(moved, {1, 6})});
+      },
+      "not always causal");
+}
+
 TEST(DecodeStepTest, TokensFlattenedAndPositionsFirst) {
   ExpectStepsGiveTheLogits([](Decoder& d, ValueId x) {
     x = d.Transpose(x, {1, 0, 2});
@@ -272,22 +333,102 @@ TEST(DecodeStepTest, WhatMixesPositionsOrRowsIsRefusedByName) {
       "its table has 5 rows, too few for 6 positions");
 }
 
-TEST(LengthCheckTest, OnlyNumbersThatChangeWithTheLengthFail) {
-  const auto check = [](bool is_relative) {
-    const Decoder::Layer layer = [&](Decoder& d, ValueId x) {
-      const ValueId positions =
-          d.Op("cast", {d.Positions()}, {{"dtype", DataType::kFloat32}});
+absl::Status CheckLengths(const Decoder::Layer& layer, int64_t length = 6) {
+  return CheckLengthHasNoEffect(Decoder(2, 3, layer).function,
+                                Decoder(2, length, layer).function);
+}
+
+void ExpectDependsOnLength(const Decoder::Layer& layer, const std::string& op,
+                           int64_t length = 6) {
+  const absl::Status status = CheckLengths(layer, length);
+  EXPECT_TRUE(status.message().starts_with(op)) << status;
+  EXPECT_NE(status.message().find("depend on the length"), std::string::npos);
+}
+
+ValueId FloatPositions(Decoder& d) {
+  return d.Op("cast", {d.Positions()}, {{"dtype", DataType::kFloat32}});
+}
+
+// As many rows of a table of 6 as there are positions.
+ValueId TableRows(Decoder& d, int64_t start) {
+  return d.Op("slice", {d.Weight({6, kWidth})},
+              {{"starts", Ints{start, 0}},
+               {"sizes", Ints{d.length, kWidth}},
+               {"steps", Ints{1, 1}}});
+}
+
+TEST(LengthCheckTest, ConstantsMustAgreeAtCommonPositions) {
+  const auto scaled = [](bool is_relative) {
+    return [=](Decoder& d, ValueId x) {
       const ValueId unit = d.builder.ScalarLike(
-          positions, is_relative ? static_cast<double>(d.length) : 8);
-      const ValueId shares = d.Op("div", {positions, unit});
-      return d.Attend(d.Op("mul", {x, d.Reshape(shares, {d.length, 1})}));
+          x, is_relative ? static_cast<double>(d.length) : 8);
+      const ValueId shares = d.Op("div", {FloatPositions(d), unit});
+      const ValueId each =
+          d.Op("broadcast", {shares}, {{"shape", Shape{d.rows, d.length}}});
+      x = d.Op("mul", {d.Reshape(x, {d.rows * d.length, kWidth}),
+                       d.Reshape(each, {d.rows * d.length, 1})});
+      return d.Attend(d.Reshape(x, {d.rows, d.length, kWidth}));
     };
-    return CheckLengthHasNoEffect(Decoder(2, 3, layer).function,
-                                  Decoder(2, 6, layer).function);
   };
-  EXPECT_OK(check(false));
-  EXPECT_NE(check(true).message().find("mul 'mul_4': its numbers depend on"),
-            std::string::npos);
+  EXPECT_OK(CheckLengths(scaled(false)));
+  ExpectDependsOnLength(scaled(true), "mul");
+}
+
+TEST(LengthCheckTest, ABiasOfBillionsOfNumbersIsComparedToo) {
+  const auto biased = [](bool is_relative) {
+    return [=](Decoder& d, ValueId x) {
+      const ValueId keys = FloatPositions(d);
+      const ValueId gaps = d.Op("sub", {keys, d.Reshape(keys, {d.length, 1})});
+      const ValueId unit = d.builder.ScalarLike(
+          x, is_relative ? static_cast<double>(d.length) : 8);
+      const ValueId bias =
+          d.Reshape(d.Op("div", {gaps, unit}), {1, 1, d.length, d.length});
+      return d.Attend(x, {{"causal", true}}, {.bias = bias});
+    };
+  };
+  EXPECT_OK(CheckLengths(biased(false), 60'000));
+  ExpectDependsOnLength(biased(true), "attention", 60'000);
+}
+
+TEST(LengthCheckTest, OpsAndTheirAttributesMustBeTheSame) {
+  ExpectDependsOnLength(
+      [](Decoder& d, ValueId x) {
+        return d.Attend(d.length > 4 ? d.Op("cos", {x}) : x);
+      },
+      "cos");
+  ExpectDependsOnLength(
+      [](Decoder& d, ValueId x) {
+        return d.Attend(x, {{"causal", true}, {"window", d.length / 2}});
+      },
+      "attention");
+}
+
+TEST(LengthCheckTest, ATableMayOnlyBeReadFromItsStartAndRowByRow) {
+  for (const int64_t length : {5, 6}) {
+    EXPECT_OK(CheckLengths(
+        [](Decoder& d, ValueId x) {
+          return d.Attend(d.Op("add", {x, TableRows(d, 0)}));
+        },
+        length));
+  }
+  ExpectDependsOnLength(
+      [](Decoder& d, ValueId x) {
+        return d.Op("add", {x, TableRows(d, 6 - d.length)});
+      },
+      "slice", 5);
+  ExpectDependsOnLength(
+      [](Decoder& d, ValueId x) {
+        return d.Op("add",
+                    {x, d.Op("softmax", {TableRows(d, 0)}, {{"axis", 0}})});
+      },
+      "softmax");
+  ExpectDependsOnLength(
+      [](Decoder& d, ValueId x) {
+        const ValueId rows = TableRows(d, 0);
+        return d.Op("matmul",
+                    {d.Op("matmul", {x, d.Transpose(rows, {1, 0})}), rows});
+      },
+      "matmul");
 }
 
 }  // namespace

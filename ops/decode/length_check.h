@@ -7,10 +7,12 @@
 namespace regatta::ops {
 
 // A cache keeps what was computed for earlier tokens, which must therefore not
-// depend on how many follow. These are one decoder for two lengths. Import has
-// folded the length into their constants, so it fails, naming the op, if one of
-// those differs at a position that both have.
-absl::Status CheckLengthHasNoEffect(ir::Function shorter, ir::Function longer);
+// depend on how many follow. These are one causal decoder as imported for two
+// lengths, before any pass. It fails, naming the op, unless they have the same
+// ops, their constants agree at the positions that both have, and only
+// attention combines positions.
+absl::Status CheckLengthHasNoEffect(const ir::Function& shorter,
+                                    const ir::Function& longer);
 
 }  // namespace regatta::ops
 
