@@ -351,6 +351,13 @@ std::vector<Option> GenerateRows(Options& options) {
        Restricted(
            sampling.top_p, [](double p) { return p >= 0 && p <= 1; },
            "must be from 0 to 1")},
+      {"repetition_penalty", kGenerate,
+       "Make a row's earlier tokens less likely, as transformers does "
+       "(default 1: not at all)",
+       Restricted(
+           sampling.repetition_penalty,
+           [](double value) { return value >= 0.01 && value <= 100; },
+           "must be from 0.01 to 100")},
       {"seed", kGenerate, "For sampling (default 0)", Value(sampling.seed)},
       {"end_tokens", kGenerate,
        "The ids at which a row stops, or none (default: the model's)",

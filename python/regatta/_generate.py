@@ -12,7 +12,15 @@ from regatta._errors import InputError
 from regatta._model import Model
 
 # These may change from call to call. Any other option starts new ranks.
-_PER_CALL = ("tokens", "temperature", "top_k", "top_p", "seed", "end_tokens")
+_PER_CALL = (
+    "tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "repetition_penalty",
+    "seed",
+    "end_tokens",
+)
 
 
 class _Ranks:
@@ -135,7 +143,7 @@ def generate(
 
     A string or a list of chat messages gives a string, and a list of ids gives the
     new ids. It is greedy unless `temperature` is given; see also `top_k`, `top_p`,
-    `seed` and `end_tokens`. The ranks stay up for a next call.
+    `repetition_penalty`, `seed` and `end_tokens`. The ranks stay up for a next call.
     """
     with _run.turn(model):
         read, drawn = _start(model, prompts, {"tokens": tokens, **options})

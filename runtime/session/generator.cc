@@ -56,34 +56,38 @@ Generator::Generator(LoadedModel model, ops::DecoderIo io, PlanOptions plan,
     : io_(std::move(io)),
       plan_options_(std::move(plan)),
       driver_(std::move(model), plan_options_, std::move(ranks),
-              std::move(start_pool)) {}
-
-std::optional<int64_t> Generator::PositionLimit() const {
-  const int64_t fixed = io_.tokens.type.shape[1];
-  if (fixed != kUnknownSize) return fixed;
-  const std::optional<Language>& language = model().language;
-  return language ? language->position_limit : std::nullopt;
+              std::move(start_pool)) {
+  const std::optional<Language>& language = driver_.loaded().model().language;
+  if (io_.tokens.type.shape[1] != kUnknownSize) {
+    limit_ = PositionLimit{io_.tokens.type.shape[1]};
+  } else if (language && language->position_limit) {
+    limit_ = PositionLimit{*language->position_limit};
+  }
 }
 
 // No step reads the last new token, so that needs no position.
 absl::StatusOr<int64_t> Generator::CountNewTokens(
     const Prompt& longest, std::optional<int64_t> asked) const {
   const int64_t length = std::ssize(longest.tokens);
-  const std::optional<int64_t> limit = PositionLimit();
-  if (limit && length + asked.value_or(1) - 1 > *limit) {
+  if (limit_ && length + asked.value_or(1) - 1 > limit_->positions) {
+    const int64_t room = limit_->positions - length + 1;
     return absl::InvalidArgumentError(absl::StrCat(
         longest.place, " has ", Count(length, "token"), ", but the model has ",
-        *limit, " positions",
-        length > *limit
-            ? ""
-            : absl::StrCat(", so at most ", *limit - length + 1,
-                           " new tokens can follow, not ", asked.value_or(1))));
+        limit_->positions, " positions",
+        room < 1 ? ""
+                 : absl::StrCat(", so at most ", Count(room, "new token"),
+                                " can follow, not ", asked.value_or(1)),
+        limit_->cause.empty() ? "" : ". With more, ", limit_->cause));
   }
   if (asked) return *asked;
-  const std::optional<Language>& language = model().language;
-  const int64_t room =
-      limit.value_or(language ? language->max_positions : 0) - length + 1;
+  const int64_t room = IntendedPositions().value_or(0) - length + 1;
   return room > 0 ? std::min(room, kDefaultNewTokens) : kDefaultNewTokens;
+}
+
+std::optional<int64_t> Generator::IntendedPositions() const {
+  if (limit_) return limit_->positions;
+  if (model().language) return model().language->max_positions;
+  return std::nullopt;
 }
 
 int64_t Generator::RowsFor(int64_t prompts) const {
@@ -98,15 +102,18 @@ int64_t Generator::RowsFor(int64_t prompts) const {
 int64_t Generator::CapacityFor(int64_t positions) const {
   const int64_t fixed = io_.tokens.type.shape[1];
   if (fixed != kUnknownSize) return fixed;
-  positions = std::max<int64_t>(positions, 2);
-  // A saved program does not say how many positions it has.
-  const std::optional<Language>& language = model().language;
-  if (!language || plan_options_.StatesLimit()) return positions;
-  const int64_t ample = std::max(kCapacityStep, PowerOfTwoFrom(positions));
-  return std::max(positions, std::min(ample, language->max_positions));
+  const int64_t ample =
+      plan_options_.StatesLimit()
+          ? std::max(kLeastCachePositions, positions)
+          : std::max(kCapacityStep, PowerOfTwoFrom(positions));
+  const int64_t intended = IntendedPositions().value_or(ample);
+  return positions <= intended ? std::min(ample, intended) : ample;
 }
 
-absl::Status Generator::PlanTokenStep(int64_t rows, int64_t positions) {
+absl::Status Generator::PlanTokenStep(int64_t rows, const Prompt& longest,
+                                      std::optional<int64_t> asked) {
+  REGATTA_ASSIGN_OR_RETURN(most_tokens_, CountNewTokens(longest, asked));
+  const int64_t positions = std::ssize(longest.tokens) + most_tokens_ - 1;
   if (token_step_ != nullptr && rows == rows_ && positions <= capacity_) {
     return absl::OkStatus();
   }
@@ -115,10 +122,19 @@ absl::Status Generator::PlanTokenStep(int64_t rows, int64_t positions) {
   rows_ = rows;
   PlanOptions options = plan_options_;
   options.cache_positions = capacity_ = CapacityFor(positions);
-  driver_.StartOver(std::move(options));
-  REGATTA_ASSIGN_OR_RETURN(token_step_,
-                           driver_.PlanFirst(ops::DecodeShapes(io_, rows_, 1)));
-  return absl::OkStatus();
+  driver_.StartOver(options);
+  const ops::InputShapes shapes = ops::DecodeShapes(io_, rows_, 1);
+  const auto planned = driver_.PlanFirst(shapes);
+  if (planned.ok()) token_step_ = *planned;
+  if (absl::IsResourceExhausted(planned.status())) {
+    return Annotate(
+        planned.status(),
+        absl::StrCat("with a cache of ", Count(rows_, "row"), " (--batch) and ",
+                     capacity_, " positions (--tokens) among the weights"));
+  }
+  if (planned.ok() || limit_ || model().language) return planned.status();
+  REGATTA_ASSIGN_OR_RETURN(limit_, FindPositionLimit(model(), shapes, options));
+  return limit_ ? PlanTokenStep(rows, longest, asked) : planned.status();
 }
 
 absl::Status Generator::PlanPromptStep(int64_t longest) {
@@ -184,19 +200,10 @@ absl::Status Generator::Start(std::vector<Prompt> prompts,
   }
   const Prompt& longest = *std::ranges::max_element(
       prompts, {}, [](const Prompt& prompt) { return prompt.tokens.size(); });
-  const int64_t length = std::ssize(longest.tokens);
-  REGATTA_ASSIGN_OR_RETURN(most_tokens_,
-                           CountNewTokens(longest, options.tokens));
-  const absl::Status planned =
-      PlanTokenStep(RowsFor(std::ssize(prompts)), length + most_tokens_ - 1);
-  if (absl::IsOutOfRange(planned)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        longest.place, " has ", Count(length, "token"), ", and ", most_tokens_,
-        " new ones are too many: ", planned.message()));
-  }
-  REGATTA_RETURN_IF_ERROR(planned);
+  REGATTA_RETURN_IF_ERROR(
+      PlanTokenStep(RowsFor(std::ssize(prompts)), longest, options.tokens));
   REGATTA_RETURN_IF_ERROR(CheckTokens(prompts, options));
-  REGATTA_RETURN_IF_ERROR(PlanPromptStep(length));
+  REGATTA_RETURN_IF_ERROR(PlanPromptStep(std::ssize(longest.tokens)));
   REGATTA_RETURN_IF_ERROR(AddSteps());
   const std::optional<Language>& language = model().language;
   end_tokens_ = options.end_tokens.value_or(language ? language->end_tokens
@@ -231,6 +238,7 @@ absl::StatusOr<NewToken> Generator::Draw(const Tensor& logits, size_t row) {
   std::vector<float> own(logits.shape().back());
   const size_t bytes = own.size() * sizeof(float);
   std::memcpy(own.data(), logits.bytes() + row * bytes, bytes);
+  PenalizeRepetition(slot.seen, sampling_, absl::MakeSpan(own));
   const absl::StatusOr<int64_t> token =
       SampleToken(own, sampling_, slot.prompt, slot.made);
   if (!token.ok()) {
@@ -244,6 +252,7 @@ absl::StatusOr<NewToken> Generator::Draw(const Tensor& logits, size_t row) {
     --running_;
   } else {
     slot.token = *token;
+    slot.seen.insert(*token);
     ++slot.position;
   }
   return drawn;
@@ -256,9 +265,11 @@ absl::StatusOr<std::vector<NewToken>> Generator::ReadNextPrompts() {
   const size_t first = next_;
   int64_t longest = 0;
   for (; running_ < rows_ && next_ < prompts_.size(); ++next_) {
-    const int64_t length = std::ssize(prompts_[next_].tokens);
-    slots_[running_++] = {static_cast<int64_t>(next_), 0, length - 1};
-    longest = std::max(longest, length);
+    const std::vector<int64_t>& prompt = prompts_[next_].tokens;
+    slots_[running_++] = {.prompt = static_cast<int64_t>(next_),
+                          .position = std::ssize(prompt) - 1,
+                          .seen = {prompt.begin(), prompt.end()}};
+    longest = std::max(longest, std::ssize(prompt));
   }
   std::vector<NewToken> drawn(next_ - first);
   for (int64_t begin = 0; begin < longest; begin += chunk_) {

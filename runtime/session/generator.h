@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "auto_parallel/planner/plan_options.h"
+#include "auto_parallel/planner/position_limit.h"
 #include "framework/base/tensor.h"
 #include "ops/decode/decoder_io.h"
 #include "runtime/ranks/rank_options.h"
@@ -63,17 +64,20 @@ class Generator {
     int64_t made = 0;     // How many tokens are new.
     int64_t position = 0;
     int64_t token = 0;  // The one at `position`, which no step has read yet.
+    std::set<int64_t> seen;  // In the prompt, or new.
   };
 
   Generator(LoadedModel model, ops::DecoderIo io, PlanOptions plan,
             RankOptions ranks, PoolStarter start_pool);
 
-  std::optional<int64_t> PositionLimit() const;
   absl::StatusOr<int64_t> CountNewTokens(const Prompt& longest,
                                          std::optional<int64_t> asked) const;
+  // The limit, or else the context that the model was made for.
+  std::optional<int64_t> IntendedPositions() const;
   int64_t RowsFor(int64_t prompts) const;
   int64_t CapacityFor(int64_t positions) const;
-  absl::Status PlanTokenStep(int64_t rows, int64_t positions);
+  absl::Status PlanTokenStep(int64_t rows, const Prompt& longest,
+                             std::optional<int64_t> asked);
   absl::Status PlanPromptStep(int64_t longest);
   absl::Status CheckTokens(const std::vector<Prompt>& prompts,
                            const GenerateOptions& options) const;
@@ -91,6 +95,7 @@ class Generator {
   const ops::DecoderIo io_;
   const PlanOptions plan_options_;
   Driver driver_;
+  std::optional<PositionLimit> limit_;  // Once one is known.
 
   // What is planned.
   std::shared_ptr<const SegmentPlan> token_step_;

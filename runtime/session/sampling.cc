@@ -1,10 +1,12 @@
 #include "runtime/session/sampling.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <iterator>
 #include <limits>
+#include <numbers>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -49,15 +51,35 @@ void KeepTopP(double p, std::vector<Candidate>& candidates) {
   candidates.resize(count);
 }
 
-// Gumbel noise. With it, the largest sum is a draw from the softmax, and logits
+// With Gumbel noise, the largest sum is a draw from the softmax, and logits
 // that another mesh rounds otherwise change that only if the best two tie.
-double Noise(uint64_t stream, int64_t token) {
-  const uint64_t bits = ops::MixBits(stream + ops::MixBits(token));
-  const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
-  return -std::log(-std::log(uniform));
+int64_t BestWithNoise(const std::vector<Candidate>& candidates,
+                      uint64_t stream) {
+  Candidate best{0, -std::numeric_limits<double>::infinity()};
+  for (const auto& [token, score] : candidates) {
+    const uint64_t bits = ops::MixBits(stream + ops::MixBits(token));
+    // The noise is below -log(1 - uniform), which spares most logarithms.
+    const double bound = (std::countl_one(bits) + 1) * std::numbers::ln2;
+    if (score + bound <= best.score) continue;
+    const double uniform = (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+    const double sum = score - std::log(-std::log(uniform));
+    if (sum > best.score) best = {token, sum};
+  }
+  return best.token;
 }
 
 }  // namespace
+
+void PenalizeRepetition(const std::set<int64_t>& seen,
+                        const SamplingOptions& options,
+                        absl::Span<float> logits) {
+  const auto penalty = static_cast<float>(options.repetition_penalty);
+  if (penalty == 1) return;
+  for (const int64_t token : seen) {
+    float& logit = logits[token];
+    logit = logit < 0 ? logit * penalty : logit / penalty;
+  }
+}
 
 absl::StatusOr<int64_t> SampleToken(absl::Span<const float> logits,
                                     const SamplingOptions& options, int64_t row,
@@ -86,10 +108,7 @@ absl::StatusOr<int64_t> SampleToken(absl::Span<const float> logits,
   KeepTopP(options.top_p, candidates);
   const uint64_t stream =
       ops::MixBits(ops::MixBits(ops::MixBits(~options.seed) + row) + step);
-  for (Candidate& candidate : candidates) {
-    candidate.score += Noise(stream, candidate.token);
-  }
-  return std::ranges::max(candidates, {}, &Candidate::score).token;
+  return BestWithNoise(candidates, stream);
 }
 
 }  // namespace regatta

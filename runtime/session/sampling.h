@@ -2,19 +2,28 @@
 #define REGATTA_RUNTIME_SESSION_SAMPLING_H_
 
 #include <cstdint>
+#include <set>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
 namespace regatta {
 
-// They apply in this order, as in Hugging Face's `transformers`.
+// As in Hugging Face's `transformers`: the penalty applies first, and then the
+// others in this order.
 struct SamplingOptions {
   double temperature = 0;  // 0 takes the first of the likeliest tokens.
   int64_t top_k = 0;       // If not 0, keeps the k likeliest, and any that tie.
   double top_p = 1;        // Keeps the fewest that have this much probability.
   uint64_t seed = 0;
+  double repetition_penalty = 1;
 };
+
+// Divides the logits of the `seen` tokens by the penalty, or multiplies those
+// that are negative.
+void PenalizeRepetition(const std::set<int64_t>& seen,
+                        const SamplingOptions& options,
+                        absl::Span<float> logits);
 
 // Draws new token number `step` of prompt number `row`. The randomness depends
 // only on those two and the seed. A logit of minus infinity rules its token

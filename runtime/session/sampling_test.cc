@@ -77,6 +77,12 @@ TEST(SamplingTest, TheSeedTheRowAndTheStepEachChangeTheDraw) {
   EXPECT_NE(draw(0, 1, 0), draw(0, 0, 1));
 }
 
+TEST(SamplingTest, APenaltyLowersTheLogitsOfSeenTokens) {
+  std::vector<float> logits = {4, -4, 4, -4};
+  PenalizeRepetition({0, 1}, {.repetition_penalty = 2}, absl::MakeSpan(logits));
+  EXPECT_EQ(logits, (std::vector<float>{2, -8, 4, -4}));
+}
+
 TEST(SamplingTest, LogitsThatAreNotNumbersFail) {
   for (const float bad : {kInfinity, std::nanf("")}) {
     EXPECT_FALSE(SampleToken({0, bad}, {}, 0, 0).ok());

@@ -103,6 +103,14 @@ def test_prompts_of_several_chunks_from_a_jsonl(regatta):
     process = regatta.call(*command)
     assert process.returncode == BAD_INPUT
     assert "prompts.jsonl: line 3: token 97 at index 1" in process.stderr
+    for text, message in [
+        ("\n", "has no prompts"),
+        ('{"input_ids": [[1]]}', "line 1: 'input_ids' must be one list of integers"),
+        ('{"input_ids": [1], "attention_mask": [0]}', "line 1 has no tokens"),
+        ('{"text": "Hello"}', "regatta.generate"),
+    ]:
+        path.write_text(text)
+        assert message in regatta.call(*command).stderr
 
 
 def test_the_cache_counts_against_the_memory_limit(regatta):
@@ -113,7 +121,7 @@ def test_the_cache_counts_against_the_memory_limit(regatta):
         "generate", folder("llama"), inputs(regatta, [[5]]), *flags, "--tokens=4000"
     )
     assert process.returncode != 0
-    assert "limit" in process.stderr
+    assert "a cache of 1 row (--batch) and 4000 positions" in process.stderr
 
 
 def test_a_seed_gives_the_same_samples_on_any_mesh(regatta):
@@ -130,6 +138,31 @@ def test_a_seed_gives_the_same_samples_on_any_mesh(regatta):
     assert first == sample(prompts, "--seed=3", *split)
     assert first[1] == sample([[9, 9], prompts[1]], "--seed=3")[1]
     assert sample(prompts, "--top-k=1") == greedy
+
+
+def test_samples_have_the_distribution_of_transformers_processors(regatta):
+    options, shares = reference()["sampled"].values()
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    prompts = [reference()["llama"]["prompts"][0]] * 4000
+    drawn = generate(regatta, folder("llama"), prompts, "--tokens=1", *flags)["tokens"]
+    counts = np.bincount(np.ravel(drawn), minlength=len(shares))
+    expected = np.array(shares) * len(prompts)
+    assert np.all(np.abs(counts - expected) <= 4 * np.sqrt(expected))
+
+
+def test_a_repetition_penalty_gives_transformers_tokens(regatta):
+    prompts, plain = reference()["llama"].values()
+    flags = ["--tokens=24", "--repetition-penalty=1.3", "--batch=3"]
+    made = generate(regatta, folder("llama"), prompts, *flags)["tokens"]
+    assert made == reference()["penalized"] != plain
+
+
+def test_a_folder_says_where_rows_and_positions_end(regatta):
+    variant = hub.reference("generation") / "variant"
+    prompts, tokens, endless = reference()["variant"].values()
+    assert generate(regatta, variant, prompts)["tokens"] == tokens != endless
+    assert generate(regatta, variant, prompts, "--end-tokens=none")["tokens"] == endless
+    assert "at most 12 new" in refusal(regatta, variant, prompts, "--tokens=13")
 
 
 def test_bfloat16_follows_float32_at_first(regatta):
@@ -225,6 +258,20 @@ def test_a_saved_gpt_gives_the_tokens_of_its_forward_passes(regatta, shape):
     message = refusal(regatta, saved, PROMPTS, "--tokens=18")
     assert "row 0 has 8 tokens" in message
     assert "positions" in message
+
+
+def test_a_saved_gpt_stops_where_its_positions_end(regatta):
+    saved = save(Gpt(), regatta)
+    assert generate(regatta, saved, [[7]])["tokens"] == [Gpt().greedy([7], 24)]
+
+    def scale_long_ones(x):
+        return x * paddle.clip(paddle.shape(x)[1].astype("float32") / 10, min=1)
+
+    saved = save(Gpt(scale_long_ones), regatta)
+    assert generate(regatta, saved, [[7]])["tokens"] == [Gpt().greedy([7], 10)]
+    message = refusal(regatta, saved, [[7]], "--tokens=11")
+    assert "at most 10 new tokens" in message
+    assert "depend on the length" in message
 
 
 def test_a_saved_gpt_gets_its_mask_and_its_positions(regatta):
