@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
+#include <memory>
 
 #include "framework/base/half.h"
 
 namespace regatta {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
+constexpr size_t kAlignment = 64;
 
 // Ops only move int8 and int16, but arrays and weights may hold them.
 template <typename Visitor>
@@ -56,12 +56,15 @@ std::vector<To> Elements(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor::Tensor(TensorType type)
-    : type_(std::move(type)),
-      data_(static_cast<std::byte*>(
-          ::operator new(type_.byte_size(), kAlignment))),
-      owner_(data_,
-             [](std::byte* data) { ::operator delete(data, kAlignment); }) {}
+// Before 2.38, glibc's aligned allocation cannot reuse a freed block of the
+// same size, so converting a model's weights one by one would keep them all.
+Tensor::Tensor(TensorType type) : type_(std::move(type)) {
+  const auto bytes = static_cast<size_t>(type_.byte_size());
+  size_t space = bytes + kAlignment - 1;
+  void* block = ::operator new(space);
+  owner_ = {block, [](void* freed) { ::operator delete(freed); }};
+  data_ = static_cast<std::byte*>(std::align(kAlignment, bytes, block, space));
+}
 
 Tensor Tensor::Full(TensorType type, double value) {
   Tensor tensor(std::move(type));
