@@ -1,5 +1,6 @@
 """Plain ops for Paddle's functions that cannot be traced, or have no CPU kernel."""
 
+import itertools
 from typing import Any
 
 import paddle
@@ -10,6 +11,7 @@ from paddle.nn import functional
 from paddle.pir import Value
 
 from regatta._paddle.patches import Function, Patches
+from regatta._paddle.program import RECOMPUTE_MARK
 from regatta._paddle.symbolic import sizes
 
 
@@ -119,10 +121,10 @@ def _without_recomputation(function: Function, *args: Any, **kwargs: Any) -> Any
 def _marked_for_recomputation(function: Function, *args: Any, **kwargs: Any) -> Any:
     """Leaves Paddle's marks. Its own function would also translate the source."""
     block = paddle.static.default_main_program().global_block()
-    first = len(block.ops)
+    call, last = len(block.ops), block.ops[-1].id()
     result = _without_recomputation(function, *args, **kwargs)
-    for op in block.ops[first:]:
-        op.set_int_attr("fwd_recompute_id", first)
+    for op in itertools.takewhile(lambda op: op.id() != last, reversed(block.ops)):
+        op.set_int_attr(RECOMPUTE_MARK, call)
     return result
 
 

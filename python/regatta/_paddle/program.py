@@ -10,6 +10,7 @@ import paddle
 
 Op = dict[str, Any]
 
+RECOMPUTE_MARK = "fwd_recompute_id"
 _VALUE = re.compile(r'(?<="%":)[1-9]\d*')
 
 
@@ -45,18 +46,30 @@ def _overwritten(op: Op) -> list[int]:
     return operands[:1] if kind.endswith("_") or kind == "1.array_pop" else []
 
 
+def _restore_recompute_marks(ops: list[Op], traced: Sequence[Any]) -> None:
+    """Paddle saves them only on the ops that make and split lists."""
+    for op, source in zip(ops, traced, strict=True):
+        if op["#"].startswith("1.") and source.has_attr(RECOMPUTE_MARK):
+            call = {"#": "0.a_i32", "D": source.int_attr(RECOMPUTE_MARK)}
+            op["A"].append({"AT": call, "N": RECOMPUTE_MARK})
+
+
 class Program:
     """It keeps the ops that its outputs or its state need.
 
     Paddle's own pruning would drop every in-place write.
     """
 
-    def __init__(self, text: str, visible: Set[str]) -> None:
-        """Writes to the `visible` weights count even if nothing reads them."""
+    def __init__(self, text: str, traced: Sequence[Any], visible: Set[str]) -> None:
+        """`text` is of the `traced` ops.
+
+        Writes to the `visible` weights count even if nothing reads them.
+        """
         self._document = json.loads(text)
         [region] = self._document["program"]["regions"]
         self._block = region["blocks"][0]
         ops: list[Op] = self._block["ops"]
+        _restore_recompute_marks(ops, traced)
         names = {op["O"]["%"]: op["A"][3] for op in ops if op["#"] == "p"}
         self._last_id = max(
             (id for op in ops for inner in _with_nested(op) for id in _results(inner)),

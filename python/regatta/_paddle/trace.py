@@ -291,7 +291,8 @@ class Tracer:
         scratch = _files.Scratch()
         path = scratch / "program.json"
         paddle.base.core.serialize_pir_program(main, str(path), True, False, True)
-        program = Program(path.read_text(encoding="utf-8"), visible)
+        text = path.read_text(encoding="utf-8")
+        program = Program(text, main.global_block().ops, visible)
         for name in sorted(program.weights - symbols.by_name.keys()):
             raise InputError(
                 f"forward itself makes the weight '{name}'; call the Layer once first"
