@@ -177,9 +177,9 @@ std::vector<Option> PlanRows(Options& options) {
        Switch(plan.import.convert_all_blocks)},
       {"train", kPlan, "Plan a training step, and not inference",
        Switch(plan.train)},
-      {"fused_attention", kPlan,
-       "Whether attention's scores stay out of memory (default: as in "
-       "Regatta's own runtime)",
+      {"fused_attention", kPlan | kRun | kTrain,
+       "Whether a saved program's attention becomes one op, which stores no "
+       "scores (default: yes)",
        Switch(plan.fused_attention)},
   };
 }

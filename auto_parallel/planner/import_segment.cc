@@ -75,7 +75,8 @@ std::vector<std::string> NamesInUse(const PlanOptions& options) {
   return names;
 }
 
-// A file's ops are those of the first segment.
+// A file's ops are those of the first segment. One that lists their splits was
+// made for the patterns that it names, and older files name none.
 ops::RecognizeOptions WhatToRecognize(const PlanOptions& options,
                                       bool is_first) {
   ops::RecognizeOptions recognize{.kept = NamesInUse(options)};
@@ -88,8 +89,8 @@ ops::RecognizeOptions WhatToRecognize(const PlanOptions& options,
         recognize.kept.push_back(name.substr(0, name.rfind('#')));
       }
     };
-    if (file->ops_fingerprint.empty() && file->recognized.empty()) {
-      for (const StoredOps& stored : file->ops) keep_ops(stored.names);
+    if (file->ops_fingerprint.empty() && file->ops.empty() &&
+        file->recognized.empty()) {
       keep_ops(file->request.chunk_ends);
       keep_ops(file->recompute_also);
       keep_ops(file->recompute_never);

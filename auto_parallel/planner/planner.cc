@@ -306,7 +306,8 @@ Planner Planner::Reference() const {
                                               options_.AllowsBatchStatistics()},
                               .import = options_.import,
                               .train = options_.train,
-                              .loss = options_.loss});
+                              .loss = options_.loss,
+                              .fused_attention = options_.fused_attention});
   reference.checked_ = first_;
   return reference;
 }

@@ -120,10 +120,11 @@ void LowerMemoryEfficientAttention(PaddleOp& op) {
   ReadSequences(op, operands);
   if (const std::optional<Value> bias = op.OptionalInput("bias")) {
     if (operands.query_documents) op.Refuse("bias");
-    if (!op.RequireRank(*bias, 2, 4)) return;
-    operands.bias = bias->rank() == 3
-                        ? Unsqueeze(*bias, 1)
-                        : ReplaceAxes(*bias, 0, 0, Ints(4 - bias->rank(), 1));
+    if (!op.Require(bias->rank() == 2 || bias->rank() == 4,
+                    "'bias' must have 2 or 4 dimensions")) {
+      return;
+    }
+    operands.bias = ReplaceAxes(*bias, 0, 0, Ints(4 - bias->rank(), 1));
   }
   const double scale = op.Float("scale", -1);
   op.Set(Attend(op, operands, scale < 0 ? std::nullopt : std::optional(scale)));
@@ -273,7 +274,8 @@ std::vector<Lowering> AttentionLowerings() {
        LowerFlashMask},
       {"flashmask_attention_v2(q k v startend_row_indices block_mask "
        "causal=is_causal)",
-       "", LowerFlashMask},
+       "flashmask_attention_v2(causal=is_causal) -> out softmax_lse",
+       LowerFlashMask},
       {"memory_efficient_attention(q k v bias cu_seqlens_q cu_seqlens_k "
        "causal_diagonal seqlen_k max_seqlen_q max_seqlen_k dropout=dropout_p)",
        "memory_efficient_attention(q=query k=key v=value dropout=dropout_p) -> "

@@ -15,21 +15,21 @@
 #include "framework/base/tensor.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/diagonals.h"
+#include "ops/passes/intervals.h"
 
 namespace regatta::ops {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Scores are taken to be small beside a mask's fill. So a key whose bias is at
-// most kHidingBias, which is -1e4 in bfloat16, gets no weight beside one whose
-// bias is moderate, and nor does one that is kNegligibleGap below another.
-constexpr double kHidingBias = -9984;
-constexpr double kModerateBias = 1024;
+// The scores of a row are taken to differ by less than this.
 constexpr double kNegligibleGap = 4096;
 
-// In float32, a score that is added to this is lost.
-constexpr double kAbsorbingBias = -1e9;
+// The highest fill that counts as a mask: -1e4 in bfloat16.
+constexpr double kHidingBias = -9984;
+
+// A score that is added to this is lost, even in float64.
+constexpr double kAbsorbingBias = -1e29;
 
 constexpr int kMaxSummandDepth = 8;
 constexpr int kMaxMaskDepth = 64;
@@ -38,38 +38,10 @@ bool ReplacesScores(const MaskTerm& term) {
   return term.kind != MaskTerm::Kind::kAdd && term.number != -kInfinity;
 }
 
-// Whether a bias is too small to hide a key on the diagonals of `band`. What
-// training learns is taken to be.
-bool IsModerate(ir::ValueId value, std::optional<DiagonalRange> band,
-                Definitions& definitions, const std::set<ir::ValueId>& trained,
-                int depth = 0) {
-  const ir::Op* op = definitions.Find(value);
-  if (op == nullptr) {
-    return trained.contains(value) &&
-           std::ranges::count(definitions.function().parameters, value,
-                              &ir::Binding::value) > 0;
-  }
-  if (const Tensor* constant = ConstantValue(*op)) {
-    const Shape matrix = MatrixShape(constant->shape());
-    if (matrix[0] == 1 || matrix[1] == 1) band.reset();
-    const std::vector<double> numbers = constant->ToDoubles();
-    for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-      if (band && !band->Has(i % matrix[1] - i / matrix[1] % matrix[0]))
-        continue;
-      if (!(std::abs(numbers[i]) <= kModerateBias)) return false;
-    }
-    return true;
-  }
-  const auto is_moderate = [&](ir::ValueId input) {
-    return depth < kMaxSummandDepth &&
-           IsModerate(input, band, definitions, trained, depth + 1);
-  };
-  if (op->type == "add") return std::ranges::all_of(op->inputs, is_moderate);
-  const OpKind kind = KindOf(*op);
-  if (kind != OpKind::kCast) band.reset();
-  return (kind == OpKind::kAlias || kind == OpKind::kView ||
-          kind == OpKind::kGather || kind == OpKind::kCast) &&
-         is_moderate(op->inputs[0]);
+// Whether a key with a bias of at most `high` gets no weight beside one with at
+// least `low`. The factor leaves room for rounding.
+bool IsNegligible(double high, double low) {
+  return high == -kInfinity || high <= 2 * std::min(low, 0.0) - kNegligibleGap;
 }
 
 class MaskEmitter {
@@ -88,17 +60,14 @@ class MaskEmitter {
 
   AttentionMasks Emit(absl::Span<const MaskTerm> terms) && {
     SumTerms(terms);
-    const std::vector<double> bounds = Bounds(bias_, 0);
-    const DiagonalRange band = BandAbove(bounds, kHidingBias);
+    const DiagonalRange band = BandOf(Bounds(bias_, Sums::kHopeful, 0));
     const ir::ValueId inside = Within(bias_, band);
-    if (band == all_ || IsHarmless(inside, band) ||
-        band == BandAbove(bounds, -kInfinity)) {
+    const double lowest = LowestOn(band, inside);
+    if (HidesAllOutside(band, lowest)) {
       SetBand(band);
-      SetBias(inside);
-      if (!IsHarmless(inside, band)) KeepQueriesWithScores();
+      SetBias(inside, lowest);
     } else if (!TryCausalWithPadding(inside, band)) {
-      SetBias(Within(bias_, all_));
-      KeepQueriesWithScores();
+      SetBias(Within(bias_, all_), lowest);
       if (IsCausal(band)) SkipWhereNegligible(band.last);
     }
     return std::move(masks_);
@@ -109,6 +78,11 @@ class MaskEmitter {
   struct Choice {
     ir::ValueId shown;
     double fill;
+  };
+
+  enum class Sums : uint8_t {
+    kSure,
+    kHopeful,  // What is added to a fill is taken not to undo it.
   };
 
   ir::ValueId Number(double number) { return builder_.Scalar(dtype_, number); }
@@ -168,29 +142,52 @@ class MaskEmitter {
     bias_ = *sum;
   }
 
-  // For each diagonal, about the most that a bias can be. What is added to a
-  // fill is taken not to undo it.
-  std::vector<double> Bounds(ir::ValueId value, int depth) {
-    const Diagonals& known = DiagonalsOf(value);
-    std::vector<double> bounds(known.numbers.size(), kInfinity);
+  // For each diagonal, the most that a bias can be.
+  std::vector<double> Bounds(ir::ValueId value, Sums sums, int depth) {
     const ir::Op* op = definitions_.Find(value);
-    if (op != nullptr && depth < kMaxSummandDepth) {
-      if (op->type == "add" || op->type == "min" || op->type == "max" ||
-          op->type == "select") {
-        const bool takes_less = op->type == "add" || op->type == "min";
-        bounds = Bounds(op->inputs[op->inputs.size() - 2], depth + 1);
-        const std::vector<double> other = Bounds(op->inputs.back(), depth + 1);
-        for (size_t i = 0; i < bounds.size(); ++i) {
-          bounds[i] = takes_less ? std::min(bounds[i], other[i])
-                                 : std::max(bounds[i], other[i]);
-        }
-      } else if (op->type == "broadcast" || IsWidening(*op) ||
-                 KeepsMatrices(*op)) {
-        bounds = Bounds(op->inputs[0], depth + 1);
-      }
+    std::vector<double> bounds = op != nullptr && depth < kMaxSummandDepth
+                                     ? BoundsOfResult(*op, sums, depth + 1)
+                                     : std::vector<double>();
+    const Diagonals& known = DiagonalsOf(value);
+    if (bounds.empty()) {
+      bounds.assign(known.numbers.size(),
+                    IntervalOf(value, {}, definitions_, trained_).high);
     }
     for (size_t i = 0; known.slope == 0 && i < bounds.size(); ++i) {
       bounds[i] = known.numbers[i].value_or(bounds[i]);
+    }
+    return bounds;
+  }
+
+  // Empty if the op does not tell the diagonals apart.
+  std::vector<double> BoundsOfResult(const ir::Op& op, Sums sums, int depth) {
+    if (const Tensor* constant = ConstantValue(op)) return BoundsOf(*constant);
+    if (IsWidening(op) || definitions_.KeepsMatrices(op)) {
+      return Bounds(op.inputs[0], sums, depth);
+    }
+    const bool adds = op.type == "add";
+    const bool takes_less = adds || op.type == "min";
+    if (!takes_less && op.type != "max" && op.type != "select") return {};
+    std::vector<double> bounds =
+        Bounds(op.inputs[op.inputs.size() - 2], sums, depth);
+    const std::vector<double> other = Bounds(op.inputs.back(), sums, depth);
+    for (size_t i = 0; i < bounds.size(); ++i) {
+      const double less = std::min(bounds[i], other[i]);
+      const double more = std::max(bounds[i], other[i]);
+      bounds[i] = takes_less ? less : more;
+      if (adds && sums == Sums::kSure && less != -kInfinity) bounds[i] += more;
+    }
+    return bounds;
+  }
+
+  // Such as a short mask with each head's own bias folded into it.
+  std::vector<double> BoundsOf(const Tensor& constant) const {
+    if (MatrixShape(constant.shape()) != Shape{queries_, keys_}) return {};
+    std::vector<double> bounds(queries_ + keys_ - 1, -kInfinity);
+    const std::vector<double> numbers = constant.ToDoubles();
+    for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+      double& bound = bounds[i % keys_ - i / keys_ % queries_ - all_.first];
+      bound = std::isnan(numbers[i]) ? kInfinity : std::max(bound, numbers[i]);
     }
     return bounds;
   }
@@ -200,23 +197,16 @@ class MaskEmitter {
            definitions_.DataTypeOf(op.outputs[0]) == DataType::kFloat32;
   }
 
-  bool KeepsMatrices(const ir::Op& op) const {
-    return op.type == "reshape" &&
-           MatrixShape(definitions_.ShapeOf(op.inputs[0])) ==
-               MatrixShape(definitions_.ShapeOf(op.outputs[0]));
-  }
-
   bool IsCausal(DiagonalRange band) const {
     return band.last < all_.last &&
            (band.last == 0 || band.last == keys_ - queries_);
   }
 
   // A causal mask or a window that leaves each query a key, and outside which
-  // the bias is at most `fill`. All the diagonals if there is none.
-  DiagonalRange BandAbove(const std::vector<double>& bounds,
-                          double fill) const {
+  // the bounds are fills. All the diagonals if there is none.
+  DiagonalRange BandOf(const std::vector<double>& bounds) const {
     const auto hides = [&](int64_t d) {
-      return bounds[d - all_.first] <= fill;
+      return IsNegligible(bounds[d - all_.first], 0);
     };
     DiagonalRange band = all_;
     while (band.last > band.first && hides(band.last)) --band.last;
@@ -236,13 +226,28 @@ class MaskEmitter {
     }
   }
 
-  bool IsHarmless(ir::ValueId bias, DiagonalRange band) {
+  double LowestOn(DiagonalRange band, ir::ValueId bias) {
     const Diagonals& known = DiagonalsOf(bias);
-    bool is_small = known.slope == 0;
+    double lowest = kInfinity;
     for (int64_t d = band.first; d <= band.last; ++d) {
-      is_small &= std::abs(known.At(d).value_or(kInfinity)) <= kModerateBias;
+      const std::optional<double>& number = known.At(d);
+      if (known.slope != 0 || !number) {
+        return IntervalOf(bias, band, definitions_, trained_).low;
+      }
+      lowest = std::min(lowest, *number);
     }
-    return is_small || IsModerate(bias, band, definitions_, trained_);
+    return lowest;
+  }
+
+  bool HidesAllOutside(DiagonalRange band, double lowest_inside) {
+    const std::vector<double> bounds = Bounds(bias_, Sums::kSure, 0);
+    for (int64_t d = all_.first; d <= all_.last; ++d) {
+      if (!band.Has(d) &&
+          !IsNegligible(bounds[d - all_.first], lowest_inside)) {
+        return false;
+      }
+    }
+    return true;
   }
 
   // A value that equals `value` on the diagonals of `band`, once broadcast.
@@ -264,8 +269,7 @@ class MaskEmitter {
     const ir::Op op = *found;
     const OpKind kind = KindOf(op);
     if (kind != OpKind::kElementwise && kind != OpKind::kCast &&
-        op.type != "broadcast" && !PropertiesOf(op).stops_gradient &&
-        !KeepsMatrices(op)) {
+        !definitions_.KeepsMatrices(op)) {
       return value;
     }
     ir::ValueIds inputs;
@@ -323,8 +327,11 @@ class MaskEmitter {
     return Choice{WithFourDims(builder_.Emit("not", {condition})), *a};
   }
 
-  void SetBias(ir::ValueId bias) {
+  // Each query has a key whose bias is at least `lowest`.
+  void SetBias(ir::ValueId bias, double lowest) {
     if (definitions_.ScalarOf(bias) == 0) return;
+    if (lowest <= -kNegligibleGap) KeepQueriesWithScores();
+    masks_.may_hide_rows = lowest == -kInfinity;
     const std::optional<Choice> choice = AsChoice(bias);
     if (!choice || choice->fill != -kInfinity) {
       masks_.operands.bias = WithFourDims(bias);
@@ -428,12 +435,14 @@ class MaskEmitter {
 bool AreAttentionMasks(absl::Span<const MaskTerm> terms,
                        Definitions& definitions,
                        const std::set<ir::ValueId>& trained) {
-  bool may_add_fill = false;
+  Interval added = {0, 0};
   double largest_fill = -kInfinity;
   for (const MaskTerm& term : terms) {
     if (term.kind == MaskTerm::Kind::kAdd) {
-      may_add_fill |= std::abs(term.number) > 1 ||
-                      !IsModerate(term.value, {}, definitions, trained);
+      const Interval x = IntervalOf(term.value, {}, definitions, trained) *
+                         Interval{term.number, term.number};
+      // A key may have been replaced after this was added.
+      added = added + Interval{std::min(x.low, 0.0), std::max(x.high, 0.0)};
     } else if (term.number <= kHidingBias) {
       largest_fill = std::max(largest_fill, term.number);
     } else {
@@ -442,7 +451,8 @@ bool AreAttentionMasks(absl::Span<const MaskTerm> terms,
   }
   // Otherwise a row could weigh replaced scores against lowered ones, of which
   // only the second depend on the query.
-  return !may_add_fill || largest_fill == -kInfinity ||
+  return largest_fill == -kInfinity ||
+         IsNegligible(largest_fill + added.high, added.low) ||
          (trained.empty() && largest_fill <= kAbsorbingBias);
 }
 

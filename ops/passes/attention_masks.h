@@ -40,6 +40,9 @@ struct AttentionMasks {
   // If there is one, a bool [B?,S?,H?,1] of the queries to keep. The others
   // must become zeros, since the program replaces all their scores.
   std::optional<ir::ValueId> kept_queries;
+
+  // Whether all of a query's keys may be masked by minus infinity.
+  bool may_hide_rows = false;
 };
 
 // Whether the op can give the program's numbers, also in rows where every key

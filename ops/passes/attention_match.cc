@@ -10,7 +10,6 @@
 #include "framework/base/half.h"
 #include "ops/defs/queries.h"
 #include "ops/passes/definitions.h"
-#include "ops/passes/diagonals.h"
 
 namespace regatta::ops {
 namespace {

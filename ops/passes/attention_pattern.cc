@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -23,7 +24,6 @@
 #include "ops/passes/attention_match.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/definitions.h"
-#include "ops/passes/diagonals.h"
 
 namespace regatta::ops {
 namespace {
@@ -59,7 +59,7 @@ class AttentionEmitter {
                                    const ir::Op& product) {
     builder_.SetOrigin(product.origin);
     const Shape scores = WithBatchAndHeads(match.scores);
-    auto [attrs, operands, kept_queries] = MasksOf(match);
+    auto [attrs, operands, kept_queries, may_hide_rows] = MasksOf(match);
     attrs.Set("scale", match.scale);
 
     const Ints tokens_first = {0, 2, 1, 3};
@@ -82,7 +82,10 @@ class AttentionEmitter {
     if (match.dropout) AddDropout(*match.dropout, scores, operands, attrs);
 
     const std::vector<ir::ValueId> inputs = operands.Pack(attrs);
-    ir::ValueId out = builder_.Emit(kAttentionOp, inputs, attrs);
+    const ir::ValueIds results =
+        builder_.EmitMany(kAttentionOp, inputs, attrs, 2);
+    ir::ValueId out =
+        may_hide_rows ? NanWhereNoKey(results[0], results[1]) : results[0];
     // The program's 1 / (1 - rate) was rounded.
     if (std::abs(match.result_scale - 1) > 1e-6) {
       out = builder_.Emit("mul",
@@ -113,6 +116,19 @@ class AttentionEmitter {
     Shape shape = builder_.ShapeOf(value);
     shape[axis] = size;
     return Broadcast(value, shape);
+  }
+
+  // The op gives zeros to a query that sees no key, but a softmax gives NaN,
+  // and a program may go on to replace that.
+  ir::ValueId NanWhereNoKey(ir::ValueId out, ir::ValueId log_sum_exp) {
+    using Limits = std::numeric_limits<double>;
+    const ir::ValueId none =
+        builder_.ScalarLike(log_sum_exp, -Limits::infinity());
+    const ir::ValueId is_empty =
+        Reshape(builder_.Emit("equal", {log_sum_exp, none}),
+                Joined(builder_.ShapeOf(log_sum_exp), {1}));
+    const ir::ValueId nan = builder_.ScalarLike(out, Limits::quiet_NaN());
+    return builder_.Emit("select", {is_empty, nan, out});
   }
 
   // [B,S,heads,D], with each of the heads of `x` as often as that takes.

@@ -1,6 +1,7 @@
 // The plain ops that a program has are the reference for what replaces them.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "framework/testing/status_checks.h"
 #include "gtest/gtest.h"
+#include "ir/passes/print.h"
 #include "ops/autodiff/differentiate.h"
 #include "ops/defs/attention.h"
 #include "ops/defs/example.h"
@@ -69,12 +71,16 @@ class Spelling {
       real[j] = j >= padded;
       real[keys_ + j] = !source.OneIn(3);
     }
-    const TensorType type{DataType::kBool, {2, 1, 1, keys_}};
-    inputs_.push_back(Tensor::FromInts(type, real));
-    const ValueId value = module_.function.AddValue(type);
+    return Input(Tensor::FromInts({DataType::kBool, {2, 1, 1, keys_}}, real));
+  }
+  ValueId Input(const Tensor& tensor) {
+    inputs_.push_back(tensor);
+    const ValueId value = module_.function.AddValue(tensor.type());
     module_.function.inputs.push_back({absl::StrCat("in", value), value});
     return value;
   }
+  ValueId Constant(const Tensor& tensor) { return builder_.Constant(tensor); }
+  ValueId AsFloat(ValueId x) { return Op("cast", {x}, {{"dtype", kFloat}}); }
 
   // Whether a key is at most `offset` after its query.
   ValueId UpTo(int64_t offset) {
@@ -149,7 +155,13 @@ class Spelling {
     const std::vector<double> actual = NumbersOf(recognized);
     ASSERT_EQ(actual.size(), expected.size());
     for (size_t i = 0; i < actual.size(); ++i) {
-      ASSERT_NEAR(actual[i], expected[i], tolerance) << i;
+      ASSERT_EQ(std::isnan(actual[i]), std::isnan(expected[i])) << i;
+      if (!std::isnan(expected[i])) {
+        ASSERT_NEAR(actual[i], expected[i], tolerance)
+            << i << ir::ToText(module_.function);
+      } else if (module_.trains() && i == 0) {
+        return;  // The loss.
+      }
     }
   }
 
@@ -167,7 +179,11 @@ class Spelling {
         function.outputs.push_back({name, graph.gradients[value]});
       }
     }
-    const auto outputs = Evaluate(function, inputs_, weights_);
+    std::vector<Tensor> weights;
+    for (const ir::Binding& weight : function.parameters) {
+      weights.push_back(weights_[std::stoi(weight.name.substr(1))]);
+    }
+    const auto outputs = Evaluate(function, inputs_, weights);
     std::vector<double> numbers;
     for (const Tensor& output : outputs.value()) {
       const std::vector<double> more = output.ToDoubles();
@@ -196,51 +212,136 @@ int64_t LargestValue(const ir::Function& function) {
   return largest;
 }
 
+// A bool of the keys that queries see: often causal, or almost so.
+ValueId RandomlyShown(Spelling& s, int64_t queries, int64_t keys) {
+  ExampleSource& random = s.source;
+  const int64_t kind = random.Int(0, 8);
+  if (kind == 0) return s.Padding();
+  const ValueId earlier =
+      s.UpTo(random.Pick<int64_t>({0, 0, 0, keys - queries, 1, -1}));
+  if (kind == 1) return s.Op("and", {earlier, s.Padding()});
+  if (kind == 2) return s.Op("or", {earlier, s.Padding()});
+  if (kind == 3) {
+    return s.Op("and", {earlier, s.Op("not", {s.UpTo(random.Int(-3, -1))})});
+  }
+  if (kind == 4) return s.Op("not", {earlier});
+  if (kind > 5) return earlier;
+  // One pair of one head is the other way.
+  std::vector<int64_t> flips(4 * queries * keys);
+  flips[random.Int(0, std::ssize(flips) - 1)] = 1;
+  const Tensor flip =
+      Tensor::FromInts({DataType::kBool, {4, queries, keys}}, flips);
+  return s.Op("not", {s.Op("equal", {earlier, s.Constant(flip)})});
+}
+
+ValueId RandomlyMasked(Spelling& s, ValueId scores, ValueId shown, double fill,
+                       const Shape& of_heads) {
+  const ValueId hidden = s.Op("not", {shown});
+  switch (s.source.Int(0, 8)) {
+    case 0:
+      return s.Op("add", {s.Weight(of_heads), scores});
+    case 1:
+      return s.Op(
+          "sub",
+          {scores, s.Constant(s.source.Data({kFloat, of_heads}, -3, 3))});
+    case 2:
+      return s.Op("select", {shown, scores, s.Number(fill)});
+    case 3:
+      return s.Op("select", {hidden, s.Number(fill), scores});
+    case 4:
+      if (fill == -kInfinity) return scores;
+      return s.Op("add",
+                  {scores, s.Op("mul", {s.AsFloat(hidden), s.Number(fill)})});
+    default:
+      return s.Op("add", {scores, s.Bias(shown, fill)});
+  }
+}
+
 TEST(AttentionPatternTest, RandomMasksKeepResultsAndGradients) {
+  constexpr int kPrograms = 1000;
   int found = 0;
-  for (uint64_t seed = 0; seed < 300; ++seed) {
+  int causal = 0;
+  for (uint64_t seed = 0; seed < kPrograms; ++seed) {
     SCOPED_TRACE(seed);
     const int64_t queries = 1 + seed % 5;
     const int64_t keys = seed % 3 == 0 ? 1 + seed / 3 % 6 : queries;
     Spelling s(queries, keys, seed);
     ExampleSource& random = s.source;
     const int64_t key_heads = random.Pick({1, 2, 4});
-    const double fill = random.Pick({-1e4, -1e9, -1e30});
-    // Beside -1e4, float32 keeps three decimals of a score.
-    if (fill == -1e4) s.tolerance = 5e-3;
-    const auto causal = [&] {
-      return s.UpTo(random.Pick<int64_t>({0, 0, keys - queries, 1, -1}));
-    };
-    const auto shown = [&] {
-      const int64_t kind = random.Int(0, 3);
-      if (kind == 0) return s.Padding();
-      const ValueId earlier = causal();
-      if (kind == 1) return earlier;
-      return s.Op("and", {earlier,
-                          kind == 2 ? s.Padding() : s.Op("not", {s.UpTo(-2)})});
-    };
-    ValueId scores = s.Op("mul", {s.Scores(key_heads), s.Number(0.5)});
-    for (int64_t left = random.Int(0, 2); left > 0; --left) {
-      const int64_t kind = random.Int(0, 4);
-      if (kind == 0) {
-        scores = s.Op("add", {s.Weight({4, queries, keys}), scores});
-      } else if (kind == 1) {
-        scores = s.Op("select", {shown(), scores, s.Number(fill)});
-      } else if (kind == 2) {
-        scores =
-            s.Op("select", {s.Op("not", {shown()}), s.Number(fill), scores});
-      } else {
-        scores = s.Op("add", {scores, s.Bias(shown(), fill)});
+    const bool trains = random.Bool();
+    // Beside -1e9, float32 loses small scores but not large ones.
+    const double scale = !trains && random.Bool() ? 64 : 0.5;
+    if (scale > 1) s.tolerance = 1e-4;
+    ValueId scores = s.Op("mul", {s.Scores(key_heads), s.Number(scale)});
+    double fill = 0;
+    bool stays_finite = true;
+    for (int64_t left = random.Int(0, 3); left > 0; --left) {
+      if (fill == 0 || random.OneIn(3)) {
+        fill = random.Pick({-1e4, -1e9, -1e30, kLowest, -kInfinity});
       }
+      // Beside -1e4, it keeps three decimals.
+      if (fill == -1e4) s.tolerance = 1e-2;
+      stays_finite &= fill > kLowest;
+      scores = RandomlyMasked(s, scores, RandomlyShown(s, queries, keys), fill,
+                              {4, queries, keys});
     }
     if (random.OneIn(5)) scores = s.Op("mul", {scores, s.Number(2)});
     ValueId weights = s.Softmax(scores);
-    if (random.OneIn(3)) weights = s.Dropout(weights, random.Bool());
+    // Dropout could take every NaN out of so short a row.
+    if (stays_finite && random.Bool()) {
+      weights = s.Dropout(weights, random.Bool());
+    }
     const ValueId out = s.Op("matmul", {weights, s.Heads(keys, key_heads)});
-    found += s.Find(out, random.Bool()).has_value();
+    if (const std::optional<ir::Op> op = s.Find(out, trains)) {
+      ++found;
+      causal += op->attrs.Bool("causal");
+    }
     s.ExpectSameNumbers();
   }
-  EXPECT_GT(found, 260);
+  EXPECT_GT(found, 0.8 * kPrograms);
+  EXPECT_GT(causal, 0.15 * kPrograms);
+}
+
+TEST(AttentionPatternTest, AFillThatIsUndoneHidesNothing) {
+  Spelling s(4, 4);
+  const ValueId lifted = s.Op("and", {s.Op("not", {s.UpTo(0)}), s.Padding()});
+  const ValueId bias =
+      s.Op("add", {s.Bias(s.UpTo(0), -1e4),
+                   s.Op("mul", {s.AsFloat(lifted), s.Number(1e4)})});
+  ASSERT_TRUE(s.Find(s.Attend(s.Op("add", {s.Scores(), bias}))));
+  s.ExpectSameNumbers();
+}
+
+TEST(AttentionPatternTest, ABiasOfEachHeadLeavesAMaskCausal) {
+  for (const int64_t length : {5, 3000}) {
+    Spelling s(length, length);
+    const ValueId distance =
+        s.Op("sub", {s.Count(length), s.Reshape(s.Count(length), {length, 1})});
+    const ValueId slopes = s.Constant(s.source.Data({kFloat, {4, 1, 1}}, 0, 1));
+    const ValueId scores =
+        s.Op("add", {s.Scores(), s.Op("mul", {s.AsFloat(distance), slopes})});
+    const ValueId mask = s.Bias(s.UpTo(0), length == 5 ? -1e4 : -1e9);
+    const auto op = s.Find(s.Attend(s.Op("add", {scores, mask})));
+    ASSERT_TRUE(op);
+    EXPECT_TRUE(op->attrs.Bool("causal"));
+    EXPECT_FALSE(OperandsOf(*op).query_positions);
+    if (length == 5) s.ExpectSameNumbers();
+  }
+}
+
+TEST(AttentionPatternTest, AMaskOfOnesDropsOutAtAnySize) {
+  constexpr int64_t kLength = 40'000;
+  Spelling s(kLength, kLength);
+  const ValueId ones =
+      s.Op("broadcast", {s.Number(1)}, {{"shape", Ints{2, kLength}}});
+  const ValueId hidden =
+      s.Op("sub", {s.Number(1), s.Reshape(ones, {2, 1, 1, kLength})});
+  const ValueId bias = s.Op(
+      "add", {s.Bias(s.UpTo(0), -1e4), s.Op("mul", {hidden, s.Number(-1e4)})});
+  const auto op = s.Find(s.Attend(s.Op("add", {s.Scores(), bias})));
+  ASSERT_TRUE(op);
+  EXPECT_TRUE(op->attrs.Bool("causal"));
+  EXPECT_EQ(op->inputs.size(), 3);
 }
 
 TEST(AttentionPatternTest, LongMasksBecomeAttributesAndAreNeverBuilt) {

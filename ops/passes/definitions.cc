@@ -5,6 +5,11 @@
 
 namespace regatta::ops {
 
+Shape MatrixShape(const Shape& shape) {
+  const size_t rank = shape.size();
+  return {rank < 2 ? 1 : shape[rank - 2], rank < 1 ? 1 : shape[rank - 1]};
+}
+
 const ir::Op* Definitions::Find(ir::ValueId value) {
   producers_.resize(function_.values.size(), -1);
   for (; seen_ops_ < function_.ops.size(); ++seen_ops_) {
@@ -30,6 +35,12 @@ std::optional<double> Definitions::ScalarOf(ir::ValueId value) {
     if (number != numbers[0]) return std::nullopt;
   }
   return numbers[0];
+}
+
+bool Definitions::KeepsMatrices(const ir::Op& op) const {
+  return op.type == "broadcast" || (KindOf(op) == OpKind::kAlias &&
+                                    MatrixShape(ShapeOf(op.inputs[0])) ==
+                                        MatrixShape(ShapeOf(op.outputs[0])));
 }
 
 }  // namespace regatta::ops

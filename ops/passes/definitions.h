@@ -11,6 +11,9 @@
 
 namespace regatta::ops {
 
+// The last two sizes, with 1 for any that is missing.
+Shape MatrixShape(const Shape& shape);
+
 // Finds the op that defines a value, in a function that may be growing.
 class Definitions {
  public:
@@ -32,6 +35,10 @@ class Definitions {
 
   // The number that fills a constant, or the broadcast of one.
   std::optional<double> ScalarOf(ir::ValueId value);
+
+  // Whether the op broadcasts or reshapes, and leaves each element in its row
+  // and column.
+  bool KeepsMatrices(const ir::Op& op) const;
 
  private:
   const ir::Function& function_;

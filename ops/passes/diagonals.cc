@@ -120,11 +120,6 @@ std::optional<double> Absorbed(const ir::Op& op, Operands in, size_t index) {
 
 }  // namespace
 
-Shape MatrixShape(const Shape& shape) {
-  const size_t rank = shape.size();
-  return {rank < 2 ? 1 : shape[rank - 2], rank < 1 ? 1 : shape[rank - 1]};
-}
-
 std::optional<double> Diagonals::NumberOn(DiagonalRange some) const {
   for (int64_t d = some.first; d <= some.last; ++d) {
     if (slope != 0 || At(d) != At(some.first)) return std::nullopt;
@@ -158,13 +153,20 @@ Diagonals DiagonalFinder::Compute(const ir::Op& op, int64_t rows,
   }
   if (op.type == "slice") return OfSlice(op, rows, columns);
   if (op.type == "transpose") return OfTranspose(op, rows, columns);
-  if (op.type == "broadcast" ||
-      (kind == OpKind::kAlias &&
-       MatrixShape(definitions_.ShapeOf(op.inputs[0])) ==
-           MatrixShape(definitions_.ShapeOf(op.outputs[0])))) {
-    return Of(op.inputs[0], rows, columns);
-  }
+  if (definitions_.KeepsMatrices(op)) return Of(op.inputs[0], rows, columns);
+  if (kind == OpKind::kAlias) return OfReshape(op, rows, columns);
   return {rows, columns};
+}
+
+// Only one number throughout lasts, as in the mask of rows without padding.
+Diagonals DiagonalFinder::OfReshape(const ir::Op& op, int64_t rows,
+                                    int64_t columns) {
+  Diagonals result(rows, columns);
+  const Shape matrix = MatrixShape(definitions_.ShapeOf(op.inputs[0]));
+  if (matrix[0] + matrix[1] > kLargestIndex) return result;
+  const Diagonals& source = Of(op.inputs[0], matrix[0], matrix[1]);
+  std::ranges::fill(result.numbers, source.NumberOn(source.range));
+  return result;
 }
 
 Diagonals DiagonalFinder::OfSlice(const ir::Op& op, int64_t rows,

@@ -59,6 +59,7 @@ class DiagonalFinder {
 
  private:
   Diagonals Compute(const ir::Op& op, int64_t rows, int64_t columns);
+  Diagonals OfReshape(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfSlice(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfTranspose(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfElementwise(const ir::Op& op, int64_t rows, int64_t columns);
@@ -67,9 +68,6 @@ class DiagonalFinder {
   std::map<std::tuple<ir::ValueId, int64_t, int64_t>, Diagonals> found_;
   int depth_ = 0;
 };
-
-// The last two sizes, with 1 for any that is missing.
-Shape MatrixShape(const Shape& shape);
 
 }  // namespace regatta::ops
 

@@ -109,14 +109,16 @@ absl::Status Recognize(ir::Module& module, const RecognizeOptions& options,
   for (const Pattern& pattern : Patterns()) {
     if (std::ranges::count(options.patterns, pattern.name) == 0) continue;
     std::optional<ir::Function> before;
-    if (kept > 0) before = function;
+    if (kept > 0 || !trained.empty()) before = function;
     REGATTA_ASSIGN_OR_RETURN(const bool changed,
                              ApplyPattern(pattern, function, trained));
     if (!changed) continue;
     REGATTA_RETURN_IF_ERROR(Simplify(function));
     REGATTA_ASSIGN_OR_RETURN(const size_t left,
                              CountKept(function, options.kept));
-    if (before && left < kept) {
+    // A weight that only hidden keys read must still get its update.
+    if (before && (left < kept ||
+                   function.parameters.size() < before->parameters.size())) {
       function = *std::move(before);
     } else if (observer) {
       observer(absl::StrCat("recognize_", pattern.name), function);

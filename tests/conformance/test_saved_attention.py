@@ -17,15 +17,18 @@ RATE = 0.1
 IDS, LABELS = np.random.default_rng(0).integers(0, spellings.VOCABULARY, (2, 4, 8))
 # Padded on the left, on the right, nowhere and everywhere.
 REAL = np.int64([[0] * 3 + [1] * 5, [1] * 6 + [0] * 2, [1] * 8, [0] * 8])
+SPECS = [InputSpec([None, None], "int64", n) for n in ("input_ids", "attention_mask")]
 SGD = ["--optimizer=sgd", f"--lr={RATE}", "--steps=2", "--nosearch"]
 
 
-def save(folder, blocks, recomputes=False):
+def build(kinds, recomputes=False):
     paddle.seed(0)
-    layer = spellings.Decoder(blocks(), recomputes)
-    names = ("input_ids", "attention_mask")
-    specs = [InputSpec([None, None], "int64", name) for name in names]
-    paddle.jit.save(layer, str(folder / "model"), specs)
+    return spellings.Decoder([kind() for kind in kinds], recomputes)
+
+
+def save(folder, kinds, recomputes=False):
+    layer = build(kinds, recomputes)
+    paddle.jit.save(layer, str(folder / "model"), SPECS)
     np.savez(folder / "inputs.npz", input_ids=IDS, attention_mask=REAL)
     np.savez(folder / "data.npz", input_ids=IDS, attention_mask=REAL, labels=LABELS)
     return layer
@@ -44,18 +47,12 @@ def train(regatta, folder, *flags):
         *SGD,
         *flags,
     )
-    found = [path.read_text() for path in dumps.rglob("*recognize_attention*")]
+    found = [path.read_text() for path in dumps.rglob("*recognize_attention.txt")]
     return report["losses"], "".join(found)
 
 
-@pytest.fixture(scope="module")
-def every_spelling(tmp_path_factory):
-    """A folder, the dynamic graph's logits, and its losses."""
-    s = spellings
-    kinds = [s.Window, s.PaddedAndCausal, s.PaddedPlusCausal, s.Filled]
-    kinds += [s.Buffered, s.Functional, s.Library]
-    folder = tmp_path_factory.mktemp("spellings")
-    layer = save(folder, lambda: [kind() for kind in kinds])
+def train_in_paddle(layer):
+    """The dynamic graph's first logits, and its losses."""
     optimizer = paddle.optimizer.SGD(RATE, layer.parameters())
     logits, losses = [], []
     for _ in range(2):
@@ -66,7 +63,18 @@ def every_spelling(tmp_path_factory):
         optimizer.clear_grad()
         logits.append(output.numpy())
         losses.append(float(loss))
-    return folder, logits[0], losses
+    return logits[0], losses
+
+
+@pytest.fixture(scope="module")
+def every_spelling(tmp_path_factory):
+    """A folder, the dynamic graph's logits, and its losses."""
+    s = spellings
+    kinds = [s.Window, s.PaddedAndCausal, s.PaddedPlusCausal, s.Filled]
+    kinds += [s.Buffered, s.Functional, s.Library, s.Sloped, s.Relative, s.Prefix]
+    kinds += [s.HeadsInBatch, s.Einsum, s.Entropy]
+    folder = tmp_path_factory.mktemp("spellings")
+    return folder, *train_in_paddle(save(folder, kinds))
 
 
 def test_every_spelling_gives_paddles_logits(regatta, every_spelling):
@@ -86,15 +94,30 @@ def test_every_spelling_gives_paddles_logits(regatta, every_spelling):
 )
 def test_every_spelling_is_recognised_and_trains(regatta, every_spelling, flags):
     folder, _, expected = every_spelling
-    losses, function = train(regatta, folder, *flags.split())
+    losses, function = train(regatta, folder, "--modes=saved", *flags.split())
     np.testing.assert_allclose(losses, expected, rtol=1e-5)
     attentions = re.findall(r"= attention\b.*", function)
-    assert ["causal" in op for op in attentions] == [1, 1, 1, 1, 0, 1, 0]
+    is_causal = [int("causal" in op) for op in attentions]
+    assert is_causal == [1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, 1]
     assert "window=3" in attentions[0]
 
 
+@pytest.mark.parametrize("flag", ["--shard=input_ids=[_,x]", "--nofused-attention"])
+def test_a_query_that_sees_no_key_gets_paddles_nan(regatta, tmp_path, flag):
+    layer = save(tmp_path, [spellings.NanToOne])
+    # From 8 keys on, Paddle's CPU kernel loses the NaN that its GPU kernel gives.
+    ids, real = IDS[:, :6], REAL[:, :6]
+    np.savez(tmp_path / "inputs.npz", input_ids=ids, attention_mask=real)
+    logits = layer(paddle.to_tensor(ids), paddle.to_tensor(real)).numpy()
+    outputs, dumps = tmp_path / "outputs.npz", tmp_path / "dumps"
+    flags = [f"--inputs={tmp_path / 'inputs.npz'}", f"--outputs={outputs}"]
+    regatta.report("run", tmp_path, "--mesh=2", f"--dump-dir={dumps}", flag, *flags)
+    comparison.assert_same_outputs(comparison.load(outputs), {"fetch_name_0": logits})
+    assert any(dumps.rglob("*recognize_attention*")) == flag.startswith("--shard")
+
+
 def test_a_pin_inside_attention_keeps_it_plain_with_the_same_dropout(regatta, tmp_path):
-    save(tmp_path, lambda: [spellings.Window(0.5), spellings.Filled(0.25)])
+    save(tmp_path, [lambda: spellings.Window(0.5), lambda: spellings.Filled(0.25)])
     recognised, function = train(regatta, tmp_path, "--mesh=2")
     assert function.count("dropout=") == 2
     plain, function = train(regatta, tmp_path, "--mesh=2", "--shard=softmax*=[x,_,_,_]")
@@ -102,7 +125,7 @@ def test_a_pin_inside_attention_keeps_it_plain_with_the_same_dropout(regatta, tm
     np.testing.assert_allclose(recognised, plain, rtol=1e-5)
 
 
-@pytest.mark.parametrize("pins", ["", "softmax*=[x,_,_,_]"])
+@pytest.mark.parametrize("pins", ["", "softmax_0.out=[x,_,_,_]"])
 def test_a_plan_holds_whether_attention_was_recognised(regatta, every_spelling, pins):
     first, second = regatta.scratch / "first.json", regatta.scratch / "second.json"
     shapes = "--shape=input_ids=4x8,attention_mask=4x8"
@@ -116,7 +139,8 @@ def test_a_plan_holds_whether_attention_was_recognised(regatta, every_spelling, 
 
 
 def test_a_mask_in_a_buffer_generates(regatta, tmp_path):
-    layer = save(tmp_path, lambda: [spellings.Buffered(), spellings.PaddedAndCausal()])
+    s = spellings
+    layer = save(tmp_path, [s.Buffered, s.PaddedAndCausal, s.Sloped])
     tokens = paddle.to_tensor(IDS[:, :4])
     np.savez(tmp_path / "prompts.npz", input_ids=tokens.numpy())
     for _ in range(5):
@@ -127,27 +151,24 @@ def test_a_mask_in_a_buffer_generates(regatta, tmp_path):
     assert report["tokens"] == tokens[:, 4:].tolist()
 
 
-def test_paddles_recomputation_marks_are_followed(regatta, tmp_path):
-    plans, losses = [], []
-    for recomputes in (False, True):
-        folder = tmp_path / str(recomputes)
-        folder.mkdir()
-        save(folder, lambda: [spellings.Window() for _ in range(3)], recomputes)
-        losses.append(train(regatta, folder, "--mesh=1")[0])
-        regatta.report(
-            "plan",
-            folder,
-            "--train",
-            "--loss=cross_entropy:fetch_name_0,labels",
-            "--shape=input_ids=4x8,attention_mask=4x8",
-            "--mesh=1",
-            "--nosearch",
-            f"--out={folder / 'plan'}",
-        )
-        plans.append(json.loads((folder / "plan").read_text())["training"])
-    np.testing.assert_allclose(*losses, rtol=1e-6)
-    assert "recomputed" not in plans[0]
-    assert any(name.startswith("tanh") for name in plans[1]["recomputed"])
+def test_paddles_recomputation_marks_are_followed(regatta, rg, tmp_path):
+    """A file that Paddle saved has only a few of them left."""
+    layer = save(tmp_path, [spellings.Filled, spellings.Filled], True)
+    assert "fwd_recompute_id" in (tmp_path / "model.json").read_text()
+    expected = train_in_paddle(layer)[1]
+    losses, _ = train(regatta, tmp_path, "--mesh=1")
+    np.testing.assert_allclose(losses, expected, rtol=1e-5)
+
+    layer = build([spellings.Filled, spellings.Filled], True)
+    data = dict(np.load(tmp_path / "data.npz"))
+    options = {"loss": "cross_entropy:fetch_name_0,labels", "mesh": 1, "search": False}
+    model = rg.from_paddle(layer, SPECS, check=False)
+    losses = rg.train(model, data, 2, optimizer="sgd", lr=RATE, **options).losses
+    np.testing.assert_allclose(losses, expected, rtol=1e-5)
+    shapes = {"input_ids": IDS.shape, "attention_mask": REAL.shape}
+    rg.plan(model, train=True, shape=shapes, **options).save(tmp_path / "plan.json")
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    assert any(name.startswith("tanh") for name in plan["training"]["recomputed"])
 
 
 @pytest.fixture(scope="module")
@@ -169,12 +190,38 @@ def test_fused_ops_and_their_gradients_follow_their_definitions(
     for ours, theirs in zip(actual, results, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
     flags = [fused_ops / name, "--mesh=2", f"--data={inputs}", "--trainable=*.w"]
-    report = regatta.report("train", *flags, *SGD)
+    report = regatta.report("train", *flags, "--stop-gradient=none", *SGD)
     np.testing.assert_allclose(report["losses"], losses, rtol=1e-5)
 
 
+def test_flash_attn_drops_out_only_in_training(regatta, tmp_path):
+    """With values of one, a result is the share of the weights that are kept."""
+    ones = np.ones((2, 64, 2, 4), "float32")
+    case = fused.Case(
+        "flash_attn",
+        fused.CASES[0].outputs,
+        {"q": 0 * ones, "k": 0 * ones, "v": ones},
+        {},
+        {"dropout": 0.5},
+        fused.attend(),
+    )
+    fused.save([case], tmp_path)
+    model, inputs = tmp_path / "model.pdmodel", tmp_path / "inputs.npz"
+    outputs = tmp_path / "outputs.npz"
+    flags = [f"--inputs={inputs}", f"--outputs={outputs}", "--mesh=1"]
+    regatta.report("run", model, *flags)
+    result, loss = comparison.load(outputs).values()
+    np.testing.assert_allclose(result, ones, rtol=1e-6)
+    flags = [f"--data={inputs}", "--trainable=*.w", "--stop-gradient=none", "--mesh=1"]
+    dropped = regatta.report("train", model, *flags, *SGD)["losses"][0]
+    # The mean of y (y + 1) grows by y's variance, 1/64, give or take its noise.
+    assert dropped != pytest.approx(loss, rel=1e-4)
+    assert dropped == pytest.approx(loss * (1 + 1 / 128), rel=0.05)
+
+
 def test_a_causal_flash_attn_of_unequal_lengths_is_refused(regatta, tmp_path):
-    fused.save([dataclasses.replace(fused.CASES[0], weights=fused.heads(9))], tmp_path)
+    case = dataclasses.replace(fused.CASES[1], data={}, attributes={"causal": True})
+    fused.save([case], tmp_path)
     process = regatta.call("plan", tmp_path / "model.json", "--mesh=1")
     assert process.returncode == harness.BAD_INPUT
     assert "as many queries as keys" in process.stderr

@@ -8,9 +8,11 @@ import dataclasses
 import pathlib
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import paddle
+from paddle.base.framework import Operator
 from paddle.base.layer_helper import LayerHelper
 
 B, S, H, HKV, D = 2, 6, 4, 2, 4
@@ -30,7 +32,6 @@ class Case:
     data: dict[str, Any]
     attributes: dict[str, Any]
     plain: Callable[..., Any]  # Of the weights, in order.
-    results: int = 1
     aliases: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -170,7 +171,6 @@ def rotary_case(neighbours: bool, time_major: bool, table: Any, has_ids: bool) -
             "rotary_emb_base": 500.0,
         },
         plain,
-        results=3,
     )
 
 
@@ -180,9 +180,7 @@ def rms_case() -> Case:
         return [x * inverse * scale, inverse.squeeze(-1).detach()]
 
     weights = {"x": normal(B, S, D), "scale": normal(D)}
-    return Case(
-        "fused_rms_norm_ext", "y invvar", weights, {}, {"epsilon": 0.1}, plain, 2
-    )
+    return Case("fused_rms_norm_ext", "y invvar", weights, {}, {"epsilon": 0.1}, plain)
 
 
 CASES = [
@@ -200,13 +198,24 @@ CASES = [
 ]
 
 
-def _append(index: int, case: Case, feeds: dict[str, Any]) -> list[Any]:
+def _shapes_of_results(case: Case) -> list[Any]:
+    results = case.plain(*map(paddle.to_tensor, case.weights.values()))
+    return [list(y.shape) for y in paddle.utils.flatten(results)]
+
+
+def _loss(results: list[Any]) -> Any:
+    sums = [paddle.mean(y * (y + 1)) * int(np.prod(y.shape)) for y in results]
+    return paddle.add_n(sums) * 0.25
+
+
+def _append(index: int, case: Case, shapes: Any, feeds: dict[str, Any]) -> list[Any]:
     """Each weight is an input plus a parameter, which starts at zero."""
     inputs = {}
     for slot, array in (case.weights | case.data).items():
         name = f"{slot}{index}"
-        feeds[name] = array
-        inputs[slot] = paddle.static.data(name, array.shape, array.dtype)
+        feeds[name] = array[None]  # As a batch of one.
+        feed = paddle.static.data(name, feeds[name].shape, array.dtype)
+        inputs[slot] = paddle.reshape(feed, array.shape)
         if slot in case.weights:
             inputs[slot] += paddle.static.create_parameter(
                 array.shape,
@@ -220,22 +229,29 @@ def _append(index: int, case: Case, feeds: dict[str, Any]) -> list[Any]:
         slot: helper.create_variable_for_type_inference("float32")
         for slot in case.outputs.split()
     }
-    helper.append_op(
-        type=case.op, inputs=inputs, outputs=outputs, attrs=case.attributes
-    )
-    return list(outputs.values())[: case.results]
+    # Without a kernel, Paddle infers no shapes.
+    with mock.patch.object(Operator, "_has_kernel", return_value=False):
+        helper.append_op(
+            type=case.op, inputs=inputs, outputs=outputs, attrs=case.attributes
+        )
+    for output, shape in zip(outputs.values(), shapes, strict=False):
+        output.desc.set_shape(shape)
+    return list(outputs.values())[: len(shapes)]
 
 
 def save(cases: list[Case], folder: pathlib.Path) -> None:
     """Writes model.pdmodel, model.json and inputs.npz. The last output is a loss."""
     feeds: dict[str, Any] = {}
+    shapes = [_shapes_of_results(case) for case in cases]
     paddle.enable_static()
     try:
         with paddle.pir_utils.OldIrGuard():
             main, startup = paddle.static.Program(), paddle.static.Program()
             with paddle.static.program_guard(main, startup):
-                results = [y for i, c in enumerate(cases) for y in _append(i, c, feeds)]
-                loss = paddle.add_n([paddle.sum(paddle.sin(y)) for y in results])
+                results = []
+                for index, case in enumerate(cases):
+                    results += _append(index, case, shapes[index], feeds)
+                loss = _loss(results)
                 executor = paddle.static.Executor(paddle.CPUPlace())
                 executor.run(startup)
                 inputs = [main.global_block().var(name) for name in feeds]
@@ -262,7 +278,7 @@ def expected(cases: list[Case], rate: float) -> tuple[list[Any], list[float]]:
     def run(values: list[list[Any]]) -> tuple[list[Any], Any]:
         outputs = [case.plain(*xs) for case, xs in zip(cases, values, strict=True)]
         results = paddle.utils.flatten(outputs)
-        return results, paddle.add_n([y.sin().sum() for y in results])
+        return results, _loss(results)
 
     results, loss = run(weights)
     loss.backward()

@@ -85,6 +85,79 @@ class Buffered(Block):
         return scores.masked_fill(self.shown[:, :, :length, :length] == 0, -math.inf)
 
 
+class Sloped(Block):
+    """ALiBi."""
+
+    def mask(self, scores: Any, real: Any, length: Any) -> Any:
+        slopes = 0.5 ** paddle.arange(1, HEADS + 1, dtype="float32")[:, None, None]
+        later = paddle.triu(paddle.full([length, length], -1e4), 1)
+        return scores + slopes * paddle.arange(length).astype("float32") + later
+
+
+class Relative(Block):
+    """A trained bias for each distance, under a mask of Paddle's own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.table = nn.Embedding(2 * POSITIONS, HEADS)
+
+    def mask(self, scores: Any, real: Any, length: Any) -> Any:
+        distance = paddle.arange(length)[:, None] - paddle.arange(length)[None]
+        bias = self.table(distance + POSITIONS).transpose([2, 0, 1]) * 4
+        return (scores + bias).masked_fill(~_tril(length), -1e9)
+
+
+class Prefix(Block):
+    """Almost causal: the first two tokens see each other."""
+
+    def mask(self, scores: Any, real: Any, length: Any) -> Any:
+        shown = _tril(length) | (paddle.arange(length) < 2)
+        return scores + (shown.astype("float32") - 1) * 1e4
+
+
+class HeadsInBatch(Block):
+    """With the heads outermost, and dropout that scales down in eval mode."""
+
+    def mix(self, q: Any, k: Any, v: Any, real: Any) -> Any:
+        batch, length = paddle.shape(q)[0], paddle.shape(q)[1]
+        q, k, v = (x.transpose([2, 0, 1, 3]).flatten(0, 1) for x in (q, k, v))
+        scores = paddle.bmm(q, k.transpose([0, 2, 1]))
+        scores = scores.reshape([HEADS, batch, length, length])
+        scores = (scores + (real[:, None].astype("float32") - 1) * 1e9) * 0.5
+        weights = F.softmax(scores.flatten(0, 1))
+        weights = F.dropout(weights, 0.25, training=False, mode="downscale_in_infer")
+        mixed = paddle.bmm(weights, v).reshape([HEADS, batch, length, WIDTH // HEADS])
+        return mixed.transpose([1, 2, 0, 3])
+
+
+class Einsum(Block):
+    def mix(self, q: Any, k: Any, v: Any, real: Any) -> Any:
+        scores = paddle.einsum("bshd,bthd->bhst", q, k)
+        scores = scores.masked_fill(~_tril(paddle.shape(q)[1]), LOWEST)
+        return paddle.einsum("bhst,bthd->bshd", F.softmax(scores), v)
+
+
+class Entropy(Block):
+    """Its probabilities have a second reader."""
+
+    def mix(self, q: Any, k: Any, v: Any, real: Any) -> Any:
+        weights = F.softmax(q.transpose([0, 2, 1, 3]) @ k.transpose([0, 2, 3, 1]))
+        mixed = weights @ v.transpose([0, 2, 1, 3])
+        entropy = -(weights * (weights + 1e-6).log()).sum(-1, keepdim=True)
+        return (mixed * entropy).transpose([0, 2, 1, 3])
+
+
+class NanToOne(Block):
+    """A query that sees only padding gets NaN, which the model then replaces."""
+
+    def mask(self, scores: Any, real: Any, length: Any) -> Any:
+        shown = real[:, None, None].astype("bool") & _tril(length)
+        return scores.masked_fill(~shown, -math.inf)
+
+    def mix(self, q: Any, k: Any, v: Any, real: Any) -> Any:
+        return paddle.nan_to_num(Block.mix(self, q, k, v, real), 1.0)
+
+
 class Functional(Block):
     def mix(self, q: Any, k: Any, v: Any, real: Any) -> Any:
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)
