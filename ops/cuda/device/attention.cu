@@ -235,7 +235,8 @@ class Block {
       i64 high = kOwnsKeys ? last + a_.key_offset : -kFar;
 #pragma unroll 1
       for (i64 row = first_; !kOwnsKeys && row <= last; ++row) {
-        const i64 position = Min(Max(PositionOf(a_, QueryAt(row)), -kFar), kFar);
+        const i64 position =
+            Min(Max(PositionOf(a_, QueryAt(row)), -kFar), kFar);
         low = Min(low, position);
         high = Max(high, position);
       }
@@ -305,9 +306,9 @@ class Block {
 #pragma unroll 4
       for (int step = 0; step < steps; ++step) {
         ForEachCell([&](int i, int j) {
-          products[i][j] = fma(shared_.factors[0][step][Own(i)],
-                               shared_.factors[1][step][Other(j)],
-                               products[i][j]);
+          products[i][j] =
+              fma(shared_.factors[0][step][Own(i)],
+                  shared_.factors[1][step][Other(j)], products[i][j]);
         });
       }
       __syncthreads();
@@ -399,7 +400,8 @@ class Block {
 #pragma unroll
           for (int c = 0; c < kSums; ++c) {
             if (c * kLanes >= columns) continue;
-            sums_[i][c] = fma(weight, shared_.lines[line][Other(c)], sums_[i][c]);
+            sums_[i][c] =
+                fma(weight, shared_.lines[line][Other(c)], sums_[i][c]);
           }
         }
       }
@@ -411,14 +413,14 @@ class Block {
 #pragma unroll
     for (int i = 0; i < kCells; ++i) {
       W total = 1;
-      if constexpr (kPass == Pass::kOut) total = ReduceAlongX(totals_[i], Sum());
+      if constexpr (kPass == Pass::kOut)
+        total = ReduceAlongX(totals_[i], Sum());
       if (first_ + Own(i) >= OwnCount()) continue;
       const i64 place = PlaceAt(0, first_ + Own(i));
       const bool is_part = kPass == Pass::kOut && a_.splits > 1;
-      W* const part =
-          is_part ? static_cast<W*>(a_.parts) +
-                        (place * a_.splits + split_) * (Width() + 2)
-                  : nullptr;
+      W* const part = is_part ? static_cast<W*>(a_.parts) +
+                                    (place * a_.splits + split_) * (Width() + 2)
+                              : nullptr;
 #pragma unroll
       for (int c = 0; c < kSums; ++c) {
         const i64 column = column_ + Other(c);
@@ -512,8 +514,8 @@ REGATTA_DEVICE void BiasGradient(const AttentionArguments& a) {
 #pragma unroll
       for (int dim = 3; dim >= 0; --dim) {
         const i64 shared_by = sizes[dim] / a.bias_shape[dim];
-        index[dim] =
-            Peel(element, a.bias_shape[dim]) * shared_by + Peel(rest, shared_by);
+        index[dim] = Peel(element, a.bias_shape[dim]) * shared_by +
+                     Peel(rest, shared_by);
       }
       const Query query{index[0], index[2], index[1]};
       const i64 key = index[3];
@@ -539,29 +541,30 @@ REGATTA_DEVICE void BiasGradient(const AttentionArguments& a) {
 
 }  // namespace attention
 
-#define REGATTA_ATTENTION_KERNELS(dtype, W)                          \
-  REGATTA_KERNEL(attention_##dtype, AttentionArguments) {            \
-    attention::RunPass<W, attention::Pass::kOut>(a);                 \
-  }                                                                  \
-  REGATTA_KERNEL(attention_join_##dtype, AttentionArguments) {       \
-    attention::JoinSplits<W>(a);                                     \
-  }                                                                  \
-  REGATTA_KERNEL(attention_dq_##dtype, AttentionArguments) {         \
-    attention::RunPass<W, attention::Pass::kQueryGradient>(a);       \
-  }                                                                  \
-  REGATTA_KERNEL(attention_dk_##dtype, AttentionArguments) {         \
-    attention::RunPass<W, attention::Pass::kKeyGradient>(a);         \
-  }                                                                  \
-  REGATTA_KERNEL(attention_dv_##dtype, AttentionArguments) {         \
-    attention::RunPass<W, attention::Pass::kValueGradient>(a);       \
-  }                                                                  \
-  REGATTA_KERNEL(attention_dbias_##dtype, AttentionArguments) {      \
-    attention::BiasGradient<W>(a);                                   \
+#define REGATTA_ATTENTION_KERNELS(dtype, W)                     \
+  REGATTA_KERNEL(attention_##dtype, AttentionArguments) {       \
+    attention::RunPass<W, attention::Pass::kOut>(a);            \
+  }                                                             \
+  REGATTA_KERNEL(attention_join_##dtype, AttentionArguments) {  \
+    attention::JoinSplits<W>(a);                                \
+  }                                                             \
+  REGATTA_KERNEL(attention_dq_##dtype, AttentionArguments) {    \
+    attention::RunPass<W, attention::Pass::kQueryGradient>(a);  \
+  }                                                             \
+  REGATTA_KERNEL(attention_dk_##dtype, AttentionArguments) {    \
+    attention::RunPass<W, attention::Pass::kKeyGradient>(a);    \
+  }                                                             \
+  REGATTA_KERNEL(attention_dv_##dtype, AttentionArguments) {    \
+    attention::RunPass<W, attention::Pass::kValueGradient>(a);  \
+  }                                                             \
+  REGATTA_KERNEL(attention_dbias_##dtype, AttentionArguments) { \
+    attention::BiasGradient<W>(a);                              \
   }
 REGATTA_ATTENTION_KERNELS(float32, float)
 REGATTA_ATTENTION_KERNELS(float64, double)
 
-// For cuDNN: all the masks as one bias, and whether each of its rows sees a key.
+// For cuDNN: all the masks as one bias, and whether each of its rows sees a
+// key.
 REGATTA_KERNEL(attention_masks, AttentionArguments) {
   // cuDNN scales the scores again, which must not overflow a finite bias.
   constexpr float kLowest = -1e30F;
@@ -589,7 +592,8 @@ REGATTA_KERNEL(attention_clear_rows, AttentionArguments) {
     const i64 head = Peel(batch, a.heads) % a.bias_shape[1];
     const i64 row = Peel(batch, a.queries);
     batch %= a.bias_shape[0];
-    if (a.sees_a_key[(batch * a.bias_shape[1] + head) * a.queries + row]) return;
+    if (a.sees_a_key[(batch * a.bias_shape[1] + head) * a.queries + row])
+      return;
     for (i64 i = 0; i < a.value_depth; ++i) {
       Store(0.0F, a.result, place * a.value_depth + i);
     }

@@ -16,8 +16,8 @@ using enum DataType;
 class AttentionCase {
  public:
   AttentionCase(DataType dtype, const ops::AttentionSizes& sizes,
-                const ir::Attrs& more)
-      : attrs(more), sizes_(sizes), dtype_(dtype) {
+                const ir::Attrs& more, uint64_t seed = 5)
+      : attrs(more), sizes_(sizes), dtype_(dtype), source_(seed) {
     const auto [b, s, t, h, key_heads, depth, value_depth] = sizes;
     attrs.Set("scale", 0.25);
     in.q = Floats({b, s, h, depth});
@@ -77,7 +77,7 @@ class AttentionCase {
  private:
   ops::AttentionSizes sizes_;
   DataType dtype_;
-  ops::ExampleSource source_{5};
+  ops::ExampleSource source_;
 };
 
 // `tensor`, with `value` for the elements from `begin` to `end`.
@@ -107,6 +107,38 @@ void AddSeveralTiles(std::vector<Case>& cases) {
   biased.in.bias = Overwritten(biased.Floats({1, 1, 6, 80}), 0, 80, -1e9);
   biased.in.key_mask = biased.Numbers(kBool, {2, 80}, 1);
   biased.AddBothPasses(cases);
+}
+
+// Any masks together, where a group of heads straddles tiles, or where so few
+// queries have so many keys that blocks share them out.
+void AddRandomMasks(uint64_t seed, std::vector<Case>& cases) {
+  ops::ExampleSource random(seed);
+  const bool is_split = seed % 2 == 0;
+  const int64_t s = is_split ? random.Int(1, 5) : random.Int(20, 70);
+  const int64_t t = is_split ? random.Int(256, 400) : random.Int(60, 140);
+  const int64_t key_heads = random.Int(1, 2);
+  const int64_t heads = key_heads * random.Int(1, 3);
+  AttentionCase use(kFloat32, {2, s, t, heads, key_heads, 3, 2},
+                    {{"causal", random.Bool()},
+                     {"window", random.Bool() ? random.Int(1, t) : 0},
+                     {"query_offset", random.Int(-5, t)},
+                     {"key_offset", random.Int(0, 9)}},
+                    seed);
+  const auto seldom = [&] { return random.OneIn(4); };
+  const auto last = static_cast<double>(t);
+  if (seldom()) use.in.bias = use.Floats({1, key_heads, 1, t});
+  if (seldom()) use.in.mask = use.Numbers(kBool, {2, 1, s, t}, 1);
+  if (seldom()) use.in.key_mask = use.Numbers(kBool, {2, t}, 1);
+  if (seldom()) {
+    use.in.query_documents = use.Numbers(kInt32, {2, s}, 2);
+    use.in.key_documents = use.Numbers(kInt32, {1, t}, 2);
+  }
+  if (seldom()) use.in.query_positions = use.Numbers(kInt32, {2, s}, last);
+  if (seldom()) use.in.key_positions = use.Numbers(kInt64, {2, t}, last);
+  if (seldom())
+    use.in.hidden_rows = use.Numbers(kInt32, {1, heads, t, 4}, last);
+  if (seldom()) use.AddDropout();
+  use.AddBothPasses(cases);
 }
 
 // The second row of the cache is unwritten past its position, and the third is
@@ -145,6 +177,7 @@ void AddForCudnn(DataType dtype, std::vector<Case>& cases) {
 std::vector<Case> AttentionCases() {
   std::vector<Case> cases;
   AddSeveralTiles(cases);
+  for (uint64_t seed = 0; seed < 24; ++seed) AddRandomMasks(seed, cases);
   for (const DataType dtype : {kFloat32, kBFloat16}) AddOneToken(dtype, cases);
   for (const DataType dtype : {kFloat16, kBFloat16}) AddForCudnn(dtype, cases);
   return cases;
