@@ -23,6 +23,7 @@
 #include "ops/defs/example.h"
 #include "ops/defs/flops.h"
 #include "ops/passes/builder.h"
+#include "ops/rewrite/lower.h"
 #include "runtime/lower/order.h"
 #include "runtime/step/testing/training_problem.h"
 
@@ -317,16 +318,20 @@ TEST(RingTest, TheNextBlockTravelsWhileThisOneIsRead) {
   EXPECT_EQ(during_attention, (std::vector{2, 2, 2, 2, 2, 2, 2, 0, 0}));
 }
 
+Cluster FourCores() {
+  Cluster cluster = cost::TypicalCore();
+  cluster.devices = cluster.devices_per_node = 4;
+  cluster.device.memory_bytes = 1 << 30;
+  return cluster;
+}
+
 // `backward_floats` are those that the backward pass sends for each token.
 void ExpectThePriceOfTheProgram(const RingOptions& options,
                                 int64_t backward_floats) {
   const RingModel model(options);
   ASSERT_OK_AND_ASSIGN(const StepPlan plan,
                        PropagateStep(model.problem.module, OnRing(4)));
-  Cluster cluster = cost::TypicalCore();
-  cluster.devices = cluster.devices_per_node = 4;
-  cluster.device.memory_bytes = 1 << 30;
-  ASSERT_OK_AND_ASSIGN(const CostReport report, ReportStep(plan, cluster));
+  ASSERT_OK_AND_ASSIGN(const CostReport report, ReportStep(plan, FourCores()));
   std::map<CollectiveCost::Phase, int64_t> priced;
   for (const CollectiveCost& collective : report.collectives) {
     if (collective.step.kind != StepKind::kRing) continue;
@@ -358,6 +363,24 @@ TEST(RingTest, ThePriceHasItsMessagesAndItsMemory) {
   // Keys and values go to the next rank, and their gradients there and back.
   ExpectThePriceOfTheProgram({.tokens = 1024, .window = 100},
                              6 * kKeyHeads * kDepth);
+}
+
+// A ring of short blocks spends its time on launches.
+TEST(RingTest, ThePriceHasAboutAllItsKernels) {
+  const RingModel model({.tokens = 64});
+  Cluster cluster = FourCores();
+  cluster.device.launch_seconds = 1;
+  ASSERT_OK_AND_ASSIGN(const StepPlan plan,
+                       PropagateStep(model.problem.module, OnRing(4)));
+  ASSERT_OK_AND_ASSIGN(const CostReport report, ReportStep(plan, cluster));
+  ir::Function lowered = ProgramOf(model, OnRing(4), 1).function;
+  ASSERT_OK(LowerForTarget(lowered, cluster.device.target(), {}).status());
+  const auto kernels = static_cast<double>(
+      std::ranges::count_if(lowered.ops, [](const ir::Op& op) {
+        return op.type != kReshardOp && op.type != "constant" &&
+               op.type != "reshape";
+      }));
+  EXPECT_NEAR(report.time.forward, kernels, 0.25 * kernels);
 }
 
 }  // namespace
