@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -219,6 +222,50 @@ TEST(TrainerTest, TrainsFromMemoryStopsWhenToldAndGivesWeights) {
       RunToEnd(TinyRun().Train({"--mesh=1", "--steps=5", "--frozen=ln_f.b"})),
       outcome);
   EXPECT_TRUE(FailsWith(trainer->Weight("nothing"), "no weight 'nothing'"));
+}
+
+// Notes the size of each rank's own request.
+class MeasuringPool : public WorkerPool {
+ public:
+  MeasuringPool(std::unique_ptr<WorkerPool> pool, std::vector<size_t>& sizes)
+      : pool_(std::move(pool)), sizes_(sizes) {}
+
+  absl::StatusOr<std::string> Call(std::string_view request) override {
+    return pool_->Call(request);
+  }
+  absl::StatusOr<std::string> CallEach(
+      absl::Span<const std::string> requests) override {
+    for (const std::string& request : requests)
+      sizes_.push_back(request.size());
+    return pool_->CallEach(requests);
+  }
+
+ private:
+  std::unique_ptr<WorkerPool> pool_;
+  std::vector<size_t>& sizes_;
+};
+
+TEST(TrainerTest, SendsEachRankOnlyItsOwnRows) {
+  std::vector<size_t> sizes;
+  const auto start = [&](WorkerPoolOptions options) {
+    return std::make_unique<MeasuringPool>(
+        StartRankServers(std::move(options)).value(), sizes);
+  };
+  TrainerOptions options{
+      .ranks = {.threads = 1, .worker_program = "cli/regatta"}};
+  options.plan.loss.loss = kTinyLoss;
+  options.plan.request.mesh = ProcessMesh::Parse("2").value();
+  ASSERT_OK_AND_ASSIGN(const auto trainer,
+                       Trainer::Create(LoadedModel::Open(kTinyGpt).value(),
+                                       DatasetOf(TinyData()), options, start));
+  ASSERT_OK(trainer->Step().status());
+  // The ids and the labels, of 8 rows of 16.
+  constexpr size_t kBatchBytes = sizeof(int64_t) * 2 * 8 * 16;
+  ASSERT_EQ(sizes.size(), 2);
+  for (const size_t size : sizes) {
+    EXPECT_GE(size, kBatchBytes / 2);
+    EXPECT_LT(size, kBatchBytes * 3 / 4);
+  }
 }
 
 TEST(TrainerTest, RefusesWhatItWouldOtherwiseDoInSomeOtherWay) {
