@@ -119,7 +119,8 @@ std::string_view LineAt(std::string_view text, size_t start) {
 
 struct LineIndex {
   void NoteRead(int64_t bytes) {
-    if ((resident += bytes) < kResidentBytes) return;
+    resident += bytes;
+    if (resident < kResidentBytes) return;
     resident = 0;
     MappedFile::Evict(file->bytes());
   }

@@ -26,7 +26,7 @@ namespace {
 absl::StatusOr<std::string> NameOfRun(const std::string& checkpoints) {
   constexpr int64_t kMaxBytes = 1024;
   std::random_device random;
-  const std::string name = absl::StrFormat("%08x%08x", random(), random());
+  std::string name = absl::StrFormat("%08x%08x", random(), random());
   if (checkpoints.empty()) return name;
   const std::string path = checkpoints + "/run-name";
   absl::StatusOr<std::string> kept = ReadFile(path, kMaxBytes);
