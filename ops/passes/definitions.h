@@ -2,6 +2,7 @@
 #define REGATTA_OPS_PASSES_DEFINITIONS_H_
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "ir/core/function.h"
 
 namespace regatta::ops {
+
+// Whether a double may have rounded the number.
+bool IsTooLong(DataType dtype, double number);
 
 // The last two sizes, with 1 for any that is missing.
 Shape MatrixShape(const Shape& shape);
@@ -33,7 +37,7 @@ class Definitions {
   const ir::Op* Find(ir::ValueId value);
   const ir::Op* Find(ir::ValueId value, std::string_view type);
 
-  // The number that fills a constant, or the broadcast of one.
+  // The one number that fills a value which follows from constants.
   std::optional<double> ScalarOf(ir::ValueId value);
 
   // Whether the op broadcasts or reshapes, and leaves each element in its row
@@ -41,9 +45,13 @@ class Definitions {
   bool KeepsMatrices(const ir::Op& op) const;
 
  private:
+  std::optional<double> ScalarOfResult(const ir::Op& op);
+
   const ir::Function& function_;
   std::vector<int> producers_;
   size_t seen_ops_ = 0;
+  std::map<ir::ValueId, std::optional<double>> scalars_;
+  int depth_ = 0;
 };
 
 }  // namespace regatta::ops

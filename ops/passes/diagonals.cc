@@ -37,11 +37,6 @@ bool AreIndices(const Diagonals& x) {
   });
 }
 
-// A double may have rounded it.
-bool IsTooLong(DataType dtype, double number) {
-  return dtype == DataType::kInt64 && std::abs(number) >= 0x1p53;
-}
-
 // A constant that has one row or one column, and counts along it.
 Diagonals OfLine(absl::Span<const double> numbers, bool is_row, int64_t rows,
                  int64_t columns) {
@@ -154,18 +149,9 @@ Diagonals DiagonalFinder::Compute(const ir::Op& op, int64_t rows,
   if (op.type == "slice") return OfSlice(op, rows, columns);
   if (op.type == "transpose") return OfTranspose(op, rows, columns);
   if (definitions_.KeepsMatrices(op)) return Of(op.inputs[0], rows, columns);
-  if (kind == OpKind::kAlias) return OfReshape(op, rows, columns);
-  return {rows, columns};
-}
-
-// Only one number throughout lasts, as in the mask of rows without padding.
-Diagonals DiagonalFinder::OfReshape(const ir::Op& op, int64_t rows,
-                                    int64_t columns) {
+  // Such as the mask of rows without padding, in another shape.
   Diagonals result(rows, columns);
-  const Shape matrix = MatrixShape(definitions_.ShapeOf(op.inputs[0]));
-  if (matrix[0] + matrix[1] > kLargestIndex) return result;
-  const Diagonals& source = Of(op.inputs[0], matrix[0], matrix[1]);
-  std::ranges::fill(result.numbers, source.NumberOn(source.range));
+  std::ranges::fill(result.numbers, definitions_.ScalarOf(op.outputs[0]));
   return result;
 }
 

@@ -59,7 +59,6 @@ class DiagonalFinder {
 
  private:
   Diagonals Compute(const ir::Op& op, int64_t rows, int64_t columns);
-  Diagonals OfReshape(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfSlice(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfTranspose(const ir::Op& op, int64_t rows, int64_t columns);
   Diagonals OfElementwise(const ir::Op& op, int64_t rows, int64_t columns);

@@ -66,6 +66,9 @@ class IntervalFinder {
 
   Interval Of(ir::ValueId value, std::optional<DiagonalRange> band) {
     const DataType dtype = definitions_.DataTypeOf(value);
+    if (const std::optional<double> number = definitions_.ScalarOf(value)) {
+      return Around({*number});
+    }
     if (dtype == DataType::kBool) return {0, 1};
     const ir::Op* op = definitions_.Find(value);
     if (op == nullptr && IsLearned(value)) {

@@ -17,6 +17,7 @@ RATE = 0.1
 IDS, LABELS = np.random.default_rng(0).integers(0, spellings.VOCABULARY, (2, 4, 8))
 # Padded on the left, on the right, nowhere and everywhere.
 REAL = np.int64([[0] * 3 + [1] * 5, [1] * 6 + [0] * 2, [1] * 8, [0] * 8])
+CAUSAL = [1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, 1]  # Of `every_spelling`.
 SPECS = [InputSpec([None, None], "int64", n) for n in ("input_ids", "attention_mask")]
 SGD = ["--optimizer=sgd", f"--lr={RATE}", "--steps=2", "--nosearch"]
 
@@ -29,9 +30,17 @@ def build(kinds, recomputes=False):
 def save(folder, kinds, recomputes=False):
     layer = build(kinds, recomputes)
     paddle.jit.save(layer, str(folder / "model"), SPECS)
-    np.savez(folder / "inputs.npz", input_ids=IDS, attention_mask=REAL)
     np.savez(folder / "data.npz", input_ids=IDS, attention_mask=REAL, labels=LABELS)
     return layer
+
+
+def recognised_in(dumps):
+    """The text of the function, if it has attention."""
+    return "".join(path.read_text() for path in dumps.rglob("*recognize_attention.txt"))
+
+
+def which_are_causal(function):
+    return [int("causal" in op) for op in re.findall(r"= attention\b.*", function)]
 
 
 def train(regatta, folder, *flags):
@@ -47,42 +56,46 @@ def train(regatta, folder, *flags):
         *SGD,
         *flags,
     )
-    found = [path.read_text() for path in dumps.rglob("*recognize_attention.txt")]
-    return report["losses"], "".join(found)
+    return report["losses"], recognised_in(dumps)
 
 
 def train_in_paddle(layer):
-    """The dynamic graph's first logits, and its losses."""
     optimizer = paddle.optimizer.SGD(RATE, layer.parameters())
-    logits, losses = [], []
+    losses = []
     for _ in range(2):
         output = layer(paddle.to_tensor(IDS), paddle.to_tensor(REAL))
         loss = paddle.nn.functional.cross_entropy(output, paddle.to_tensor(LABELS))
         loss.backward()
         optimizer.step()
         optimizer.clear_grad()
-        logits.append(output.numpy())
         losses.append(float(loss))
-    return logits[0], losses
+    return losses
 
 
 @pytest.fixture(scope="module")
 def every_spelling(tmp_path_factory):
-    """A folder, the dynamic graph's logits, and its losses."""
+    """A folder, long inputs with the dynamic graph's logits, and its losses."""
     s = spellings
     kinds = [s.Window, s.PaddedAndCausal, s.PaddedPlusCausal, s.Filled]
     kinds += [s.Buffered, s.Functional, s.Library, s.Sloped, s.Relative, s.Prefix]
     kinds += [s.HeadsInBatch, s.Einsum, s.Entropy]
     folder = tmp_path_factory.mktemp("spellings")
-    return folder, *train_in_paddle(save(folder, kinds))
+    layer = save(folder, kinds)
+    ids = np.random.default_rng(1).integers(0, s.VOCABULARY, (4, s.POSITIONS))
+    real = REAL[:, np.arange(s.POSITIONS) * 8 // s.POSITIONS]
+    logits = layer(paddle.to_tensor(ids), paddle.to_tensor(real)).numpy()
+    return folder, (ids, real, logits), train_in_paddle(layer)
 
 
-def test_every_spelling_gives_paddles_logits(regatta, every_spelling):
-    folder, logits, _ = every_spelling
-    outputs = regatta.scratch / "outputs.npz"
-    inputs = f"--inputs={folder / 'inputs.npz'}"
-    regatta.report("run", folder, "--mesh=2", inputs, f"--outputs={outputs}")
+def test_every_spelling_is_recognised_in_long_rows(regatta, every_spelling):
+    folder, (ids, real, logits), _ = every_spelling
+    inputs, outputs = regatta.scratch / "inputs.npz", regatta.scratch / "outputs.npz"
+    np.savez(inputs, input_ids=ids, attention_mask=real)
+    flags = [f"--inputs={inputs}", f"--outputs={outputs}", "--shard=input_ids=[_,x]"]
+    regatta.report("run", folder, "--mesh=2", f"--dump-dir={regatta.scratch}", *flags)
     comparison.assert_same_outputs(comparison.load(outputs), {"fetch_name_0": logits})
+    # Without training, nothing says that the relative bias is small.
+    assert which_are_causal(recognised_in(regatta.scratch)) == CAUSAL[:8] + CAUSAL[9:]
 
 
 @pytest.mark.parametrize(
@@ -96,10 +109,8 @@ def test_every_spelling_is_recognised_and_trains(regatta, every_spelling, flags)
     folder, _, expected = every_spelling
     losses, function = train(regatta, folder, "--modes=saved", *flags.split())
     np.testing.assert_allclose(losses, expected, rtol=1e-5)
-    attentions = re.findall(r"= attention\b.*", function)
-    is_causal = [int("causal" in op) for op in attentions]
-    assert is_causal == [1, 1, 1, 1, 0, 1, 0, 1, 1, 0, 0, 1]
-    assert "window=3" in attentions[0]
+    assert which_are_causal(function) == CAUSAL
+    assert "window=3" in function
 
 
 @pytest.mark.parametrize("flag", ["--shard=input_ids=[_,x]", "--nofused-attention"])
@@ -113,7 +124,7 @@ def test_a_query_that_sees_no_key_gets_paddles_nan(regatta, tmp_path, flag):
     flags = [f"--inputs={tmp_path / 'inputs.npz'}", f"--outputs={outputs}"]
     regatta.report("run", tmp_path, "--mesh=2", f"--dump-dir={dumps}", flag, *flags)
     comparison.assert_same_outputs(comparison.load(outputs), {"fetch_name_0": logits})
-    assert any(dumps.rglob("*recognize_attention*")) == flag.startswith("--shard")
+    assert bool(recognised_in(dumps)) == flag.startswith("--shard")
 
 
 def test_a_pin_inside_attention_keeps_it_plain_with_the_same_dropout(regatta, tmp_path):
@@ -155,7 +166,7 @@ def test_paddles_recomputation_marks_are_followed(regatta, rg, tmp_path):
     """A file that Paddle saved has only a few of them left."""
     layer = save(tmp_path, [spellings.Filled, spellings.Filled], True)
     assert "fwd_recompute_id" in (tmp_path / "model.json").read_text()
-    expected = train_in_paddle(layer)[1]
+    expected = train_in_paddle(layer)
     losses, _ = train(regatta, tmp_path, "--mesh=1")
     np.testing.assert_allclose(losses, expected, rtol=1e-5)
 

@@ -8,7 +8,8 @@ import paddle.nn.functional as F
 from paddle import nn
 from paddle.distributed.fleet.utils import recompute
 
-WIDTH, HEADS, POSITIONS, VOCABULARY = 16, 4, 12, 23
+WIDTH, HEADS, VOCABULARY = 16, 4, 23
+POSITIONS = 260  # Masks of this size are too large to be folded into constants.
 LOWEST = paddle.finfo(paddle.float32).min
 
 

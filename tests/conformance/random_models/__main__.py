@@ -8,6 +8,7 @@ import argparse
 import collections
 import dataclasses
 import importlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -28,6 +29,7 @@ from tests.conformance.zoo import legacy_ops
 
 _NO_MODEL = "no model"  # Paddle cannot run or save it.
 _SECONDS_FOR_A_RUN = 200
+_DRAWS_WITH_ONLY = 20
 
 # What each form has no trace of.
 _LOST = {
@@ -44,10 +46,12 @@ def _form(arguments):
 
 
 def _draw_recipe(seed, draws, arguments):
-    while True:
+    # A kind that is asked for may itself be one that the form loses.
+    for _ in range(_DRAWS_WITH_ONLY) if arguments.only else itertools.count():
         recipe = model.Recipe.draw(seed, draws, arguments.only)
-        if arguments.only or not model.build(recipe).traits & _LOST[_form(arguments)]:
-            return recipe
+        if not model.build(recipe).traits & _LOST[_form(arguments)]:
+            break
+    return recipe
 
 
 def _subject(recipe, arguments, folder):
