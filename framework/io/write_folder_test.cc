@@ -58,6 +58,14 @@ TEST(WriteFolderTest, KeepsBothWhenAnotherFileHasComeSince) {
             "2");
 }
 
+TEST(WriteFolderTest, KeepsALinkThatHasTakenAFilesPlace) {
+  const std::string out = MakeTestFolder() + "/out";
+  ASSERT_OK(WriteFolder(out, {FileWith("a", "1")}));
+  fs::remove(out + "/a");
+  fs::create_symlink("../mine", out + "/a");
+  EXPECT_TRUE(FailsWith(PrepareFolder(out, 0), "holds 'a'"));
+}
+
 TEST(WriteFolderTest, FindsOutEarlyWhatWouldFail) {
   const std::string parent = MakeTestFolder();
   const std::string file = PutFile(parent + "/file", "");

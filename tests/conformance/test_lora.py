@@ -492,3 +492,14 @@ def test_a_layer_trains_and_takes_back_merged_weights(rg, tmp_path):
     for trained in (layer, paddle.jit.load(str(tmp_path / "merged"))):
         loss = F.cross_entropy(trained(paddle.to_tensor(x)), paddle.to_tensor(y))
         np.testing.assert_allclose(loss.item(), last, rtol=1e-5)
+
+
+def test_factors_on_a_tied_head_leave_the_embedding_alone(rg, peft):
+    case = peft / "qwen2"
+    options = {"lora_from": case / "start", "optimizer": "sgd", "lr": 0.1, "mesh": 1}
+    with rg.train(rg.load(case / "base"), case / "data.npz", 3, **options) as training:
+        weights = training.state_dict()
+    end = tensors_of(case / "end")
+    a, b = (end[f"base_model.model.lm_head.lora_{x}.weight"] for x in "AB")
+    change = weights["lm_head.weight"] - weights["model.embed_tokens.weight"]
+    np.testing.assert_allclose(change, 3 / np.sqrt(4) * b @ a, atol=1e-5)
