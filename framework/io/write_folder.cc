@@ -206,7 +206,7 @@ absl::Status WriteFolder(const std::string& path,
     if (lock >= 0) close(lock);
   };
   REGATTA_RETURN_IF_ERROR(Fill(fresh, files));
-  const absl::Status status = Install(path, fresh, folder);
+  absl::Status status = Install(path, fresh, folder);
   if (status.ok()) return SyncFolder(folder.parent_path());
   // The files may be all that is left of a long run.
   const std::string kept = NameBeside(folder, ".new-");

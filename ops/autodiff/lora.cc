@@ -269,9 +269,9 @@ class FactorWriter {
           "' was saved in float16: training in float16 needs loss scaling, "
           "which Regatta lacks; use float32 or bfloat16"));
     }
-    const LoraTarget target{name, absl::StrCat(LayerOf(name), kLoraASuffix),
-                            absl::StrCat(LayerOf(name), kLoraBSuffix),
-                            uses.reads[0].sums_rows};
+    LoraTarget target{name, absl::StrCat(LayerOf(name), kLoraASuffix),
+                      absl::StrCat(LayerOf(name), kLoraBSuffix),
+                      uses.reads[0].sums_rows};
     const FactorTypes types =
         TypesOfFactors(type, target.is_in_by_out, options_.rank);
     const ir::ValueId a = function_.AddValue(types.a);

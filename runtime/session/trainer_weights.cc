@@ -100,7 +100,7 @@ absl::StatusOr<Tensor> Trainer::UnmergedWeight(const std::string& name) {
   if (!held.has_value()) {
     absl::StatusOr<Tensor> copy = saved_weights_.Read(name);
     if (copy.ok()) {
-      held = *std::move(copy);
+      held = *copy;
     } else if (saved_weights_.IsOnRanks(name)) {
       const FetchCall frozen{
           .key = driver_.key(), .parameter = name, .is_frozen = true};
