@@ -25,7 +25,7 @@ def kept_ranks(
 ) -> _Kept:
     """Those that the model's last call left up, if they suit, or else new ones."""
     kept = model._ranks
-    if kept and kept[0] == flags and type(kept[1]) is kind and kept[1].is_open:
+    if kept and kept[0] == flags and kept[1].is_open and type(kept[1]) is kind:
         return kept[1]
     model.close()
     ranks = start()

@@ -111,7 +111,11 @@ absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Lock(
   return folder;
 }
 
-CheckpointFolder::~CheckpointFolder() { close(lock_); }
+CheckpointFolder::~CheckpointFolder() {
+  // Closing would leave the lock to any child that has been forked meanwhile.
+  flock(lock_, LOCK_UN);
+  close(lock_);
+}
 
 std::string CheckpointFolder::PathOf(int64_t steps) const {
   return fs::path(path_) / NameOf(steps);

@@ -53,7 +53,10 @@ absl::StatusOr<std::unique_ptr<StepLog>> StepLog::Open(
   return log;
 }
 
-StepLog::~StepLog() { close(file_); }
+StepLog::~StepLog() {
+  flock(file_, LOCK_UN);  // A forked child may have the file open too.
+  close(file_);
+}
 
 absl::Status StepLog::DropLaterSteps() {
   struct stat info{};

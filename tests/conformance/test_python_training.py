@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import signal
 import threading
@@ -111,10 +112,13 @@ def test_samples_are_put_in_batches(start):
 def test_the_caller_may_give_each_batch(start, tmp_path):
     data = batches(4, 1, 7, 4)
     expected = in_paddle(data, 4)["loss"]
-    with start(checkpoint=tmp_path) as training:
+    files = {"checkpoint": tmp_path, "log": tmp_path / "log.jsonl"}
+    with start(**files) as training:
         assert training.evaluate(HELD_OUT) == near(float(mse(net(), **HELD_OUT)))
         assert [training.step(batch) for batch in data[:3]] == near(expected[:3])
-    with start(checkpoint=tmp_path) as training:
+        # As a DataLoader's workers do, these inherit the locked files.
+        workers = multiprocessing.get_context("fork").Pool(1)
+    with workers, start(**files) as training:
         assert training.steps_done == 3  # Which batch is next must be known first.
         x, y = map(paddle.to_tensor, data[3])
         assert training.step({"x": x, "y": y}) == near(expected[3])
