@@ -19,7 +19,10 @@ struct Cut {
 
   // The same for two cuts of a dimension just if the devices that they have in
   // common cut the same place.
+  // For that, an uneven cut also needs the size of what it cuts: 3 heads of 64
+  // do not part where 192 numbers do.
   double place = 0;
+  int64_t uneven_size = 0;
 
   DeviceGroup unmatched;  // The devices that the other layout does not use.
 };
@@ -31,16 +34,19 @@ Cuts CutsOf(const Layout& layout, const Network& network) {
     double major = 1;
     for (const Piece& piece : layout.dim(dim)) {
       double slices = major;
+      int64_t devices = 1;
       for (const AxisPart& part : piece.axes) {
         slices *= part.size;
-        cuts.push_back(
-            {part, dim, slices * part.stride, network.GroupOf({part})});
+        devices *= part.size;
+        cuts.push_back({part, dim, slices * part.stride,
+                        piece.size % devices == 0 ? 0 : piece.size,
+                        network.GroupOf({part})});
       }
       major *= static_cast<double>(piece.size);
     }
   }
   for (const AxisPart& part : layout.partial()) {
-    cuts.push_back({part, kPartial, static_cast<double>(layout.reduction()),
+    cuts.push_back({part, kPartial, static_cast<double>(layout.reduction()), 0,
                     network.GroupOf({part})});
   }
   return cuts;
@@ -85,7 +91,9 @@ Moves MovesBetween(Cuts from, Cuts to, const Network& network) {
   for (Cut& before : from) {
     for (Cut& after : to) {
       const std::optional<AxisPart> part = CommonPart(before.part, after.part);
-      const bool stays = before.dim == after.dim && before.place == after.place;
+      const bool stays = before.dim == after.dim &&
+                         before.place == after.place &&
+                         before.uneven_size == after.uneven_size;
       if (!part || (after.dim == kPartial && !stays)) continue;
       const DeviceGroup group = network.GroupOf({*part});
       Remove(before.unmatched, group);

@@ -99,6 +99,18 @@ TEST_F(RedistributionTest, OneCollectiveCostsWhatThePlannerMoves) {
   }
 }
 
+TEST_F(RedistributionTest, UnevenSplitsAgreeOnlyIfTheyCutAlike) {
+  const std::string_view layouts[] = {"[x,_]", "[(3:x,16),_]", "[y,_]",
+                                      "[(6:y,8),_]", "[(3:x,16),y]"};
+  for (const std::string_view from : layouts) {
+    for (const std::string_view to : layouts) {
+      const double planned = PlannedBytes(Parse(from), Parse(to));
+      const double priced = ClosedFormBytes(Parse(from), Parse(to));
+      EXPECT_EQ(priced > 1, planned > 1) << from << " to " << to;
+    }
+  }
+}
+
 // A search would seek out any pair that is priced far too low.
 TEST_F(RedistributionTest, NoPairIsFreeOrFarTooCheap) {
   std::vector<Layout> layouts;
