@@ -93,8 +93,13 @@ absl::StatusOr<ir::Module> ImportDecoder(const Model& model, int64_t rows,
   shapes[io.tokens.name] = tokens;
   REGATTA_ASSIGN_OR_RETURN(Segment segment,
                            ImportFirstSegment(model, shapes, options));
-  if (segment.rest != nullptr) return Refused("its sizes depend on its data");
   ir::Function& function = segment.module.function;
+  if (segment.rest != nullptr) {
+    const int producer = function.Producers()[function.outputs[0].value];
+    return Refused(absl::StrCat(
+        producer < 0 ? "an input" : ir::DescribeOp(function.ops[producer]),
+        ": it makes sizes or branches depend on the data"));
+  }
   if (std::ssize(function.outputs) > segment.module.num_results) {
     return Refused(absl::StrCat("it writes the buffer '",
                                 function.outputs.back().name, "'"));

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "python/core/arrays.h"
 #include "python/core/call.h"
 #include "python/core/rank_owner.h"
 #include "python/core/requests.h"
@@ -50,24 +49,9 @@ class Generation : public RankOwner<Generator> {
   }
 };
 
-// The prompts in arrays of `input_ids` and perhaps an `attention_mask`.
-nb::list Unpad(const nb::dict& arrays) {
-  const auto prompts =
-      ReadPrompts(DatasetFrom(arrays, /*copies=*/true), kInputIds);
-  RaiseIfError(prompts.status());
-  nb::list rows;
-  for (const Prompt& prompt : *prompts) {
-    nb::list row;
-    for (const int64_t token : prompt.tokens) row.append(token);
-    rows.append(row);
-  }
-  return rows;
-}
-
 }  // namespace
 
 void BindGeneration(nb::module_& module) {
-  module.def("unpad", Unpad);
   nb::class_<Generation>(module, "Generation")
       .def(nb::init<nb::handle, const nb::dict&, nb::handle>())
       .def("start", &Generation::Start)

@@ -1,13 +1,14 @@
 """Continuing prompts with a causal language model."""
 
 import dataclasses
+import itertools
 import operator
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from regatta import _arrays, _core, _files, _options, _run, _text
+from regatta import _core, _files, _options, _run, _text
 from regatta._errors import InputError
 from regatta._model import Model
 
@@ -95,19 +96,50 @@ def _ids(prompt: Any, number: int) -> list[int]:
     return ids
 
 
+def _listed(items: Any, name: str) -> Sequence[Any]:
+    if hasattr(items, "tolist"):
+        items = items.tolist()
+    if isinstance(items, bytes | Set) or not isinstance(items, Iterable):
+        raise InputError(f"{name} cannot be of type {type(items).__name__}")
+    return items if isinstance(items, Sequence) else list(items)
+
+
+def _is_flat(items: Sequence[Any]) -> bool:
+    return any(not isinstance(first, Iterable) for first in items[:1])
+
+
+def _unpad(encoded: Mapping[str, Any]) -> _Prompts:
+    """Reads what a tokenizer gives for a text or a list of texts, padded or not."""
+    if "input_ids" not in encoded:
+        raise InputError("a dict of prompts needs 'input_ids'; messages go in a list")
+    rows = _listed(encoded["input_ids"], "input_ids")
+    is_one = _is_flat(rows)
+    rows = [rows] if is_one else rows
+    if encoded.get("attention_mask") is not None:
+        masks = _listed(encoded["attention_mask"], "attention_mask")
+        masks = [masks] if is_one else masks
+        if len(masks) != len(rows):
+            raise InputError("attention_mask must have a row for each of input_ids")
+        rows = [_kept(row, masks[number], number) for number, row in enumerate(rows)]
+    ids = [_ids(row, number) for number, row in enumerate(rows)]
+    return _Prompts(ids, [False] * len(ids), is_one)
+
+
+def _kept(row: Any, mask: Any, number: int) -> list[Any]:
+    row = _listed(row, f"prompt {number}")
+    mask = _listed(mask, f"the attention_mask of prompt {number}")
+    if len(mask) != len(row) or any(flag not in (0, 1) for flag in mask):
+        raise InputError(
+            f"prompt {number}: its attention_mask must have a 0 or 1 for each token"
+        )
+    return list(itertools.compress(row, mask))
+
+
 def _read(model: Model, prompts: Any, variables: Mapping[str, Any]) -> _Prompts:
     if isinstance(prompts, Mapping):
-        rows = _core.unpad(_arrays.prepare_each(prompts))
-        return _Prompts(rows, [False] * len(rows), is_one=False)
-    if hasattr(prompts, "tolist"):
-        prompts = prompts.tolist()
-    if isinstance(prompts, bytes) or not isinstance(prompts, Iterable):
-        raise InputError(f"prompts cannot be a {type(prompts).__name__}")
-    if not isinstance(prompts, Sequence):
-        prompts = list(prompts)
-    is_one = _text.is_text(prompts) or any(
-        not isinstance(first, Iterable) for first in prompts[:1]
-    )
+        return _unpad(prompts)
+    prompts = _listed(prompts, "prompts")
+    is_one = _text.is_text(prompts) or _is_flat(prompts)
     read = _Prompts([], [], is_one)
     for number, prompt in enumerate([prompts] if is_one else prompts):
         read.is_text.append(_text.is_text(prompt))

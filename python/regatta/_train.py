@@ -85,7 +85,7 @@ class Training:
         self.frozen: list[str] = []  # "NAME: why"
         self._lock = threading.RLock()
         self._ranks: _core.Training | None = None
-        self._tuned: tuple[int, Model] | None = None
+        self._tuned: Model | None = None
         self._calls = 0  # Of `train` and `step`, that are under way.
         self._is_closing = False
         self._is_sound = True  # A step that fails decides itself what is saved.
@@ -269,6 +269,7 @@ class Training:
             self._ranks.save(False)
 
     def _step(self, batch: _core.Data | None) -> None:
+        self._drop_tuned()
         self._record()
         rate = self._rates.at(self.steps_done) if self._rates else None
         try:
@@ -339,17 +340,16 @@ class Training:
 
         kept = {key: self._flags.get(key) for key in _KEPT_TO_GENERATE}
         with self._turn():
-            if self._tuned is None or self._tuned[0] != self.steps_done:
-                self._drop_tuned()
+            if self._tuned is None:
                 folder = _files.Scratch()
                 self.export(folder / "model")
-                self._tuned = (self.steps_done, load(folder / "model"))
-                self._tuned[1]._folder = folder
-            return generate(self._tuned[1], prompts, tokens, **kept | options)
+                self._tuned = load(folder / "model")
+                self._tuned._folder = folder
+            return generate(self._tuned, prompts, tokens, **kept | options)
 
     def _drop_tuned(self) -> None:
         if self._tuned is not None:
-            self._tuned[1].close()
+            self._tuned.close()
             self._tuned = None
 
     def state_dict(self, *, adapter: bool = False) -> _arrays.Arrays:

@@ -43,7 +43,8 @@ def inputs(regatta, prompts, left=False):
 
 
 def generate(regatta, model, prompts, *flags, left=False):
-    return regatta.report("generate", model, inputs(regatta, prompts, left), *flags)
+    prompts = inputs(regatta, prompts, left)
+    return regatta.report("generate", model, prompts, "--threads=1", *flags)
 
 
 def refusal(regatta, model, prompts, *flags):
@@ -260,6 +261,11 @@ def test_a_saved_gpt_gives_the_tokens_of_its_forward_passes(regatta, shape):
     assert "positions" in message
 
 
+def test_a_size_that_depends_on_the_tokens_is_refused_by_name(regatta):
+    saved = save(Gpt(lambda x: x + x[x > 0].mean()), regatta)
+    assert "depend on the data" in refusal(regatta, saved, PROMPTS)
+
+
 def test_a_saved_gpt_stops_where_its_positions_end(regatta):
     saved = save(Gpt(), regatta)
     assert generate(regatta, saved, [[7]])["tokens"] == [Gpt().greedy([7], 24)]
@@ -305,6 +311,11 @@ def test_python_takes_each_form_of_prompts_on_ranks_that_stay_up(rg):
     ranks = model._ranks[1]
     assert rg.generate(model, padded(prompts, left=True), 24, mesh=2) == tokens
     assert rg.generate(model, np.array(prompts[0]), 24, mesh=2) == tokens[0]
+    assert rg.generate(model, {"input_ids": prompts}, 24, mesh=2) == tokens
+    masked = {"input_ids": [0, *prompts[1]], "attention_mask": [0, 1]}
+    assert rg.generate(model, masked, 24, mesh=2) == tokens[1]
+    with pytest.raises(rg.InputError, match="prompt 0: its attention_mask"):
+        rg.generate(model, masked | {"attention_mask": [1]}, mesh=2)
     assert rg.generate(model, [], mesh=2) == []
     with pytest.raises(rg.InputError, match="prompt 1: token 97"):
         rg.generate(model, [[1], [97]], mesh=2)
@@ -325,13 +336,30 @@ def test_python_takes_each_form_of_prompts_on_ranks_that_stay_up(rg):
     model.close()
 
 
+def test_training_generates_from_its_latest_weights_and_goes_on(rg):
+    prompts, tokens = reference()["llama"].values()
+    wanted = [40, 41, 42, 43]
+    data = {"input_ids": np.array([prompts[0] + wanted] * 2)}
+    model = rg.load(folder("llama"))
+    options = {"batch": 2, "lr": 0.01, "mesh": 1, "threads": 1}
+    with rg.train(model, data, 30, **options) as undisturbed:
+        losses = undisturbed.losses
+    with rg.train(model, data, 1, **options) as training:
+        assert training.generate(prompts[0], 4) != wanted
+        training.train(until=30)
+        assert training.generate(prompts[0], 4) == wanted
+        assert training.losses == losses
+    assert rg.generate(model, prompts[0], 24, threads=1) == tokens[0]
+    model.close()
+
+
 def test_ctrl_c_stops_generating(rg):
     prompts, tokens = reference()["llama"].values()
     model = rg.load(folder("llama"))
     threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        rg.generate(model, prompts[0], 100_000, end_tokens=[])
-    assert rg.generate(model, prompts[0], 24) == tokens[0]
+        rg.generate(model, prompts[0], 100_000, end_tokens=[], threads=1)
+    assert rg.generate(model, prompts[0], 24, threads=1) == tokens[0]
     model.close()
 
 

@@ -61,6 +61,19 @@ def test_a_family_runs_and_trains_on_two_ranks(
     shared_process.submit(play, "run_and_train", family, is_masked, settings).result()
 
 
+@pytest.mark.parametrize(
+    ("family", "names", "settings"),
+    [
+        ("llama", ["input_ids", "position_ids", "attention_mask"], {}),
+        ("qwen2", ["input_ids", "attention_mask"], SDPA),
+        ("qwen3", ["input_ids", "labels"], {}),
+        ("ernie4_5", ["input_ids"], {"apply_rope_fusion": True}),
+    ],
+)
+def test_a_family_generates_on_two_ranks(shared_process, family, names, settings):
+    shared_process.submit(play, "generate", family, names, settings).result()
+
+
 def test_bfloat16_weights_are_checked_too(shared_process):
     unchecked = shared_process.submit(play, "check_in_bfloat16").result()
     assert not unchecked, "; ".join(unchecked)

@@ -60,6 +60,20 @@ def run_and_train(family: str, is_masked: bool, settings: dict[str, Any]) -> Non
     np.testing.assert_allclose(regatta_losses, losses, rtol=1e-4)
 
 
+def generate(family: str, names: list[str], settings: dict[str, Any]) -> None:
+    # With the library's own small weights, attention would hardly count.
+    layer = models.build(family, initializer_range=0.5, **settings)
+    specs = [InputSpec([None, None], "int64", name) for name in names]
+    model = regatta.from_paddle(layer, specs)
+    rows = [[3, 1, 4, 1, 5], [9]]
+    made = regatta.generate(model, rows, 6, mesh=2)
+    model.close()
+    _unfuse(layer)
+    for row, tokens in zip(rows, made, strict=True):
+        logits = layer(paddle.to_tensor([row + tokens[:-1]]))[0]
+        assert logits[0, len(row) - 1 :].argmax(-1).tolist() == tokens
+
+
 def check_in_bfloat16() -> list[str]:
     layer = models.build("llama").to(dtype="bfloat16")
     return regatta.from_paddle(layer, [InputSpec([None, None], "int64")]).unchecked
