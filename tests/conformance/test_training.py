@@ -17,6 +17,7 @@ def megatron(axis):
 
 
 VOCABULARY = f"--shard={megatron('x')};tokens.w=[x,_]"
+PLAIN_ATTENTION = "--nofused-attention"  # The op has no scores to recompute.
 SEQUENCE = "--shard=ids=[_,x]"
 # Megatron's kind: the sequence is split where the weights are not.
 SEQUENCE_BETWEEN = f"--shard={megatron('x')};ids=[_,_];layer_norm_*.out=[_,x,_]"
@@ -43,7 +44,7 @@ SPLITS = {
     ),
     "gpt selective recompute": (
         "gpt_plain",
-        ["--mesh=1", "--recompute=selective"],
+        ["--mesh=1", "--recompute=selective", PLAIN_ATTENTION],
         "activation",
     ),
     "gpt full recompute": ("gpt_plain", ["--mesh=1", "--recompute=full"], "activation"),
@@ -179,7 +180,8 @@ def test_each_split(regatta, split, mode):
     if export:
         assert_paddles_logits(prefix, "json", name)
         return
-    unsplit = train(regatta, name, "--mesh=1", steps=1)
+    same = [flag for flag in flags if flag == PLAIN_ATTENTION]
+    unsplit = train(regatta, name, "--mesh=1", *same, steps=1)
     for kind in saved_kinds.split():
         assert most_bytes(report, kind) < 0.95 * most_bytes(unsplit, kind), kind
 
