@@ -54,9 +54,11 @@ absl::StatusOr<Plan> PlanRows(const ir::Function& function, int64_t count) {
   for (const auto* sources : {&function.inputs, &function.parameters}) {
     for (const ir::Binding& source : *sources) {
       const Shape& shape = function.TypeOf(source.value).shape;
-      const bool has_rows =
-          (sources == &function.inputs || is_cache[source.value]) &&
-          !shape.empty() && shape[0] == rows;
+      // A cache's first dimension may hold the heads too.
+      const bool has_rows = is_cache[source.value]
+                                ? shape[0] % rows == 0
+                                : sources == &function.inputs &&
+                                      !shape.empty() && shape[0] == rows;
       if (has_rows) batch.push_back(source.value);
       pins.push_back({source.value, has_rows ? by_rows(source.value)
                                              : Layout::Replicated(shape)});

@@ -235,6 +235,27 @@ class MaskedGpt(Gpt):
         return self.head(x)
 
 
+class BiasedGpt(Gpt):
+    """Its heads are part of the batch, and have a learned bias for each distance."""
+
+    def __init__(self):
+        super().__init__()
+        self.distances = nn.Embedding(24, 4)
+
+    def forward(self, ids):
+        rows, length = paddle.shape(ids)[0], paddle.shape(ids)[1]
+        x = self.tokens(ids) * 4
+        y = x.reshape([rows, length, 4, 4]).transpose([0, 2, 1, 3]).flatten(0, 1)
+        places = paddle.arange(length)
+        bias = self.distances(paddle.clip(places[:, None] - places, 0, 23)) * 4
+        bias = bias.transpose([2, 0, 1]).tile([rows, 1, 1])
+        mask = paddle.triu(paddle.full([length, length], -1e9), 1)
+        scores = paddle.matmul(y, y, transpose_y=True) + bias + mask
+        y = paddle.matmul(nn.functional.softmax(scores), y)
+        y = y.reshape([rows, 4, length, 4]).transpose([0, 2, 1, 3]).flatten(2)
+        return self.head(x + y)
+
+
 def save(layer, regatta, shape=(None, None), names=("ids",)):
     prefix = regatta.scratch / "saved" / "gpt"
     specs = [InputSpec(list(shape), "int64", name) for name in names]
@@ -278,6 +299,12 @@ def test_a_saved_gpt_stops_where_its_positions_end(regatta):
     message = refusal(regatta, saved, [[7]], "--tokens=11")
     assert "at most 10 new tokens" in message
     assert "depend on the length" in message
+
+
+def test_heads_in_the_batch_and_a_learned_bias_in_microbatches(regatta):
+    saved = save(BiasedGpt(), regatta)
+    report = generate(regatta, saved, PROMPTS, "--tokens=12", "--microbatches=3")
+    assert report["tokens"] == [BiasedGpt().greedy(row, 12) for row in PROMPTS]
 
 
 def test_a_saved_gpt_gets_its_mask_and_its_positions(regatta):
