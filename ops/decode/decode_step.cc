@@ -32,7 +32,7 @@ namespace {
 using ir::ValueId;
 
 constexpr char kMixes[] =
-    "it mixes positions or rows, which only causal attention may do";
+    "it mixes positions or rows, and is not recognised as causal attention";
 constexpr char kSeesLater[] =
     "its attention is not always causal: a query whose earlier keys are all "
     "masked sees later ones";
