@@ -68,9 +68,10 @@ absl::StatusOr<DeviceSpec> DeviceFrom(const File::Device& device) {
   }
   const std::optional<KernelSet> kernels = FindCpuKernelSet(device.kernels());
   if (device.has_kernels() && (is_gpu || !kernels)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "device.kernels is '", device.kernels(), "', but ",
-        is_gpu ? "only a cpu has it" : "must be plain, avx2 or onednn"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("device.kernels is '", device.kernels(), "', but ",
+                     is_gpu ? "only a cpu has it"
+                            : "must be plain, avx2, onednn or bfloat16"));
   }
   return DeviceSpec{
       .kind = is_gpu ? DeviceSpec::Kind::kGpu : DeviceSpec::Kind::kCpu,
@@ -144,6 +145,10 @@ Cluster LocalCluster(int64_t ranks, DeviceSpec::Kind kind) {
   cluster.devices = cluster.devices_per_node = std::max<int64_t>(ranks, 1);
   if (!is_gpu) {
     cluster.device.cpu_kernels = HostKernelSet();
+    if (HostKernelSet() == KernelSet::kBFloat16) {
+      // An instruction multiplies twice as many.
+      cluster.device.float16_flops = 2 * cluster.device.float32_flops;
+    }
     cluster.device.memory_bytes =
         sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / cluster.devices;
   }

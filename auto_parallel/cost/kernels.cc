@@ -145,6 +145,12 @@ class Charger {
     kernel.flops =
         static_cast<double>(ops::FlopsOf(sources_, source)) / piece.products;
     kernel.is_half = IsHalf(sources_.TypeOf(source.inputs[0]).dtype);
+    if (step_.target.kernels == KernelSet::kBFloat16) {
+      // Its other products are widened, and get none of that rate.
+      kernel.is_half = piece.op != nullptr &&
+                       fused::IsFusedOp(piece.op->type) &&
+                       IsHalf(step_.function.TypeOf(piece.values[0]).dtype);
+    }
     if (ops::IsAttentionPass(source)) {
       kernel.accesses.push_back(
           {.slot = kEveryFactorSlot,

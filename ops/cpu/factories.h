@@ -10,7 +10,8 @@
 
 namespace regatta::cpu {
 
-// For kMatmulOp, and for a float32 matmul with no empty tensor.
+// For kMatmulOp, and for a float32 matmul with no empty tensor. Only in
+// bfloat16 can it be null.
 std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request);
 
 // For a float32 softmax that is not empty. Null unless its rows are contiguous

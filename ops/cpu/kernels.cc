@@ -23,6 +23,7 @@
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/onednn/kernels.h"
 #include "ops/cpu/request.h"
+#include "ops/cpu/widened.h"
 #include "ops/defs/attention.h"
 #include "ops/defs/cache.h"
 #include "ops/defs/op_def.h"
@@ -62,22 +63,32 @@ bool HasEmptyTensor(const ops::OpView& op) {
          std::ranges::any_of(op.outputs, is_empty);
 }
 
-std::unique_ptr<Kernel> MakeFusedKernel(const KernelRequest& request) {
+// Null if the product has bfloat16, and oneDNN cannot take it as it is.
+std::unique_ptr<Kernel> MakeProduct(const KernelRequest& request) {
   if (request.type == fused::kMatmulOp) return MakeMatmul(request);
+  if (request.kernels == KernelSet::kAvx2) {
+    if (auto kernel = avx2::MakeConv(request)) return kernel;
+  }
+  if (auto kernel = onednn::MakeConv(request)) return kernel;
+  if (request.op.inputs[0].dtype != DataType::kFloat32) return nullptr;
+  return MakeEvaluateConv(request);
+}
+
+std::unique_ptr<Kernel> MakeFusedKernel(const KernelRequest& request) {
   if (request.type == fused::kPoolOp) return avx2::MakePool(request);
   if (request.type == fused::kPoolGradOp) return avx2::MakePoolGrad(request);
   if (request.type == fused::kAddRowsOp) return MakeAddRows(request);
   if (request.type == fused::kConvWeightGradOp)
     return avx2::MakeConvWeightGrad(request);
-  if (request.type != fused::kConvOp &&
+  if (request.type != fused::kMatmulOp && request.type != fused::kConvOp &&
       request.type != fused::kConvTransposeOp) {
     return nullptr;
   }
-  if (request.kernels == KernelSet::kAvx2) {
-    if (auto kernel = avx2::MakeConv(request)) return kernel;
+  if (auto kernel = MakeProduct(request)) return kernel;
+  if (auto kernel = MakeWidened(request, Widen::kResult, MakeProduct)) {
+    return kernel;
   }
-  if (auto kernel = onednn::MakeConv(request)) return kernel;
-  return MakeEvaluateConv(request);
+  return MakeWidened(request, Widen::kAll, MakeProduct);
 }
 
 // Null if `evaluate` is all there is.

@@ -82,11 +82,15 @@ std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request) {
   const auto views = fused::MatmulViews::Read(request.type, request.op);
   const auto& [a, b] = views;
   const fused::Epilogue epilogue = fused::Epilogue::Read(request.op.attrs);
-  if (request.is_weight[1] && views.CanPackAtLoad()) {
+  const bool packs = request.is_weight[1] && views.CanPackAtLoad();
+  if (request.op.inputs[0].dtype == DataType::kBFloat16) {
+    return a.rank() == 2 ? onednn::MakeMatmul(request, a, b, packs) : nullptr;
+  }
+  if (packs) {
     if (request.kernels == KernelSet::kAvx2) {
       return avx2::MakePackedMatmul(a, b, epilogue);
     }
-    if (auto kernel = onednn::MakePackedMatmul(a, b, epilogue)) return kernel;
+    if (auto kernel = onednn::MakeMatmul(request, a, b, packs)) return kernel;
   }
   if (request.kernels == KernelSet::kAvx2 && a.rows() >= kLeastRowsToPackFor) {
     return avx2::MakeUnpackedMatmul(a, b, epilogue);

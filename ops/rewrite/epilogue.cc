@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -7,6 +8,7 @@
 #include "ir/core/attrs.h"
 #include "ir/core/function.h"
 #include "ops/rewrite/activation.h"
+#include "ops/rewrite/bfloat16.h"
 #include "ops/rewrite/editor.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/passes.h"
@@ -20,6 +22,8 @@ namespace {
 struct ColumnStep {
   const ir::Op* op;
   ir::ValueId weight;
+
+  bool scales() const { return op->type == "mul" || op->type == "div"; }
 };
 
 // The ops after a product, in the order in which an epilogue applies them.
@@ -137,7 +141,8 @@ struct Affine {
 
 Affine Compose(Editor& editor, const std::vector<ColumnStep>& steps) {
   Affine affine;
-  for (const auto& [op, weight] : steps) {
+  for (const ColumnStep& step : steps) {
+    const auto& [op, weight] = step;
     const ir::ValueId operand =
         editor.Reshape(weight, {editor.TypeOf(weight).num_elements()});
     const auto apply = [&](ir::ValueId& total, float identity) {
@@ -150,9 +155,8 @@ Affine Compose(Editor& editor, const std::vector<ColumnStep>& steps) {
       }
       total = editor.Emit(op->type, {total, operand});
     };
-    const bool scales = op->type == "mul" || op->type == "div";
-    if (scales) apply(affine.scale, 1);
-    if (!scales || affine.shift != ir::kNoValue) apply(affine.shift, 0);
+    if (step.scales()) apply(affine.scale, 1);
+    if (!step.scales() || affine.shift != ir::kNoValue) apply(affine.shift, 0);
   }
   return affine;
 }
@@ -189,7 +193,7 @@ ir::ValueId ScaleWeights(Editor& editor, const ir::Op& product,
 
 // Replaces a matmul's operands by what they are views of.
 ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
-                           ir::ValueIds& inputs) {
+                           bool is_narrow, ir::ValueIds& inputs) {
   const Shape result = editor.ShapeOf(matmul.outputs[0]);
   const auto as_left = [&](const fused::View& view) {
     return view.AsOperand(matmul.attrs.Bool("transpose_a"), result);
@@ -201,8 +205,9 @@ ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
       b.view.AsOperand(matmul.attrs.Bool("transpose_b"), result);
   // One product with packed weights is worth a copy of the left side.
   const bool packs = editor.IsWeight(b.base) && right.SharedMatrix();
+  const bool stacks = packs || (is_narrow && result.size() > 2);
   const Traced a = Trace(editor, inputs[0], [&](const fused::View& view) {
-    return packs ? as_left(view).StackedRows().has_value() : view.IsMatrix();
+    return stacks ? as_left(view).StackedRows().has_value() : view.IsMatrix();
   });
   inputs[0] = a.base;
   inputs[1] = b.base;
@@ -212,9 +217,28 @@ ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
   return attrs;
 }
 
+// Whether the fused op reads bfloat16. Its kernel takes no batch of matrices. A
+// scale that joins the weights is rounded with them, which a result that stays
+// in float32 would show.
+bool IsNarrow(const Editor& editor, const ir::Op& product, const Chain& chain) {
+  if (!MultipliesBFloat16(editor, product)) return false;
+  if (product.type == "matmul" &&
+      (editor.TypeOf(product.inputs[1]).rank() != 2 ||
+       (editor.TypeOf(product.inputs[0]).rank() != 2 &&
+        product.attrs.Bool("transpose_a")))) {
+    return false;
+  }
+  return RoundingOf(editor, chain.last->outputs[0]) != nullptr ||
+         std::ranges::none_of(chain.before, &ColumnStep::scales);
+}
+
 void Fuse(Editor& editor, const ir::Op& product) {
   const Chain chain = ChainMatcher(editor, product).Match();
-  editor.Replace(*chain.last, product);
+  const bool is_narrow = IsNarrow(editor, product, chain);
+  const ir::Op* rounding =
+      is_narrow ? RoundingOf(editor, chain.last->outputs[0]) : nullptr;
+  const ir::Op& last = rounding != nullptr ? *rounding : *chain.last;
+  editor.Replace(last, product);
   const Shape shape = editor.ShapeOf(product.outputs[0]);
   const int64_t columns = shape.back();
   ir::ValueIds inputs = product.inputs;
@@ -236,7 +260,10 @@ void Fuse(Editor& editor, const ir::Op& product) {
   }
   if (before.shift != ir::kNoValue) epilogue.bias = add_vector(before.shift, 0);
   if (chain.residual != ir::kNoValue) {
-    epilogue.residual = add_operand(chain.residual);
+    const ir::ValueId narrow =
+        is_narrow ? BFloat16Behind(editor, chain.residual) : ir::kNoValue;
+    epilogue.residual =
+        add_operand(narrow != ir::kNoValue ? narrow : chain.residual);
   }
   if (!chain.after.empty()) {
     const Affine after = Compose(editor, chain.after);
@@ -244,11 +271,15 @@ void Fuse(Editor& editor, const ir::Op& product) {
     epilogue.shift = add_vector(after.shift, 0);
   }
 
+  for (int i = 0; is_narrow && i < 2; ++i) {
+    inputs[i] = AsBFloat16(editor, inputs[i]);
+  }
   const bool is_matmul = product.type == "matmul";
-  ir::Attrs attrs =
-      is_matmul ? ReadThroughViews(editor, product, inputs) : product.attrs;
+  ir::Attrs attrs = is_matmul
+                        ? ReadThroughViews(editor, product, is_narrow, inputs)
+                        : product.attrs;
   epilogue.Write(attrs);
-  editor.DefineReshaped(chain.last->outputs[0], shape,
+  editor.DefineReshaped(last.outputs[0], shape,
                         is_matmul ? fused::kMatmulOp : product.type, inputs,
                         attrs);
 }

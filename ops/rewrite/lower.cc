@@ -82,7 +82,8 @@ absl::StatusOr<ir::Function> LowerForTarget(ir::Function& function,
   if (!options.fuse || options.is_observed) remove_fences();
   if (!target.is_gpu()) {
     rewrite::WidenHalves(
-        function, /*skip_roundings=*/options.fuse && !options.is_observed);
+        function, /*skip_roundings=*/options.fuse && !options.is_observed,
+        target.kernels == KernelSet::kBFloat16);
   }
   ir::Function load;
   if (options.is_observed) {

@@ -12,10 +12,12 @@ namespace regatta {
 namespace {
 
 // In the order of KernelSet.
-constexpr std::array<std::string_view, 3> kNames = {"plain", "avx2", "onednn"};
+constexpr std::array<std::string_view, 4> kNames = {"plain", "avx2", "onednn",
+                                                    "bfloat16"};
 
 KernelSet BestKernelSet() {
   if (!HasAvx2()) return KernelSet::kPlain;
+  if (__builtin_cpu_supports("avx512bf16")) return KernelSet::kBFloat16;
   return __builtin_cpu_supports("avx512bw") ? KernelSet::kOneDnn
                                             : KernelSet::kAvx2;
 }
@@ -29,7 +31,7 @@ absl::StatusOr<KernelSet> ChooseKernelSet() {
   if (forced && forced != KernelSet::kAvx2) return KernelSet::kPlain;
   return absl::InvalidArgumentError(absl::StrCat(
       "REGATTA_CPU_KERNELS is '", name, "', but this processor takes ",
-      HasAvx2() ? "plain, avx2 or onednn" : "only plain or onednn"));
+      HasAvx2() ? "plain, avx2, onednn or bfloat16" : "only plain or onednn"));
 }
 
 const absl::StatusOr<KernelSet>& ChosenKernelSet() {

@@ -11,9 +11,10 @@ namespace regatta {
 
 // The kernels that a device runs.
 enum class KernelSet : uint8_t {
-  kPlain,   // A CPU without AVX2. It has none of the ops of fused_ops.h.
-  kAvx2,    // Our own kernels multiply.
-  kOneDnn,  // oneDNN's do, as is best with AVX-512.
+  kPlain,     // A CPU without AVX2. It has none of the ops of fused_ops.h.
+  kAvx2,      // Our own kernels multiply.
+  kOneDnn,    // oneDNN's do, as is best with AVX-512.
+  kBFloat16,  // The same, and they multiply bfloat16 without widening it.
   kCuda,
 };
 
@@ -32,7 +33,7 @@ struct Target {
   bool is_gpu() const { return kernels == KernelSet::kCuda; }
 };
 
-// "plain", "avx2" or "onednn", and back. A GPU's has no name.
+// "plain", "avx2", "onednn" or "bfloat16", and back. A GPU's has no name.
 std::string_view CpuKernelSetName(KernelSet kernels);
 std::optional<KernelSet> FindCpuKernelSet(std::string_view name);
 

@@ -11,6 +11,7 @@
 #include "absl/algorithm/container.h"
 #include "framework/base/half.h"
 #include "framework/base/tensor.h"
+#include "ops/defs/flops.h"
 #include "ops/defs/queries.h"
 
 namespace regatta::rewrite {
@@ -32,13 +33,14 @@ bool IsSmooth(const ir::Op& op) {
 
 class Widener {
  public:
-  Widener(ir::Function& function, bool skip_roundings)
+  Widener(ir::Function& function, bool skip_roundings, bool multiplies_bfloat16)
       : function_(function),
         uses_(function.UseCounts()),
         unrounded_(function.values.size(), ir::kNoValue),
         fills_(function.values.size()),
         same_(function.values.size()),
-        skip_roundings_(skip_roundings) {
+        skip_roundings_(skip_roundings),
+        multiplies_bfloat16_(multiplies_bfloat16) {
     std::iota(same_.begin(), same_.end(), 0);
   }
 
@@ -70,6 +72,10 @@ class Widener {
   }
 
   bool IsUnrounded(const ir::Op& reader, ir::ValueId value) const {
+    if (multiplies_bfloat16_ && ops::HasFlops(reader) &&
+        function_.TypeOf(value).dtype == DataType::kBFloat16) {
+      return false;
+    }
     return skip_roundings_ && uses_[value] == 1 &&
            unrounded_[value] != ir::kNoValue &&
            (reader.type == "cast" || IsSmooth(reader));
@@ -150,13 +156,15 @@ class Widener {
   std::vector<std::optional<double>> fills_;
   std::vector<ir::ValueId> same_;  // What to read in place of each value.
   bool skip_roundings_;
+  bool multiplies_bfloat16_;
 };
 
 }  // namespace
 
-void WidenHalves(ir::Function& function, bool skip_roundings) {
+void WidenHalves(ir::Function& function, bool skip_roundings,
+                 bool multiplies_bfloat16) {
   if (std::ranges::any_of(function.values, IsHalf, &TensorType::dtype)) {
-    Widener(function, skip_roundings).Widen();
+    Widener(function, skip_roundings, multiplies_bfloat16).Widen();
   }
 }
 

@@ -9,7 +9,9 @@ namespace regatta::rewrite {
 // casts, where they had float16 or bfloat16. Values keep their ids. With
 // `skip_roundings`, a result that only one op reads, and smoothly, reaches that
 // op unrounded, so that a product can still take in its bias and activation.
-void WidenHalves(ir::Function& function, bool skip_roundings);
+// With `multiplies_bfloat16`, what a product reads is rounded all the same.
+void WidenHalves(ir::Function& function, bool skip_roundings,
+                 bool multiplies_bfloat16 = false);
 
 }  // namespace regatta::rewrite
 

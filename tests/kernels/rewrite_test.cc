@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/fixed_array.h"
@@ -605,6 +606,89 @@ TEST_P(RewriteTest, LeavesASoftmaxBetweenProducts) {
   m.Output(m.Op("matmul", {weights, x}));
   EXPECT_EQ(m.Check(GetParam()), "cpu.matmul softmax cpu.matmul");
 }
+
+// Where the processor or $ONEDNN_MAX_CPU_ISA has no bfloat16, the kernels
+// widen.
+class BFloat16Test : public RewriteTest {
+ protected:
+  static Id Round(Model& m, Id x) {
+    return m.Op("cast", {x}, {{"dtype", DataType::kBFloat16}});
+  }
+  static Id Widen(Model& m, Id x) {
+    return m.Op("cast", {x}, {{"dtype", kFloat}});
+  }
+  static Id Operand(Model& m, const Shape& shape, bool is_weight) {
+    const Tensor data = m.source.Data({kFloat, shape}, -1, 1);
+    const Tensor halves =
+        Tensor::FromDoubles({DataType::kBFloat16, shape}, data.ToDoubles());
+    return Widen(m, is_weight ? m.Weight(halves) : m.Input(halves));
+  }
+
+  static Id Matmul(Model& m) {
+    const auto size = [&] { return m.source.Pick<int64_t>({1, 2, 7, 33, 70}); };
+    const int64_t depth = size();
+    const bool turns[] = {m.source.Bool(), m.source.Bool()};
+    Shape left = {size(), depth};
+    Shape right = {depth, size()};
+    if (turns[0]) std::swap(left[0], left[1]);
+    if (turns[1]) std::swap(right[0], right[1]);
+    if (m.source.Bool()) left.insert(left.begin(), 3);
+    return m.Op("matmul",
+                {Operand(m, left, false), Operand(m, right, m.source.Bool())},
+                {{"transpose_a", turns[0]}, {"transpose_b", turns[1]}});
+  }
+
+  static Id Conv(Model& m) {
+    const auto groups = m.source.Pick<int64_t>({1, 1, 2, 6});
+    const auto window = m.source.Pick<int64_t>({1, 3});
+    return m.Op(m.source.OneIn(4) ? "conv_transpose" : "conv",
+                {Operand(m, {2, 6, 5, 7}, false),
+                 Operand(m, {6, 6 / groups, window, window}, m.source.Bool())},
+                {{"strides", Ints(2, m.source.Int(1, 2))},
+                 {"dilations", Ints{1, 1}},
+                 {"pads_before", Ints(2, window / 2)},
+                 {"pads_after", Ints(2, window / 2)},
+                 {"groups", groups}});
+  }
+
+  static Id ProductWithTail(Model& m) {
+    const bool is_conv = m.source.OneIn(3);
+    Id y = is_conv ? Conv(m) : Matmul(m);
+    if (m.source.OneIn(3))
+      y = m.Op("add", {y, Operand(m, m.ShapeOf(y), false)});
+    return RandomTail(m, y, is_conv ? 1 : std::ssize(m.ShapeOf(y)) - 1);
+  }
+};
+
+TEST_P(BFloat16Test, AResultInFloat32LosesNothing) {
+  CheckRandom(150, [](Model& m) { m.Output(ProductWithTail(m)); });
+}
+
+// The result's last place is up to 2^-7 of it, and scaled weights are rounded.
+TEST_P(BFloat16Test, ARoundedResultIsWithinItsPrecision) {
+  CheckRandom(
+      150, [](Model& m) { m.Output(Round(m, ProductWithTail(m))); }, 0x1p-6);
+}
+
+TEST_P(BFloat16Test, AProductTakesInItsCasts) {
+  Model m(0);
+  Id y = m.Op("matmul",
+              {Operand(m, {2, 9, 40}, false), Operand(m, {40, 24}, true)});
+  y = m.Op("add", {m.Op("add", {y, Operand(m, {24}, true)}),
+                   Operand(m, {2, 9, 24}, false)});
+  m.Output(Round(m, m.Op("relu", {y})));
+  EXPECT_EQ(m.Check(GetParam(), 0x1p-7), "cpu.matmul");
+}
+
+TEST_P(BFloat16Test, AWeightInFloat32IsNotRounded) {
+  Model m(0);
+  const Id weight = m.Weight(Tensor::Full({kFloat, {40, 3}}, 1.001));
+  m.Output(m.Op("matmul", {Operand(m, {9, 40}, false), weight}));
+  EXPECT_EQ(m.Check(GetParam()), "cast cpu.matmul");
+}
+
+INSTANTIATE_TEST_SUITE_P(Backends, BFloat16Test,
+                         testing::Values(KernelSet::kBFloat16));
 
 INSTANTIATE_TEST_SUITE_P(Backends, RewriteTest,
                          testing::Values(KernelSet::kAvx2, KernelSet::kOneDnn),

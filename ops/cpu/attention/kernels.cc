@@ -19,7 +19,7 @@ const Routines& RoutinesOf(KernelSet kernels) {
     return PlainRoutines();
   }
   const bool is_wide =
-      kernels == KernelSet::kOneDnn && __builtin_cpu_supports("avx512dq");
+      kernels != KernelSet::kAvx2 && __builtin_cpu_supports("avx512dq");
   return is_wide ? Avx512Routines() : Avx2Routines();
 }
 

@@ -67,6 +67,7 @@ PrimitivePlan ConvPlan(const KernelRequest& request) {
       request.type == fused::kConvOp || request.type == fused::kConvTransposeOp;
   const fused::View image = ImageView(op.inputs[0].shape, channels_last);
   const fused::View result = ImageView(op.outputs[0].shape, channels_last);
+  const ProductTypes types = ProductTypes::Of(op);
   PrimitivePlan plan{
       .arguments = {{DNNL_ARG_SRC, 0}},
       .weights =
@@ -74,6 +75,7 @@ PrimitivePlan ConvPlan(const KernelRequest& request) {
       .packs_weights = request.is_weight[1],
       .epilogue = fused::Epilogue::Read(op.attrs),
       .result = result,
+      .types = types,
       .flops = 2 * (transposed ? op.inputs : op.outputs)[0].num_elements() *
                (op.inputs[1].num_elements() / op.inputs[1].shape[0])};
   Desc bias;
@@ -90,7 +92,7 @@ PrimitivePlan ConvPlan(const KernelRequest& request) {
     --gaps[d];
     after[d] -= output_padding[d];
   }
-  plan.describe = [=, weights = AnyLayout(plan.weights->shape),
+  plan.describe = [=, weights = AnyLayout(plan.weights->shape, types.operands),
                    strides = op.attrs.IntList("strides"),
                    before = op.attrs.IntList("pads_before")](
                       auto* desc, auto engine, auto attributes) {
@@ -98,22 +100,33 @@ PrimitivePlan ConvPlan(const KernelRequest& request) {
                        : dnnl_convolution_forward_primitive_desc_create)(
         desc, engine, dnnl_forward_inference,
         transposed ? dnnl_deconvolution_direct : dnnl_convolution_direct,
-        Describe(image).get(), weights.get(), bias.get(),
-        Describe(result).get(), strides.data(), gaps.data(), before.data(),
-        after.data(), attributes);
+        Describe(image, types.operands).get(), weights.get(), bias.get(),
+        Describe(result, types.result).get(), strides.data(), gaps.data(),
+        before.data(), after.data(), attributes);
   };
   return plan;
 }
 
+// With the strides that oneDNN expects where a size is 1.
+Desc DescribeMatrix(const fused::View& view, DataType dtype) {
+  const auto stride = [&](int along) {
+    return view.shape[along] == 1 ? view.shape[1 - along] : view.strides[along];
+  };
+  return Describe(
+      {view.shape, view.IsRowMajor() ? Ints{stride(0), 1} : Ints{1, stride(1)}},
+      dtype);
+}
+
 // oneDNN would pick another layout for a single row, and steps of two sizes,
 // such as those that generate, would then each keep a copy of the weights.
-Desc LayoutForAnyRows(const Shape& weights) {
+Desc LayoutForAnyRows(const Shape& weights, DataType dtype) {
   constexpr int64_t kRows = 256;
   return PickedLayout({.describe = [&](auto* desc, auto engine,
                                        auto attributes) {
     return dnnl_matmul_primitive_desc_create(
-        desc, engine, Describe(fused::View::Dense({kRows, weights[0]})).get(),
-        AnyLayout(weights).get(), nullptr,
+        desc, engine,
+        Describe(fused::View::Dense({kRows, weights[0]}), dtype).get(),
+        AnyLayout(weights, dtype).get(), nullptr,
         Describe(fused::View::Dense({kRows, weights[1]})).get(), attributes);
   }});
 }
@@ -124,36 +137,40 @@ std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
   return MakePrimitiveKernel(ConvPlan(request));
 }
 
-std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
-                                         const fused::View& b,
-                                         const fused::Epilogue& epilogue) {
+std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request,
+                                   const fused::View& a, const fused::View& b,
+                                   bool packs) {
   const fused::View result = fused::View::Dense({a.rows(), b.columns()});
+  const ProductTypes types = ProductTypes::Of(request.op);
   PrimitivePlan plan{.arguments = {{DNNL_ARG_SRC, 0, a.offset}},
-                     .weights = b,
-                     .packs_weights = true,
-                     .epilogue = epilogue,
+                     .epilogue = fused::Epilogue::Read(request.op.attrs),
                      .result = result,
+                     .types = types,
                      .flops = 2 * a.rows() * a.columns() * b.columns()};
   Desc bias;
-  if (epilogue.bias != 0) {
+  if (plan.epilogue.bias != 0) {
     bias = Describe(fused::View::Dense({1, b.columns()}));
-    plan.arguments.push_back({DNNL_ARG_BIAS, epilogue.bias});
+    plan.arguments.push_back({DNNL_ARG_BIAS, plan.epilogue.bias});
   }
-  const fused::View left = {a.shape,
-                            {a.rows() == 1 ? a.columns() : a.row_stride(), 1}};
-  const auto describe = [=](const Desc& weights) {
-    return [=](auto* desc, auto engine, auto attributes) {
+  const auto make = [&](const Desc& weights) {
+    plan.describe = [=, left = DescribeMatrix(a, types.operands)](
+                        auto* desc, auto engine, auto attributes) {
       return dnnl_matmul_primitive_desc_create(
-          desc, engine, Describe(left).get(), weights.get(), bias.get(),
-          Describe(result).get(), attributes);
+          desc, engine, left.get(), weights.get(), bias.get(),
+          Describe(result, types.result).get(), attributes);
     };
+    return MakePrimitiveKernel(plan);
   };
-  if (const Desc shared = LayoutForAnyRows(b.shape)) {
-    plan.describe = describe(shared);
-    if (auto kernel = MakePrimitiveKernel(plan)) return kernel;
+  if (!packs) {
+    plan.arguments.push_back({DNNL_ARG_WEIGHTS, 1, b.offset});
+    return make(DescribeMatrix(b, types.operands));
   }
-  plan.describe = describe(AnyLayout(b.shape));
-  return MakePrimitiveKernel(plan);
+  plan.weights = b;
+  plan.packs_weights = true;
+  if (const Desc shared = LayoutForAnyRows(b.shape, types.operands)) {
+    if (auto kernel = make(shared)) return kernel;
+  }
+  return make(AnyLayout(b.shape, types.operands));
 }
 
 std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request) {

@@ -5,21 +5,22 @@
 
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/request.h"
-#include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
 
-// These take float32 tensors that are not empty. They give null for what oneDNN
-// cannot do, or can do only with a reference implementation.
+// These take tensors that are not empty, in float32 or as the fused products
+// do. They give null for what oneDNN cannot do, or can do only with a reference
+// implementation.
 
 namespace regatta::cpu::onednn {
 
 // For conv and conv_transpose, with channels first or last.
 std::unique_ptr<Kernel> MakeConv(const KernelRequest& request);
 
-// The product of two matrices: `a` is row-major, and `b` is a weight.
-std::unique_ptr<Kernel> MakePackedMatmul(const fused::View& a,
-                                         const fused::View& b,
-                                         const fused::Epilogue& epilogue);
+// The product of two matrices, which are views of the request's operands. With
+// `packs`, `a` is row-major and `b` is a weight.
+std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request,
+                                   const fused::View& a, const fused::View& b,
+                                   bool packs);
 
 std::unique_ptr<Kernel> MakeLayerNorm(const KernelRequest& request);
 std::unique_ptr<Kernel> MakeBatchNorm(const KernelRequest& request);

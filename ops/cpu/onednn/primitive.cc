@@ -45,6 +45,14 @@ absl::Status Check(dnnl_status_t status) {
       absl::StrCat("oneDNN failed: ", dnnl_status2str(status)));
 }
 
+dnnl_data_type_t TypeOf(DataType dtype) {
+  return dtype == DataType::kBFloat16 ? dnnl_bf16 : dnnl_f32;
+}
+
+const std::byte* ElementAt(const Tensor& tensor, int64_t index) {
+  return tensor.bytes() + index * SizeOf(tensor.dtype());
+}
+
 dnnl_engine_t Engine() {
   static dnnl_engine* const engine = [] {
     dnnl_engine_t created = nullptr;
@@ -155,19 +163,22 @@ struct Choice {
 };
 
 // Moves as much of `choice.rest` as it can into post-ops.
-void AppendPostOps(const fused::View& result, dnnl_post_ops_t post_ops,
+void AppendPostOps(const PrimitivePlan& plan, dnnl_post_ops_t post_ops,
                    Choice& choice) {
+  const fused::View& result = plan.result;
   fused::Epilogue& rest = choice.rest;
   const auto append = [&](dnnl_alg_kind_t kind, int& operand,
-                          const fused::View& view) {
-    if (operand == 0) return;
+                          const Desc& memory) {
     choice.arguments.push_back(
         {DNNL_ARG_ATTR_MULTIPLE_POST_OP(dnnl_post_ops_len(post_ops)) |
              DNNL_ARG_SRC_1,
          std::exchange(operand, 0)});
-    dnnl_post_ops_append_binary(post_ops, kind, Describe(view).get());
+    dnnl_post_ops_append_binary(post_ops, kind, memory.get());
   };
-  append(dnnl_binary_add, rest.residual, result);
+  if (rest.residual != 0) {
+    append(dnnl_binary_add, rest.residual,
+           Describe(result, plan.types.residual));
+  }
   if (const auto post_op = PostOpOf(rest.activation)) {
     dnnl_post_ops_append_eltwise(post_ops, post_op->kind, post_op->alpha,
                                  post_op->beta);
@@ -177,8 +188,17 @@ void AppendPostOps(const fused::View& result, dnnl_post_ops_t post_ops,
     return;
   Shape channels(result.rank(), 1);
   channels[1] = result.shape[1];
-  append(dnnl_binary_mul, rest.scale, fused::View::Dense(channels));
-  append(dnnl_binary_add, rest.shift, fused::View::Dense(channels));
+  const Desc columns = Describe(fused::View::Dense(channels));
+  append(dnnl_binary_mul, rest.scale, columns);
+  append(dnnl_binary_add, rest.shift, columns);
+}
+
+// Our second pass reads and writes only float32.
+bool CanFinish(const fused::Epilogue& rest, const ProductTypes& types) {
+  if (rest.residual != 0 && types.residual != DataType::kFloat32) return false;
+  return types.result == DataType::kFloat32 ||
+         (rest.residual == 0 && rest.scale == 0 &&
+          rest.activation.kind == fused::Activation::Kind::kNone);
 }
 
 std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
@@ -187,12 +207,13 @@ std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
   const auto attributes = NewAttributes();
   if (with_post_ops) {
     const auto post_ops = Own(dnnl_post_ops_destroy, dnnl_post_ops_create);
-    AppendPostOps(plan.result, post_ops.get(), choice);
+    AppendPostOps(plan, post_ops.get(), choice);
     if (dnnl_primitive_attr_set_post_ops(attributes.get(), post_ops.get()) !=
         dnnl_success) {
       return std::nullopt;
     }
   }
+  if (!CanFinish(choice.rest, plan.types)) return std::nullopt;
   choice.desc = Own(dnnl_primitive_desc_destroy, plan.describe, Engine(),
                     attributes.get());
   if (choice.desc == nullptr) return std::nullopt;
@@ -210,12 +231,13 @@ std::optional<Choice> Choose(const PrimitivePlan& plan, bool with_post_ops) {
 // The reorder of a plan's weights to the layout that `desc` wants.
 class WeightReorder {
  public:
-  WeightReorder(const fused::View& view, const PrimitiveDesc& desc)
+  WeightReorder(const fused::View& view, DataType dtype,
+                const PrimitiveDesc& desc)
       : view_(view),
         desc_(Own(dnnl_primitive_desc_destroy,
-                  dnnl_reorder_primitive_desc_create, Describe(view).get(),
-                  Engine(), LayoutOf(desc, DNNL_ARG_WEIGHTS), Engine(),
-                  nullptr)) {}
+                  dnnl_reorder_primitive_desc_create,
+                  Describe(view, dtype).get(), Engine(),
+                  LayoutOf(desc, DNNL_ARG_WEIGHTS), Engine(), nullptr)) {}
 
   bool exists() const { return desc_ != nullptr; }
   int64_t bytes() const { return BytesOf(desc_, DNNL_ARG_TO); }
@@ -235,7 +257,7 @@ class WeightReorder {
       call_ = Call::Create(desc_, {DNNL_ARG_FROM, DNNL_ARG_TO});
       if (call_ == nullptr) return Check(dnnl_runtime_error);
     }
-    return call_->Run({weights.data<float>() + view_.offset, to});
+    return call_->Run({ElementAt(weights, view_.offset), to});
   }
 
  private:
@@ -277,8 +299,7 @@ class PrimitiveKernel : public Kernel {
                    std::byte* scratch) override {
     buffers_.clear();
     for (const Argument& argument : choice_.arguments) {
-      buffers_.push_back(inputs[argument.operand].data<float>() +
-                         argument.offset);
+      buffers_.push_back(ElementAt(inputs[argument.operand], argument.offset));
     }
     buffers_.push_back(outputs[0].bytes());
     buffers_.push_back(scratch);
@@ -290,7 +311,7 @@ class PrimitiveKernel : public Kernel {
       buffers_.push_back(inputs[1].bytes());
     }
     REGATTA_RETURN_IF_ERROR(call_->Run(buffers_));
-    if (plan_.result.rank() > 0) {
+    if (plan_.result.rank() > 0 && plan_.types.result == DataType::kFloat32) {
       const int64_t width = plan_.result.shape[1];
       avx2::ApplyEpilogueInParallel(
           choice_.rest.activation, choice_.rest.Operands(inputs),
@@ -312,19 +333,24 @@ class PrimitiveKernel : public Kernel {
 
 }  // namespace
 
-Desc Describe(const fused::View& view) {
+ProductTypes ProductTypes::Of(const ops::OpView& op) {
+  const int residual = fused::Epilogue::Read(op.attrs).residual;
+  return {op.inputs[0].dtype, op.inputs[residual].dtype, op.outputs[0].dtype};
+}
+
+Desc Describe(const fused::View& view, DataType dtype) {
   // A stride means nothing where the size is 1, but oneDNN checks it.
   Ints strides = view.strides;
   for (int d = 0; d < view.rank(); ++d) {
     if (view.shape[d] == 1) strides[d] = std::max<int64_t>(strides[d], 1);
   }
   return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_strides,
-             view.rank(), view.shape.data(), dnnl_f32, strides.data());
+             view.rank(), view.shape.data(), TypeOf(dtype), strides.data());
 }
 
-Desc AnyLayout(const Shape& shape) {
+Desc AnyLayout(const Shape& shape, DataType dtype) {
   return Own(dnnl_memory_desc_destroy, dnnl_memory_desc_create_with_tag,
-             static_cast<int>(shape.size()), shape.data(), dnnl_f32,
+             static_cast<int>(shape.size()), shape.data(), TypeOf(dtype),
              dnnl_format_tag_any);
 }
 
@@ -348,7 +374,8 @@ std::unique_ptr<Kernel> MakePrimitiveKernel(const PrimitivePlan& plan) {
   std::optional<WeightReorder> reorder;
   if (plan.weights) {
     names.push_back(DNNL_ARG_WEIGHTS);
-    if (!reorder.emplace(*plan.weights, choice->desc).exists()) return nullptr;
+    reorder.emplace(*plan.weights, plan.types.operands, choice->desc);
+    if (!reorder->exists()) return nullptr;
   }
   std::unique_ptr<Call> call = Call::Create(choice->desc, names);
   if (call == nullptr) return nullptr;

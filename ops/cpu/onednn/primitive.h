@@ -9,8 +9,10 @@
 #include <optional>
 #include <vector>
 
+#include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "ops/cpu/kernel.h"
+#include "ops/defs/op_def.h"
 #include "ops/rewrite/fused_ops.h"
 #include "ops/rewrite/view.h"
 
@@ -18,10 +20,20 @@
 
 namespace regatta::cpu::onednn {
 
-// Of float32 memory. Null if oneDNN refuses it, and then so it does the op.
+// Of float32 or bfloat16 memory, without a view's offset. Null if oneDNN
+// refuses it, and then so it does the op.
 using Desc = std::shared_ptr<dnnl_memory_desc>;
-Desc Describe(const fused::View& view);  // Without its offset.
-Desc AnyLayout(const Shape& shape);
+Desc Describe(const fused::View& view, DataType dtype = DataType::kFloat32);
+Desc AnyLayout(const Shape& shape, DataType dtype);
+
+// Those of a product's tensors that may be bfloat16.
+struct ProductTypes {
+  static ProductTypes Of(const ops::OpView& op);
+
+  DataType operands = DataType::kFloat32;
+  DataType residual = DataType::kFloat32;
+  DataType result = DataType::kFloat32;
+};
 
 struct Argument {
   int name = 0;  // Such as DNNL_ARG_SRC.
@@ -46,6 +58,7 @@ struct PrimitivePlan {
   // with dimension 1 last in memory.
   fused::Epilogue epilogue;
   fused::View result;
+  ProductTypes types;
 
   bool in_place = false;
   int64_t flops = 0;

@@ -1,0 +1,63 @@
+#include "ops/rewrite/bfloat16.h"
+
+#include "framework/base/data_type.h"
+#include "ops/rewrite/target.h"
+
+namespace regatta::rewrite {
+namespace {
+
+// Other rewrites put a few reshapes and transposes after a cast.
+constexpr int kMostMoves = 4;
+
+bool IsBFloat16(const Editor& editor, ir::ValueId value) {
+  return editor.TypeOf(value).dtype == DataType::kBFloat16;
+}
+
+bool WasBFloat16(const Editor& editor, ir::ValueId value) {
+  for (int moves = 0; moves < kMostMoves; ++moves) {
+    const ir::Op* op = editor.ProducerOf(value);
+    if (op == nullptr || (op->type != "reshape" && op->type != "transpose")) {
+      break;
+    }
+    value = op->inputs[0];
+  }
+  return BFloat16Behind(editor, value) != ir::kNoValue;
+}
+
+}  // namespace
+
+bool MultipliesBFloat16(const Editor& editor, const ir::Op& product) {
+  return editor.target().kernels == KernelSet::kBFloat16 &&
+         WasBFloat16(editor, product.inputs[0]) &&
+         WasBFloat16(editor, product.inputs[1]);
+}
+
+ir::ValueId BFloat16Behind(const Editor& editor, ir::ValueId value) {
+  const ir::Op* op = editor.ProducerOf(value);
+  return op != nullptr && op->type == "cast" &&
+                 IsBFloat16(editor, op->inputs[0])
+             ? op->inputs[0]
+             : ir::kNoValue;
+}
+
+ir::ValueId AsBFloat16(Editor& editor, ir::ValueId value) {
+  const ir::ValueId narrow = BFloat16Behind(editor, value);
+  if (narrow != ir::kNoValue) return narrow;
+  const ir::Op* op = editor.ProducerOf(value);
+  if (op != nullptr && op->type == "reshape") {
+    const ir::ValueId whole = BFloat16Behind(editor, op->inputs[0]);
+    if (whole != ir::kNoValue)
+      return editor.Reshape(whole, editor.ShapeOf(value));
+  }
+  return editor.Emit("cast", {value}, {{"dtype", DataType::kBFloat16}});
+}
+
+const ir::Op* RoundingOf(const Editor& editor, ir::ValueId value) {
+  const ir::Op* reader = editor.SoleReaderOf(value);
+  return reader != nullptr && reader->type == "cast" &&
+                 IsBFloat16(editor, reader->outputs[0])
+             ? reader
+             : nullptr;
+}
+
+}  // namespace regatta::rewrite
