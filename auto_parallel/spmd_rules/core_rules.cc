@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/strings/strip.h"
 #include "auto_parallel/spmd_rules/rule_def.h"
 #include "framework/base/status_macros.h"
+#include "ops/defs/attention.h"
 #include "ops/defs/example.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/registry.h"
@@ -20,6 +22,37 @@
 namespace regatta::spmd {
 namespace {
 
+using Slots = std::vector<std::string_view>;
+
+const RuleDef& RuleFor(const ops::OpDef& def);
+
+// Its attribute "with" says which operands it has.
+Slots SlotsOfAttention(const ir::Attrs& attrs) {
+  using Operands = ops::AttentionOperands<std::string_view>;
+  const Operands named = {.q = "q",
+                          .k = "k",
+                          .v = "v",
+                          .bias = "bias",
+                          .mask = "#condition",
+                          .key_mask = "#condition"};
+  const ops::AttentionOperandSet set = ops::ReadAttentionOperands(attrs);
+  Slots slots;
+  for (size_t i = 0; i < set.size(); ++i) {
+    if (!set[i]) continue;
+    slots.push_back((named.*Operands::Fields()[i]).value_or("#integers"));
+  }
+  return slots;
+}
+
+// One for each of `count` operands.
+Slots SlotsOfCall(const ops::OpDef& def, size_t count, const ir::Attrs& attrs) {
+  Slots slots = absl::StrSplit(RuleFor(def).inputs, ' ');
+  if (def.type == ops::kAttentionOp) slots = SlotsOfAttention(attrs);
+  const std::string_view last = slots.back();
+  slots.resize(count, last);
+  return slots;
+}
+
 Described CoreOp(const OpCall& call) {
   ir::Attrs attrs = call.attrs;
   if (!attrs.String("dtype").empty()) {
@@ -27,21 +60,29 @@ Described CoreOp(const OpCall& call) {
                              ParseDataType(attrs.String("dtype")));
     attrs.Set("dtype", dtype);
   }
-  return CoreSignature(call.name, call.PresentInputs(), attrs);
+  REGATTA_ASSIGN_OR_RETURN(
+      Description description,
+      Described(CoreSignature(call.name, call.PresentInputs(), attrs)));
+  description.slots =
+      SlotsOfCall(*ops::FindOp(call.name), call.inputs.size(), attrs);
+  return description;
 }
 
 // The op's inputs as RuleDef spells them. Its examples show which can be
 // floats.
 std::string SlotsOf(const ops::OpDef& def) {
+  if (def.type == ops::kAttentionOp) return "q k v...";
   if (def.properties.picks != ops::Picks::kNothing) {
     return def.properties.kind == ops::OpKind::kGather ? "x #indices"
                                                        : "x #indices updates";
   }
   constexpr int kExamples = 32;
   std::vector<std::string_view> slots;
+  size_t fewest = SIZE_MAX;
   ops::ExampleSource source(0);
   for (int draw = 0; def.example && draw < kExamples; ++draw) {
     const std::vector<Tensor> operands = def.example(source).inputs;
+    fewest = std::min(fewest, operands.size());
     slots.resize(std::max(slots.size(), operands.size()), "#condition");
     for (size_t i = 0; i < operands.size(); ++i) {
       if (slots[i] == "x" || operands[i].dtype() == DataType::kBool) continue;
@@ -49,10 +90,14 @@ std::string SlotsOf(const ops::OpDef& def) {
     }
   }
   if (slots.empty()) return "x...";
-  // The last is a list, since the op's `infer` checks the count.
-  while (slots.size() > 1 && slots.back() == slots[slots.size() - 2]) {
-    slots.pop_back();
+  const auto ends_alike = [&] {
+    return slots.size() > 1 && slots.back() == slots[slots.size() - 2];
+  };
+  if (fewest < slots.size() && !ends_alike()) {
+    return absl::StrJoin(slots, " ") + "?";
   }
+  // The last is a list, since the op's `infer` checks the count.
+  while (ends_alike()) slots.pop_back();
   return absl::StrJoin(slots, " ") + "...";
 }
 
@@ -95,12 +140,10 @@ absl::StatusOr<ops::Signature> CoreSignature(std::string_view type,
                                              absl::Span<const Shape> inputs,
                                              const ir::Attrs& attrs) {
   const ops::OpDef& def = *ops::FindOp(type);
-  const std::vector<std::string_view> slots =
-      absl::StrSplit(RuleFor(def).inputs, ' ');
+  const Slots slots = SlotsOfCall(def, inputs.size(), attrs);
   std::vector<TensorType> operands;
   for (const Shape& shape : inputs) {
-    const size_t slot = std::min(operands.size(), slots.size() - 1);
-    operands.push_back({DtypeOfSlot(slots[slot]), shape});
+    operands.push_back({DtypeOfSlot(slots[operands.size()]), shape});
   }
   REGATTA_ASSIGN_OR_RETURN(const std::vector<TensorType> results,
                            def.infer(operands, attrs));

@@ -120,9 +120,8 @@ Described DescribeCall(const RuleDef& def, OpCall call) {
   REGATTA_ASSIGN_OR_RETURN(call.attrs, WithDefaults(def, call.attrs));
   REGATTA_ASSIGN_OR_RETURN(Description description, def.describe(call));
   description.signature.operands.resize(count);
-  description.slots.assign(
-      slots.begin(),
-      slots.begin() + std::ssize(description.signature.operands));
+  if (description.slots.empty()) description.slots = slots;
+  description.slots.resize(count);
   return description;
 }
 
@@ -158,7 +157,7 @@ Described GradientWithInputs(const RuleDef& def, std::string_view name,
     return Refuse("input ", count + i, " is the gradient of output ",
                   results[i], ", so it must be ", ShapeToString(shape));
   }
-  REGATTA_ASSIGN_OR_RETURN(const Words slots, SlotsFor(def, count));
+  const Words& slots = forward.slots;
   std::vector<int> operands;
   for (int i = 0; i < count; ++i) {
     if (inputs[i] && !slots[i].starts_with('#')) operands.push_back(i);
