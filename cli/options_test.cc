@@ -35,6 +35,7 @@ TEST(OptionsTest, KeywordsAreTheFlagsButForFilesAndReports) {
     Caller command;
     Caller function;
     std::set<std::string_view> only_flags;
+    std::set<std::string_view> only_keywords;
   } cases[] = {
       {kPlanCommand, kPythonPlan, {"out", "html", "json"}},
       {kGenerateCommand, kPythonGenerate, {"inputs", "json"}},
@@ -44,10 +45,15 @@ TEST(OptionsTest, KeywordsAreTheFlagsButForFilesAndReports) {
         "json"}},
       {kTrainCommand,
        kPythonTrain,
-       {"data", "export", "export_outputs", "profile", "trace", "json"}},
+       {"data", "export", "export_outputs", "export_adapter", "export_dtype",
+        "profile", "trace", "json"},
+       {"shape"}},
   };
-  for (const auto& [command, function, only_flags] : cases) {
+  for (const auto& [command, function, only_flags, only_keywords] : cases) {
     std::set<std::string_view> names = NamesOf(function);
+    for (const std::string_view name : only_keywords) {
+      EXPECT_EQ(names.erase(name), 1) << name;
+    }
     for (const std::string_view name : only_flags) {
       EXPECT_TRUE(names.insert(name).second) << name;
     }

@@ -65,6 +65,7 @@ absl::StatusOr<StepPlan> PlanFrom(const Model& model, const PlanFile& file,
                                   PlanOptions options = {}) {
   options.file = file;
   options.train = file.loss.has_value();
+  options.fused_attention = file.pricing.fused_attention;
   REGATTA_ASSIGN_OR_RETURN(Planner planner, Planner::Create(model, options));
   REGATTA_ASSIGN_OR_RETURN(const auto shapes, RequestedShapes(model, options));
   REGATTA_ASSIGN_OR_RETURN(SegmentPlan plan, planner.Plan(shapes));
@@ -453,6 +454,7 @@ TEST(PlanFileTest, RecomputedOpsAreListedUntilThePolicyIsEdited) {
     return PlanFrom(model, PlanFromJson(text).value()).value();
   };
   const std::string written = R"({"version": 3, "mesh": "2", "batch": 2,
+                                  "pricing": {"fused_attention": false},
                                   "training": {"recompute": "selective"}})";
   PlanFile file = StorePlan(plan(written));
   // As if the policy had chosen less when the plan was saved.
@@ -466,6 +468,20 @@ TEST(PlanFileTest, RecomputedOpsAreListedUntilThePolicyIsEdited) {
         text, {{R"("recompute": "selective")", R"("recompute": "full")"}}));
   };
   EXPECT_EQ(full(saved).recomputed, full(written).recomputed);
+}
+
+TEST(PlanFileTest, AFileThatListsOpsKeepsTheOpsThatItWasWrittenFor) {
+  const Model model = TinyDecoder(models::Family::kGpt);
+  const auto recognized = [&](const std::string& more) {
+    const std::string text = R"({"version": 2, "mesh": "2", "batch": 2)" + more;
+    return StorePlan(PlanFrom(model, PlanFromJson(text).value()).value())
+        .recognized;
+  };
+  EXPECT_EQ(recognized("}"), std::vector<std::string>{"attention"});
+  // With recognition, this name is that of the op `attention`.
+  EXPECT_TRUE(recognized(R"(, "ops": [{"names": ["transpose_3.out"],
+      "reads": ["[x,_,_,_]"], "gives": ["[x,_,_,_]"]}]})")
+                  .empty());
 }
 
 TEST(PlanFileTest, ADeepModelsPlanIsNoLonger) {
