@@ -72,8 +72,11 @@ TEST(SessionTest, LaterSizesKeepTheSearchedWeights) {
 TEST(SessionTest, AnOpRunsOnItsAnnotatedStream) {
   SessionOptions options{.plan = {.request = {*ProcessMesh::Parse("1")}},
                          .ranks = {.profile = true}};
+  options.plan.fused_attention = false;
   ASSERT_OK_AND_ASSIGN(const SegmentPlan plain,
                        TinyGpt(options).Compile(kShapes));
+  // The annotation alone keeps attention as plain ops.
+  options.plan.fused_attention.reset();
   const std::string name = std::ranges::find(plain.step.module().function.ops,
                                              "softmax", &ir::Op::type)
                                ->origin->name;
