@@ -58,13 +58,14 @@ def masked_attention(m, h):
     scores = paddle.matmul(q * size**-0.5, k.transpose([0, 2, 3, 1]))
     places = paddle.arange(m.T)
     distance = places.unsqueeze(1) - places.unsqueeze(0)
-    shown = paddle.logical_and(distance >= 0, distance < m.choose(2, m.T))
+    is_near = (distance < m.choose(2, m.T)).astype("float32")
+    shown = (distance >= 0).astype("float32") * is_near
     if m.choose(False, True):
-        shown = paddle.logical_and(shown, m.mask.unsqueeze([1, 2]) > 0)
+        shown = shown * (m.mask.unsqueeze([1, 2]) > 0).astype("float32")
     if m.choose(False, True):
-        scores = scores + (shown.astype("float32") - 1) * 1e30
+        scores = scores + (shown - 1) * 1e30
     else:
-        scores = paddle.where(shown, scores, paddle.full_like(scores, -1e4))
+        scores = paddle.where(shown > 0, scores, paddle.full_like(scores, -1e4))
     mixed = paddle.matmul(F.softmax(scores), v.transpose([0, 2, 1, 3]))
     return h + mixed.transpose([0, 2, 1, 3]).reshape([-1, m.T, m.D])
 
