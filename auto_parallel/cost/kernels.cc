@@ -150,6 +150,11 @@ class Charger {
       kernel.is_half = piece.op != nullptr &&
                        fused::IsFusedOp(piece.op->type) &&
                        IsHalf(step_.function.TypeOf(piece.values[0]).dtype);
+      if (kernel.is_half && piece.op->type != fused::kMatmulOp) {
+        // A convolution may have gained a channel of zeros.
+        kernel.flops *= Elements(step_.function, piece.values[1]) /
+                        Elements(sources_, source.inputs[1]);
+      }
     }
     if (ops::IsAttentionPass(source)) {
       kernel.accesses.push_back(

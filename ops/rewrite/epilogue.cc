@@ -32,23 +32,28 @@ struct Chain {
   ir::ValueId residual = ir::kNoValue;
   fused::Activation activation;
   std::vector<ColumnStep> after;
+  std::vector<const ir::Op*> ops;  // All of them.
   const ir::Op* last = nullptr;
 };
 
+// Where a scale that comes before the activation may go.
+enum class Scales : uint8_t { kIntoWeights, kLast };
+
 class ChainMatcher {
  public:
-  ChainMatcher(Editor& editor, const ir::Op& product)
+  ChainMatcher(const Editor& editor, const ir::Op& product, Scales scales)
       : editor_(editor),
         chain_{.last = &product},
-        can_scale_(editor.IsWeight(product.inputs[1])) {}
+        scales_last_(scales == Scales::kLast),
+        can_scale_(!scales_last_ && editor.IsWeight(product.inputs[1])) {}
 
-  // Absorbs the ops that it matches.
   Chain Match() {
     bool activated = TakeActivation();
     while (!activated && (TakeReshape() || TakeResidualOrStep())) {
       activated = TakeActivation();
     }
-    while (activated && TakeStep(chain_.after, /*can_scale=*/true)) {
+    while ((activated || scales_last_) &&
+           TakeStep(chain_.after, /*can_scale=*/true)) {
     }
     return chain_;
   }
@@ -57,7 +62,7 @@ class ChainMatcher {
   ir::ValueId value() const { return chain_.last->outputs[0]; }
 
   bool Take(const ir::Op& op) {
-    editor_.Absorb(op);
+    chain_.ops.push_back(&op);
     chain_.last = &op;
     return true;
   }
@@ -128,8 +133,9 @@ class ChainMatcher {
     return true;
   }
 
-  Editor& editor_;
+  const Editor& editor_;
   Chain chain_;
+  bool scales_last_;
   bool can_scale_;
 };
 
@@ -217,24 +223,45 @@ ir::Attrs ReadThroughViews(const Editor& editor, const ir::Op& matmul,
   return attrs;
 }
 
-// Whether the fused op reads bfloat16. Its kernel takes no batch of matrices. A
-// scale that joins the weights is rounded with them, which a result that stays
-// in float32 would show.
-bool IsNarrow(const Editor& editor, const ir::Op& product, const Chain& chain) {
+// Whether the fused op reads bfloat16. Its kernel takes no batch of matrices.
+bool IsNarrow(const Editor& editor, const ir::Op& product) {
   if (!MultipliesBFloat16(editor, product)) return false;
-  if (product.type == "matmul" &&
-      (editor.TypeOf(product.inputs[1]).rank() != 2 ||
-       (editor.TypeOf(product.inputs[0]).rank() != 2 &&
-        product.attrs.Bool("transpose_a")))) {
-    return false;
+  return product.type != "matmul" ||
+         (editor.TypeOf(product.inputs[1]).rank() == 2 &&
+          (editor.TypeOf(product.inputs[0]).rank() == 2 ||
+           !product.attrs.Bool("transpose_a")));
+}
+
+// The kernel takes channels in pairs, and an image often has three.
+void PairChannels(Editor& editor, const ir::Op& conv, ir::ValueIds& inputs) {
+  const Shape image = editor.ShapeOf(inputs[0]);
+  if (conv.attrs.Int("groups") != 1 || image.back() % 2 == 0) return;
+  const size_t axes[] = {image.size() - 1,
+                         conv.type == fused::kConvOp ? 1U : 0U};
+  for (int i = 0; i < 2; ++i) {
+    const Ints zeros(image.size(), 0);
+    Ints after = zeros;
+    after[axes[i]] = 1;
+    inputs[i] =
+        editor.Emit("pad", {inputs[i]}, {{"before", zeros}, {"after", after}});
   }
-  return RoundingOf(editor, chain.last->outputs[0]) != nullptr ||
-         std::ranges::none_of(chain.before, &ColumnStep::scales);
+}
+
+Chain AbsorbChain(Editor& editor, const ir::Op& product, bool is_narrow) {
+  Chain chain = ChainMatcher(editor, product, Scales::kIntoWeights).Match();
+  // A scale that joins narrow weights is rounded with them, which a result that
+  // stays in float32 would show.
+  if (is_narrow && RoundingOf(editor, chain.last->outputs[0]) == nullptr &&
+      std::ranges::any_of(chain.before, &ColumnStep::scales)) {
+    chain = ChainMatcher(editor, product, Scales::kLast).Match();
+  }
+  for (const ir::Op* op : chain.ops) editor.Absorb(*op);
+  return chain;
 }
 
 void Fuse(Editor& editor, const ir::Op& product) {
-  const Chain chain = ChainMatcher(editor, product).Match();
-  const bool is_narrow = IsNarrow(editor, product, chain);
+  const bool is_narrow = IsNarrow(editor, product);
+  const Chain chain = AbsorbChain(editor, product, is_narrow);
   const ir::Op* rounding =
       is_narrow ? RoundingOf(editor, chain.last->outputs[0]) : nullptr;
   const ir::Op& last = rounding != nullptr ? *rounding : *chain.last;
@@ -275,6 +302,7 @@ void Fuse(Editor& editor, const ir::Op& product) {
     inputs[i] = AsBFloat16(editor, inputs[i]);
   }
   const bool is_matmul = product.type == "matmul";
+  if (is_narrow && !is_matmul) PairChannels(editor, product, inputs);
   ir::Attrs attrs = is_matmul
                         ? ReadThroughViews(editor, product, is_narrow, inputs)
                         : product.attrs;

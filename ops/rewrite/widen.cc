@@ -31,6 +31,10 @@ bool IsSmooth(const ir::Op& op) {
   return ops::PropertiesOf(op).sensitivity == ops::Sensitivity::kSmooth;
 }
 
+// What the importer makes the gates of silu and hard_swish from.
+constexpr std::string_view kGateOps[] = {"sigmoid", "add", "mul", "max", "min"};
+constexpr int kLongestGate = 4;
+
 class Widener {
  public:
   Widener(ir::Function& function, bool skip_roundings, bool multiplies_bfloat16)
@@ -45,6 +49,7 @@ class Widener {
   }
 
   void Widen() {
+    if (skip_roundings_) FindMoreToSkip();
     for (ir::Op& op : std::exchange(function_.ops, {})) {
       for (ir::ValueId& input : op.inputs) input = same_[input];
       if (op.type == "cast" && HasHalves(op.inputs[0]) &&
@@ -71,6 +76,52 @@ class Widener {
     return IsHalf(function_.TypeOf(value).dtype);
   }
 
+  // Finds the roundings that would only keep an activation out of a product.
+  void FindMoreToSkip() {
+    std::vector<const ir::Op*> producers(function_.values.size());
+    const auto made_by = [&](ir::ValueId value, std::string_view type) {
+      const ir::Op* op = producers[value];
+      return op != nullptr && op->type == type ? op : nullptr;
+    };
+    for (const ir::Op& op : function_.ops) {
+      for (const ir::ValueId output : op.outputs) producers[output] = &op;
+      if (op.type == "mul" && HasHalves(op.inputs[0])) {
+        for (const int side : {0, 1}) {
+          // x * gate(x) is one use.
+          const ir::ValueId x = op.inputs[side];
+          if (uses_[x] == 2 && IsGateOf(x, op.inputs[1 - side], producers))
+            uses_[x] = 1;
+        }
+      } else if (op.type == "cast" && HasHalves(op.outputs[0]) &&
+                 function_.TypeOf(op.inputs[0]).dtype == DataType::kFloat32) {
+        // A batch norm of halves comes widened, for its float32 parameters.
+        const ir::Op* norm = made_by(op.inputs[0], "batch_norm");
+        const ir::Op* cast = norm ? made_by(norm->inputs[0], "cast") : nullptr;
+        if (cast != nullptr && HasHalves(cast->inputs[0]))
+          unrounded_[op.outputs[0]] = op.inputs[0];
+      }
+    }
+  }
+
+  bool IsGateOf(ir::ValueId x, ir::ValueId gate,
+                const std::vector<const ir::Op*>& producers) const {
+    for (int length = 0; length < kLongestGate; ++length) {
+      const ir::Op* op = producers[gate];
+      if (op == nullptr || uses_[gate] != 1 ||
+          !absl::c_linear_search(kGateOps, op->type)) {
+        break;
+      }
+      gate = op->inputs[0];
+      if (gate == x) return true;
+    }
+    return false;
+  }
+
+  // It gives the same whether its operand or its result is rounded.
+  bool IsClamp(const ir::Op& op) const {
+    return (op.type == "max" || op.type == "min") && fills_[op.inputs[1]];
+  }
+
   bool IsUnrounded(const ir::Op& reader, ir::ValueId value) const {
     if (multiplies_bfloat16_ && ops::HasFlops(reader) &&
         function_.TypeOf(value).dtype == DataType::kBFloat16) {
@@ -78,14 +129,14 @@ class Widener {
     }
     return skip_roundings_ && uses_[value] == 1 &&
            unrounded_[value] != ir::kNoValue &&
-           (reader.type == "cast" || IsSmooth(reader));
+           (reader.type == "cast" || IsSmooth(reader) || IsClamp(reader));
   }
 
   bool ShouldWiden(const ir::Op& op) const {
     if (absl::c_none_of(op.inputs, [&](auto v) { return HasHalves(v); })) {
       return false;
     }
-    if (op.type == "reshape" || op.type == "transpose") {
+    if (op.type == "reshape" || op.type == "transpose" || IsClamp(op)) {
       return IsUnrounded(op, op.inputs[0]);
     }
     return IsSmooth(op) || absl::c_linear_search(kHeavy, op.type);

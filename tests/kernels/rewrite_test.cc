@@ -31,6 +31,7 @@
 #include "ops/passes/evaluate.h"
 #include "ops/rewrite/lower.h"
 #include "ops/rewrite/split_weights.h"
+#include "ops/rewrite/widen.h"
 
 namespace regatta {
 namespace {
@@ -94,6 +95,8 @@ class Model {
   std::string Check(KernelSet backend, double tolerance = 1e-5) {
     EXPECT_OK(builder_.status());
     ir::Function step = function_;
+    rewrite::WidenHalves(step, /*skip_roundings=*/true,
+                         backend == KernelSet::kBFloat16);
     EXPECT_OK(rewrite::Rewrite(step, {backend}));
     const ir::Function load = rewrite::SplitOffWeights(step);
     SCOPED_TRACE(ir::ToText(step));
@@ -617,11 +620,60 @@ class BFloat16Test : public RewriteTest {
   static Id Widen(Model& m, Id x) {
     return m.Op("cast", {x}, {{"dtype", kFloat}});
   }
-  static Id Operand(Model& m, const Shape& shape, bool is_weight) {
-    const Tensor data = m.source.Data({kFloat, shape}, -1, 1);
+  static Tensor Narrow(const Shape& shape, const std::vector<double>& values) {
+    return Tensor::FromDoubles({DataType::kBFloat16, shape}, values);
+  }
+  static Id Halves(Model& m, const Shape& shape, bool is_weight) {
     const Tensor halves =
-        Tensor::FromDoubles({DataType::kBFloat16, shape}, data.ToDoubles());
-    return Widen(m, is_weight ? m.Weight(halves) : m.Input(halves));
+        Narrow(shape, m.source.Data({kFloat, shape}, -1, 1).ToDoubles());
+    return is_weight ? m.Weight(halves) : m.Input(halves);
+  }
+  static Id Operand(Model& m, const Shape& shape, bool is_weight) {
+    return Widen(m, Halves(m, shape, is_weight));
+  }
+
+  // An input that may have NaNs and infinities, and be cut from among NaNs.
+  static Id Part(Model& m, const Shape& shape) {
+    Tensor data = m.source.Data({kFloat, shape}, -1, 1);
+    if (m.special_values) cpu::AddSpecialValues(m.source, data);
+    const std::vector<double> values = data.ToDoubles();
+    if (m.source.Bool()) return Widen(m, m.Input(Narrow(shape, values)));
+    Shape whole;
+    Ints starts;
+    Ints steps;
+    for (const int64_t size : shape) {
+      starts.push_back(m.source.Pick<int64_t>({0, 1, 3}));
+      steps.push_back(m.source.Pick<int64_t>({1, 1, 1, 2}));
+      whole.push_back(starts.back() + size * steps.back());
+    }
+    std::vector<double> all(NumElements(whole), std::nan(""));
+    const Ints strides = RowMajorStrides(whole);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      int64_t place = 0;
+      for (int64_t d = std::ssize(shape) - 1, rest = i; d >= 0; --d) {
+        place += (starts[d] + rest % shape[d] * steps[d]) * strides[d];
+        rest /= shape[d];
+      }
+      all[place] = values[i];
+    }
+    return Widen(
+        m, m.Op("slice", {m.Input(Narrow(whole, all))},
+                {{"starts", starts}, {"sizes", shape}, {"steps", steps}}));
+  }
+
+  static Id Conv3x3(Model& m, Id x, Id filters) {
+    return m.Op("conv", {x, filters},
+                {{"strides", Ints{1, 1}},
+                 {"dilations", Ints{1, 1}},
+                 {"pads_before", Ints{1, 1}},
+                 {"pads_after", Ints{1, 1}},
+                 {"groups", int64_t{1}}});
+  }
+
+  // As --dtype leaves them.
+  static Id ConvAndNorm(Model& m, Id x) {
+    const Id y = Conv3x3(m, x, Halves(m, {4, 4, 3, 3}, true));
+    return Round(m, m.BatchNorm(Widen(m, y)));
   }
 
   static Id Matmul(Model& m) {
@@ -633,17 +685,24 @@ class BFloat16Test : public RewriteTest {
     if (turns[0]) std::swap(left[0], left[1]);
     if (turns[1]) std::swap(right[0], right[1]);
     if (m.source.Bool()) left.insert(left.begin(), 3);
-    return m.Op("matmul",
-                {Operand(m, left, false), Operand(m, right, m.source.Bool())},
+    const Id a = Part(m, left);
+    const Id b = m.source.Bool() ? Operand(m, right, true) : Part(m, right);
+    return m.Op("matmul", {a, b},
                 {{"transpose_a", turns[0]}, {"transpose_b", turns[1]}});
   }
 
   static Id Conv(Model& m) {
     const auto groups = m.source.Pick<int64_t>({1, 1, 2, 6});
+    const auto size = [&] { return m.source.Pick<int64_t>({1, 1, 2, 3, 17}); };
+    const int64_t channels = size();
+    const int64_t filters = size();
     const auto window = m.source.Pick<int64_t>({1, 3});
-    return m.Op(m.source.OneIn(4) ? "conv_transpose" : "conv",
-                {Operand(m, {2, 6, 5, 7}, false),
-                 Operand(m, {6, 6 / groups, window, window}, m.source.Bool())},
+    const bool turns = m.source.OneIn(4);
+    const Shape weights = {groups * (turns ? channels : filters),
+                           turns ? filters : channels, window, window};
+    return m.Op(turns ? "conv_transpose" : "conv",
+                {Part(m, {2, groups * channels, 5, 7}),
+                 Operand(m, weights, m.source.Bool())},
                 {{"strides", Ints(2, m.source.Int(1, 2))},
                  {"dilations", Ints{1, 1}},
                  {"pads_before", Ints(2, window / 2)},
@@ -654,20 +713,19 @@ class BFloat16Test : public RewriteTest {
   static Id ProductWithTail(Model& m) {
     const bool is_conv = m.source.OneIn(3);
     Id y = is_conv ? Conv(m) : Matmul(m);
-    if (m.source.OneIn(3))
-      y = m.Op("add", {y, Operand(m, m.ShapeOf(y), false)});
+    if (m.source.OneIn(3)) y = m.Op("add", {y, Part(m, m.ShapeOf(y))});
     return RandomTail(m, y, is_conv ? 1 : std::ssize(m.ShapeOf(y)) - 1);
   }
 };
 
 TEST_P(BFloat16Test, AResultInFloat32LosesNothing) {
-  CheckRandom(150, [](Model& m) { m.Output(ProductWithTail(m)); });
+  CheckRandom(200, [](Model& m) { m.Output(ProductWithTail(m)); });
 }
 
 // The result's last place is up to 2^-7 of it, and scaled weights are rounded.
 TEST_P(BFloat16Test, ARoundedResultIsWithinItsPrecision) {
   CheckRandom(
-      150, [](Model& m) { m.Output(Round(m, ProductWithTail(m))); }, 0x1p-6);
+      200, [](Model& m) { m.Output(Round(m, ProductWithTail(m))); }, 0x1p-6);
 }
 
 TEST_P(BFloat16Test, AProductTakesInItsCasts) {
@@ -678,6 +736,89 @@ TEST_P(BFloat16Test, AProductTakesInItsCasts) {
                    Operand(m, {2, 9, 24}, false)});
   m.Output(Round(m, m.Op("relu", {y})));
   EXPECT_EQ(m.Check(GetParam(), 0x1p-7), "cpu.matmul");
+}
+
+// Each sum rises to thousands, where bfloat16 has no fractions, and ends at 0.
+TEST_P(BFloat16Test, PartialSumsAreNotRounded) {
+  constexpr int64_t kDepth = 4608;
+  const auto make = [](Model& m, const Shape& shape, bool falls, bool weight) {
+    std::vector<double> values(NumElements(shape), 1.25);
+    for (int64_t i = 0; falls && i < std::ssize(values); ++i) {
+      if (i % kDepth >= kDepth / 2) values[i] = -1.25;
+      if (i % kDepth % (kDepth / 2) == 5) values[i] /= 4;
+    }
+    const Tensor data = Narrow(shape, values);
+    return weight ? m.Weight(data) : m.Input(data);
+  };
+  for (const int threads : {1, 4}) {
+    const cpu::ThreadScope scope(threads);
+    for (const bool is_weight : {false, true}) {
+      Model m(0);
+      for (const int64_t rows : {1, 20}) {
+        const Id a = make(m, {rows, kDepth}, false, false);
+        const Id b = make(m, {17, kDepth}, true, is_weight);
+        m.Output(m.Op("matmul", {a, b}, {{"transpose_b", true}}));
+      }
+      m.Output(Conv3x3(m, make(m, {1, kDepth / 9, 3, 3}, false, false),
+                       make(m, {17, kDepth / 9, 3, 3}, true, is_weight)));
+      m.Check(GetParam());
+    }
+  }
+}
+
+TEST_P(BFloat16Test, AnOddChannelIsNotPairedWithItsNeighbour) {
+  for (const int64_t groups : {1, 2}) {
+    for (const int64_t channels : {1, 3, 17}) {
+      Model m(0);
+      const Shape shape = {2, groups * channels, 4, 4};
+      std::vector<double> values(NumElements(shape), 1);
+      for (size_t i = 1; i < values.size(); i += 2) values[i] = std::nan("");
+      m.Output(m.Op("conv",
+                    {m.Input(Narrow(shape, values)),
+                     Halves(m, {4, channels, 1, 1}, true)},
+                    {{"strides", Ints{1, 1}},
+                     {"dilations", Ints{1, 1}},
+                     {"pads_before", Ints{0, 0}},
+                     {"pads_after", Ints{0, 0}},
+                     {"groups", groups}}));
+      m.Check(GetParam(), 0x1p-7);
+    }
+  }
+}
+
+TEST_P(BFloat16Test, AConvolutionTakesInItsNormAndActivation) {
+  using Tail = Id (*)(Model&, Id);
+  static constexpr auto kNumber = [](Model& m, double value) {
+    const Tensor number = Tensor::Full({DataType::kBFloat16, {}}, value);
+    return m.Op("constant", {}, {{"value", number}});
+  };
+  static constexpr Tail kRelu6 = [](Model& m, Id x) {
+    return m.Op("min", {m.Op("max", {x, kNumber(m, 0)}), kNumber(m, 6)});
+  };
+  for (const Tail tail : std::initializer_list<Tail>{
+           kRelu6, [](Model& m, Id x) { return m.Op("relu", {x}); },
+           [](Model& m, Id x) {
+             return m.Op("mul", {x, m.Op("sigmoid", {x})});
+           },
+           [](Model& m, Id x) {
+             const Id gate = kRelu6(m, m.Op("add", {x, kNumber(m, 3)}));
+             return m.Op("div", {m.Op("mul", {x, gate}), kNumber(m, 6)});
+           }}) {
+    Model m(0);
+    m.Output(tail(m, ConvAndNorm(m, Halves(m, {2, 4, 5, 5}, false))));
+    EXPECT_EQ(m.Check(GetParam(), 0x1p-6),
+              "cast transpose cast cpu.conv transpose");
+  }
+}
+
+// One of them gives the other its residual, in float32.
+TEST_P(BFloat16Test, BothBranchesOfAResidualBlockStayNarrow) {
+  Model m(0);
+  const Id x = Halves(m, {2, 4, 5, 5}, false);
+  m.Output(m.Op("relu", {m.Op("add", {ConvAndNorm(m, x), ConvAndNorm(m, x)})}));
+  EXPECT_EQ(m.Check(GetParam(), 0x1p-6),
+            "cast transpose cast transpose cast cpu.conv cast cpu.conv "
+            "transpose");
 }
 
 TEST_P(BFloat16Test, AWeightInFloat32IsNotRounded) {

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/types/span.h"
+#include "framework/base/data_type.h"
 #include "framework/base/shape.h"
 #include "ir/core/attrs.h"
 #include "ops/cpu/kernel.h"
@@ -134,7 +136,15 @@ Desc LayoutForAnyRows(const Shape& weights, DataType dtype) {
 }  // namespace
 
 std::unique_ptr<Kernel> MakeConv(const KernelRequest& request) {
-  return MakePrimitiveKernel(ConvPlan(request));
+  std::unique_ptr<Kernel> kernel = MakePrimitiveKernel(ConvPlan(request));
+  // Except depthwise, oneDNN multiplies channels in pairs. It pairs an odd one
+  // with whatever comes next in memory, times zero, and that may be a NaN.
+  const TensorType& image = request.op.inputs[0];
+  const bool reads_too_far =
+      kernel != nullptr && image.dtype == DataType::kBFloat16 &&
+      image.shape.back() / request.op.attrs.Int("groups") % 2 != 0 &&
+      !absl::StrContains(kernel->name(), "_dw");
+  return reads_too_far ? nullptr : std::move(kernel);
 }
 
 std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request,
@@ -159,7 +169,12 @@ std::unique_ptr<Kernel> MakeMatmul(const KernelRequest& request,
           desc, engine, left.get(), weights.get(), bias.get(),
           Describe(result, types.result).get(), attributes);
     };
-    return MakePrimitiveKernel(plan);
+    std::unique_ptr<Kernel> kernel = MakePrimitiveKernel(plan);
+    // At an odd depth, oneDNN's gemm of bfloat16 makes a NaN of an infinity.
+    const bool is_wrong =
+        kernel != nullptr && types.operands == DataType::kBFloat16 &&
+        a.columns() % 2 != 0 && absl::StrContains(kernel->name(), "gemm:");
+    return is_wrong ? nullptr : std::move(kernel);
   };
   if (!packs) {
     plan.arguments.push_back({DNNL_ARG_WEIGHTS, 1, b.offset});

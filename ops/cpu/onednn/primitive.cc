@@ -276,7 +276,12 @@ class PrimitiveKernel : public Kernel {
         reorder_(std::move(reorder)),
         primitive_scratch_(BytesOf(choice_.desc, DNNL_ARG_SCRATCHPAD)) {}
 
-  std::string name() const override { return "onednn:" + NameOf(choice_.desc); }
+  std::string name() const override {
+    const bool is_unpacked =
+        std::ranges::count(plan_.arguments, DNNL_ARG_WEIGHTS, &Argument::name) >
+        0;
+    return "onednn:" + NameOf(choice_.desc) + (is_unpacked ? " unpacked" : "");
+  }
   int64_t flops() const override { return plan_.flops; }
   int64_t scratch_bytes() const override {
     return primitive_scratch_ + (reorders_in_step() ? reorder_->bytes() : 0);
