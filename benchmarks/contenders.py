@@ -55,19 +55,21 @@ class Contender(abc.ABC):
     @abc.abstractmethod
     def _measure(self, steps: int) -> Measurement: ...
 
-    def warm_up(self) -> str | None:
+    def warm_up(self, tolerance: float = comparison.TOLERANCE) -> str | None:
         """Runs the first step, and says how its outputs differ from Paddle's."""
         with tempfile.TemporaryDirectory() as scratch:
             outputs = pathlib.Path(scratch) / "outputs.npz"
             self.seconds = self._first_step(outputs)
-            difference = find_difference(outputs, self.saved.outputs(self.batch))
+            difference = find_difference(
+                outputs, self.saved.outputs(self.batch), tolerance
+            )
         if self.seconds < _TURN_SECONDS:
             # That step may have been mostly set-up, which says little of the next.
             self.take_turn(2)
         return difference
 
-    def warm_up_and_check(self) -> None:
-        if difference := self.warm_up():
+    def warm_up_and_check(self, tolerance: float = comparison.TOLERANCE) -> None:
+        if difference := self.warm_up(tolerance):
             raise ContenderError(
                 f"wrong outputs for {self.saved.program}: {difference}"
             )
@@ -180,12 +182,16 @@ class Peer(Contender):
         return Measurement(**self._ask(steps=steps))
 
 
-def find_difference(outputs: pathlib.Path, paddle_outputs: pathlib.Path) -> str | None:
+def find_difference(
+    outputs: pathlib.Path,
+    paddle_outputs: pathlib.Path,
+    tolerance: float = comparison.TOLERANCE,
+) -> str | None:
     actual, expected = comparison.load(outputs), comparison.load(paddle_outputs)
     try:
         # By position, because other runtimes rename outputs.
         renamed = dict(zip(expected, actual.values(), strict=True))
-        comparison.assert_same_outputs(renamed, expected)
+        comparison.assert_same_outputs(renamed, expected, tolerance)
     except (AssertionError, ValueError) as error:
         return str(error)
     return None

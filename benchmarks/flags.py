@@ -17,6 +17,15 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_dtype(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="what all runtimes compute in (default: %(default)s)",
+    )
+
+
 def add_rounds(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=count, default=3, help="default: %(default)s")
     parser.add_argument(

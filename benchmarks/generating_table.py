@@ -1,7 +1,8 @@
 """Times SmolLM2-135M's new tokens after prompts of two lengths, beside transformers.
 
-Both compute in float32 on the same threads, for one seeded prompt. Each figure is the
-best of the rounds, and the two must draw the same tokens.
+Both compute in --dtype on the same threads, for one seeded prompt. Each figure is the
+best of the rounds. In float32 the two must draw the same tokens. In bfloat16 a near tie
+may go either way, so each token must be nearly the best by float32's logits.
 """
 
 import argparse
@@ -18,6 +19,22 @@ from tests.conformance import harness, hub
 
 LENGTHS = (20, 2000)
 NEW_TOKENS = 33
+# The largest logits are 16 to 32, where bfloat16 has steps of an eighth.
+LARGEST_GAP = 0.5
+
+
+def _check(
+    prompt: pathlib.Path, ours: list[int], theirs: list[int], dtype: str
+) -> None:
+    if ours == theirs:
+        return
+    if dtype == "float32":
+        sys.exit(f"The two drew different tokens: {ours}, {theirs}")
+    gaps = hub.run("token_gaps", hub.smollm2(), prompt, ours, theirs).split()
+    message = f"The tokens are at most {' and '.join(gaps)} below the best logit."
+    if not all(float(gap) <= LARGEST_GAP for gap in gaps):
+        sys.exit(message)
+    print(message, file=sys.stderr)
 
 
 def main() -> None:
@@ -25,8 +42,9 @@ def main() -> None:
     parser.add_argument("--ranks", type=flags.count, default=1, help="default: 1")
     parser.add_argument("--rounds", type=flags.count, default=3, help="default: 3")
     flags.add_threads(parser)
+    flags.add_dtype(parser)
     arguments = parser.parse_args()
-    threads, ranks = arguments.threads, arguments.ranks
+    threads, ranks, dtype = arguments.threads, arguments.ranks, arguments.dtype
     binary, model = harness.build("//cli:regatta"), hub.smollm2()
 
     reports: dict[str, dict[int, list[Any]]] = {"Regatta": {}, "transformers": {}}
@@ -42,12 +60,14 @@ def main() -> None:
                 f"--inputs={path}",
                 f"--tokens={NEW_TOKENS}",
                 "--end-tokens=none",
+                f"--dtype={dtype}",
                 f"--mesh={ranks}",
                 f"--threads={max(1, threads // ranks)}",
             )
-            theirs = json.loads(hub.run("token_time", model, path, NEW_TOKENS, threads))
-            if ours["tokens"] != theirs["tokens"]:
-                sys.exit(f"After {length} tokens, the two drew different ones.")
+            theirs = json.loads(
+                hub.run("token_time", model, path, NEW_TOKENS, threads, dtype)
+            )
+            _check(path, ours["tokens"][0], theirs["tokens"][0], dtype)
             reports["Regatta"].setdefault(length, []).append(ours)
             reports["transformers"].setdefault(length, []).append(theirs)
 
@@ -60,7 +80,7 @@ def main() -> None:
             record[f"Prompt of {length}, s"] = f"{first:.2f}"
             record[f"Token at {length}, ms"] = f"{times[-1]:.1f}"
         records.append(record | {"Late / early": f"{times[1] / times[0]:.2f}"})
-    print(f"Threads: {threads}. Regatta's ranks: {ranks}.\n")
+    print(f"In {dtype}. Threads: {threads}. Regatta's ranks: {ranks}.\n")
     markdown.print_table(records)
 
 

@@ -7,9 +7,12 @@ import sys
 from benchmarks import contenders, onnx_model, programs
 from benchmarks.contenders import Contender, Measurement, Peer
 from benchmarks.programs import ContenderError
+from tests.conformance import comparison
 from tests.conformance.zoo import cache, catalog
 
-REGATTA, PADDLE, ONNX = "Regatta", "Paddle", "ONNX Runtime"
+REGATTA, PADDLE, ONNX, OPENVINO = "Regatta", "Paddle", "ONNX Runtime", "OpenVINO"
+# Those of `regatta run --check`.
+TOLERANCES = {"float32": comparison.TOLERANCE, "bfloat16": 5e-2}
 
 
 @dataclasses.dataclass
@@ -20,7 +23,8 @@ class Row:
     python_bytes: dict[str, int] = dataclasses.field(default_factory=dict)
     first_result_seconds: float | None = None
     paddle_version: str = "-"
-    onnx_differs: bool = False
+    # The runtimes that were timed although their outputs are not within tolerance.
+    inexact: set[str] = dataclasses.field(default_factory=set)
 
     def ratio(self, peer: str) -> float | None:
         if not {REGATTA, peer} <= set(self.measurements):
@@ -31,10 +35,12 @@ class Row:
 class Case(contextlib.ExitStack):
     """Owns the processes, which end with its `with` block."""
 
-    def __init__(self, name: str, batch: int, threads: int) -> None:
+    def __init__(self, name: str, batch: int, threads: int, dtype: str) -> None:
         super().__init__()
         self._name, self._batch = name, batch
         self._threads = f"--threads={threads}"
+        self._flags = (self._threads, f"--dtype={dtype}")
+        self._tolerance = TOLERANCES[dtype]
         self._formats = [cache.get(name, f) for f in catalog.RECIPES[name].formats]
 
     def _report(self, runtime: str, error: ContenderError) -> None:
@@ -42,7 +48,7 @@ class Case(contextlib.ExitStack):
         print(f"{runtime} failed on {where}: {error}", file=sys.stderr)
 
     def _start_paddle(self, python: object) -> list[Peer]:
-        command = (python, "-m", "benchmarks.time_paddle", self._threads)
+        command = (python, "-m", "benchmarks.time_paddle", *self._flags)
         return [
             self.enter_context(Peer(saved, self._batch, *command, saved.program))
             for saved in self._formats
@@ -58,13 +64,22 @@ class Case(contextlib.ExitStack):
         command = (programs.python("peer"), "-m", "benchmarks.time_onnxruntime", model)
         return self.enter_context(Peer(saved, self._batch, *command, self._threads))
 
+    def _start_openvino(self) -> Peer | None:
+        saved = next((s for s in self._formats if s.format == "pdmodel"), None)
+        if saved is None:
+            self._report(OPENVINO, ContenderError("it reads only a .pdmodel"))
+            return None
+        python = programs.python("openvino", "--no-deps")
+        command = (python, "-m", "benchmarks.time_openvino", saved.program)
+        return self.enter_context(Peer(saved, self._batch, *command, *self._flags))
+
     def _fastest(self, candidates: list[Peer]) -> Peer | None:
         """Paddle optimises its two formats with different passes."""
         working = []
         _wait_until_loaded(candidates)
         for candidate in candidates:
             try:
-                candidate.warm_up_and_check()
+                candidate.warm_up_and_check(self._tolerance)
                 working.append(candidate)
             except ContenderError as error:
                 self._report(f"Paddle {candidate.version}", error)
@@ -73,11 +88,14 @@ class Case(contextlib.ExitStack):
                 candidate.take_turn(None)
         return min(working, key=lambda candidate: candidate.seconds, default=None)
 
-    def _ready_peers(self, with_onnx: bool, row: Row) -> dict[str, Peer]:
+    def _ready_peers(self, names: list[str], row: Row) -> dict[str, Peer]:
         # They load side by side, and nothing is timed until all have finished.
-        onnx = self._start_onnx() if with_onnx else None
+        starts = {ONNX: self._start_onnx, OPENVINO: self._start_openvino}
+        others = {
+            name: peer for name in names if name in starts and (peer := starts[name]())
+        }
         candidates = self._start_paddle(sys.executable)
-        _wait_until_loaded([onnx] if onnx else [])
+        _wait_until_loaded(list(others.values()))
         paddle = self._fastest(candidates) or self._fastest(
             self._start_paddle(programs.python("peer"))
         )
@@ -85,28 +103,29 @@ class Case(contextlib.ExitStack):
         if paddle:
             peers[PADDLE] = paddle
             row.paddle_version = f"{paddle.version} .{paddle.saved.format}"
-        if onnx:
+        for name, peer in others.items():
             try:
                 # paddle2onnx replaces GPT-2's approximate GELU with the exact one.
-                row.onnx_differs = onnx.warm_up() is not None
-                peers[ONNX] = onnx
+                if peer.warm_up(self._tolerance):
+                    row.inexact.add(name)
+                peers[name] = peer
             except ContenderError as error:
-                self._report(ONNX, error)
+                self._report(name, error)
         return peers
 
-    def measure(self, with_onnx: bool, rounds: int, steps: int | None) -> Row:
+    def measure(self, peer_names: list[str], rounds: int, steps: int | None) -> Row:
         row = Row()
         regatta = contenders.Regatta(
-            self._formats[0], self._batch, ["--mesh=1", self._threads]
+            self._formats[0], self._batch, ["--mesh=1", *self._flags]
         )
         ready: dict[str, Contender] = {}
         try:
-            regatta.warm_up_and_check()
+            regatta.warm_up_and_check(self._tolerance)
             row.first_result_seconds = regatta.first_result_seconds()
             ready[REGATTA] = regatta
         except ContenderError as error:
             self._report(REGATTA, error)
-        peers = self._ready_peers(with_onnx, row)
+        peers = self._ready_peers(peer_names, row)
         row.python_bytes = {name: peer.python_bytes for name, peer in peers.items()}
         try:
             row.measurements = contenders.take_turns({**ready, **peers}, rounds, steps)

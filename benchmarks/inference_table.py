@@ -1,6 +1,6 @@
-"""Times Regatta on one rank beside Paddle Inference (oneDNN on) and ONNX Runtime.
+"""Times Regatta on one rank beside Paddle (oneDNN on), ONNX Runtime and OpenVINO.
 
-All compute in float32 with the same threads, and take turns for several rounds. A time
+All compute in --dtype with the same threads, and take turns for several rounds. A time
 is the median of the turns' median steps. Outputs are checked against those of Paddle's
 unoptimised run.
 """
@@ -10,7 +10,7 @@ import statistics
 import sys
 
 from benchmarks import flags, markdown
-from benchmarks.inference_case import ONNX, PADDLE, REGATTA, Case, Row
+from benchmarks.inference_case import ONNX, OPENVINO, PADDLE, REGATTA, Case, Row
 from tests.conformance.zoo import catalog
 
 # Smaller relatives of GPT-2 and ResNet-50.
@@ -40,8 +40,14 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--onnx",
         action=argparse.BooleanOptionalAction,
-        help="also time ONNX Runtime (default: with --models or --all)",
+        help="also time ONNX Runtime, in float32 (default: with --models or --all)",
     )
+    parser.add_argument(
+        "--openvino",
+        action=argparse.BooleanOptionalAction,
+        help="also time OpenVINO (default: with --models or --all)",
+    )
+    flags.add_dtype(parser)
     flags.add_threads(parser)
     flags.add_rounds(parser)
     arguments = parser.parse_args()
@@ -54,15 +60,21 @@ def _parse_arguments() -> argparse.Namespace:
     arguments.models = chosen or QUICK_MODELS
     default_batches = catalog.BENCHMARK_BATCHES if chosen else (8,)
     arguments.batches = (arguments.batch,) if arguments.batch else default_batches
-    if arguments.onnx is None:
-        arguments.onnx = bool(chosen)
+    if arguments.dtype != "float32":
+        if arguments.onnx:
+            parser.error("ONNX Runtime is timed only in float32")
+        arguments.onnx = False
+    asked = {PADDLE: True, ONNX: arguments.onnx, OPENVINO: arguments.openvino}
+    arguments.peers = [
+        peer for peer, wish in asked.items() if (chosen if wish is None else wish)
+    ]
     return arguments
 
 
 def _time(row: Row, runtime: str) -> str:
     if runtime not in row.measurements:
         return "failed"
-    mark = "*" if runtime == ONNX and row.onnx_differs else ""
+    mark = "*" if runtime in row.inexact else ""
     return f"{1e3 * row.measurements[runtime].seconds:.2f}{mark}"
 
 
@@ -98,8 +110,8 @@ def _print_results(rows: dict[tuple[str, int], Row], peers: list[str]) -> None:
     )
     print("MiB is peak resident memory; in brackets, without Python and its imports.")
     print("First result is a whole one-step `regatta run`, with its kernels cached.")
-    if any(row.onnx_differs for row in rows.values()):
-        print("* The converted model's outputs are further than 1e-4 from Paddle's.")
+    if any(row.inexact for row in rows.values()):
+        print("* Its outputs are further from Paddle's than the tolerance.")
     for peer in peers:
         if ratios := [ratio for row in rows.values() if (ratio := row.ratio(peer))]:
             mean = statistics.geometric_mean(ratios)
@@ -119,14 +131,17 @@ def main() -> int:
             continue
         for batch in arguments.batches:
             print(f"Timing {name} at batch {batch}", file=sys.stderr)
-            with Case(name, batch, arguments.threads) as case:
+            with Case(name, batch, arguments.threads, arguments.dtype) as case:
                 rows[name, batch] = case.measure(
-                    arguments.onnx, arguments.rounds, arguments.repeat
+                    arguments.peers, arguments.rounds, arguments.repeat
                 )
     if not rows:
         return 1
-    print(f"Threads: {arguments.threads}. Rounds: {arguments.rounds}.\n")
-    _print_results(rows, [PADDLE, ONNX] if arguments.onnx else [PADDLE])
+    print(
+        f"In {arguments.dtype}. Threads: {arguments.threads}. "
+        f"Rounds: {arguments.rounds}.\n"
+    )
+    _print_results(rows, arguments.peers)
     return 0 if all(row.ratio(PADDLE) for row in rows.values()) else 1
 
 

@@ -33,10 +33,10 @@ def regatta() -> pathlib.Path:
 
 
 @functools.cache
-def python(environment: str) -> pathlib.Path:
+def python(environment: str, *pip_flags: str) -> pathlib.Path:
     """The Python that has this folder's ENVIRONMENT_requirements.txt installed."""
     requirements = pathlib.Path(__file__).with_name(f"{environment}_requirements.txt")
-    command = [str(_PYTHON_ENV), f"{environment}-venv", str(requirements)]
+    command = [str(_PYTHON_ENV), f"{environment}-venv", str(requirements), *pip_flags]
     return pathlib.Path(subprocess.check_output(command, text=True).strip())
 
 

@@ -6,7 +6,7 @@ import pathlib
 import paddle
 from paddle import inference
 
-from benchmarks import peer_process
+from benchmarks import flags, peer_process
 from tests.conformance.comparison import Arrays
 
 
@@ -33,12 +33,15 @@ def get_outputs(predictor: inference.Predictor) -> Arrays:
 def load(
     arguments: argparse.Namespace, inputs: Arrays
 ) -> tuple[peer_process.Step, peer_process.Outputs]:
-    predictor = inference.create_predictor(
-        configure(arguments.model, arguments.threads)
-    )
+    config = configure(arguments.model, arguments.threads)
+    if arguments.dtype == "bfloat16":
+        config.enable_mkldnn_bfloat16()
+    predictor = inference.create_predictor(config)
     set_inputs(predictor, inputs)
     return predictor.run, lambda: get_outputs(predictor)
 
 
 if __name__ == "__main__":
-    peer_process.main(load, paddle.__version__, peer_process.threads_flag())
+    parser = peer_process.threads_flag()
+    flags.add_dtype(parser)
+    peer_process.main(load, paddle.__version__, parser)

@@ -23,14 +23,16 @@ def load(path: pathlib.Path) -> Arrays:
         return dict(arrays)
 
 
-def assert_same_outputs(actual: Arrays, expected: Arrays) -> None:
-    """Floats are within TOLERANCE; names, order, types, shapes and integers equal."""
+def assert_same_outputs(
+    actual: Arrays, expected: Arrays, tolerance: float = TOLERANCE
+) -> None:
+    """Floats are within tolerance; names, order, types, shapes and integers equal."""
     if list(actual) != list(expected):
         raise AssertionError(
             f"the outputs are {list(actual)}, and Paddle's are {list(expected)}"
         )
     for name, value in expected.items():
-        if difference := _difference(actual[name], value):
+        if difference := _difference(actual[name], value, tolerance):
             raise AssertionError(f"{name}: {difference}")
 
 
@@ -52,7 +54,7 @@ def _scales(expected: Array) -> Array:
     return scales
 
 
-def _difference(actual: Array, expected: Array) -> str | None:
+def _difference(actual: Array, expected: Array, tolerance: float) -> str | None:
     # Outputs reach 200 MB, on which numpy.testing takes seconds.
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return (
@@ -60,7 +62,7 @@ def _difference(actual: Array, expected: Array) -> str | None:
             f"and Paddle's is {expected.dtype}{list(expected.shape)}"
         )
     if expected.dtype.kind == "f":
-        limit = TOLERANCE * _scales(expected)
+        limit = tolerance * _scales(expected)
         if not np.isfinite(limit).all():
             return "Paddle's is not finite, so it proves nothing"
         agrees = np.abs(actual - expected) <= limit

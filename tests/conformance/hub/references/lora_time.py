@@ -1,4 +1,4 @@
-"""`lora_time.py MODEL DATA.npz START STEPS RATE THREADS` times PEFT's LoRA steps.
+"""`lora_time.py MODEL DATA.npz START STEPS RATE THREADS DTYPE` times PEFT's steps.
 
 It saves its first adapter in START, and prints keys that `regatta train --json` does.
 """
@@ -15,11 +15,12 @@ import torch
 import transformers
 
 if __name__ == "__main__":
-    folder, data, start, steps, rate, threads = sys.argv[1:]
+    folder, data, start, steps, rate, threads, dtype_name = sys.argv[1:]
     torch.set_num_threads(int(threads))
     torch.manual_seed(0)
+    dtype = getattr(torch, dtype_name)
     model = peft.get_peft_model(
-        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype),
         peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"),
     ).train()
     model.save_pretrained(start)
@@ -29,7 +30,9 @@ if __name__ == "__main__":
     losses, seconds = [], []
     for _ in range(int(steps)):
         began = time.perf_counter()
-        loss = model(ids, labels=ids, use_cache=False).loss
+        # PEFT keeps the factors in float32, and would also multiply them so.
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+            loss = model(ids, labels=ids, use_cache=False).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -1,4 +1,4 @@
-"""`token_time.py MODEL PROMPT.jsonl TOKENS THREADS` times greedy tokens, with a cache.
+"""`token_time.py MODEL PROMPT.jsonl TOKENS THREADS DTYPE` times greedy, cached tokens.
 
 It prints the keys that `regatta generate --json` does.
 """
@@ -12,10 +12,10 @@ import torch
 import transformers
 
 if __name__ == "__main__":
-    folder, prompt, count, threads = sys.argv[1:]
+    folder, prompt, count, threads, dtype = sys.argv[1:]
     torch.set_num_threads(int(threads))
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32
+        folder, dtype=getattr(torch, dtype)
     )
     ids = torch.tensor([json.loads(pathlib.Path(prompt).read_text())["input_ids"]])
     tokens, cache = [], None
