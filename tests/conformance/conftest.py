@@ -3,6 +3,7 @@
 import importlib
 import os
 import pathlib
+import signal
 import sys
 import types
 
@@ -12,6 +13,12 @@ pytest.register_assert_rewrite("tests.conformance.harness")
 
 from tests.conformance.harness import Regatta, build  # noqa: E402
 from tools.packaging import tree  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c() -> None:
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -263,15 +263,7 @@ def test_trained_weights_go_back_to_paddle(rg):
     np.testing.assert_allclose(ours(ids), theirs(ids), atol=1e-4)
 
 
-@pytest.fixture
-def ctrl_c():
-    # A job in the background starts with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
-def test_ctrl_c_stops_training_which_can_go_on(rg, model, tmp_path, ctrl_c):
+def test_ctrl_c_stops_training_which_can_go_on(rg, model, tmp_path):
     def interrupt(step, _):
         if step == 3:
             os.kill(os.getpid(), signal.SIGINT)
@@ -343,13 +335,13 @@ def freeze(processes):
 
 
 @pytest.mark.parametrize("devices", [{"cluster": "a100:512"}, {"mesh": "2x2x2"}])
-def test_ctrl_c_stops_planning(rg, ctrl_c, devices):
+def test_ctrl_c_stops_planning(rg, devices):
     step = {"train": True, "loss": "cross_entropy:fetch_name_0,ids"}
     with interrupted(0.5):  # This would take minutes.
         rg.plan(rg.load(TINY_GPT), effort=1e4, **step, **devices)
 
 
-def test_ctrl_c_ends_ranks_that_would_never_answer(rg, model, started, ctrl_c):
+def test_ctrl_c_ends_ranks_that_would_never_answer(rg, model, started):
     inputs = {"ids": tokens(4, 6)}
     ranks = rg.Ranks(model, mesh=2)
     ranks.run(inputs)

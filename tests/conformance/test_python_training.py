@@ -176,11 +176,9 @@ def test_an_iterable_cannot_hang_its_training(rg, start):
         assert released.wait(30)
         training.state_dict()
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with start(stalling(), eval_data=HELD_OUT) as training:
         with pytest.raises(KeyboardInterrupt):
             training.train()
-        signal.signal(signal.SIGINT, previous)
         released.set()
         with pytest.raises(rg.InputError, match="cannot use its Training"):
             training.train()
