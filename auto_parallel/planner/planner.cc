@@ -157,6 +157,29 @@ absl::StatusOr<SegmentPlan> PlanLaterTraining(const Model& model,
   return SegmentPlan{.step = std::move(step)};
 }
 
+// The ranks still hold the training's state while they evaluate.
+absl::Status CheckEvaluationFits(const StepPlan& evaluation,
+                                 const StepPlan& training,
+                                 const PlanOptions& options) {
+  if (!options.StatesLimit()) return absl::OkStatus();
+  REGATTA_ASSIGN_OR_RETURN(const SearchOptions search,
+                           SearchOptionsFor(options));
+  REGATTA_ASSIGN_OR_RETURN(const CostReport own,
+                           ReportStep(evaluation, search.cluster, search.cost));
+  REGATTA_ASSIGN_OR_RETURN(const CostReport held,
+                           ReportStep(training, search.cluster, search.cost));
+  int64_t peak = 0;
+  for (size_t stage = 0; stage < held.stages.size(); ++stage) {
+    MemoryBreakdown memory = own.stages[stage].memory;
+    memory.weights = held.stages[stage].memory.weights;
+    memory.gradients = held.stages[stage].memory.gradients;
+    memory.optimizer = held.stages[stage].memory.optimizer;
+    peak = std::max(peak, memory.total());
+  }
+  return Annotate(CheckFits(peak, search.MemoryLimit()),
+                  "the samples are too large to evaluate");
+}
+
 // In eval mode, the default or a glob might choose other weights.
 void TargetAsTrained(const SegmentPlan& trained, const Model& model,
                      ops::LoraOptions& lora) {
@@ -276,6 +299,7 @@ absl::StatusOr<SegmentPlan> Planner::PlanEvaluation(
       FollowTrainingPlan(first_->step, std::move(module), options,
                          /*is_same_program=*/saved == nullptr,
                          /*follows_tokens=*/model.language.has_value()));
+  REGATTA_RETURN_IF_ERROR(CheckEvaluationFits(step, first_->step, options_));
   return SegmentPlan{.step = std::move(step)};
 }
 
