@@ -119,7 +119,8 @@ class Training:
             return self._data.length
         if isinstance(self._data, _core.Data) and self._batch and self._model.inputs:
             return -(-self._data.rows(self._model.inputs[0].name) // self._batch)
-        raise InputError("a schedule that falls needs steps, or decay_steps")
+        hint = ", or batch" if isinstance(self._data, _core.Data) else ""
+        raise InputError(f"a schedule that falls needs steps, or decay_steps{hint}")
 
     def _open(self, data: Data, name: str) -> _core.Data | Feed:
         return self._reader.open(data, name, self._batch)

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
@@ -34,11 +35,12 @@ absl::StatusOr<Samples> SamplesOfArrays(const Dataset& data) {
     }
     arrays.emplace(name, *array);
   }
-  // ToTokenRow refuses these.
+  // ToTokenRow may refuse these.
   for (const auto& [name, array] : data.arrays) {
     if (array.ok() && array->type.shape == ids->type.shape &&
-        !NearestName(name, {kAttentionMask, kPositionIds, ops::kLabels})
-             .empty()) {
+        (absl::StrContains(name, "_mask") ||
+         !NearestName(name, {kAttentionMask, kPositionIds, ops::kLabels})
+              .empty())) {
       arrays.emplace(name, *array);
     }
   }

@@ -28,6 +28,7 @@ class TokenParser {
     REGATTA_ASSIGN_OR_RETURN(tokens_.mask, ReadIfPresent(kAttentionMask));
     REGATTA_ASSIGN_OR_RETURN(tokens_.positions, ReadIfPresent(kPositionIds));
     REGATTA_ASSIGN_OR_RETURN(Numbers labels, ReadIfPresent(ops::kLabels));
+    if (labels.empty()) REGATTA_RETURN_IF_ERROR(CheckHasNoLossMask());
     REGATTA_RETURN_IF_ERROR(
         Check(kAttentionMask, tokens_.mask, 2, "neither 0 nor 1"));
     Hide(labels);
@@ -79,6 +80,22 @@ class TokenParser {
         return Error(name.c_str(), " would be ignored (did you mean '", key,
                      "'?)");
       }
+    }
+    return absl::OkStatus();
+  }
+
+  // As Megatron, TRL and chat templates name it. Without a sign, the prompts
+  // would be learned too.
+  absl::Status CheckHasNoLossMask() const {
+    for (const char* key :
+         {"loss_mask", "completion_mask", "assistant_masks"}) {
+      const auto mask = sample_.find(key);
+      if (mask == sample_.end() || !mask->second.ok() ||
+          std::ranges::count(mask->second->ToDoubles(), 0.0) == 0) {
+        continue;
+      }
+      return Error(key, " would be ignored; give '", ops::kLabels,
+                   "', with -100 for the tokens that do not count");
     }
     return absl::OkStatus();
   }

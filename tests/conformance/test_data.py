@@ -103,6 +103,30 @@ def test_padded_arrays_are_the_same_data(regatta, tmp_path):
     assert_same_losses(report, expected("qwen2"))
 
 
+def test_a_loss_mask_among_arrays_is_refused(regatta, tmp_path):
+    data = tmp_path / "train.npz"
+    np.savez(data, input_ids=[[1, 2, 3]], completion_mask=[[False, False, True]])
+    process = refusal(regatta, hub.reference("tiny") / "llama", f"--data={data}")
+    assert "'completion_mask' would be ignored; give 'labels'" in process.stderr
+
+
+def test_evaluation_keeps_to_the_memory_limit(regatta, tmp_path):
+    files, model = hub.reference("data"), hub.reference("tiny") / "llama"
+    short = write(tmp_path / "short.jsonl", [{"input_ids": [1, 2]}] * 8)
+    command = ("train", model, f"--data={short}", "--steps=1", *ONE)
+    command += ("--optimizer=sgd", "--lr=0", "--memory-limit=500KiB")
+    # These fit only if they go fewer at a time.
+    dev = write(tmp_path / "dev.jsonl", read(files / "train.jsonl")[:8])
+    report = regatta.report(*command, f"--eval-data={dev}")
+    assert report["eval_losses"] == pytest.approx(expected("llama")["losses"][:1], 2e-5)
+
+    long = write(tmp_path / "long.jsonl", [*read(short), {"input_ids": [1] * 256}])
+    process = regatta.call(*command, f"--eval-data={long}")
+    assert process.returncode != 0
+    assert f"{long}: the samples are too large to evaluate" in process.stderr
+    assert "loss" not in process.stdout
+
+
 def test_a_recipe_resumes_under_another_split(regatta, tmp_path):
     recipe = [
         *("--lr=0.01", "--lr-scale=lm_head.*=0.25", "--clip-norm=1"),
@@ -218,6 +242,7 @@ def test_smollm2_on_two_ranks(regatta):
         (json.dumps({"input_ids": [1] * 257}), "line 3: 'input_ids' has 257 tokens"),
         ('{"input_ids": [1, 2], "position_ids": [0, 5]}', "goes from 0 to 5"),
         ('{"input_ids": [1, 2], "label": [-100, 2]}', "did you mean 'labels'"),
+        ('{"input_ids": [1, 2], "loss_mask": [1, 0]}', "'loss_mask' would be ignored"),
         ('{"text": "Hello"}', "in Python"),
         ('{"messages": [{"role": "user"}]}', "in Python"),
     ],
