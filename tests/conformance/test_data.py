@@ -114,9 +114,14 @@ def test_evaluation_keeps_to_the_memory_limit(regatta, tmp_path):
     files, model = hub.reference("data"), hub.reference("tiny") / "llama"
     short = write(tmp_path / "short.jsonl", [{"input_ids": [1, 2]}] * 8)
     command = ("train", model, f"--data={short}", "--steps=1", *ONE)
-    command += ("--optimizer=sgd", "--lr=0", "--memory-limit=500KiB")
-    # These fit only if they go fewer at a time.
-    dev = write(tmp_path / "dev.jsonl", read(files / "train.jsonl")[:8])
+    command += ("--optimizer=sgd", "--lr=0", "--memory-limit=550KiB")
+    # Each is the reference's first batch, and they fit only one at a time.
+    joined = {"input_ids": [], "labels": [], "position_ids": []}
+    for sample in read(files / "train.jsonl")[:8]:
+        joined["input_ids"] += sample["input_ids"]
+        joined["labels"] += sample.get("labels", sample["input_ids"])
+        joined["position_ids"] += range(len(sample["input_ids"]))
+    dev = write(tmp_path / "dev.jsonl", [joined] * 8)
     report = regatta.report(*command, f"--eval-data={dev}")
     assert report["eval_losses"] == pytest.approx(expected("llama")["losses"][:1], 2e-5)
 
