@@ -39,8 +39,9 @@ def test_flops_agree_with_arithmetic(regatta, format_name):
     """The shares above mean little unless the count itself is right."""
     length, width, depth, vocabulary = 7, 48, 2, 101
     # For each token: QKV, projection and MLP make 12 square matrices; then the two
-    # products of attention; then the output head.
-    multiplies = depth * (12 * width * width + 2 * length * width) + width * vocabulary
+    # products of attention, with the keys that are not in the future; then the head.
+    attention = 2 * width * (length + 1) // 2
+    multiplies = depth * (12 * width * width + attention) + width * vocabulary
     flops = 2 * multiplies * EVEN_BATCH * length
 
     report = regatta.run_and_compare(

@@ -1,4 +1,4 @@
-"""A folder of a config.json and safetensors computes and trains as in `transformers`."""
+"""A language model's folder computes and trains as in `transformers`."""
 
 import itertools
 import json
