@@ -2,8 +2,8 @@
 
 import os
 import pathlib
-import struct
 import signal
+import struct
 import subprocess
 import sys
 
