@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-import signal
 import struct
 import subprocess
 import sys
@@ -47,19 +46,12 @@ MARKS = [
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
     for suffix, pir in (("json", "1"), ("pdmodel", "0")):
-        command = [sys.executable, "-m", "tests.conformance.state.export"]
-        # Paddle 3.3 now and then crashes as it traces no_grad_in_loop. None of
-        # Regatta runs in that process.
-        for _ in range(5):
-            process = subprocess.run(
-                [*command, folder, suffix],
-                cwd=pathlib.Path(__file__).parents[2],
-                env={**os.environ, "FLAGS_enable_pir_api": pir},
-                check=False,
-            )
-            if process.returncode != -signal.SIGSEGV:
-                break
-        process.check_returncode()
+        subprocess.run(
+            [sys.executable, "-m", "tests.conformance.state.export", folder, suffix],
+            cwd=pathlib.Path(__file__).parents[2],
+            env={**os.environ, "FLAGS_enable_pir_api": pir},
+            check=True,
+        )
     return folder
 
 

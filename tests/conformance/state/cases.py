@@ -180,7 +180,8 @@ def sum_in_loop(net: Any, x: Tensor) -> Tensor:
 
 
 def no_grad_in_loop(net: Any, x: Tensor) -> Tensor:
-    h = net.a(x)
+    # Paddle 3.3 now and then crashes in tracing a gate that the loop first defines.
+    gate = h = net.a(x)
     for _ in range(paddle.shape(x)[0]):
         with paddle.no_grad():
             gate = paddle.tanh(h)

@@ -22,7 +22,7 @@ def _new(case: Case) -> Network:
 
 
 def _export(case: Case, folder: pathlib.Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True)
     x, y = np.random.default_rng(0).standard_normal((2, 3, case.batch, 4)).astype("f4")
     np.savez(folder / "data.npz", x=x.reshape(-1, 4), y=y.reshape(-1, 4))
     np.savez(folder / "inputs.npz", x=x[0], y=y[0])
