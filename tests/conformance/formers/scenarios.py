@@ -2,7 +2,6 @@
 
 import contextlib
 import pathlib
-import resource
 from typing import Any
 
 import numpy as np
@@ -100,7 +99,9 @@ def plan_lazily() -> tuple[int, int]:
     )
     assert "model.layers.31.mlp.down_proj.weight" in plan.layouts
     count = sum(int(np.prod(weight.shape)) for weight in model.parameters)
-    return count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # getrusage would give the parent's peak, if that is higher.
+    status = pathlib.Path("/proc/self/status").read_text()
+    return count, 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 def follow_the_manual(code: str, folder: pathlib.Path) -> dict[str, Any]:
