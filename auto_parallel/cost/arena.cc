@@ -180,6 +180,26 @@ class Profiler {
     AddOperand({last, last}, ring.backward_bytes, 0);
   }
 
+  // The terms that reduce a gradient, with the moment at which it is ready. A
+  // tied head's may come last, though its op is the first to go backward.
+  std::vector<std::pair<int, const PlacedTerm*>> GradientsInOrder() const {
+    std::vector<std::pair<int, const PlacedTerm*>> gradients;
+    int moment = 0;
+    for (const PlacedTerm& term : std::views::reverse(placed_.terms)) {
+      const Cost& cost = placed_.costs[term.cost];
+      if (cost.gradient_communication + cost.final_gradient_communication ==
+          0) {
+        continue;
+      }
+      const int place = work_.op_places[term.op].backward.last;
+      if (place >= 0) moment = 2 * place;
+      gradients.emplace_back(moment, &term);
+    }
+    std::ranges::stable_sort(gradients, {},
+                             [](const auto& entry) { return entry.first; });
+    return gradients;
+  }
+
   // A weight's gradient waits in the arena from its op until it is reduced,
   // which the runtime puts off for as long as it has room in flight.
   void AddGradientsInFlight() {
@@ -200,13 +220,9 @@ class Profiler {
     };
     double bucket = 0;
     int moment = 0;
-    for (const PlacedTerm& term : std::views::reverse(placed_.terms)) {
-      const Cost& cost = placed_.costs[term.cost];
-      if (cost.gradient_communication + cost.final_gradient_communication ==
-          0) {
-        continue;
-      }
-      moment = std::max(moment, 2 * work_.op_places[term.op].backward.last);
+    for (const auto& [ready, gradient] : GradientsInOrder()) {
+      const PlacedTerm& term = *gradient;
+      moment = ready;
       const double widening =
           SizeOf(work_.Value(term.value).type.dtype) == 2 ? 2 : 1;
       const double bytes = widening * Bytes(term, term.from);

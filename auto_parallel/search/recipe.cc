@@ -11,6 +11,7 @@
 #include "auto_parallel/factors/infer.h"
 #include "auto_parallel/step/step_plan.h"
 #include "ops/defs/flops.h"
+#include "ops/defs/logits.h"
 #include "ops/defs/queries.h"
 
 namespace regatta::search {
@@ -102,7 +103,10 @@ class RecipeFollower {
 
   // The operand that is the weight of a product or the table of a lookup.
   std::optional<size_t> WeightOf(const ir::Op& op) const {
-    if (tensor_axes_.empty() || op.inputs.size() != 2) return std::nullopt;
+    if (tensor_axes_.empty() ||
+        (op.inputs.size() != 2 && !ops::IsLogitsOp(op.type))) {
+      return std::nullopt;
+    }
     const bool is_first = !info_.DependsOnInput(op.inputs[0]);
     if (is_first == !info_.DependsOnInput(op.inputs[1])) return std::nullopt;
     if (IsLookup(op) ? !is_first : ops::FlopsOf(function_, op) == 0) {
@@ -123,9 +127,11 @@ class RecipeFollower {
         const Axes axes = AxesOf(assignment.factors[factor]);
         if (std::ranges::any_of(axes, is_tensor_axis)) return;
         const ops::Factor& info = signature.factors[factor];
+        // An output layer's ops reduce over their columns, the classes.
         const bool suits =
-            info.kind == (IsLookup(op) ? ops::FactorKind::kSum
-                                       : ops::FactorKind::kParallel) &&
+            (ops::IsLogitsOp(op.type) ||
+             info.kind == (IsLookup(op) ? ops::FactorKind::kSum
+                                        : ops::FactorKind::kParallel)) &&
             !HasFactor(signature.operands[1 - weight], factor) &&
             info.size >= kLeastColumns * DeviceCount(tensor_axes_);
         if (suits &&

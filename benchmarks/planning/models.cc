@@ -9,6 +9,7 @@
 #include "ops/models/decoder.h"
 #include "ops/passes/builder.h"
 #include "ops/passes/precision.h"
+#include "ops/passes/recognize.h"
 
 namespace regatta {
 namespace {
@@ -110,11 +111,12 @@ absl::StatusOr<ir::Module> ImportDecoder(std::string_view name,
 
 absl::StatusOr<ir::Module> PlanningModel(std::string_view name,
                                          const std::string& folder,
-                                         int64_t layers) {
+                                         int64_t layers, bool recognizes) {
   REGATTA_ASSIGN_OR_RETURN(ir::Module module,
                            name == "resnet50"
                                ? ResNet().Make(layers)
                                : ImportDecoder(name, folder, layers));
+  if (recognizes) REGATTA_RETURN_IF_ERROR(ops::Recognize(module));
   REGATTA_RETURN_IF_ERROR(
       ops::LowerPrecision(module.function, {.retype_parameters = true}));
   return module;

@@ -12,9 +12,11 @@ namespace regatta {
 
 // The training module, in bfloat16, of "resnet50" or of a model that make_model
 // knows. `layers`, unless it is 0, shortens it. `folder` takes its program.
+// Attention and the output layer are recognised, as the command does.
 absl::StatusOr<ir::Module> PlanningModel(std::string_view name,
                                          const std::string& folder,
-                                         int64_t layers = 0);
+                                         int64_t layers = 0,
+                                         bool recognizes = true);
 
 }  // namespace regatta
 
