@@ -15,8 +15,8 @@ namespace regatta {
 absl::StatusOr<Tensor> Converted(const Tensor& tensor, DataType dtype) {
   if (tensor.dtype() == dtype) return tensor;
   if (IsHalf(tensor.dtype()) && dtype == DataType::kFloat32) {
-    // Most published weights come this way. Copies on the heap would stay
-    // resident once freed.
+    // Most published weights come this way, so it makes one copy, where
+    // evaluating a cast makes several.
     REGATTA_ASSIGN_OR_RETURN(
         Tensor floats, Allocate({dtype, tensor.shape()}, "a widened tensor"));
     HalvesToFloats(tensor.dtype(), tensor.bytes(), tensor.num_elements(),
