@@ -3,12 +3,11 @@
 
 #include <cstdint>
 
+#include "framework/base/round_up.h"
+
 namespace regatta::cpu {
 
 inline constexpr int64_t kFloatsPerCacheLine = 16;
-
-inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-inline int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 
 // The size of the fewest near-equal parts of `total` that are within `limit`.
 inline int64_t EvenPart(int64_t total, int64_t limit) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "framework/base/half.h"
+#include "framework/base/round_up.h"
 #include "framework/base/shape.h"
 #include "framework/base/tensor.h"
 #include "ir/core/attrs.h"
@@ -25,8 +26,6 @@ using Id = ir::ValueId;
 constexpr int64_t kMostBlocks = 16;
 constexpr int64_t kLeastBlockLogits = 1 << 20;
 constexpr int64_t kBlockAlignment = 128;
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 Id BiasOf(const ir::Op& op) {
   const bool has_bias = op.inputs.size() > ops::LogitsBiasOperand(op.type);
@@ -64,10 +63,10 @@ class Expander {
     // Such a weight is widened a block at a time, beside the logits.
     if (weight_ != op.inputs[1]) rows += x_.shape.back();
     const int64_t wanted = std::clamp<int64_t>(
-        rows / DivideUp(kLeastBlockLogits, std::max<int64_t>(classes_, 1)), 1,
+        rows / CeilDiv(kLeastBlockLogits, std::max<int64_t>(classes_, 1)), 1,
         kMostBlocks);
-    width_ = DivideUp(DivideUp(std::max<int64_t>(classes_, 1), wanted),
-                      kBlockAlignment) *
+    width_ = CeilDiv(CeilDiv(std::max<int64_t>(classes_, 1), wanted),
+                     kBlockAlignment) *
              kBlockAlignment;
   }
 

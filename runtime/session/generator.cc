@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "framework/base/format.h"
+#include "framework/base/round_up.h"
 #include "framework/base/status_macros.h"
 #include "framework/base/stop.h"
 
@@ -24,10 +25,6 @@ constexpr int64_t kCapacityStep = 256;
 constexpr int64_t kLeastChunk = 16;
 constexpr int64_t kMostChunk = 256;
 constexpr int64_t kTokensPerPromptStep = 1024;
-
-int64_t RoundUp(int64_t count, int64_t step) {
-  return (count + step - 1) / step * step;
-}
 
 int64_t PowerOfTwoFrom(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));

@@ -6,14 +6,12 @@
 #include <numeric>
 #include <vector>
 
+#include "framework/base/round_up.h"
 #include "framework/io/model.h"
 #include "ops/autodiff/import_loss.h"
 
 namespace regatta {
 namespace {
-
-int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
-int64_t RoundUp(int64_t count, int64_t to) { return DivideUp(count, to) * to; }
 
 // Where each sample starts.
 struct TokenPlaces {
